@@ -1,0 +1,51 @@
+# make          the programs, in build/bin/
+# make test     unit, guest and end-to-end tests
+# make lint     formatting, static analysis, types and the order of includes
+BUILD ?= build
+PYTHON ?= /usr/bin/python3
+CFLAGS ?= -O2 -g
+
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD)/gen
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wundef \
+	-Wimplicit-fallthrough -Wno-sign-compare -Wno-unused-parameter -Wno-missing-field-initializers
+HARDENING := -fPIE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection \
+	-fno-strict-aliasing -fno-delete-null-pointer-checks
+HARDENED_LINK := -static-pie -Wl,-z,relro,-z,now,-z,noexecstack
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-strict-aliasing
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP
+
+sources = $(sort $(shell find $(1) \( -name '*.c' -o -name '*.S' \) -not -path 'sentry/vdso/*' 2>/dev/null))
+objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
+
+LIB_SOURCES := $(call sources,lib)
+SENTRY_SOURCES := $(call sources,platform fs net sentry)
+HOST_SOURCES := $(call sources,host)
+SENTRY_LIBS = -lunwind -llzma -lm -pthread
+HOST_LIBS := -ljansson
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean
+all: $(BUILD)/bin/glovebox $(BUILD)/bin/glovebox-sentry
+
+include $(sort $(wildcard mk/*.mk))
+
+$(BUILD)/obj/%.o: % | $(GENERATED)
+	@mkdir -p $(@D)
+	$(COMPILE) $(HARDENING) $(CFLAGS) -c -o $@ $<
+
+$(BUILD)/lib.a: $(call objects,obj,$(LIB_SOURCES))
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/bin/glovebox: $(call objects,obj,$(HOST_SOURCES)) $(BUILD)/lib.a
+	@mkdir -p $(@D)
+	$(CC) $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
+
+$(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
+	@mkdir -p $(@D)
+	$(CC) $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_X86) -ljemalloc_pic $(SENTRY_LIBS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

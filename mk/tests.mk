@@ -1,0 +1,27 @@
+# Guest tests are one static binary. Each unit test file is a program of its own, under ASan and UBSan.
+GUEST_TESTS := $(BUILD)/tests/guest-tests
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/unit/%,$(wildcard tests/unit/*_test.c))
+UNIT_SUPPORT := $(filter-out %_test.c,$(wildcard tests/unit/*.c))
+
+$(GUEST_TESTS): $(call objects,obj,tests/harness.c $(call sources,tests/guest))
+	@mkdir -p $(@D)
+	$(CC) -static -o $@ $^ -pthread -lm
+
+$(BUILD)/asan/%.o: % | $(GENERATED)
+	@mkdir -p $(@D)
+	$(COMPILE) $(SANITIZERS) -c -o $@ $<
+
+# An archive, so that a test links only what it reaches and may bring its own caller_* functions.
+$(BUILD)/asan/product.a: $(call objects,asan,$(UNIT_SUPPORT) $(filter-out %/main.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES)))
+	rm -f $@ && $(AR) qcsT $@ $^
+
+$(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/harness.c.o $(BUILD)/asan/product.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) -o $@ $^ -lcapstone $(SENTRY_LIBS) $(HOST_LIBS)
+
+.PHONY: test test-programs
+test-programs: all $(GUEST_TESTS) $(UNIT_TESTS)
+
+# TESTS narrows the run, as in: make test TESTS='-k pipe'
+test: test-programs
+	GLOVEBOX_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -p no:cacheprovider -qq -rsfE tests $(TESTS)
