@@ -1,0 +1,97 @@
+/*
+ * file: an open file description, of any kind.
+ *
+ * Ownership: counted. Descriptors, mappings and syscalls in progress each hold a reference.
+ * Sleeping:  read, write, ioctl and sync may sleep, and so may dropping the last reference.
+ *            poll and mappable never do.
+ */
+#pragma once
+#include <fcntl.h>
+
+#include "kernel/cred.h"
+#include "kernel/iter.h"
+#include "lib/wait.h"
+
+struct dentry;
+struct file;
+struct inode;
+struct mappable;
+struct mount;
+
+/* A place in the tree of mounts. One that is kept holds a reference to both parts. */
+struct path {
+	struct mount *mount;
+	struct dentry *dentry;
+};
+
+/* Flags of one read or write. */
+enum io_flags {
+	IO_NONBLOCK = 1, /* return -EAGAIN rather than sleep; already reflects O_NONBLOCK */
+	IO_APPEND = 2,	 /* write at the end; already reflects O_APPEND */
+};
+
+/* Receives directory entries. add returns false when the entry did not fit. */
+struct dir_sink {
+	bool (*add)(struct dir_sink *sink, const char *name, size_t length, uint64_t ino, uint8_t type,
+		    int64_t next_position);
+};
+
+/* Any member may be NULL; the caller then gives Linux's answer for a file without it. */
+struct file_ops {
+	/* These return the bytes moved or a negative errno. Seekable files use and advance *position. */
+	ssize_t (*read)(struct file *file, struct iter *to, int64_t *position, unsigned io_flags);
+	ssize_t (*write)(struct file *file, struct iter *from, int64_t *position, unsigned io_flags);
+	/* Sets and returns file->position. NULL makes lseek and pread ESPIPE. */
+	int64_t (*seek)(struct file *file, int64_t offset, int whence);
+	/* Lists from file->position, which it advances. */
+	int (*list)(struct file *file, struct dir_sink *sink);
+	/* Returns the POLL* bits that hold now. Changes are announced on file->readiness. NULL: always ready. */
+	uint32_t (*poll)(struct file *file);
+	/* Returns -ENOTTY for a request it does not know. */
+	long (*ioctl)(struct file *file, unsigned request, gaddr_t argument);
+	/* Readies the contents for mapping. Returns 0, or 1 to map anonymous memory instead, or a negative errno. */
+	int (*mappable)(struct file *file, bool shared_write, struct mappable **contents);
+	int (*sync)(struct file *file, bool data_only);
+	int (*allocate)(struct file *file, int mode, int64_t offset, int64_t size);
+	/* The last reference is gone. */
+	void (*release)(struct file *file);
+};
+
+struct file {
+	uint32_t refs;
+	int flags; /* O_* access mode and status flags */
+	const struct file_ops *ops;
+	struct path path;    /* every file has one; pipes and the like have a made-up one */
+	struct inode *inode; /* path's, for short */
+	struct cred *opener;
+	int64_t position;
+	struct waitq *readiness; /* set by whoever sets ops->poll; lives as long as the file */
+	void *state;		 /* belongs to ops */
+};
+
+/* Makes a file with its own references to path and the caller's cred. NULL without memory. */
+MUST_CHECK struct file *file_create(const struct path *path, int flags, const struct file_ops *ops);
+struct file *file_get(struct file *file);
+void file_put(struct file *file); /* accepts NULL */
+
+static inline void file_putp(struct file **file)
+{
+	file_put(*file);
+}
+#define AUTO_FILE __attribute__((cleanup(file_putp)))
+
+static inline bool file_is_readable(const struct file *file)
+{
+	return !(file->flags & O_PATH) &&
+	       ((file->flags & O_ACCMODE) == O_RDONLY || (file->flags & O_ACCMODE) == O_RDWR);
+}
+
+static inline bool file_is_writable(const struct file *file)
+{
+	return !(file->flags & O_PATH) &&
+	       ((file->flags & O_ACCMODE) == O_WRONLY || (file->flags & O_ACCMODE) == O_RDWR);
+}
+
+/* For the sentry's own use: moves bytes at an offset, short only at the end of the file or on an error. */
+MUST_CHECK ssize_t file_read_at(struct file *file, void *to, size_t size, int64_t offset);
+MUST_CHECK ssize_t file_write_at(struct file *file, const void *from, size_t size, int64_t offset);

@@ -1,0 +1,27 @@
+/*
+ * clock: the sandbox's monotonic and wall clocks. The guest's vDSO computes the same values.
+ *
+ * The monotonic clock starts near zero when the sandbox does. Sleeping: never. Kernel thread only.
+ */
+#pragma once
+#include "abi/vdso.h"
+#include "kernel/types.h"
+
+/* Keeps the scale in *shared from now on, for the vDSO to read. */
+void clock_publish(struct vdso_clock *shared);
+ktime_t clock_monotonic(void);
+ktime_t clock_realtime(void);
+
+/* Adds without overflow: a far time becomes NO_DEADLINE. */
+static inline ktime_t ktime_add(ktime_t time, ktime_t duration)
+{
+	ktime_t sum;
+	if (__builtin_add_overflow(time, duration, &sum))
+		return duration > 0 ? NO_DEADLINE : INT64_MIN;
+	return sum;
+}
+
+static inline ktime_t deadline_after(ktime_t duration)
+{
+	return ktime_add(clock_monotonic(), duration);
+}

@@ -1,0 +1,43 @@
+/*
+ * fiber: the kernel's threads of control. One runs at a time, until it sleeps, so there are no locks.
+ *
+ * State may change wherever a fiber sleeps: hold references across it. Waking never runs the woken fiber
+ * at once. A sleep may end early, so sleep in a loop on the condition. Stacks are 128 KiB: no guest-sized
+ * arrays, no guest-driven recursion.
+ */
+#pragma once
+#include "kernel/types.h"
+
+struct fiber;
+
+/* The fiber is runnable at once and freed when run returns. NULL without memory. */
+MUST_CHECK struct fiber *fiber_start(void (*run)(void *argument), void *argument);
+/* NULL on the event loop. */
+struct fiber *fiber_current(void);
+
+/* A slot for the task that a fiber serves; NULL at first. */
+void fiber_set_owner(struct fiber *fiber, void *owner);
+void *fiber_current_owner(void);
+
+/* Sleeps until fiber_wake, whatever interrupts are pending. */
+void fiber_park(void);
+/* Sleeps. Returns 0 when woken, -ETIMEDOUT at the deadline, -ERESTARTSYS while an interrupt is pending. */
+MUST_CHECK int fiber_sleep(ktime_t deadline);
+/* Does nothing to a fiber that is not asleep. */
+void fiber_wake(struct fiber *fiber);
+
+/* An interrupt stays pending until it is cleared. Setting it ends a fiber_sleep. */
+void fiber_set_interrupted(struct fiber *fiber, bool pending);
+bool fiber_interrupted(void);
+
+/* Sleeps until others had a turn. */
+void fiber_yield(void);
+/* For long loops: yields if this fiber has used up its turn. Cheap otherwise. */
+void fiber_yield_if_due(void);
+
+/* Time spent running on a fiber. */
+ktime_t fiber_run_time(const struct fiber *fiber);
+
+/* For the event loop: runs the fibers that are runnable now. Returns whether any ran. */
+bool fibers_run(void);
+bool fibers_are_runnable(void);

@@ -1,0 +1,36 @@
+/*
+ * mappable: contents that can be mapped, as a filesystem shows them to the memory manager.
+ *
+ * The filesystem embeds one in each such inode, and a mapping keeps it alive by holding the open file.
+ * Sleeping: never.
+ */
+#pragma once
+#include "lib/list.h"
+#include "platform/host_file.h"
+#include "platform/pool.h"
+
+struct mappable {
+	uint64_t size; /* in bytes; the filesystem keeps it current. Pages past it give SIGBUS */
+	/* If set, the contents are this file's and page() is unused. Call mappable_changed after changing it. */
+	struct host_file *host;
+	/* Returns the page at index without a new reference. A hole gives 0, or with fill a new page, if there is room.
+	 */
+	pfn_t (*page)(struct mappable *contents, uint64_t index, bool fill);
+	bool immutable; /* the contents never change while this is set, so what is learnt of them can be kept */
+
+	/* The memory manager's. */
+	struct list mappings;	 /* of struct mapping_link */
+	uint32_t shared_writers; /* mappings that write through to it, or could after mprotect */
+	void *notes;		 /* a heap block */
+};
+
+struct mapping_link {
+	struct list link;
+	void (*invalidate)(struct mapping_link *link, uint64_t first_page, uint64_t end_page, bool copies_too);
+};
+
+void mappable_init(struct mappable *contents);
+void mappable_destroy(struct mappable *contents);
+/* The pages in [first_page, end_page) are gone or replaced. With copies_too, as on truncation, so are private copies.
+ */
+void mappable_changed(struct mappable *contents, uint64_t first_page, uint64_t end_page, bool copies_too);
