@@ -1,0 +1,214 @@
+/*
+ * task: guest threads (tasks), the processes they form, process groups and sessions.
+ *
+ * Numbers:   pid namespaces do not nest. A task has one number, valid in its own namespace, and sees no other.
+ *            Pid 1 is the sentry's: it runs no code, takes no signals and reaps orphans.
+ * Ownership: tasks, processes, groups and sessions are counted. Look-ups borrow: take a reference before sleeping.
+ *            A reference keeps the memory only, so check `state` afterwards. A task holds its process, and a
+ *            process holds its group, which holds its session.
+ * Sleeping:  nothing here sleeps, so all of it may be called from the event loop.
+ */
+#pragma once
+#include <sys/resource.h>
+
+#include "kernel/cred.h"
+#include "lib/tree.h"
+#include "lib/wait.h"
+#include "sentry/namespace.h"
+#include "sentry/signal.h"
+
+#define TASK_NAME_BYTES 16
+#define MAX_CPUS 1024
+
+struct context;
+struct fdtable;
+struct fs_context;
+struct mm;
+struct tracee;
+struct tty;
+
+struct session {
+	uint32_t refs;
+	pid_t id;
+	struct list groups;
+	struct tty *terminal; /* the controlling one, or NULL. The terminal code sets and clears it */
+	/* Set with terminal. Called when the leader exits; must clear terminal and must not sleep. */
+	void (*leader_exited)(struct session *session);
+	struct pid_namespace *pids;
+	struct tree_node by_id;
+};
+
+struct process_group {
+	uint32_t refs;
+	pid_t id;
+	struct session *session;
+	struct list members; /* of process.in_group, zombies included */
+	struct list in_session;
+	struct tree_node by_id;
+};
+
+struct usage {
+	ktime_t user_time, system_time;
+	uint64_t faults, switches, peak_resident_bytes;
+};
+
+enum life_state {
+	LIFE_RUNNING,
+	LIFE_ZOMBIE, /* ended, and not yet waited for */
+	LIFE_REAPED, /* its number is free again */
+};
+
+struct process {
+	uint32_t refs;
+	pid_t pid;
+	enum life_state state;
+	struct task *leader;   /* stays, as a zombie if need be, until the process is reaped; then NULL */
+	struct list threads;   /* of task.in_process: those that have not exited */
+	uint32_t thread_count; /* of the same */
+	struct pid_namespace *pids;
+
+	struct process *parent; /* NULL for pid 1, and once reaped */
+	struct list children, in_parent;
+	struct process_group *group; /* NULL once reaped */
+	struct list in_group;
+	int exit_signal; /* what the parent gets when it ends, or 0 */
+	bool leads_session, is_subreaper, has_execed;
+	bool terminal_detached; /* by TIOCNOTTY, or it joined before the session had a terminal; inherited */
+
+	bool exiting;	 /* every thread has been told to end */
+	int exit_status; /* as wait encodes it */
+	bool killed_for_memory;
+	bool stopped;		   /* by job control */
+	int unreported_stop;	   /* the signal, until wait consumes it */
+	bool unreported_continue;  /* likewise */
+	struct waitq child_events; /* woken when a child or tracee changes state */
+	struct waitq events;	   /* woken with POLLIN when a thread or the process ends, and POLLHUP once reaped */
+
+	struct rlimit rlimits[RLIM_NLIMITS];
+	struct usage ended_threads, reaped_children;
+	ktime_t start_time; /* on the monotonic clock */
+	int oom_score_adjust;
+	bool huge_pages_disabled;
+	struct process_signals signals;
+
+	/* For a process that spawn() started. */
+	void (*on_exit)(struct process *process, void *argument);
+	void *on_exit_argument;
+};
+
+/* Recorded and reported; the host's scheduler decides what runs. */
+struct scheduling {
+	int policy, priority, nice, io_priority;
+	bool reset_on_fork;
+	uint64_t runtime, deadline, period; /* for SCHED_DEADLINE */
+	uint64_t timer_slack, default_timer_slack;
+	uint64_t affinity[MAX_CPUS / 64];
+};
+
+struct task {
+	/* NULL for pid 1, and from the moment the task lets go of each as it exits. */
+	struct context *context;
+	struct mm *mm;
+	struct fdtable *fds;
+	struct fs_context *fs;
+	struct fiber *fiber;
+
+	struct cred *cred; /* never NULL */
+	struct process *process;
+	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
+	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
+	long syscall;	       /* the number being served, or -1 */
+	struct tracee *tracee; /* set while another task traces this one */
+
+	uint32_t refs;
+	pid_t tid;
+	enum life_state state;
+	int exit_status;
+	char name[TASK_NAME_BYTES];
+	struct mount_namespace *mounts;
+	struct pid_namespace *pids;
+	struct uts_namespace *uts;
+	struct list in_process;
+	struct tree_node by_id;
+
+	gaddr_t clear_tid;
+	struct task *vfork_parent; /* asleep until this task execs or exits */
+	struct task *vfork_child;
+	struct list tracees;
+	int parent_death_signal;
+	pid_t parent_tid; /* the thread that made this one's process */
+	uint32_t personality;
+	bool no_new_privileges;
+	struct usage usage; /* what task_usage cannot read from the context and fiber */
+	ktime_t start_time;
+	struct scheduling scheduling;
+	struct task_signals signals;
+};
+
+/* NULL on a fiber that is no task's, and on the event loop. */
+static inline struct task *current_task(void)
+{
+	return fiber_current_owner();
+}
+
+/* The soft limit. */
+static inline uint64_t task_rlimit(const struct task *t, int resource)
+{
+	return t->process->rlimits[resource].rlim_cur;
+}
+
+static inline bool process_is_init(const struct process *process)
+{
+	return process->pid == 1;
+}
+
+/* The puts accept NULL. */
+struct task *task_get(struct task *t);
+void task_put(struct task *t);
+struct process *process_get(struct process *process);
+void process_put(struct process *process);
+struct process_group *group_get(struct process_group *group);
+void group_put(struct process_group *group);
+struct session *session_get(struct session *session);
+void session_put(struct session *session);
+
+/* These find zombies too, and give NULL where there is none. */
+struct task *task_find(struct pid_namespace *pids, pid_t tid);
+struct process *process_find(struct pid_namespace *pids, pid_t pid);
+struct process_group *group_find(struct pid_namespace *pids, pid_t id); /* only one with members */
+/* The one with the lowest number above `after`: start from 0. */
+struct task *task_next(struct pid_namespace *pids, pid_t after);
+struct process *process_next(struct pid_namespace *pids, pid_t after);
+/* A thread that has not exited, the leader if it can; else NULL. */
+struct task *process_live_thread(struct process *process);
+
+/* Whether no member has a parent in another group of the same session. */
+bool group_is_orphaned(const struct process_group *group);
+/* Linux's ptrace access check, which also guards /proc/PID and process_vm_readv. */
+bool task_may_inspect(const struct task *t, struct task *target, bool by_filesystem_ids);
+
+void task_usage(struct task *t, struct usage *usage);
+void process_usage(struct process *process, struct usage *usage); /* all its threads, past and present */
+/* User plus system time. */
+ktime_t task_cpu_time(struct task *t);
+ktime_t process_cpu_time(struct process *process);
+
+/*
+ * These mark and interrupt, then return; each thread exits when it gets back to its loop. status is as wait
+ * encodes it: code << 8, or a signal's number. The first status given to a process wins.
+ */
+void task_kill(struct task *t, int status);
+void process_kill(struct process *process, int status);
+
+/* Job control calls these once every thread has stopped, and on SIGCONT. They tell the parent: wait and SIGCHLD. */
+void process_report_stop(struct process *process, int signal);
+void process_report_continue(struct process *process);
+
+struct task_totals {
+	uint32_t tasks, task_limit; /* pid 1 is not counted */
+	uint32_t cpus;		    /* as the guest sees them */
+	uint64_t forks, syscalls;
+	uint64_t memory_kills; /* processes killed because memory ran out */
+};
+
+const struct task_totals *task_totals(void);
