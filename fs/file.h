@@ -7,6 +7,7 @@
  */
 #pragma once
 #include <fcntl.h>
+#include <poll.h>
 
 #include "kernel/cred.h"
 #include "kernel/iter.h"
@@ -14,9 +15,11 @@
 
 struct dentry;
 struct file;
+struct file_owner;
 struct inode;
 struct mappable;
 struct mount;
+struct text;
 
 /* A place in the tree of mounts. One that is kept holds a reference to both parts. */
 struct path {
@@ -28,7 +31,12 @@ struct path {
 enum io_flags {
 	IO_NONBLOCK = 1, /* return -EAGAIN rather than sleep; already reflects O_NONBLOCK */
 	IO_APPEND = 2,	 /* write at the end; already reflects O_APPEND */
+	IO_NOSIGNAL = 4, /* a broken pipe raises no SIGPIPE */
 };
+
+/* Events to announce and report: Linux always sets these bits in pairs. */
+#define POLL_READABLE (POLLIN | POLLRDNORM)
+#define POLL_WRITABLE (POLLOUT | POLLWRNORM)
 
 /* Receives directory entries. add returns false when the entry did not fit. */
 struct dir_sink {
@@ -53,6 +61,8 @@ struct file_ops {
 	int (*mappable)(struct file *file, bool shared_write, struct mappable **contents);
 	int (*sync)(struct file *file, bool data_only);
 	int (*allocate)(struct file *file, int mode, int64_t offset, int64_t size);
+	/* Appends the lines of /proc/PID/fdinfo/FD that are peculiar to this kind of file. */
+	void (*describe)(struct file *file, struct text *text);
 	/* The last reference is gone. */
 	void (*release)(struct file *file);
 };
@@ -67,12 +77,29 @@ struct file {
 	int64_t position;
 	struct waitq *readiness; /* set by whoever sets ops->poll; lives as long as the file */
 	void *state;		 /* belongs to ops */
+
+	struct list epoll_items;  /* the epoll sets that watch it */
+	struct file_owner *owner; /* who gets SIGIO; NULL until somebody asks */
+	bool position_busy;	  /* a read or write is using position */
 };
 
 /* Makes a file with its own references to path and the caller's cred. NULL without memory. */
 MUST_CHECK struct file *file_create(const struct path *path, int flags, const struct file_ops *ops);
-struct file *file_get(struct file *file);
-void file_put(struct file *file); /* accepts NULL */
+/* For file_put. */
+void file_destroy(struct file *file);
+
+static inline struct file *file_get(struct file *file)
+{
+	file->refs++;
+	return file;
+}
+
+/* Accepts NULL. */
+static inline void file_put(struct file *file)
+{
+	if (file && --file->refs == 0)
+		file_destroy(file);
+}
 
 static inline void file_putp(struct file **file)
 {
@@ -95,3 +122,17 @@ static inline bool file_is_writable(const struct file *file)
 /* For the sentry's own use: moves bytes at an offset, short only at the end of the file or on an error. */
 MUST_CHECK ssize_t file_read_at(struct file *file, void *to, size_t size, int64_t offset);
 MUST_CHECK ssize_t file_write_at(struct file *file, const void *from, size_t size, int64_t offset);
+
+/* The POLL* bits that hold now. */
+static inline uint32_t file_poll(struct file *file)
+{
+	return file->ops->poll ? file->ops->poll(file) : POLL_READABLE | POLL_WRITABLE;
+}
+
+/* Sleeps until one of events, POLLERR or POLLHUP holds. Returns 0, -ETIMEDOUT or -ERESTARTSYS. */
+MUST_CHECK int file_wait(struct file *file, uint32_t events, ktime_t deadline);
+
+/* A seek for contents of a given size that have no holes. */
+int64_t file_seek_within(struct file *file, int64_t offset, int whence, int64_t size);
+/* A seek that succeeds and moves nothing, as on an eventfd. pread and pwrite on such a file are ESPIPE. */
+int64_t file_seek_nowhere(struct file *file, int64_t offset, int whence);
