@@ -70,10 +70,7 @@ struct process_signals {
 	struct process_timers *timers; /* NULL until one is used */
 
 	int stop_signal; /* set from the start of a job-control stop until SIGCONT */
-	bool stopped;	 /* every thread has stopped */
-	/* News for wait, which clears what it reports. */
-	int unreported_stop; /* the signal, or 0 */
-	bool unreported_continue;
+	uint32_t stopped_threads;
 };
 
 /* The life of a task. */
@@ -95,7 +92,7 @@ void signal_free_process(struct process *process);
  * Returning to the guest. After each stop the task loop sets the syscall's result, if there was one, and then:
  *
  *	if (signal_has_work(&t->signals) || signal_is_restart(result))
- *		fatal = signal_deliver(t, number, result, &info);
+ *		signal_deliver(t, number, result);
  */
 #define NOT_IN_SYSCALL (-1L)
 
@@ -112,18 +109,16 @@ static inline bool signal_is_restart(long result)
 /*
  * Takes pending signals: builds handlers' frames, sleeps through stops, and restarts syscall `number` or makes
  * it fail with EINTR. After rt_sigreturn, and for a stop that is no syscall, number is NOT_IN_SYSCALL.
- * Returns 0, or a signal that ends the whole process, described in *fatal: the caller starts the group exit.
+ * A fatal signal calls process_kill, so check t->killed afterwards.
  */
-MUST_CHECK int signal_deliver(struct task *t, long number, long result, siginfo_t *fatal);
-/* Whether Linux would try to dump core for this fatal signal. */
-bool signal_dumps_core(int signal);
+void signal_deliver(struct task *t, long number, long result);
 
-/* Makes one thread's next signal_deliver return SIGKILL, ending any sleep or stop: for group exit and exec. */
-void signal_kill_task(struct task *t);
-bool signal_is_killed(const struct task *t);
-/* Makes the thread call signal_deliver soon. An interruptible sleep ends, and its syscall restarts. */
+/*
+ * Makes the thread call signal_deliver soon: a stop or an interruptible sleep ends, and so does running guest code.
+ * Once t->killed is set, the thread stays interrupted.
+ */
 void signal_interrupt(struct task *t);
-/* fiber_sleep that only SIGKILL interrupts, as vfork needs. Returns 0 or -EINTR. */
+/* Sleeps until fiber_wake, deaf to all but t->killed, as vfork needs. Returns 0, or -EINTR once killed. */
 MUST_CHECK int signal_sleep_killable(struct task *t);
 
 /* Sending. None of these checks permission. */
