@@ -78,6 +78,9 @@ struct process {
 	bool exiting;	 /* every thread has been told to end */
 	int exit_status; /* as wait encodes it */
 	bool killed_for_memory;
+	bool stopped;		   /* by job control */
+	int unreported_stop;	   /* the signal, until wait consumes it */
+	bool unreported_continue;  /* likewise */
 	struct waitq child_events; /* woken when a child or tracee changes state */
 	struct waitq events;	   /* woken with POLLIN when a thread or the process ends, and POLLHUP once reaped */
 
@@ -112,6 +115,7 @@ struct task {
 
 	struct cred *cred; /* never NULL */
 	struct process *process;
+	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
 	long syscall;	       /* the number being served, or -1 */
 	struct tracee *tracee; /* set while another task traces this one */
@@ -196,7 +200,7 @@ ktime_t process_cpu_time(struct process *process);
 void task_kill(struct task *t, int status);
 void process_kill(struct process *process, int status);
 
-/* Job control calls these once every thread has stopped, and on SIGCONT. They send SIGCHLD and wake wait. */
+/* Job control calls these once every thread has stopped, and on SIGCONT. They tell the parent: wait and SIGCHLD. */
 void process_report_stop(struct process *process, int signal);
 void process_report_continue(struct process *process);
 
