@@ -19,9 +19,15 @@ $(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/harnes
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -o $@ $^ -lcapstone $(SENTRY_LIBS) $(HOST_LIBS)
 
-.PHONY: test test-programs
+PYTEST = GLOVEBOX_BUILD=$(abspath $(BUILD)) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON) -B -m pytest
+
+.PHONY: test test-jobs test-programs
 test-programs: all $(GUEST_TESTS) $(UNIT_TESTS)
 
 # TESTS narrows the run, as in: make test TESTS='-k pipe'
 test: test-programs
-	GLOVEBOX_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -p no:cacheprovider -qq -rsfE tests $(TESTS)
+	$(PYTEST) tests $(TESTS)
+
+test-jobs: all
+	scripts/install-packages test jobs
+	$(PYTEST) tests/e2e/test_cases_and_jobs.py --all-jobs $(TESTS)

@@ -1,0 +1,9 @@
+.PHONY: lint lint-flags
+lint:
+	scripts/install-packages build lint
+	$(PYTHON) scripts/lint
+
+# For scripts/lint: makes the generated headers, then prints how a source file is compiled.
+.SECONDEXPANSION:
+lint-flags: $$(GENERATED)
+	@echo $(LANGUAGE) $(WARNINGS) $(HARDENING) -O2

@@ -1,0 +1,81 @@
+"""Fixtures for all tests, and the run's closing line.
+
+box           a sandbox.Box for each platform and each user
+platform_box  one for each platform, unprivileged
+one_box       a single one, for behaviour that depends on neither: the default platform, unprivileged
+"""
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("sandbox")
+from sandbox import BUILD, PLATFORMS, USERS, Box, end_started_processes  # noqa: E402
+
+
+@contextmanager
+def reachable_folder():
+    """pytest's own folders, and often the clone, are closed to other users."""
+    folder = Path(tempfile.mkdtemp(prefix="glovebox-tests-", dir="/tmp"))
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """A folder with copies of the built programs that any user can run."""
+    with reachable_folder() as folder:
+        for program in [*BUILD.glob("bin/*"), *BUILD.glob("tests/guest-tests")]:
+            Path(shutil.copy(program, folder)).chmod(0o755)
+        yield folder
+
+
+@pytest.fixture
+def make_box(programs):
+    """A function from a platform and a user to a Box."""
+    with reachable_folder() as parent:
+        def make(platform, user):
+            folder = Path(tempfile.mkdtemp(dir=parent))
+            folder.chmod(0o755)
+            return Box(programs / "glovebox", platform, user, folder)
+
+        yield make
+        end_started_processes()
+
+
+@pytest.fixture(params=[(platform, user) for platform in PLATFORMS for user in USERS], ids="-".join)
+def box(request, make_box):
+    return make_box(*request.param)
+
+
+@pytest.fixture(params=PLATFORMS)
+def platform_box(request, make_box):
+    return make_box(request.param, "user")
+
+
+@pytest.fixture
+def one_box(make_box):
+    return make_box(PLATFORMS[0], "user")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-jobs", action="store_true", help="run every job in tests/jobs, not only the quick ones")
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None or config.option.help or config.option.collectonly:
+        return
+
+    def count(*outcomes):
+        return sum(len(reporter.stats.get(outcome, [])) for outcome in outcomes)
+
+    skipped = f", {count('skipped')} skipped" if count("skipped") else ""
+    reporter.write_line(f"{count('passed')} passed, {count('failed', 'error')} failed{skipped}")

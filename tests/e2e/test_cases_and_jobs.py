@@ -1,0 +1,39 @@
+"""Small programs for single behaviours (tests/cases) and real work (tests/jobs). Each ends by printing `ok`."""
+import re
+import subprocess
+
+import pytest
+
+from sandbox import ROOT, output
+
+CASES = sorted(ROOT.glob("tests/cases/*.py"))
+JOBS = sorted(ROOT.glob("tests/jobs/*.sh"))
+QUICK_JOBS = (ROOT / "tests/jobs/quick.txt").read_text().split()
+
+
+def pytest_generate_tests(metafunc):
+    if "job" in metafunc.fixturenames:
+        chosen = [job for job in JOBS if metafunc.config.option.all_jobs or job.stem in QUICK_JOBS]
+        metafunc.parametrize("job", chosen, ids=lambda job: job.stem)
+
+
+def is_installed(package):
+    status = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status}", package], capture_output=True, text=True)
+    return status.stdout.startswith("installed")
+
+
+def last_line(box, script):
+    copy = box.write(script.name, script.read_bytes())
+    return output(box.run(copy, timeout=330)).splitlines()[-1]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+def test_case(box, case):
+    assert last_line(box, case) == "ok"
+
+
+def test_job(box, job):
+    needs = re.search(r"^# needs: (.*)", job.read_text(), re.M)[1].split()
+    if missing := [package for package in needs if not is_installed(package)]:
+        pytest.skip(f"{job.stem} needs {' '.join(missing)}: run scripts/install-packages jobs")
+    assert last_line(box, job) == "ok"
