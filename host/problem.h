@@ -1,0 +1,21 @@
+/*
+ * problem: why something failed, as one line for the user and the exit status that goes with it.
+ *
+ * Functions outside the sentry return false and fill one in. A zeroed problem is none.
+ */
+#pragma once
+#include "kernel/types.h"
+
+struct problem {
+	int exit_code;
+	char line[1024]; /* without "glovebox: " or a line end; control characters are escaped */
+};
+
+/* Keeps the first problem, with exit status 125. Returns false, for `return problem_set(...)`. %m works. */
+__attribute__((format(printf, 2, 3))) bool problem_set(struct problem *problem, const char *format, ...);
+
+/* Copies text of any origin so that it is one line of valid UTF-8 that cannot steer a terminal. Returns its length. */
+size_t printable(char *to, size_t capacity, const char *text, size_t size);
+
+/* Writes "glovebox: ", the line made printable and a line end to standard error. Drops it rather than hang. */
+__attribute__((format(printf, 1, 2))) void tell_user(const char *format, ...);
