@@ -21,6 +21,7 @@ struct watch {
 
 /* Watches for input, output and hang-up. Returns 0 or a negative errno. */
 MUST_CHECK int loop_watch(struct watch *watch);
+MUST_CHECK int loop_watch_input(struct watch *watch);
 /* Call it before closing the descriptor. The watch may be freed at once, even from a callback. */
 void loop_unwatch(struct watch *watch);
 

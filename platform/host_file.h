@@ -15,6 +15,7 @@ MUST_CHECK struct host_file *host_file_adopt(int fd, bool writable);
 struct host_file *host_file_get(struct host_file *file);
 void host_file_put(struct host_file *file); /* accepts NULL */
 int host_file_fd(const struct host_file *file);
+bool host_file_is_writable(const struct host_file *file);
 
 /*
  * Returns the sentry's own view of the page at offset, or NULL. Valid until the next call here.

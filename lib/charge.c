@@ -1,0 +1,116 @@
+#include "lib/charge.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/util.h"
+
+static struct charge_usage usage = {.limit = SIZE_MAX / 2};
+
+void charge_set_limit(size_t bytes)
+{
+	usage.limit = MIN(bytes, SIZE_MAX / 2);
+}
+
+const struct charge_usage *charge_usage(void)
+{
+	return &usage;
+}
+
+size_t charge_room(void)
+{
+	return usage.limit > usage.used ? usage.limit - usage.used : 0;
+}
+
+static bool has_room(size_t bytes)
+{
+	bool fits = bytes <= charge_room();
+	usage.refusals += !fits;
+	return fits;
+}
+
+static void add(size_t bytes)
+{
+	usage.used += bytes;
+	usage.peak = MAX(usage.peak, usage.used);
+}
+
+bool charge(size_t bytes)
+{
+	if (!has_room(bytes))
+		return false;
+	add(bytes);
+	return true;
+}
+
+void uncharge(size_t bytes)
+{
+	usage.used -= bytes;
+}
+
+/* The allocator rounds a size up by at most a quarter, and that is what is charged. */
+static bool heap_has_room(size_t size)
+{
+	return has_room(size > SIZE_MAX / 2 ? size : size + size / 4 + 16);
+}
+
+static void *account(void *block)
+{
+	size_t size = block ? malloc_usable_size(block) : 0;
+	usage.heap += size;
+	add(size);
+	return block;
+}
+
+static void forget(size_t size)
+{
+	usage.heap -= size;
+	uncharge(size);
+}
+
+void *heap_alloc(size_t size)
+{
+	return heap_has_room(size) ? account(calloc(1, MAX(size, 1))) : NULL;
+}
+
+void *heap_alloc_raw(size_t size)
+{
+	return heap_has_room(size) ? account(malloc(MAX(size, 1))) : NULL;
+}
+
+void *heap_array(size_t count, size_t size)
+{
+	size_t total;
+	return __builtin_mul_overflow(count, size, &total) ? NULL : heap_alloc(total);
+}
+
+void *heap_resize(void *block, size_t size)
+{
+	size_t before = block ? malloc_usable_size(block) : 0;
+	if (size > before && !heap_has_room(size))
+		return NULL;
+	void *resized = realloc(block, MAX(size, 1));
+	if (resized)
+		forget(before);
+	return account(resized);
+}
+
+char *heap_strndup(const char *text, size_t most)
+{
+	size_t length = strnlen(text, most);
+	char *copy = heap_alloc_raw(length + 1);
+	if (copy) {
+		memcpy(copy, text, length);
+		copy[length] = '\0';
+	}
+	return copy;
+}
+
+void heap_free(void *block)
+{
+	if (!block)
+		return;
+	forget(malloc_usable_size(block));
+	free(block);
+}

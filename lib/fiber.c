@@ -1,0 +1,251 @@
+#include "lib/fiber.h"
+
+#include <sys/mman.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/list.h"
+#include "lib/log.h"
+#include "lib/timer.h"
+
+#define STACK_BYTES (128 * 1024UL)
+#define GUARD_BYTES PAGE_BYTES
+/* What the deepest ordinary call touches, with the host's own costs. */
+#define CHARGED_BYTES (40 * 1024UL)
+#define TURN (500 * NS_PER_US)
+enum { MOST_SPARE_STACKS = 16, SAVED_REGISTERS = 6 };
+
+/* It lives at the top of its own stack. */
+struct fiber {
+	void *stack_pointer;
+	struct list link; /* in runnable or spare */
+	enum { RUNNABLE, PARKED, SLEEPING, ENDED } state;
+	bool interrupted, timed_out, woken;
+	struct timer timeout;
+	ktime_t run_time;
+	void (*run)(void *argument);
+	void *argument, *owner;
+} __attribute__((aligned(64)));
+
+void fiber_switch(void **save_stack, void *load_stack);
+void fiber_entry(void);
+
+static struct list runnable = LIST_INIT(runnable), spare = LIST_INIT(spare);
+static int spare_count;
+static struct fiber *current;
+static void *loop_stack_pointer;
+static ktime_t turn_began;
+
+static char *stack_of(struct fiber *fiber)
+{
+	return (char *)(fiber + 1) - STACK_BYTES;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+static const void *loop_stack;
+static size_t loop_stack_size;
+
+static void announce_switch(struct fiber *to)
+{
+	__sanitizer_start_switch_fiber(NULL, to ? stack_of(to) : loop_stack, to ? STACK_BYTES : loop_stack_size);
+}
+
+static void announce_arrival(void)
+{
+	__sanitizer_finish_switch_fiber(NULL, current ? &loop_stack : NULL, current ? &loop_stack_size : NULL);
+}
+
+/* Fake stacks would be lost at each switch. */
+const char *__asan_default_options(void)
+{
+	return "detect_stack_use_after_return=0";
+}
+#else
+#define announce_switch(to) (void)0
+#define announce_arrival() (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
+#endif
+
+static void switch_to_loop(void)
+{
+	INVARIANT(current);
+	announce_switch(NULL);
+	fiber_switch(&current->stack_pointer, loop_stack_pointer);
+	announce_arrival();
+}
+
+static void run_current(void)
+{
+	announce_arrival();
+	current->run(current->argument);
+	current->state = ENDED;
+	switch_to_loop();
+}
+
+static struct fiber *take_stack(void)
+{
+	struct fiber *fiber = list_first(&spare, struct fiber, link);
+	if (fiber) {
+		list_remove(&fiber->link);
+		spare_count--;
+		return fiber;
+	}
+	if (!charge(CHARGED_BYTES))
+		return NULL;
+	char *guard = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+	if (guard != MAP_FAILED && mprotect(guard + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) == 0)
+		return (struct fiber *)(guard + GUARD_BYTES + STACK_BYTES) - 1;
+	if (guard != MAP_FAILED)
+		munmap(guard, GUARD_BYTES + STACK_BYTES);
+	uncharge(CHARGED_BYTES);
+	return NULL;
+}
+
+static void return_stack(struct fiber *fiber)
+{
+	ASAN_UNPOISON_MEMORY_REGION(stack_of(fiber), STACK_BYTES);
+	if (spare_count < MOST_SPARE_STACKS) {
+		list_prepend(&spare, &fiber->link);
+		spare_count++;
+		return;
+	}
+	munmap(stack_of(fiber) - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+	uncharge(CHARGED_BYTES);
+}
+
+struct fiber *fiber_start(void (*run)(void *argument), void *argument)
+{
+	struct fiber *fiber = take_stack();
+	if (!fiber)
+		return NULL;
+	/* The frame that fiber_switch pops: registers, of which rbx is the fifth, then a return address. */
+	uintptr_t *frame = (uintptr_t *)fiber - (SAVED_REGISTERS + 1);
+	frame[4] = (uintptr_t)run_current;
+	frame[5] = 0;
+	frame[SAVED_REGISTERS] = (uintptr_t)fiber_entry;
+	*fiber = (struct fiber){.stack_pointer = frame, .run = run, .argument = argument};
+	list_append(&runnable, &fiber->link);
+	return fiber;
+}
+
+struct fiber *fiber_current(void)
+{
+	return current;
+}
+
+void fiber_set_owner(struct fiber *fiber, void *owner)
+{
+	fiber->owner = owner;
+}
+
+void *fiber_current_owner(void)
+{
+	return current ? current->owner : NULL;
+}
+
+void fiber_park(void)
+{
+	INVARIANT(current);
+	current->state = PARKED;
+	switch_to_loop();
+}
+
+static void time_out(struct timer *timer)
+{
+	struct fiber *fiber = container_of(timer, struct fiber, timeout);
+	fiber->timed_out = fiber->state == SLEEPING;
+	fiber_wake(fiber);
+}
+
+int fiber_sleep(ktime_t deadline)
+{
+	INVARIANT(current);
+	struct fiber *self = current;
+	if (deadline != NO_DEADLINE && deadline <= clock_monotonic())
+		return -ETIMEDOUT;
+	if (self->interrupted)
+		return -ERESTARTSYS;
+	self->timed_out = self->woken = false;
+	self->state = SLEEPING;
+	timer_arm(&self->timeout, deadline, time_out);
+	switch_to_loop();
+	timer_cancel(&self->timeout);
+	if (self->timed_out)
+		return -ETIMEDOUT;
+	return self->interrupted && !self->woken ? -ERESTARTSYS : 0;
+}
+
+static void make_runnable(struct fiber *fiber)
+{
+	fiber->state = RUNNABLE;
+	list_append(&runnable, &fiber->link);
+}
+
+void fiber_wake(struct fiber *fiber)
+{
+	fiber->woken = true;
+	if (fiber->state == PARKED || fiber->state == SLEEPING)
+		make_runnable(fiber);
+}
+
+void fiber_set_interrupted(struct fiber *fiber, bool pending)
+{
+	fiber->interrupted = pending;
+	if (pending && fiber->state == SLEEPING)
+		make_runnable(fiber);
+}
+
+bool fiber_interrupted(void)
+{
+	return current && current->interrupted;
+}
+
+void fiber_yield(void)
+{
+	if (!current)
+		return;
+	make_runnable(current);
+	switch_to_loop();
+}
+
+void fiber_yield_if_due(void)
+{
+	if (clock_monotonic() - turn_began > TURN)
+		fiber_yield();
+}
+
+ktime_t fiber_run_time(const struct fiber *fiber)
+{
+	return fiber->run_time + (fiber == current ? clock_monotonic() - turn_began : 0);
+}
+
+bool fibers_run(void)
+{
+	if (list_empty(&runnable))
+		return false;
+	struct list batch = LIST_INIT(batch);
+	list_splice(&batch, &runnable);
+	turn_began = clock_monotonic();
+	for (struct fiber *fiber; (fiber = list_first(&batch, struct fiber, link));) {
+		list_remove(&fiber->link);
+		current = fiber;
+		announce_switch(fiber);
+		fiber_switch(&loop_stack_pointer, fiber->stack_pointer);
+		current = NULL;
+		announce_arrival();
+		ktime_t now = clock_monotonic();
+		fiber->run_time += now - turn_began;
+		turn_began = now;
+		if (fiber->state == ENDED)
+			return_stack(fiber);
+	}
+	return true;
+}
+
+bool fibers_are_runnable(void)
+{
+	return !list_empty(&runnable);
+}

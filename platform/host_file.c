@@ -1,0 +1,111 @@
+/* The sentry sees host files through a few windows, so that no guest can use up its mappings. */
+#include "platform/host_file.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lib/charge.h"
+#include "lib/list.h"
+#include "lib/log.h"
+
+#define WINDOW_BYTES (4UL << 20)
+enum { WINDOWS = 128 };
+
+struct host_file {
+	uint32_t refs;
+	int fd;
+	bool writable;
+	struct list windows;
+};
+
+static struct window {
+	struct list link; /* in its file's list, if bytes is set */
+	char *bytes;
+	uint64_t offset;
+	volatile bool damaged; /* zeros stand in for a page that the host took away */
+} windows[WINDOWS];
+
+static bool survive_truncation(void *address)
+{
+	for (struct window *window = windows; window < windows + WINDOWS; window++) {
+		if (window->bytes && (uintptr_t)address - (uintptr_t)window->bytes < WINDOW_BYTES) {
+			window->damaged = true;
+			return mmap((void *)align_down((uintptr_t)address, PAGE_BYTES), PAGE_BYTES,
+				    PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+				    0) != MAP_FAILED;
+		}
+	}
+	return false;
+}
+
+static void close_window(struct window *window)
+{
+	if (!window->bytes)
+		return;
+	munmap(window->bytes, WINDOW_BYTES);
+	list_remove(&window->link);
+	*window = (struct window){0};
+}
+
+static struct window *open_window(struct host_file *file, uint64_t offset)
+{
+	static unsigned next;
+	struct window *window = &windows[next++ % WINDOWS];
+	close_window(window);
+	crash_on_bus_error(survive_truncation);
+	int prot = PROT_READ | (file->writable ? PROT_WRITE : 0);
+	char *bytes = mmap(NULL, WINDOW_BYTES, prot, MAP_SHARED, file->fd, (off_t)offset);
+	if (bytes == MAP_FAILED)
+		return NULL;
+	*window = (struct window){.bytes = bytes, .offset = offset};
+	list_prepend(&file->windows, &window->link);
+	return window;
+}
+
+struct host_file *host_file_adopt(int fd, bool writable)
+{
+	struct host_file *file = heap_alloc(sizeof *file);
+	if (file)
+		*file = (struct host_file){
+			.refs = 1, .fd = fd, .writable = writable, .windows = LIST_INIT(file->windows)};
+	return file;
+}
+
+struct host_file *host_file_get(struct host_file *file)
+{
+	file->refs++;
+	return file;
+}
+
+void host_file_put(struct host_file *file)
+{
+	if (!file || --file->refs)
+		return;
+	list_for_each (window, &file->windows, struct window, link)
+		close_window(window);
+	close(file->fd);
+	heap_free(file);
+}
+
+int host_file_fd(const struct host_file *file)
+{
+	return file->fd;
+}
+
+bool host_file_is_writable(const struct host_file *file)
+{
+	return file->writable;
+}
+
+void *host_file_page(struct host_file *file, uint64_t offset)
+{
+	uint64_t start = align_down(offset, WINDOW_BYTES), within = align_down(offset, PAGE_BYTES) - start;
+	list_for_each (window, &file->windows, struct window, link) {
+		if (window->damaged)
+			close_window(window);
+		else if (window->offset == start)
+			return window->bytes + within;
+	}
+	struct window *window = open_window(file, start);
+	return window ? window->bytes + within : NULL;
+}
