@@ -1,0 +1,49 @@
+/*
+ * mount: where filesystems stand in a tree.
+ *
+ * Ownership: mounts and namespaces are counted. A namespace holds each mount attached in it.
+ * Sleeping:  never.
+ */
+#pragma once
+#include "fs/inode.h"
+
+/* The values of statfs's ST_* and mount's MS_* flags. */
+enum mount_flags { MOUNT_READ_ONLY = 1, MOUNT_NOSUID = 2, MOUNT_NODEV = 4, MOUNT_NOEXEC = 8 };
+
+struct mount {
+	uint32_t refs;
+	uint32_t id;
+	unsigned flags; /* MOUNT_* */
+	struct superblock *sb;
+	struct dentry *root;
+	struct path point; /* what it covers; empty for a namespace's root and while detached */
+	struct mount_namespace *namespace;
+	struct list link; /* in namespace->mounts */
+	struct list children, sibling;
+};
+
+struct mount_namespace {
+	uint32_t refs;
+	uint32_t mount_count;
+	struct mount *root;
+	struct list mounts; /* of struct mount by `link`, oldest first */
+};
+
+/* Makes a detached mount that shows the tree below root. NULL without memory. */
+MUST_CHECK struct mount *mount_create(struct dentry *root, unsigned flags);
+void mount_put(struct mount *mount); /* accepts NULL */
+/* Covers a place with a detached mount. The caller keeps its reference. Returns 0 or a negative errno. */
+MUST_CHECK int mount_attach(struct mount *mount, const struct path *point);
+/* Takes a mount and all those below it out of their namespace. */
+void mount_detach(struct mount *mount);
+/* The mount that covers a place, borrowed, or NULL. */
+struct mount *mount_covering(const struct path *place);
+
+/* The caller keeps its reference to root. NULL without memory. */
+MUST_CHECK struct mount_namespace *mount_namespace_create(struct mount *root);
+struct mount_namespace *mount_namespace_get(struct mount_namespace *namespace);
+void mount_namespace_put(struct mount_namespace *namespace); /* accepts NULL */
+
+enum mount_table { MOUNT_TABLE_MOUNTS, MOUNT_TABLE_MOUNTINFO };
+/* Appends /proc/PID/mounts or mountinfo, as a task with this root sees it. */
+void mount_table_print(const struct path *root, enum mount_table format, struct text *out);
