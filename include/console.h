@@ -1,0 +1,21 @@
+/*
+ * console: the messages between the user's terminal (host/terminal.c) and the guest's (sentry/tty/console.c).
+ *
+ * They travel over a SOCK_SEQPACKET pair, so the sentry never holds the real terminal. Each is one byte of
+ * enum console_message_type and then its body.
+ */
+#pragma once
+
+#define CONSOLE_MAX_BODY 4096
+
+enum console_message_type {
+	CONSOLE_BYTES,	  /* either way: keys, or output */
+	CONSOLE_SETTINGS, /* to the sentry, first: a struct termios2 */
+	CONSOLE_SIZE,	  /* to the sentry, second and at each change: a struct winsize */
+	CONSOLE_CLAIM,	  /* from the sentry, once: the guest wants the keyboard */
+};
+
+struct console_message {
+	unsigned char type;
+	char body[CONSOLE_MAX_BODY];
+};
