@@ -10,8 +10,8 @@
 #include <time.h>
 
 #include "kernel/cred.h"
-#include "lib/timer.h"
-#include "lib/wait.h"
+#include "lib/list.h"
+#include "lib/tree.h"
 
 struct process;
 struct process_group;
@@ -30,7 +30,7 @@ typedef uint64_t sigmask_t;
 
 struct signal_queue {
 	sigmask_t pending;
-	struct list entries; /* oldest first. A signal sent without memory to spare has none */
+	struct tree entries; /* by signal, oldest first. A signal sent without memory to spare has none */
 };
 
 /* How restart_syscall goes on with a call that returned -ERESTART_RESTARTBLOCK. */
@@ -44,6 +44,7 @@ struct task_signals {
 	bool work; /* signal_deliver has something to do */
 	bool restore_mask;
 	bool stopped; /* asleep in a job-control stop */
+	bool parked;  /* in signal_sleep_killable */
 	bool exiting; /* takes no more signals */
 	sigmask_t blocked;
 	sigmask_t saved_mask; /* comes back on return to the guest, if restore_mask is set */
@@ -58,19 +59,16 @@ struct task_signals {
 	} last_fault;
 	struct restart_block restart;
 	gaddr_t robust_list;
-	struct list owned_futexes; /* priority-inheriting ones that others wait for */
-	struct pi_futex *awaited_futex;
+	struct list futex_claimants; /* waiters for the priority-inheriting futexes that it holds */
+	struct task *futex_holder;   /* holds the one that it waits for */
 	struct semaphore_undo_list *undo_list;
 };
 
 struct process_signals {
 	struct signal_actions *actions; /* counted: CLONE_SIGHAND shares them */
 	struct signal_queue queue;
-	struct waitq arrivals;	       /* woken for each signal queued to the process or one of its threads */
 	struct process_timers *timers; /* NULL until one is used */
-
-	int stop_signal; /* set from the start of a job-control stop until SIGCONT */
-	uint32_t stopped_threads;
+	int stop_signal;	       /* set from the start of a job-control stop until SIGCONT */
 };
 
 /* The life of a task. */

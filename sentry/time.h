@@ -42,7 +42,7 @@ MUST_CHECK int timeval_out(struct task *t, gaddr_t to, ktime_t time);
 MUST_CHECK int timeout_in(struct task *t, ktime_t *deadline, gaddr_t from);
 
 /* Reads any clock, processor-time ones included. Returns 0 or -EINVAL. */
-MUST_CHECK int time_read(struct task *t, clockid_t clock, ktime_t *now);
+MUST_CHECK int time_read(struct task *t, clockid_t id, ktime_t *now);
 /* The deadline at which a wall or monotonic clock shows this time. */
 ktime_t time_to_deadline(clockid_t clock, ktime_t time);
 /* What remains until a deadline; 0 once it has passed. */

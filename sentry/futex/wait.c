@@ -1,0 +1,223 @@
+/* The table of waiters, and the operations that leave the meaning of a word to the guest. */
+#include "sentry/futex/internal.h"
+
+/* By a digest of the memory key. Equal keys keep their order, so each futex's waiters are a queue. */
+static struct tree table;
+
+static uint64_t digest(const struct futex *futex)
+{
+	return (uintptr_t)futex->key.object * 0x9e3779b97f4a7c15 + futex->key.offset;
+}
+
+int futex_locate(struct task *t, gaddr_t address, bool private, struct futex *futex)
+{
+	if (address.va % sizeof(uint32_t))
+		return -EINVAL;
+	futex->address = address;
+	return mm_memory_key(t->mm, address, private, &futex->key);
+}
+
+int futex_expect(struct task *t, const struct futex *futex, uint32_t value)
+{
+	const uint32_t *word = mm_word(t->mm, futex->address, false);
+	if (!word)
+		return -EFAULT;
+	return __atomic_load_n(word, __ATOMIC_SEQ_CST) == value ? 0 : -EAGAIN;
+}
+
+void futex_enqueue(struct futex_waiter *waiter)
+{
+	tree_insert(&table, &waiter->node, digest(&waiter->futex));
+}
+
+void futex_dequeue(struct futex_waiter *waiter)
+{
+	if (futex_is_queued(waiter))
+		tree_remove(&table, &waiter->node);
+}
+
+void futex_wake_waiter(struct futex_waiter *waiter)
+{
+	futex_dequeue(waiter);
+	fiber_wake(waiter->task->fiber);
+}
+
+static struct futex_waiter *first_from(struct tree_node *node, const struct futex *futex)
+{
+	for (uint64_t wanted = digest(futex); node && node->key == wanted; node = tree_next(node)) {
+		struct futex_waiter *waiter = container_of(node, struct futex_waiter, node);
+		if (futex_is_same(&waiter->futex, futex))
+			return waiter;
+	}
+	return NULL;
+}
+
+struct futex_waiter *futex_first(const struct futex *futex)
+{
+	return first_from(tree_find(&table, digest(futex)), futex);
+}
+
+struct futex_waiter *futex_next(struct futex_waiter *waiter)
+{
+	return first_from(tree_next(&waiter->node), &waiter->futex);
+}
+
+int futex_sleep(struct futex_waiter *waiter, ktime_t deadline)
+{
+	int error = 0;
+	while (futex_is_queued(waiter) && !error)
+		error = fiber_sleep(deadline);
+	return futex_is_queued(waiter) ? error : 0;
+}
+
+int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset, ktime_t deadline)
+{
+	int error = futex_expect(t, futex, value);
+	if (error)
+		return error;
+	struct futex_waiter waiter = {.task = t, .futex = *futex, .bitset = bitset};
+	futex_enqueue(&waiter);
+	error = futex_sleep(&waiter, deadline);
+	futex_dequeue(&waiter);
+	return error;
+}
+
+static int last_woken(const struct futex_waiter *waiters, int count)
+{
+	while (--count >= 0 && futex_is_queued(&waiters[count]))
+		continue;
+	return count;
+}
+
+int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t *values, int count, ktime_t deadline)
+{
+	int error = 0;
+	for (int i = 0; i < count && !error; i++)
+		error = futex_expect(t, &waiters[i].futex, values[i]);
+	if (error)
+		return error;
+	for (int i = 0; i < count; i++) {
+		waiters[i] =
+			(struct futex_waiter){.task = t, .futex = waiters[i].futex, .bitset = FUTEX_BITSET_MATCH_ANY};
+		futex_enqueue(&waiters[i]);
+	}
+	int woken;
+	while ((woken = last_woken(waiters, count)) < 0 && !error)
+		error = fiber_sleep(deadline);
+	for (int i = 0; i < count; i++)
+		futex_dequeue(&waiters[i]);
+	return woken >= 0 ? woken : error;
+}
+
+/* Only the priority-inheriting operations may end such a wait. */
+static bool is_for_lock(const struct futex_waiter *waiter)
+{
+	return waiter->claims_lock || waiter->requeue_target;
+}
+
+int futex_wake(const struct futex *futex, int most, uint32_t bitset)
+{
+	int woken = 0;
+	for (struct futex_waiter *waiter = futex_first(futex), *next; waiter; waiter = next) {
+		next = futex_next(waiter);
+		if (is_for_lock(waiter))
+			return -EINVAL;
+		if (!(waiter->bitset & bitset))
+			continue;
+		futex_wake_waiter(waiter);
+		if (++woken >= most) /* so a limit of 0 wakes one, as on Linux */
+			break;
+	}
+	return woken;
+}
+
+int futex_requeue(const struct futex *from, const struct futex *to, int most_woken, int most_moved)
+{
+	int count = 0;
+	for (struct futex_waiter *waiter = futex_first(from), *next; waiter; waiter = next) {
+		next = futex_next(waiter);
+		if (count - most_woken >= most_moved)
+			break;
+		if (is_for_lock(waiter))
+			return -EINVAL;
+		if (++count <= most_woken) {
+			futex_wake_waiter(waiter);
+		} else if (!futex_is_same(from, to)) {
+			futex_dequeue(waiter);
+			waiter->futex.key = to->key;
+			futex_enqueue(waiter);
+		}
+	}
+	return count;
+}
+
+static int32_t signed_field(uint32_t operation, int shift)
+{
+	const int bits = 12;
+	return (int32_t)(operation << (32 - bits - shift)) >> (32 - bits);
+}
+
+static int apply_operation(uint32_t *word, uint32_t operation, uint32_t *old)
+{
+	uint32_t argument = signed_field(operation, 12);
+	if (operation >> 28 & FUTEX_OP_OPARG_SHIFT)
+		argument = 1U << (argument & 31);
+	switch (operation >> 28 & ~FUTEX_OP_OPARG_SHIFT) {
+	case FUTEX_OP_SET:
+		*old = __atomic_exchange_n(word, argument, __ATOMIC_SEQ_CST);
+		return 0;
+	case FUTEX_OP_ADD:
+		*old = __atomic_fetch_add(word, argument, __ATOMIC_SEQ_CST);
+		return 0;
+	case FUTEX_OP_OR:
+		*old = __atomic_fetch_or(word, argument, __ATOMIC_SEQ_CST);
+		return 0;
+	case FUTEX_OP_ANDN:
+		*old = __atomic_fetch_and(word, ~argument, __ATOMIC_SEQ_CST);
+		return 0;
+	case FUTEX_OP_XOR:
+		*old = __atomic_fetch_xor(word, argument, __ATOMIC_SEQ_CST);
+		return 0;
+	default:
+		return -ENOSYS;
+	}
+}
+
+/* Returns 1, 0 or -ENOSYS. */
+static int compare(int32_t old, uint32_t operation)
+{
+	int32_t argument = signed_field(operation, 0);
+	switch (operation >> 24 & 0xf) {
+	case FUTEX_OP_CMP_EQ:
+		return old == argument;
+	case FUTEX_OP_CMP_NE:
+		return old != argument;
+	case FUTEX_OP_CMP_LT:
+		return old < argument;
+	case FUTEX_OP_CMP_LE:
+		return old <= argument;
+	case FUTEX_OP_CMP_GT:
+		return old > argument;
+	case FUTEX_OP_CMP_GE:
+		return old >= argument;
+	default:
+		return -ENOSYS;
+	}
+}
+
+int futex_wake_op(struct task *t, const struct futex *first, int most_first, const struct futex *second,
+		  int most_second, uint32_t operation)
+{
+	uint32_t old, *word = mm_word(t->mm, second->address, true);
+	int error = word ? apply_operation(word, operation, &old) : -EFAULT;
+	if (error)
+		return error;
+	int holds = compare((int32_t)old, operation);
+	if (holds < 0)
+		return holds;
+	int woken = futex_wake(first, most_first, FUTEX_BITSET_MATCH_ANY);
+	if (woken < 0 || !holds)
+		return woken;
+	int more = futex_wake(second, most_second, FUTEX_BITSET_MATCH_ANY);
+	return more < 0 ? more : woken + more;
+}

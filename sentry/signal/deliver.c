@@ -1,0 +1,98 @@
+/* Delivery: what a thread does about its signals, and its interrupted syscall, on the way back to the guest. */
+#include <sys/syscall.h>
+
+#include "platform/platform.h"
+#include "sentry/signal/internal.h"
+
+#define SYSCALL_INSTRUCTION_BYTES 2
+
+/* The syscall that the thread is returning from, until its fate is settled. */
+struct interrupted_call {
+	long number, result;
+};
+
+long signal_restart_with(struct task *t, const struct restart_block *block)
+{
+	t->signals.restart = *block;
+	return -ERESTART_RESTARTBLOCK;
+}
+
+/* handler is the one about to run, or NULL. */
+static void settle_call(struct task *t, struct interrupted_call *call, const struct abi_sigaction *handler)
+{
+	if (call->number == NOT_IN_SYSCALL || !signal_is_restart(call->result))
+		return;
+	bool restart = !handler || call->result == -ERESTARTNOINTR ||
+		       (call->result == -ERESTARTSYS && handler->flags & SA_RESTART);
+	struct user_regs_struct *regs = context_regs(t->context);
+	if (restart) {
+		regs->rax = call->result == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : call->number;
+		regs->rip -= SYSCALL_INSTRUCTION_BYTES;
+	} else {
+		regs->rax = -EINTR;
+	}
+	call->number = NOT_IN_SYSCALL;
+}
+
+static void run_handler(struct task *t, const siginfo_t *info, struct interrupted_call *call)
+{
+	int signal = info->si_signo;
+	struct abi_sigaction *slot = signal_action(t->process, signal);
+	struct abi_sigaction action = *slot;
+	if (action.flags & SA_RESETHAND)
+		slot->handler = HANDLER_DEFAULT;
+	settle_call(t, call, &action);
+
+	if (signal_push_frame(t, &action, info, t->signals.restore_mask ? t->signals.saved_mask : t->signals.blocked)) {
+		if (signal == SIGSEGV) /* its own handler cannot run either */
+			slot->handler = HANDLER_DEFAULT;
+		siginfo_t fault = signal_info_from(NULL, SIGSEGV);
+		signal_force(t, &fault);
+		return;
+	}
+	t->signals.restore_mask = false;
+	signal_set_mask(t, t->signals.blocked | action.mask | (action.flags & SA_NODEFER ? 0 : SIGNAL_BIT(signal)));
+}
+
+static void act_on(struct task *t, const siginfo_t *info, struct interrupted_call *call)
+{
+	int signal = info->si_signo;
+	switch (signal_effect(t->process, signal)) {
+	case EFFECT_IGNORE:
+		break;
+	case EFFECT_HANDLE:
+		run_handler(t, info, call);
+		break;
+	case EFFECT_STOP:
+		/* No shell is left to continue an orphaned group, so the terminal's signals do not stop it. */
+		if (signal == SIGSTOP || !group_is_orphaned(t->process->group))
+			signal_begin_stop(t->process, signal);
+		break;
+	case EFFECT_CRASH:
+	case EFFECT_TERMINATE:
+		process_kill(t->process, signal);
+		break;
+	}
+}
+
+void signal_deliver(struct task *t, long number, long result)
+{
+	struct interrupted_call call = {number, result};
+	while (!t->killed) {
+		siginfo_t info;
+		if (t->process->signals.stop_signal) {
+			signal_join_stop(t);
+		} else if (signal_take(t, ~t->signals.blocked, &info)) {
+			act_on(t, &info, &call);
+			fiber_yield_if_due();
+		} else if (t->signals.restore_mask) {
+			settle_call(t, &call, NULL);
+			t->signals.restore_mask = false;
+			signal_set_mask(t, t->signals.saved_mask);
+		} else {
+			settle_call(t, &call, NULL);
+			break;
+		}
+	}
+	signal_recalculate(t);
+}
