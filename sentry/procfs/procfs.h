@@ -1,12 +1,14 @@
 /*
- * procfs: /proc and /sys, which describe this sandbox and nothing of the host.
+ * procfs: /proc and /sys, which describe this sandbox and nothing of the host but its kind of processor.
  *
- * Nodes are made when they are looked up, so mounting costs two small allocations each.
- * Sleeping: mounting may sleep.
+ * Nodes are made when they are looked up, so mounting costs a few small allocations. Sleeping: never.
  */
 #pragma once
 #include "kernel/types.h"
 
-/* These mount on an existing folder, named from the caller's root. They return 0 or a negative errno. */
+/* These mount at an absolute path in the caller's root. They return 0 or a negative errno. */
 MUST_CHECK int procfs_mount(const char *target);
 MUST_CHECK int sysfs_mount(const char *target);
+
+/* How many processors the guest kept busy over the last 1, 5 and 15 minutes. */
+void load_averages(double loads[3]);

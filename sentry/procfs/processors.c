@@ -1,0 +1,315 @@
+/*
+ * /proc/cpuinfo and /sys/devices/system/cpu. The guest has task_totals()->cpus cores in one package. What is said
+ * of each comes from the cpuid instruction, which the guest can execute too.
+ */
+#include <cpuid.h>
+#include <x86intrin.h>
+
+#include "lib/clock.h"
+#include "platform/platform.h"
+#include "sentry/procfs/files.h"
+
+enum { EAX, EBX, ECX, EDX };
+/* The parts of the vector state that an instruction set needs. */
+enum { NEEDS_AVX = 0x6, NEEDS_AVX512 = 0xe6 };
+#define EXTENDED_LEAF 0x80000000
+
+/* Each list names the bits of one register from bit 0 on; "-" is a bit that user code has no use for. */
+static const struct {
+	uint32_t leaf;
+	int output;
+	uint64_t needs_state;
+	const char *names;
+} features[] = {
+	{1, EDX, 0, "fpu - - - tsc - - - cx8 - - - - - - cmov - - - clflush - - - mmx fxsr sse sse2"},
+	{EXTENDED_LEAF + 1, EDX, 0, "- - - - - - - - - - - syscall - - - - - - - - nx - mmxext - - - - rdtscp - lm"},
+	{EXTENDED_LEAF + 7, EDX, 0, "- - - - - - - - constant_tsc"},
+	{EXTENDED_LEAF + 7, EDX, 0, "- - - - - - - - nonstop_tsc"},
+	{1, ECX, 0,
+	 "pni pclmulqdq - - - - - - - ssse3 - - - cx16 - - - - - sse4_1 sse4_2 - movbe popcnt - aes xsave - - - rdrand "
+	 "hypervisor"},
+	{1, ECX, NEEDS_AVX, "- - - - - - - - - - - - fma - - - - - - - - - - - - - - - avx f16c"},
+	{EXTENDED_LEAF + 1, ECX, 0, "lahf_lm - - - - abm sse4a misalignsse 3dnowprefetch"},
+	{7, EBX, 0, "fsgsbase - - bmi1 - - - - bmi2 erms - - - - - - - - rdseed adx - - - clflushopt clwb - - - - sha_ni"},
+	{7, EBX, NEEDS_AVX, "- - - - - avx2"},
+	{7, EBX, NEEDS_AVX512,
+	 "- - - - - - - - - - - - - - - - avx512f avx512dq - - - avx512ifma - - - - - - avx512cd - avx512bw avx512vl"},
+	{7, ECX, 0, "- - - - - - - - gfni - - - - - - - - - - - - - rdpid"},
+	{7, ECX, NEEDS_AVX, "- - - - - - - - - vaes vpclmulqdq"},
+	{7, ECX, NEEDS_AVX512, "- avx512vbmi - - - - avx512_vbmi2 - - - - avx512_vnni avx512_bitalg - avx512_vpopcntdq"},
+	{7, EDX, 0, "- - - - fsrm"},
+};
+
+/* From glibc, which asked cpuid at start-up. The last level is shared by all cores. */
+static const struct cache {
+	int level;
+	const char *type;
+	int size, ways, line; /* names for sysconf */
+} caches[] = {
+	{1, "Data", _SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL1_DCACHE_ASSOC, _SC_LEVEL1_DCACHE_LINESIZE},
+	{1, "Instruction", _SC_LEVEL1_ICACHE_SIZE, _SC_LEVEL1_ICACHE_ASSOC, _SC_LEVEL1_ICACHE_LINESIZE},
+	{2, "Unified", _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL2_CACHE_ASSOC, _SC_LEVEL2_CACHE_LINESIZE},
+	{3, "Unified", _SC_LEVEL3_CACHE_SIZE, _SC_LEVEL3_CACHE_ASSOC, _SC_LEVEL3_CACHE_LINESIZE},
+};
+
+/* Zeros for a leaf that the processor lacks. */
+static void ask(uint32_t leaf, uint32_t outputs[4])
+{
+	memset(outputs, 0, 4 * sizeof outputs[0]);
+	__get_cpuid_count(leaf, 0, &outputs[EAX], &outputs[EBX], &outputs[ECX], &outputs[EDX]);
+}
+
+static void print_flags(struct text *out)
+{
+	text_printf(out, "flags\t\t:");
+	for (size_t i = 0; i < ARRAY_SIZE(features); i++) {
+		uint32_t outputs[4];
+		if (features[i].needs_state & ~xstate_features())
+			continue;
+		ask(features[i].leaf, outputs);
+		uint32_t bits = outputs[features[i].output];
+		for (const char *name = features[i].names; *name; bits >>= 1) {
+			int length = strcspn(name, " ");
+			if ((bits & 1) && *name != '-')
+				text_printf(out, " %.*s", length, name);
+			name += length + (name[length] == ' ');
+		}
+	}
+	text_append(out, "\n", 1);
+}
+
+static double measure_megahertz(void)
+{
+	const ktime_t long_enough = 200 * NS_PER_US, start = clock_monotonic();
+	uint64_t first_tick = __rdtsc();
+	ktime_t elapsed;
+	while ((elapsed = clock_monotonic() - start) < long_enough)
+		_mm_pause();
+	return (double)(__rdtsc() - first_tick) * NS_PER_US / elapsed;
+}
+
+static void print_model(struct text *out)
+{
+	uint32_t vendor[4], version[4], brand[3][4];
+	ask(0, vendor);
+	ask(1, version);
+	for (int i = 0; i < 3; i++)
+		ask(EXTENDED_LEAF + 2 + i, brand[i]);
+	char name[sizeof brand + 1] = {0};
+	memcpy(name, brand, sizeof brand);
+	uint32_t signature = version[EAX], family = signature >> 8 & 0xf, model = signature >> 4 & 0xf;
+	model |= family >= 6 ? signature >> 12 & 0xf0 : 0;
+	family += family == 0xf ? signature >> 20 & 0xff : 0;
+	text_printf(out, "vendor_id\t: %.4s%.4s%.4s\n", (char *)&vendor[EBX], (char *)&vendor[EDX],
+		    (char *)&vendor[ECX]);
+	text_printf(out, "cpu family\t: %u\nmodel\t\t: %u\nmodel name\t: %s\nstepping\t: %u\n", family, model,
+		    name + strspn(name, " "), signature & 0xf);
+	text_printf(out, "cpu MHz\t\t: %.3f\ncache size\t: %ld KB\n", measure_megahertz(),
+		    sysconf(_SC_LEVEL2_CACHE_SIZE) / 1024);
+}
+
+static void print_abilities(struct text *out)
+{
+	uint32_t levels[4], version[4], addresses[4];
+	ask(0, levels);
+	ask(1, version);
+	ask(EXTENDED_LEAF + 8, addresses);
+	text_printf(out, "fpu\t\t: yes\nfpu_exception\t: yes\ncpuid level\t: %u\nwp\t\t: yes\n", levels[EAX]);
+	print_flags(out);
+	unsigned line = (version[EBX] >> 8 & 0xff) * 8;
+	text_printf(out, "clflush size\t: %u\ncache_alignment\t: %u\n", line, line);
+	text_printf(out, "address sizes\t: %u bits physical, %u bits virtual\npower management:\n\n",
+		    addresses[EAX] & 0xff, addresses[EAX] >> 8 & 0xff);
+}
+
+/* Makes a text on first use and keeps it: inside a virtual machine each cpuid takes many microseconds. */
+static void print_once(struct text *kept, void (*print)(struct text *out), struct text *out)
+{
+	if (!kept->size)
+		print(kept);
+	text_append(out, kept->bytes, kept->size);
+	if (kept->failed) {
+		out->failed = true;
+		text_free(kept);
+		*kept = (struct text){0};
+	}
+}
+
+bool show_next_cpuinfo(const struct view *view, uint64_t *cursor, struct text *out)
+{
+	static struct text model, abilities;
+	unsigned count = task_totals()->cpus, cpu = (*cursor)++;
+	if (cpu >= count)
+		return false;
+	text_printf(out, "processor\t: %u\n", cpu);
+	print_once(&model, print_model, out);
+	text_printf(out, "physical id\t: 0\nsiblings\t: %u\ncore id\t\t: %u\ncpu cores\t: %u\n", count, cpu, count);
+	text_printf(out, "apicid\t\t: %u\ninitial apicid\t: %u\n", cpu, cpu);
+	print_once(&abilities, print_abilities, out);
+	return true;
+}
+
+static bool has_processor(const uint64_t set[MAX_CPUS / 64], unsigned cpu)
+{
+	return cpu < task_totals()->cpus && (set[cpu / 64] >> cpu % 64 & 1);
+}
+
+void print_processor_mask(const uint64_t set[MAX_CPUS / 64], struct text *out)
+{
+	for (int digit = (task_totals()->cpus - 1) / 4; digit >= 0; digit--) {
+		unsigned value = 0;
+		for (int bit = 0; bit < 4; bit++)
+			value |= has_processor(set, digit * 4 + bit) << bit;
+		text_printf(out, "%x%s", value, digit == 0 ? "\n" : digit % 8 == 0 ? "," : "");
+	}
+}
+
+void print_processor_list(const uint64_t set[MAX_CPUS / 64], struct text *out)
+{
+	const char *separator = "";
+	for (unsigned cpu = 0; cpu < task_totals()->cpus; cpu++) {
+		if (!has_processor(set, cpu))
+			continue;
+		text_printf(out, "%s%u", separator, cpu);
+		separator = ",";
+		unsigned first = cpu;
+		while (has_processor(set, cpu + 1))
+			cpu++;
+		if (cpu > first)
+			text_printf(out, "-%u", cpu);
+	}
+	text_append(out, "\n", 1);
+}
+
+/* Prints one processor, or with -1 all of them. */
+static void print_set(void (*print)(const uint64_t set[MAX_CPUS / 64], struct text *out), long cpu, struct text *out)
+{
+	uint64_t set[MAX_CPUS / 64];
+	memset(set, cpu < 0 ? 0xff : 0, sizeof set);
+	if (cpu >= 0)
+		set[cpu / 64] = 1ULL << cpu % 64;
+	print(set, out);
+}
+
+void show_all_processors(const struct view *view, struct text *out)
+{
+	print_set(print_processor_list, -1, out);
+}
+
+static void show_all_as_mask(const struct view *view, struct text *out)
+{
+	print_set(print_processor_mask, -1, out);
+}
+
+static void show_own_number(const struct view *view, struct text *out)
+{
+	text_printf(out, "%ld\n", view->number);
+}
+
+static void show_own_mask(const struct view *view, struct text *out)
+{
+	print_set(print_processor_mask, view->number, out);
+}
+
+static void show_kernel_max(const struct view *view, struct text *out)
+{
+	text_printf(out, "%d\n", MAX_CPUS - 1);
+}
+
+static const struct entry topology[] = {
+	SHOWN_FILE("core_cpus", show_own_mask),
+	SHOWN_FILE("core_cpus_list", show_own_number),
+	SHOWN_FILE("core_id", show_own_number),
+	SHOWN_FILE("core_siblings", show_all_as_mask),
+	SHOWN_FILE("core_siblings_list", show_all_processors),
+	FIXED_FILE("die_id", "0\n"),
+	SHOWN_FILE("package_cpus", show_all_as_mask),
+	SHOWN_FILE("package_cpus_list", show_all_processors),
+	FIXED_FILE("physical_package_id", "0\n"),
+	SHOWN_FILE("thread_siblings", show_own_mask),
+	SHOWN_FILE("thread_siblings_list", show_own_number),
+	{0},
+};
+
+static long next_cache(const struct view *folder, long from)
+{
+	return from < (long)ARRAY_SIZE(caches) && sysconf(caches[from].size) > 0 ? from : -1;
+}
+
+static void show_cache_level(const struct view *view, struct text *out)
+{
+	text_printf(out, "%d\n", caches[view->number].level);
+}
+
+static void show_cache_type(const struct view *view, struct text *out)
+{
+	text_printf(out, "%s\n", caches[view->number].type);
+}
+
+static void show_cache_size(const struct view *view, struct text *out)
+{
+	text_printf(out, "%ldK\n", sysconf(caches[view->number].size) / 1024);
+}
+
+static void show_cache_line(const struct view *view, struct text *out)
+{
+	text_printf(out, "%ld\n", sysconf(caches[view->number].line));
+}
+
+static void show_cache_ways(const struct view *view, struct text *out)
+{
+	long ways = sysconf(caches[view->number].ways);
+	text_printf(out, "%ld\n", MAX(ways, 0));
+}
+
+static long cache_user(const struct view *view)
+{
+	return caches[view->number].level == 3 ? -1 : view->outer_number;
+}
+
+static void show_cache_mask(const struct view *view, struct text *out)
+{
+	print_set(print_processor_mask, cache_user(view), out);
+}
+
+static void show_cache_list(const struct view *view, struct text *out)
+{
+	print_set(print_processor_list, cache_user(view), out);
+}
+
+static const struct entry cache_files[] = {
+	SHOWN_FILE("coherency_line_size", show_cache_line),
+	SHOWN_FILE("level", show_cache_level),
+	SHOWN_FILE("shared_cpu_list", show_cache_list),
+	SHOWN_FILE("shared_cpu_map", show_cache_mask),
+	SHOWN_FILE("size", show_cache_size),
+	SHOWN_FILE("type", show_cache_type),
+	SHOWN_FILE("ways_of_associativity", show_cache_ways),
+	{0},
+};
+
+static const struct family cache_folders = {.next = next_cache, .member = FOLDER("index", cache_files, NULL)};
+
+static const struct entry one_processor[] = {
+	FOLDER("cache", NULL, &cache_folders),
+	FIXED_FILE("online", "1\n"),
+	FOLDER("topology", topology, NULL),
+	{0},
+};
+
+static long next_processor(const struct view *folder, long from)
+{
+	return from < task_totals()->cpus ? from : -1;
+}
+
+const struct family processor_folders = {.next = next_processor, .member = FOLDER("cpu", one_processor, NULL)};
+
+const struct entry processor_files[] = {
+	FIXED_FILE("isolated", "\n"),
+	SHOWN_FILE("kernel_max", show_kernel_max),
+	FIXED_FILE("offline", "\n"),
+	SHOWN_FILE("online", show_all_processors),
+	SHOWN_FILE("possible", show_all_processors),
+	SHOWN_FILE("present", show_all_processors),
+	{0},
+};

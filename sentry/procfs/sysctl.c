@@ -1,0 +1,182 @@
+/* /proc/sys. Only the names of the host and the domain can be changed; the rest states how the sentry behaves. */
+#include <linux/capability.h>
+
+#include "fs/fdtable.h"
+#include "kernel/caller.h"
+#include "lib/random.h"
+#include "net/proc.h"
+#include "sentry/procfs/files.h"
+
+/* A file that holds a constant of another part. */
+#define NUMBER_FILE(file_name, value) \
+	{ \
+		.name = (file_name), .mode = S_IFREG | 0444, .constant = (value) \
+	}
+
+static struct uts_namespace *caller_uts(void)
+{
+	static struct uts_namespace nameless;
+	return current_task() ? current_task()->uts : &nameless;
+}
+
+static int store_name(char name[UTS_NAME_BYTES], const char *text)
+{
+	if (!cred_capable(caller_cred(), CAP_SYS_ADMIN))
+		return -EPERM;
+	size_t length = strcspn(text, "\n");
+	memset(name, 0, UTS_NAME_BYTES);
+	memcpy(name, text, MIN(length, UTS_NAME_BYTES - 1));
+	return 0;
+}
+
+static void show_host_name(const struct view *view, struct text *out)
+{
+	text_printf(out, "%s\n", caller_uts()->host_name);
+}
+
+static int store_host_name(const struct view *view, const char *text)
+{
+	return store_name(caller_uts()->host_name, text);
+}
+
+static void show_domain_name(const struct view *view, struct text *out)
+{
+	text_printf(out, "%s\n", caller_uts()->domain_name);
+}
+
+static int store_domain_name(const struct view *view, const char *text)
+{
+	return store_name(caller_uts()->domain_name, text);
+}
+
+static void show_threads_max(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u\n", task_totals()->task_limit);
+}
+
+/* Of version 4: random but for six bits. */
+static void print_uuid(uint64_t high, uint64_t low, struct text *out)
+{
+	text_printf(out, "%08lx-%04lx-4%03lx-%04lx-%012lx\n", high >> 32, high >> 16 & 0xffff, high & 0xfff,
+		    0x8000 | low >> 50, low & 0xffffffffffff);
+}
+
+static void show_uuid(const struct view *view, struct text *out)
+{
+	print_uuid(random_u64(), random_u64(), out);
+}
+
+static void show_boot_id(const struct view *view, struct text *out)
+{
+	static uint64_t id[2];
+	if (!id[0])
+		random_fill(id, sizeof id);
+	print_uuid(id[0], id[1], out);
+}
+
+static int store_drop_caches(const struct view *view, const char *text)
+{
+	long which;
+	if (parse_integer(text, 1, 4, &which) < 0)
+		return -EINVAL;
+	if (which & 2)
+		vfs_reclaim();
+	return 0;
+}
+
+static const struct entry random_files[] = {
+	SHOWN_FILE("boot_id", show_boot_id),
+	NUMBER_FILE("entropy_avail", 256),
+	NUMBER_FILE("poolsize", 256),
+	SHOWN_FILE("uuid", show_uuid),
+	{0},
+};
+
+static const struct entry kernel_files[] = {
+	NUMBER_FILE("cap_last_cap", 40),
+	FIXED_FILE("core_pattern", "core\n"),
+	SETTING("domainname", show_domain_name, store_domain_name),
+	SETTING("hostname", show_host_name, store_host_name),
+	NUMBER_FILE("ngroups_max", NGROUPS_MAX),
+	FIXED_FILE("osrelease", KERNEL_RELEASE "\n"),
+	FIXED_FILE("ostype", "Linux\n"),
+	NUMBER_FILE("overflowgid", 65534),
+	NUMBER_FILE("overflowuid", 65534),
+	NUMBER_FILE("pid_max", PID_LIMIT),
+	FOLDER("random", random_files, NULL),
+	NUMBER_FILE("randomize_va_space", 2),
+	NUMBER_FILE("sched_rr_timeslice_ms", 100),
+	NUMBER_FILE("tainted", 0),
+	SHOWN_FILE("threads-max", show_threads_max),
+	FIXED_FILE("version", KERNEL_VERSION "\n"),
+	{0},
+};
+
+static const struct entry fs_files[] = {
+	NUMBER_FILE("file-max", INT64_MAX), /* only memory limits them */
+	NUMBER_FILE("nr_open", FD_CEILING),
+	NUMBER_FILE("overflowgid", 65534),
+	NUMBER_FILE("overflowuid", 65534),
+	NUMBER_FILE("suid_dumpable", 0),
+	{0},
+};
+
+static const struct entry vm_files[] = {
+	{"drop_caches", S_IFREG | 0200, .store = store_drop_caches},
+	NUMBER_FILE("max_map_count", INT32_MAX), /* likewise */
+	NUMBER_FILE("mmap_min_addr", GUEST_FLOOR),
+	NUMBER_FILE("overcommit_memory", 1),
+	NUMBER_FILE("overcommit_ratio", 100),
+	NUMBER_FILE("swappiness", 0),
+	{0},
+};
+
+/* A folder below net is numbered as its first setting is. */
+static bool share_folder(long a, long b)
+{
+	return strcmp(net_settings[a].folder, net_settings[b].folder) == 0;
+}
+
+static long next_net_folder(const struct view *folder, long from)
+{
+	for (long i = 0; net_settings[i].name; i++)
+		if (i >= from && (i == 0 || !share_folder(i, i - 1)))
+			return i;
+	return -1;
+}
+
+static long next_net_setting(const struct view *folder, long from)
+{
+	for (long i = folder->number; net_settings[i].name && share_folder(i, folder->number); i++)
+		if (i >= from)
+			return i;
+	return -1;
+}
+
+static const char *net_folder_name(const struct view *folder, long number)
+{
+	return net_settings[number].folder;
+}
+
+static const char *net_setting_name(const struct view *folder, long number)
+{
+	return net_settings[number].name;
+}
+
+static void show_net_setting(const struct view *view, struct text *out)
+{
+	text_printf(out, "%s\n", net_settings[view->number].value);
+}
+
+static const struct family net_setting_files = {
+	.next = next_net_setting, .name = net_setting_name, .member = SHOWN_FILE("", show_net_setting)};
+static const struct family net_folders = {
+	.next = next_net_folder, .name = net_folder_name, .member = FOLDER("", NULL, &net_setting_files)};
+
+const struct entry sysctl_folders[] = {
+	FOLDER("fs", fs_files, NULL),
+	FOLDER("kernel", kernel_files, NULL),
+	FOLDER("net", NULL, &net_folders),
+	FOLDER("vm", vm_files, NULL),
+	{0},
+};

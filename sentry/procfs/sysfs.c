@@ -1,0 +1,199 @@
+/* /sys, and below it the sandbox's limits as one read-only cgroup, where runtimes look for them. */
+#include <linux/magic.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+
+#include "lib/charge.h"
+#include "net/interface.h"
+#include "sentry/procfs/files.h"
+#include "sentry/procfs/procfs.h"
+
+enum { CPU_PERIOD_US = 100000 };
+
+static void show_cpu_max(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u %d\n", task_totals()->cpus * CPU_PERIOD_US, CPU_PERIOD_US);
+}
+
+static void show_cpu_stat(const struct view *view, struct text *out)
+{
+	struct usage usage = usage_totals();
+	long user = usage.user_time / NS_PER_US, system = usage.system_time / NS_PER_US;
+	text_printf(out, "usage_usec %ld\nuser_usec %ld\nsystem_usec %ld\n", user + system, user, system);
+}
+
+static void show_memory_max(const struct view *view, struct text *out)
+{
+	text_printf(out, "%zu\n", charge_usage()->limit);
+}
+
+static void show_memory_current(const struct view *view, struct text *out)
+{
+	text_printf(out, "%zu\n", charge_usage()->used);
+}
+
+static void show_memory_peak(const struct view *view, struct text *out)
+{
+	text_printf(out, "%zu\n", charge_usage()->peak);
+}
+
+static void show_memory_stat(const struct view *view, struct text *out)
+{
+	struct memory_totals memory = memory_totals();
+	text_printf(out, "anon %lu\nfile %lu\nkernel %lu\nshmem %lu\ninactive_file 0\nactive_file 0\n",
+		    memory.anonymous, memory.files, memory.kernel, memory.files);
+}
+
+static void show_memory_events(const struct view *view, struct text *out)
+{
+	uint64_t kills = task_totals()->memory_kills;
+	text_printf(out, "low 0\nhigh 0\nmax %lu\noom %lu\noom_kill %lu\n", charge_usage()->refusals, kills, kills);
+}
+
+static void show_pids_max(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u\n", task_totals()->task_limit);
+}
+
+static void show_pids_current(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u\n", task_totals()->tasks);
+}
+
+static bool show_next_member(const struct view *view, uint64_t *cursor, struct text *out)
+{
+	struct process *process = current_task() ? process_next(current_task()->pids, *cursor) : NULL;
+	if (!process)
+		return false;
+	*cursor = process->pid;
+	text_printf(out, "%d\n", process->pid);
+	return true;
+}
+
+static const struct entry cgroup_files[] = {
+	FIXED_FILE("cgroup.controllers", "cpuset cpu memory pids\n"),
+	{"cgroup.procs", S_IFREG | 0444, .show_next = show_next_member},
+	FIXED_FILE("cgroup.subtree_control", ""),
+	FIXED_FILE("cgroup.type", "domain\n"),
+	SHOWN_FILE("cpu.max", show_cpu_max),
+	SHOWN_FILE("cpu.stat", show_cpu_stat),
+	FIXED_FILE("cpu.weight", "100\n"),
+	SHOWN_FILE("cpuset.cpus", show_all_processors),
+	SHOWN_FILE("cpuset.cpus.effective", show_all_processors),
+	FIXED_FILE("cpuset.mems", "0\n"),
+	FIXED_FILE("cpuset.mems.effective", "0\n"),
+	SHOWN_FILE("memory.current", show_memory_current),
+	SHOWN_FILE("memory.events", show_memory_events),
+	FIXED_FILE("memory.high", "max\n"),
+	FIXED_FILE("memory.low", "0\n"),
+	SHOWN_FILE("memory.max", show_memory_max),
+	SHOWN_FILE("memory.peak", show_memory_peak),
+	SHOWN_FILE("memory.stat", show_memory_stat),
+	FIXED_FILE("memory.swap.current", "0\n"),
+	FIXED_FILE("memory.swap.max", "0\n"),
+	SHOWN_FILE("pids.current", show_pids_current),
+	SHOWN_FILE("pids.max", show_pids_max),
+	{0},
+};
+
+static long next_interface(const struct view *folder, long from)
+{
+	long index = MAX(from, LOOPBACK_INDEX);
+	return interface_by_index(index) ? index : -1;
+}
+
+static const char *interface_name(const struct view *folder, long index)
+{
+	return interface_by_index(index)->name;
+}
+
+static void show_address(const struct view *view, struct text *out)
+{
+	const uint8_t *mac = interface_by_index(view->number)->mac;
+	text_printf(out, "%02x:%02x:%02x:%02x:%02x:%02x\n", mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]);
+}
+
+static void show_flags(const struct view *view, struct text *out)
+{
+	text_printf(out, "%#x\n", interface_flags(interface_by_index(view->number)));
+}
+
+static void show_index(const struct view *view, struct text *out)
+{
+	text_printf(out, "%ld\n", view->number);
+}
+
+static void show_mtu(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u\n", interface_by_index(view->number)->mtu);
+}
+
+static void show_link_state(const struct view *view, struct text *out)
+{
+	text_printf(out, view->number == LOOPBACK_INDEX ? "unknown\n" : "up\n");
+}
+
+static void show_link_type(const struct view *view, struct text *out)
+{
+	text_printf(out, "%d\n", view->number == LOOPBACK_INDEX ? ARPHRD_LOOPBACK : ARPHRD_ETHER);
+}
+
+static const struct entry interface_files[] = {
+	SHOWN_FILE("address", show_address),
+	FIXED_FILE("carrier", "1\n"),
+	SHOWN_FILE("flags", show_flags),
+	SHOWN_FILE("ifindex", show_index),
+	SHOWN_FILE("mtu", show_mtu),
+	SHOWN_FILE("operstate", show_link_state),
+	SHOWN_FILE("type", show_link_type),
+	{0},
+};
+
+static const struct family interface_folders = {
+	.next = next_interface, .name = interface_name, .member = FOLDER("", interface_files, NULL)};
+
+static const struct entry class_folders[] = {FOLDER("net", NULL, &interface_folders), {0}};
+
+static const struct entry clock_files[] = {
+	FIXED_FILE("available_clocksource", "tsc \n"),
+	FIXED_FILE("current_clocksource", "tsc\n"),
+	{0},
+};
+static const struct entry clock_folders[] = {FOLDER("clocksource0", clock_files, NULL), {0}};
+static const struct entry system_folders[] = {
+	FOLDER("clocksource", clock_folders, NULL),
+	FOLDER("cpu", processor_files, &processor_folders),
+	{0},
+};
+static const struct entry device_folders[] = {FOLDER("system", system_folders, NULL), {0}};
+
+/* The sentry chooses page sizes by itself, so a runtime gains nothing by aligning or advising. */
+static const struct entry huge_page_files[] = {
+	FIXED_FILE("enabled", "always madvise [never]\n"),
+	FIXED_FILE("hpage_pmd_size", "2097152\n"),
+	{0},
+};
+static const struct entry mm_folders[] = {FOLDER("transparent_hugepage", huge_page_files, NULL), {0}};
+static const struct entry kernel_folders[] = {FOLDER("mm", mm_folders, NULL), {0}};
+static const struct entry fs_folders[] = {FOLDER("cgroup", NULL, NULL), {0}};
+
+static const struct entry top_folders[] = {
+	FOLDER("block", NULL, NULL),
+	FOLDER("bus", NULL, NULL),
+	FOLDER("class", class_folders, NULL),
+	FOLDER("devices", device_folders, NULL),
+	FOLDER("fs", fs_folders, NULL),
+	FOLDER("kernel", kernel_folders, NULL),
+	FOLDER("module", NULL, NULL),
+	{0},
+};
+
+int sysfs_mount(const char *target)
+{
+	static const struct entry top = FOLDER("", top_folders, NULL), cgroup = FOLDER("", cgroup_files, NULL);
+	char cgroup_target[PATH_MAX];
+	if (snprintf(cgroup_target, sizeof cgroup_target, "%s/fs/cgroup", target) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	int error = nodes_mount(target, "sysfs", SYSFS_MAGIC, &top, MOUNT_READ_ONLY);
+	return error ? error : nodes_mount(cgroup_target, "cgroup2", CGROUP2_SUPER_MAGIC, &cgroup, MOUNT_READ_ONLY);
+}
