@@ -25,6 +25,8 @@ struct superblock {
 	struct dentry *root;
 	/* Optional: fills in the counts of blocks and files. */
 	int (*statfs)(struct superblock *sb, struct statfs *usage);
+	/* Optional, for files that are in no folder: appends the name that /proc shows. */
+	void (*print_name)(const struct dentry *entry, struct text *out);
 	/* Optional: the last mount and every dentry are gone. */
 	void (*destroy)(struct superblock *sb);
 };
@@ -36,7 +38,8 @@ enum attribute {
 	ATTR_SIZE = 8,
 	ATTR_ATIME = 16,
 	ATTR_MTIME = 32,
-	ATTR_TOUCH = 64, /* the times are the present, which any writer may set */
+	ATTR_TOUCH = 64,  /* the times are the present, which any writer may set */
+	ATTR_CHOWN = 128, /* from chown, which clears the setuid bit even if it names no owner */
 };
 
 struct attributes {
@@ -98,7 +101,8 @@ struct inode {
 	const char *target; /* a symbolic link's, if it never changes; the filesystem owns it */
 
 	uint32_t nlink;
-	int32_t writers; /* files open for writing; below zero, programs running from it */
+	int32_t writers;  /* files open for writing; below zero, programs running from it */
+	uint32_t readers; /* files open for reading only. Both count regular files alone */
 	uint64_t ino;
 	dev_t rdev;
 	int64_t size;

@@ -84,6 +84,8 @@ MUST_CHECK int vfs_open_unchecked(const struct path *path, int flags, struct fil
  * writing. The caller adds inode_deny_write for as long as it runs.
  */
 MUST_CHECK int vfs_open_exec(const struct path *start, const char *name, unsigned lookup_flags, struct file **file);
+/* For file_destroy, after release, on a file with opened_by_vfs set. */
+void vfs_file_closed(struct file *file);
 /* Changes *uid and *gid as the program's setuid and setgid bits say, unless its mount is nosuid. */
 void vfs_exec_ids(const struct file *program, uint32_t *uid, uint32_t *gid);
 
