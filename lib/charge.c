@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/util.h"
+#include "lib/log.h"
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
 
@@ -113,4 +113,11 @@ void heap_free(void *block)
 		return;
 	forget(malloc_usable_size(block));
 	free(block);
+}
+
+void *heap_alloc_overdrawn(size_t size)
+{
+	void *block = account(malloc(size));
+	INVARIANT(block);
+	return block;
 }

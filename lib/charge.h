@@ -28,6 +28,8 @@ MUST_CHECK void *heap_alloc_raw(size_t size);
 MUST_CHECK void *heap_array(size_t count, size_t size); /* zeroed; checks for overflow */
 MUST_CHECK void *heap_resize(void *block, size_t size); /* keeps block on failure; new bytes are not zeroed */
 MUST_CHECK char *heap_strndup(const char *text, size_t most);
+/* Passes the limit rather than fail. Only for the short-lived notes that freeing memory itself needs. */
+void *heap_alloc_overdrawn(size_t size);
 void heap_free(void *block); /* accepts NULL */
 
 static inline void heap_freep(void *pointer)

@@ -160,6 +160,14 @@ static void time_out(struct timer *timer)
 	fiber_wake(fiber);
 }
 
+void fiber_pause(ktime_t duration)
+{
+	INVARIANT(current);
+	timer_arm(&current->timeout, deadline_after(duration), time_out);
+	fiber_park();
+	timer_cancel(&current->timeout);
+}
+
 int fiber_sleep(ktime_t deadline)
 {
 	INVARIANT(current);

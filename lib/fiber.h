@@ -21,6 +21,8 @@ void *fiber_current_owner(void);
 
 /* Sleeps until fiber_wake, whatever interrupts are pending. */
 void fiber_park(void);
+/* The same, for at most duration. */
+void fiber_pause(ktime_t duration);
 /* Sleeps. Returns 0 when woken, -ETIMEDOUT at the deadline, -ERESTARTSYS while an interrupt is pending. */
 MUST_CHECK int fiber_sleep(ktime_t deadline);
 /* Does nothing to a fiber that is not asleep. */

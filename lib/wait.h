@@ -8,6 +8,8 @@
 #include "lib/fiber.h"
 #include "lib/list.h"
 
+#include <sys/wait.h>
+#undef WAIT_ANY
 #define WAIT_ANY UINT32_MAX
 
 struct waitq {

@@ -31,6 +31,9 @@ MUST_CHECK int space_create(struct space **space);
 /* Its contexts must be gone. Pages given to space_release are put once the host has let go of them. */
 void space_destroy(struct space *space);
 
+/* With prot: the pages are about to be touched, so spare them the host's faults. */
+#define PROT_SOON_USED 0x100
+
 /* Changes take effect in order, before any context of the space next runs. prot is PROT_* bits. */
 void space_map_pool(struct space *space, uint64_t address, uint64_t size, int prot, pfn_t first);
 void space_map_file(struct space *space, uint64_t address, uint64_t size, int prot, struct host_file *file,
@@ -71,6 +74,7 @@ struct stop {
 #define TRAP_PAGE_FAULT 14
 #define PAGE_FAULT_WRITE 0x2
 #define PAGE_FAULT_FETCH 0x10
+#define PAGE_FAULT_UNKNOWN 0x10000 /* a read or a write: mm_handle_fault works out which */
 
 /* The registers start as zero, but for valid segments and flags; vector state is the initial one. NULL without memory.
  */

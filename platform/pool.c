@@ -21,7 +21,7 @@
 enum { CHUNK_ORDER = 9, CHUNK_PAGES = 1 << CHUNK_ORDER };
 /* Free lists: one for each order of resident block, and one for chunks that the host has back. */
 enum { ABSENT = CHUNK_ORDER + 1, LISTS };
-#define LARGEST_POOL (1UL << 42)
+#define LARGEST_POOL (1UL << 41)
 #define TRIM_DELAY (2 * NS_PER_SEC)
 
 struct page {
@@ -241,7 +241,7 @@ void pool_put(pfn_t page)
 	pool_put_run(page, 1);
 }
 
-bool pool_is_shared(pfn_t page)
+uint32_t pool_references(pfn_t page)
 {
-	return pages[page].refs > 1;
+	return pages[page].refs;
 }

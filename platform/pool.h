@@ -28,7 +28,12 @@ MUST_CHECK pfn_t pool_alloc(enum pool_fill fill);
 void pool_get(pfn_t page);
 void pool_put(pfn_t page);
 void pool_put_run(pfn_t first, uint32_t count);
-bool pool_is_shared(pfn_t page);
+uint32_t pool_references(pfn_t page);
+
+static inline bool pool_is_shared(pfn_t page)
+{
+	return pool_references(page) > 1;
+}
 
 extern char *pool_base;
 

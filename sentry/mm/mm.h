@@ -106,4 +106,11 @@ struct mapping_info {
 };
 /* Describes the first mapping that ends above address. Returns false if there is none. */
 bool mm_next_mapping(struct mm *mm, uint64_t address, struct mapping_info *info);
-uint64_t mm_resident_bytes(struct mm *mm, uint64_t start, uint64_t end);
+
+/* In bytes. Pages that the host maps from its own files are not counted. */
+struct residency {
+	uint64_t resident, anonymous;
+	uint64_t proportional; /* each page divided among those who hold it */
+	uint64_t exclusive;
+};
+void mm_residency(struct mm *mm, uint64_t start, uint64_t end, struct residency *residency);

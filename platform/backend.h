@@ -1,0 +1,51 @@
+/*
+ * backend: what each platform supplies, and the parts of spaces and contexts that all of them share.
+ *
+ * Private to platform/. A backend embeds these structs in its own.
+ */
+#pragma once
+#include "platform/changes.h"
+#include "platform/platform.h"
+
+struct space {
+	struct changes changes;
+	uint32_t running; /* contexts inside context_run */
+	bool lost;
+};
+
+struct context {
+	struct space *space;
+	/* rax is always current. The rest is only while regs_loaded, and then it is all written back. */
+	struct user_regs_struct regs;
+	bool regs_loaded;
+	ktime_t cpu_time, running_since; /* the latter is 0 while stopped */
+};
+
+struct backend {
+	const char *name;
+	const char *(*start)(void);
+	uint64_t (*fast_entry)(void); /* optional */
+
+	int (*create_space)(struct space **space);
+	void (*destroy_space)(struct space *space);
+	/* The space's queue of changes has grown. */
+	void (*changed)(struct space *space);
+	void (*sync)(struct space *space);
+	bool (*reclaim)(void);
+
+	struct context *(*create_context)(struct space *space);
+	void (*destroy_context)(struct context *context);
+	void (*run)(struct context *context, struct stop *stop);
+	void (*interrupt)(struct context *context);
+	void (*load_regs)(struct context *context, struct user_regs_struct *regs);
+	void (*get_xstate)(struct context *context, void *area);
+	void (*set_xstate)(struct context *context, const void *area); /* already checked */
+};
+
+extern const struct backend trap_backend, ptrace_backend;
+
+/* Backends bracket guest execution with these, which keep its processor time. */
+void context_started(struct context *context, ktime_t now);
+void context_stopped(struct context *context, ktime_t now);
+/* Fills in a syscall stop from registers. */
+void stop_set_syscall(struct stop *stop, const struct user_regs_struct *regs, uint64_t number, bool foreign);

@@ -1,0 +1,202 @@
+/* The part of the platform interface that is the same for every backend. */
+#include <string.h>
+
+#include "lib/clock.h"
+#include "lib/util.h"
+#include "platform/backend.h"
+#include "platform/xstate.h"
+
+enum { USER_CS = 0x33, USER_CS_32 = 0x23, USER_SS = 0x2b, FLAGS_ALWAYS = 0x202 };
+/* CF, PF, AF, ZF, SF, TF, DF, OF, RF, AC and ID. */
+#define FLAGS_USER 0x250dd5UL
+#define USER_ADDRESS_END 0x7ffffffff000UL
+
+static const struct backend *backend;
+static bool rewriting;
+static ktime_t finished_cpu_time;
+static uint64_t running_count, running_since_sum;
+
+const char *platform_start(const char *name, bool rewrite)
+{
+	static const struct backend *const backends[] = {&trap_backend, &ptrace_backend};
+	for (size_t i = 0; i < ARRAY_SIZE(backends); i++)
+		if (strcmp(backends[i]->name, name) == 0)
+			backend = backends[i];
+	if (!backend)
+		return "there is no such platform; use trap or ptrace";
+	if (!xstate_init())
+		return "this processor lacks XSAVE, which glovebox needs";
+	rewriting = rewrite;
+	return backend->start();
+}
+
+uint64_t platform_fast_entry(void)
+{
+	return rewriting && backend->fast_entry ? backend->fast_entry() : 0;
+}
+
+ktime_t platform_cpu_time(void)
+{
+	return finished_cpu_time + (ktime_t)(running_count * clock_monotonic() - running_since_sum);
+}
+
+bool platform_reclaim(void)
+{
+	return backend->reclaim();
+}
+
+int space_create(struct space **space)
+{
+	return backend->create_space(space);
+}
+
+void space_destroy(struct space *space)
+{
+	backend->destroy_space(space);
+}
+
+static void add_change(struct space *space, struct change change)
+{
+	changes_add(&space->changes, &change);
+	backend->changed(space);
+}
+
+void space_map_pool(struct space *space, uint64_t address, uint64_t size, int prot, pfn_t first)
+{
+	add_change(space, (struct change){CHANGE_MAP_POOL, prot, address, size, (uint64_t)first << PAGE_SHIFT});
+}
+
+void space_map_file(struct space *space, uint64_t address, uint64_t size, int prot, struct host_file *file,
+		    uint64_t offset)
+{
+	add_change(space, (struct change){CHANGE_MAP_FILE, prot, address, size, offset, file});
+}
+
+void space_unmap(struct space *space, uint64_t address, uint64_t size)
+{
+	add_change(space, (struct change){.kind = CHANGE_UNMAP, .address = address, .size = size});
+}
+
+void space_release(struct space *space, pfn_t first, uint32_t count)
+{
+	add_change(space, (struct change){.kind = CHANGE_RELEASE,
+					  .offset = (uint64_t)first << PAGE_SHIFT,
+					  .size = (uint64_t)count << PAGE_SHIFT});
+}
+
+void space_sync(struct space *space)
+{
+	backend->sync(space);
+}
+
+bool space_is_running(const struct space *space)
+{
+	return space->running != 0;
+}
+
+struct context *context_create(struct space *space)
+{
+	struct context *context = backend->create_context(space);
+	if (!context)
+		return NULL;
+	*context = (struct context){.space = space, .regs_loaded = true};
+	context->regs = (struct user_regs_struct){.cs = USER_CS, .ss = USER_SS, .eflags = FLAGS_ALWAYS, .orig_rax = -1};
+	context_set_xstate(context, NULL);
+	return context;
+}
+
+void context_destroy(struct context *context)
+{
+	backend->destroy_context(context);
+}
+
+static void make_harmless(struct user_regs_struct *regs)
+{
+	regs->eflags = (regs->eflags & FLAGS_USER) | FLAGS_ALWAYS;
+	regs->cs = regs->cs == USER_CS_32 ? USER_CS_32 : USER_CS;
+	regs->ss = USER_SS;
+	regs->ds = regs->es = regs->fs = regs->gs = 0;
+	if (regs->fs_base >= USER_ADDRESS_END)
+		regs->fs_base = 0;
+	if (regs->gs_base >= USER_ADDRESS_END)
+		regs->gs_base = 0;
+}
+
+void context_run(struct context *context, struct stop *stop)
+{
+	if (context->regs_loaded)
+		make_harmless(&context->regs);
+	context->space->running++;
+	backend->run(context, stop);
+	context->space->running--;
+}
+
+void context_started(struct context *context, ktime_t now)
+{
+	context->running_since = now;
+	running_count++;
+	running_since_sum += now;
+}
+
+void context_stopped(struct context *context, ktime_t now)
+{
+	context->cpu_time += now - context->running_since;
+	finished_cpu_time += now - context->running_since;
+	running_count--;
+	running_since_sum -= context->running_since;
+	context->running_since = 0;
+}
+
+void stop_set_syscall(struct stop *stop, const struct user_regs_struct *regs, uint64_t number, bool foreign)
+{
+	*stop = (struct stop){
+		.kind = STOP_SYSCALL,
+		.syscall = {number, {regs->rdi, regs->rsi, regs->rdx, regs->r10, regs->r8, regs->r9}, foreign},
+	};
+}
+
+void context_interrupt(struct context *context)
+{
+	backend->interrupt(context);
+}
+
+void context_set_result(struct context *context, uint64_t result)
+{
+	context->regs.rax = result;
+}
+
+struct user_regs_struct *context_regs(struct context *context)
+{
+	struct user_regs_struct *regs = &context->regs;
+	if (!context->regs_loaded) {
+		uint64_t rax = regs->rax, orig_rax = regs->orig_rax;
+		backend->load_regs(context, regs);
+		regs->rax = rax;
+		regs->orig_rax = orig_rax;
+		make_harmless(regs);
+		context->regs_loaded = true;
+	}
+	return regs;
+}
+
+ktime_t context_cpu_time(const struct context *context)
+{
+	return context->cpu_time + (context->running_since ? clock_monotonic() - context->running_since : 0);
+}
+
+void context_get_xstate(struct context *context, void *area)
+{
+	backend->get_xstate(context, area);
+	xstate_tidy(area);
+}
+
+int context_set_xstate(struct context *context, const void *area)
+{
+	uint8_t initial[XSTATE_MAX_BYTES];
+	if (!area)
+		xstate_set_initial(initial);
+	else if (!xstate_is_valid(area))
+		return -EINVAL;
+	backend->set_xstate(context, area ? area : initial);
+	return 0;
+}

@@ -1,0 +1,245 @@
+/* The life of a stub: forked ahead of need, handed out once, killed, reaped. */
+#include "platform/stub/stub.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "platform/stub/filter.h"
+#include "platform/stub/ring.h"
+#include "platform/stub/spawner.h"
+
+/* What the host spends on an empty process: the mapper, its address space and page tables. */
+#define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 32 * 1024UL)
+enum { SPARE_STUBS = 2, DESCRIPTOR_TABLE_SIZE = 4096 };
+
+struct stub_status *stub_status;
+static const struct stub_user *user;
+static struct stub spawner;
+static struct tree by_pid;
+static struct stub *forking; /* the spawner makes one at a time */
+static struct list spares = LIST_INIT(spares);
+static unsigned spare_count, dying_count, customers, handed_out;
+static int fork_error;
+static struct waiter spawner_waiter;
+static struct waitq stubs_changed = WAITQ_INIT(stubs_changed);
+
+static void free_stub(struct stub *stub)
+{
+	user->dispose(stub);
+	ring_close(stub);
+	uncharge(HOST_PROCESS_BYTES);
+	heap_free(stub);
+}
+
+static struct stub *new_stub(void)
+{
+	if (!charge(HOST_PROCESS_BYTES))
+		return NULL;
+	struct stub *stub = heap_alloc(user->size);
+	if (!stub) {
+		uncharge(HOST_PROCESS_BYTES);
+		return NULL;
+	}
+	list_init(&stub->link);
+	if (ring_open(stub) && user->prepare(stub)) {
+		stub_leave_waking_to_carrier(stub); /* the mapper is born awake */
+		list_remove(&stub->busy_link);
+		return stub;
+	}
+	free_stub(stub);
+	return NULL;
+}
+
+/* A sandbox that never forks pays for no spares. */
+static void fork_if_wanted(void)
+{
+	unsigned wanted = MAX(customers, handed_out > 1 ? SPARE_STUBS : !handed_out);
+	if (forking || spare_count >= wanted || fork_error)
+		return;
+	forking = new_stub();
+	if (!forking) {
+		fork_error = -ENOMEM;
+		return;
+	}
+	spawner.progress->child = 0;
+	uint64_t pid_address = STUB_BASE + STUB_PROGRESS + offsetof(struct stub_progress, child);
+	uint64_t ring_offset = (uint64_t)forking->ring_page << PAGE_SHIFT;
+	ring_push(&spawner, (struct host_call){SYS_clone,
+					       {CLONE_AS_STUB, 0, pid_address, 0, pool_fd(), ring_offset},
+					       .child = CHILD_STUB});
+	ring_ask_for_receipt(&spawner);
+}
+
+/* The host writes the pid before the child can run, let alone die. No guest can reach that page. */
+static void learn_pid(void)
+{
+	pid_t pid = forking && !forking->pid ? __atomic_load_n(&spawner.progress->child, __ATOMIC_ACQUIRE) : 0;
+	if (pid) {
+		forking->pid = pid;
+		tree_insert(&by_pid, &forking->by_pid, pid);
+	}
+}
+
+static void finish_fork(struct waiter *waiter, uint32_t events)
+{
+	if (!forking || !ring_is_settled(&spawner))
+		return;
+	learn_pid();
+	if (forking->pid && !forking->reaped) {
+		list_append(&spares, &forking->link);
+		spare_count++;
+	} else {
+		free_stub(forking);
+		fork_error = -EAGAIN;
+	}
+	forking = NULL;
+	fork_if_wanted();
+	waitq_wake(&stubs_changed, WAIT_ANY);
+}
+
+int stub_create(struct space **space)
+{
+	customers++;
+	fork_error = 0;
+	for (fork_if_wanted(); list_empty(&spares) && !fork_error; fork_if_wanted())
+		waitq_park(&stubs_changed);
+	customers--;
+	struct stub *stub = list_first(&spares, struct stub, link);
+	if (!stub)
+		return fork_error;
+	list_remove(&stub->link);
+	spare_count--;
+	handed_out++;
+	fork_if_wanted();
+	*space = &stub->space;
+	return 0;
+}
+
+void stub_kill(struct stub *stub)
+{
+	if (!stub->reaped)
+		kill(stub->pid, SIGKILL);
+}
+
+void stub_destroy(struct space *space)
+{
+	struct stub *stub = stub_of(space);
+	if (stub->reaped) {
+		free_stub(stub);
+		return;
+	}
+	stub->destroyed = space->lost = true;
+	dying_count++;
+	stub_kill(stub);
+}
+
+/* The host reports a process only when all its threads are gone. */
+static void bury(struct stub *stub)
+{
+	tree_remove(&by_pid, &stub->by_pid);
+	stub->reaped = stub->space.lost = true;
+	bool is_spare = !list_empty(&stub->link);
+	list_remove(&stub->link);
+	spare_count -= is_spare;
+	dying_count -= stub->destroyed;
+	user->lost(stub);
+	waitq_wake(&stub->progressed, WAIT_ANY);
+	if (stub->destroyed || is_spare)
+		free_stub(stub);
+	waitq_wake(&stubs_changed, WAIT_ANY);
+}
+
+bool stubs_reap(void)
+{
+	bool any = false;
+	int status;
+	for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, NULL)) > 0; any = true) {
+		if (pid == spawner.pid)
+			panic("the host ended the stub spawner (status %#x); Linux 5.11 or later is needed", status);
+		learn_pid();
+		struct stub *stub = tree_entry(tree_find(&by_pid, pid), struct stub, by_pid);
+		if (stub)
+			bury(stub);
+		else if (user->thread_changed)
+			user->thread_changed(pid, status);
+	}
+	return any;
+}
+
+bool stubs_reclaim(void)
+{
+	enum { MOST_ROUNDS = 2000 };
+	bool waited = false;
+	for (int round = 0; round < MOST_ROUNDS && (rings_hurry_pages() || dying_count); round++) {
+		waited = true;
+		fiber_pause(NS_PER_MS / 4);
+	}
+	return waited;
+}
+
+bool stubs_are_busy(void)
+{
+	return dying_count || rings_are_busy();
+}
+
+static void drain(struct watch *watch, uint32_t events)
+{
+	struct signalfd_siginfo discarded;
+	if (read(watch->fd, &discarded, sizeof discarded) > 0 && watch->fd != DOORBELL_FD)
+		stubs_reap();
+}
+
+static bool watch_doorbell_and_children(void)
+{
+	static struct watch doorbell = {.fd = DOORBELL_FD, .ready = drain}, children = {.ready = drain};
+	sigset_t child_signal;
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &child_signal, NULL);
+	int bell = eventfd(0, EFD_NONBLOCK);
+	if (bell < 0 || dup2(bell, DOORBELL_FD) < 0)
+		return false;
+	if (bell != DOORBELL_FD)
+		close(bell);
+	children.fd = signalfd(-1, &child_signal, SFD_NONBLOCK | SFD_CLOEXEC);
+	return children.fd >= 0 && loop_watch_input(&doorbell) == 0 && loop_watch_input(&children) == 0;
+}
+
+/* Once the table is shared, each growth of it stalls for a grace period of the host's RCU. */
+static void grow_descriptor_table(void)
+{
+	struct rlimit limit;
+	getrlimit(RLIMIT_NOFILE, &limit);
+	int last = fcntl(DOORBELL_FD, F_DUPFD, (int)MIN(limit.rlim_cur, DESCRIPTOR_TABLE_SIZE) - 1);
+	if (last >= 0)
+		close(last);
+}
+
+const char *stubs_start(const struct stub_user *stub_user)
+{
+	user = stub_user;
+	pfn_t status_page = pool_alloc(POOL_ZEROED);
+	if (!status_page || !ring_open(&spawner))
+		return "the memory limit is too small to start; raise --memory";
+	stub_status = pool_bytes(status_page);
+	if (!watch_doorbell_and_children())
+		return "the host has no descriptors to spare; raise the limit on open files";
+	grow_descriptor_table();
+	ring_push(&spawner, (struct host_call){SYS_munmap, {0, GUEST_CEILING}}); /* its scaffold */
+	spawner_waiter = (struct waiter){.events = WAIT_ANY, .notify = finish_fork};
+	waitq_add(&spawner.progressed, &spawner_waiter);
+	fork_if_wanted();
+	spawner.pid = spawner_start(status_page, spawner.ring_page, user->traced);
+	return spawner.pid < 0 ? "the host refused a new process; raise the limit on processes" : NULL;
+}

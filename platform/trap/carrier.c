@@ -1,0 +1,172 @@
+#include <linux/audit.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "lib/charge.h"
+#include "platform/trap/trap.h"
+
+#define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
+#define VSYSCALL_PAGE 0xffffffffff600000UL
+
+void carrier_free(struct carrier *carrier)
+{
+	for (int i = 0; i < CARRIER_PAGES && carrier->pages[i]; i++)
+		pool_put(carrier->pages[i]);
+	uncharge(HOST_THREAD_BYTES);
+	heap_free(carrier);
+}
+
+static bool allocate_pages(struct carrier *carrier)
+{
+	for (uint32_t have = 0; have < CARRIER_PAGES;) {
+		uint32_t count = CARRIER_PAGES - have;
+		pfn_t first = pool_alloc_run(&count, POOL_ZEROED);
+		if (!first)
+			return false;
+		while (count--)
+			carrier->pages[have++] = first++;
+	}
+	return true;
+}
+
+static void map_pages(struct carrier *carrier)
+{
+	for (uint32_t first = 0, end = 1; first < CARRIER_PAGES; first = end++) {
+		while (end < CARRIER_PAGES && carrier->pages[end] == carrier->pages[end - 1] + 1)
+			end++;
+		stub_map_own_pages(&carrier->space->stub, carrier->place + first * PAGE_BYTES, carrier->pages[first],
+				   end - first);
+	}
+}
+
+struct carrier *carrier_create(struct trap_space *space)
+{
+	if (!charge(HOST_THREAD_BYTES))
+		return NULL;
+	struct carrier *carrier = heap_alloc(sizeof *carrier);
+	if (!carrier) {
+		uncharge(HOST_THREAD_BYTES);
+		return NULL;
+	}
+	if (!allocate_pages(carrier)) {
+		carrier_free(carrier);
+		return NULL;
+	}
+	carrier->space = space;
+	carrier->cpu = UINT32_MAX;
+	carrier->place = STUB_CARRIERS + (uint64_t)space->carrier_count++ * STUB_CARRIER_BYTES;
+	uint64_t address = STUB_BASE + carrier->place;
+	carrier->mailbox = pool_bytes(carrier->pages[0]);
+	*carrier->mailbox = (struct mailbox){
+		.state = STATE_ASLEEP,
+		.self = address,
+		.signal_stack = {.ss_sp = (void *)(address + PAGE_BYTES), .ss_size = STUB_CARRIER_BYTES - PAGE_BYTES},
+	};
+	map_pages(carrier);
+	stub_clone_thread(&space->stub, CHILD_CARRIER, carrier->place + offsetof(struct mailbox, tid), address);
+	list_append(&space->carriers, &carrier->space_link);
+	list_append(&space->idle_carriers, &carrier->link);
+	return carrier;
+}
+
+bool carrier_is_awake(const struct carrier *carrier)
+{
+	return READ_ONCE(carrier->mailbox->state) != STATE_ASLEEP;
+}
+
+static void attach(struct carrier *carrier, struct trap_context *context)
+{
+	if (carrier->context)
+		carrier->context->carrier = NULL;
+	if (context->carrier)
+		context->carrier->context = NULL;
+	carrier->context = context;
+	context->carrier = carrier;
+	carrier->mailbox->context = STUB_BASE + context->place;
+}
+
+void carrier_resume(struct carrier *carrier, struct trap_context *context)
+{
+	struct stub *stub = &carrier->space->stub;
+	struct mailbox *mailbox = carrier->mailbox;
+	bool same = carrier->context == context && !context->xstate_changed && !context->base.regs_loaded;
+	if (carrier->context != context)
+		attach(carrier, context);
+	if (context->base.regs_loaded) {
+		context->saved->regs = context->base.regs;
+		if (context->base.regs.gs_base)
+			stub->progress->gs_taken = true;
+	}
+	context->base.regs_loaded = context->xstate_changed = false;
+	mailbox->rax = context->base.regs.rax;
+	mailbox->detail = stub->last_ticket;
+	if (__atomic_exchange_n(&mailbox->state, same ? STATE_RETURN : STATE_LOAD, __ATOMIC_ACQ_REL) == STATE_ASLEEP)
+		syscall(SYS_futex, &mailbox->state, FUTEX_WAKE, 1, NULL, NULL, 0);
+	else
+		stub_leave_waking_to_carrier(stub);
+}
+
+static void describe_fault(struct trap_context *context, int signal)
+{
+	struct saved_context *saved = context->saved;
+	uint64_t rip = READ_ONCE(saved->regs.rip);
+	/* A guest that owns GS, or single-steps, takes a rewritten site this far and no further. */
+	if (rip == stub_address(stub_slow_entry) || rip == stub_address(stub_fast_entry)) {
+		struct user_regs_struct *regs = context_regs(&context->base);
+		regs->rip = regs->rcx;
+		regs->r11 = regs->eflags;
+		stop_set_syscall(context->stop, regs, regs->rax, false);
+		return;
+	}
+	bool is_exception =
+		signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;
+	int code = READ_ONCE(saved->siginfo.code);
+	*context->stop = (struct stop){
+		.kind = is_exception && code > 0 ? STOP_FAULT : STOP_INTERRUPTED,
+		.fault = {signal, code & 0xff, READ_ONCE(saved->siginfo.address), READ_ONCE(saved->trap),
+			  READ_ONCE(saved->error)},
+	};
+}
+
+bool carrier_collect(struct carrier *carrier)
+{
+	struct mailbox *mailbox = carrier->mailbox;
+	if (__atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) >= STATE_RETURN)
+		return false;
+	struct trap_context *context = carrier->context;
+	struct stop *stop = context->stop;
+	uint32_t detail = READ_ONCE(mailbox->detail);
+	int signal = (uint8_t)detail;
+	carrier->cpu = detail >> 8;
+	context->base.regs.rax = READ_ONCE(mailbox->rax);
+	if (signal && signal != SIGSYS) {
+		describe_fault(context, signal);
+		return true;
+	}
+	stop->kind = STOP_SYSCALL;
+	stop->syscall.number = signal ? (uint64_t)READ_ONCE(context->saved->siginfo.syscall) : context->base.regs.rax;
+	for (int i = 0; i < 6; i++)
+		stop->syscall.args[i] = READ_ONCE(mailbox->args[i]);
+	stop->syscall.foreign = signal && READ_ONCE(context->saved->siginfo.arch) != AUDIT_ARCH_X86_64;
+	stop->syscall.trapped =
+		signal && !stop->syscall.foreign && READ_ONCE(context->saved->siginfo.address) < VSYSCALL_PAGE;
+	return true;
+}
+
+void carrier_stand_by(struct carrier *carrier)
+{
+	uint32_t posted = STATE_POSTED;
+	__atomic_compare_exchange_n(&carrier->mailbox->state, &posted, STATE_IDLE, false, __ATOMIC_RELAXED,
+				    __ATOMIC_RELAXED);
+}
+
+/* The tid is the guest's word, but the host checks that it belongs to this stub, whose mapper blocks signals. */
+void carrier_interrupt(struct carrier *carrier)
+{
+	struct stub *stub = &carrier->space->stub;
+	pid_t tid = READ_ONCE(carrier->mailbox->tid);
+	if (tid > 0 && !stub->space.lost)
+		syscall(SYS_tgkill, stub->pid, tid, INTERRUPT_SIGNAL);
+}

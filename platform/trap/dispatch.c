@@ -1,0 +1,218 @@
+#include <sched.h>
+#include <x86intrin.h>
+
+#include "lib/clock.h"
+#include "lib/loop.h"
+#include "platform/trap/trap.h"
+
+/* How long a ready context waits for a sibling to block and hand over its carrier, when no processor is free. */
+#define HAND_OVER_PATIENCE (6 * NS_PER_US)
+/* For a space with more ready contexts than it may have carriers. */
+#define TIME_SLICE (2 * NS_PER_MS)
+#define SENTRY_SPIN (200 * NS_PER_US)
+#define FIRST_INTERRUPT_RETRY (50 * NS_PER_US)
+#define LAST_INTERRUPT_RETRY (5 * NS_PER_MS)
+enum {
+	/* In time-stamp ticks, of which a microsecond has two to four thousand. */
+	CARRIER_SPIN_TICKS = 15000,
+	CARRIER_YIELD_TICKS = 400000,
+	/* Some ten seconds of them. Only a thread that hides in the stub ignores so many. */
+	MOST_INTERRUPTS = 2000,
+};
+
+static struct list running = LIST_INIT(running);	   /* carriers */
+static struct list just_stopped = LIST_INIT(just_stopped); /* carriers whose stop is being served */
+static struct list spaces_waiting = LIST_INIT(spaces_waiting);
+static unsigned running_count, host_cpus, most_carriers;
+static bool hand_over_pending;
+
+static uint32_t current_cpu(void)
+{
+	uint32_t cpu;
+	__asm__ volatile("lsl %1, %0" : "=r"(cpu) : "r"(CPU_SEGMENT));
+	return cpu;
+}
+
+static void start(struct carrier *carrier, struct trap_context *context)
+{
+	carrier_resume(carrier, context);
+	list_remove(&carrier->link);
+	list_append(&running, &carrier->link);
+	running_count++;
+	carrier->space->running_carriers++;
+	context->state = CONTEXT_RUNNING;
+	context_started(&context->base, clock_monotonic());
+}
+
+static void finish(struct trap_context *context)
+{
+	if (context->state == CONTEXT_RUNNING) {
+		struct carrier *carrier = context->carrier;
+		list_remove(&carrier->link);
+		list_append(&just_stopped, &carrier->link);
+		running_count--;
+		carrier->space->running_carriers--;
+		context_stopped(&context->base, clock_monotonic());
+	}
+	list_remove(&context->link);
+	if (context->interrupts_sent)
+		timer_cancel(&context->interrupt_timer);
+	context->interrupts_sent = 0;
+	context->state = CONTEXT_STOPPED;
+	fiber_wake(context->fiber);
+}
+
+static void end_time_slice(struct timer *timer)
+{
+	struct trap_space *space = container_of(timer, struct trap_space, time_slice);
+	list_for_each (carrier, &running, struct carrier, link)
+		if (carrier->space == space && !list_empty(&space->waiting))
+			dispatch_interrupt(carrier->context);
+}
+
+/* Returns a carrier for the context, or NULL if it is to wait. */
+static struct carrier *find_carrier(struct trap_space *space, struct trap_context *context)
+{
+	struct carrier *idle = list_first(&space->idle_carriers, struct carrier, link);
+	if (idle && carrier_is_awake(idle))
+		return idle;
+	if (space->running_carriers && running_count + 1 >= host_cpus && host_cpus > 1 &&
+	    clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
+		hand_over_pending = true;
+		return NULL;
+	}
+	if (!idle && space->carrier_count < most_carriers && stub_has_room(&space->stub, CARRIER_PAGES + 1))
+		idle = carrier_create(space);
+	space->is_short_of_carriers = !idle;
+	if (!idle && !timer_is_armed(&space->time_slice))
+		timer_arm(&space->time_slice, deadline_after(TIME_SLICE), end_time_slice);
+	return idle;
+}
+
+static void serve_waiting(struct trap_space *space)
+{
+	list_for_each (context, &space->waiting, struct trap_context, link) {
+		bool is_ready = stub_flush(&space->stub) && context_map_page(space, context);
+		struct carrier *carrier = is_ready ? find_carrier(space, context) : NULL;
+		if (!carrier)
+			return;
+		list_remove(&context->link);
+		start(carrier, context);
+	}
+	list_remove(&space->waiting_link);
+	space->is_short_of_carriers = false;
+	timer_cancel(&space->time_slice);
+}
+
+static void poll_guests(void)
+{
+	/* Their fibers have had a turn and did not resume them, so they are blocked. */
+	list_for_each (carrier, &just_stopped, struct carrier, link) {
+		list_remove(&carrier->link);
+		list_prepend(&carrier->space->idle_carriers, &carrier->link);
+		if (list_empty(&carrier->space->waiting))
+			carrier_stand_by(carrier);
+	}
+	hand_over_pending = false;
+	stubs_collect();
+	list_for_each (space, &spaces_waiting, struct trap_space, waiting_link)
+		serve_waiting(space);
+	stubs_submit();
+	list_for_each (carrier, &running, struct carrier, link)
+		if (carrier_collect(carrier))
+			finish(carrier->context);
+}
+
+static bool spin(ktime_t idle_for)
+{
+	uint32_t cpu = current_cpu();
+	if (stub_status->cpu != cpu)
+		stub_status->cpu = cpu;
+	if (hand_over_pending) {
+		_mm_pause();
+		return true;
+	}
+	if (!running_count || running_count >= host_cpus || idle_for > SENTRY_SPIN)
+		return false;
+	bool in_the_way = stubs_are_busy() || idle_for > 10 * NS_PER_US;
+	list_for_each (carrier, &running, struct carrier, link)
+		in_the_way |= carrier->cpu == cpu;
+	if (in_the_way)
+		sched_yield();
+	else
+		_mm_pause();
+	return true;
+}
+
+static void set_asleep(bool asleep)
+{
+	__atomic_store_n(&stub_status->asleep, asleep, __ATOMIC_SEQ_CST);
+	if (!asleep)
+		stub_status->cpu = current_cpu();
+}
+
+void dispatch_start(void)
+{
+	static const struct loop_source source = {.poll = poll_guests, .spin = spin, .set_asleep = set_asleep};
+	cpu_set_t allowed;
+	host_cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+	most_carriers = MIN(2 * host_cpus + 6, STUB_MOST_CARRIERS);
+	stub_status->spin_ticks = CARRIER_SPIN_TICKS;
+	stub_status->yield_ticks = CARRIER_YIELD_TICKS;
+	loop_set_source(&source);
+}
+
+void dispatch_run(struct trap_context *context, struct stop *stop)
+{
+	struct trap_space *space = trap_space_of(context->base.space);
+	struct carrier *carrier = context->carrier;
+	context->fiber = fiber_current();
+	context->stop = stop;
+	if (carrier && !space->is_short_of_carriers && stub_flush(&space->stub) && carrier_is_awake(carrier)) {
+		start(carrier, context);
+	} else {
+		context->state = CONTEXT_WAITING;
+		context->waiting_since = clock_monotonic();
+		list_append(&space->waiting, &context->link);
+		if (list_empty(&space->waiting_link))
+			list_append(&spaces_waiting, &space->waiting_link);
+	}
+	while (context->state != CONTEXT_STOPPED)
+		fiber_park();
+}
+
+static void send_interrupt(struct timer *timer)
+{
+	struct trap_context *context = container_of(timer, struct trap_context, interrupt_timer);
+	if (++context->interrupts_sent > MOST_INTERRUPTS) {
+		stub_kill(&context->carrier->space->stub);
+		return;
+	}
+	carrier_interrupt(context->carrier);
+	ktime_t delay = MIN(FIRST_INTERRUPT_RETRY * context->interrupts_sent, LAST_INTERRUPT_RETRY);
+	timer_arm(timer, deadline_after(delay), send_interrupt);
+}
+
+void dispatch_interrupt(struct trap_context *context)
+{
+	if (context->state == CONTEXT_WAITING) {
+		context->stop->kind = STOP_INTERRUPTED;
+		finish(context);
+	} else if (context->state == CONTEXT_RUNNING && !context->interrupts_sent) {
+		send_interrupt(&context->interrupt_timer);
+	}
+}
+
+void dispatch_abandon(struct trap_space *space)
+{
+	list_for_each (context, &space->contexts, struct trap_context, space_link) {
+		if (context->state != CONTEXT_STOPPED) {
+			context->stop->kind = STOP_LOST;
+			finish(context);
+		}
+	}
+	list_for_each (carrier, &space->carriers, struct carrier, space_link)
+		list_remove(&carrier->link);
+	list_remove(&space->waiting_link);
+	timer_cancel(&space->time_slice);
+}

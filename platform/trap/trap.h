@@ -1,0 +1,82 @@
+/*
+ * trap: guest threads run on carriers, host threads of the stub that pass each stop through a shared mailbox.
+ * Private to platform/trap/.
+ *
+ * A stopped context is wholly in its page, so any carrier of its space can take it on. Threads that hand work to
+ * each other therefore share one carrier, and never wait for the host's scheduler.
+ *
+ * Trust: the guest can write every mailbox and context page. What it says there can misdirect only itself.
+ */
+#pragma once
+#include "lib/timer.h"
+#include "platform/stub/stub.h"
+
+enum { CARRIER_PAGES = STUB_CARRIER_BYTES / PAGE_BYTES };
+
+struct trap_space {
+	struct stub stub;
+	struct list carriers, idle_carriers; /* the latter with the most recently used first */
+	struct list waiting;		     /* contexts that are ready to run and have no carrier */
+	struct list waiting_link;	     /* among the spaces where some do */
+	struct list contexts, spare_contexts;
+	unsigned carrier_count, running_carriers, context_count;
+	bool is_short_of_carriers; /* then contexts take turns */
+	struct timer time_slice;
+};
+
+struct carrier {
+	struct trap_space *space;
+	struct mailbox *mailbox;
+	struct trap_context *context; /* the one it runs, or ran last and still has in its registers */
+	struct list space_link, link;
+	uint32_t cpu; /* where it last posted */
+	uint64_t place;
+	pfn_t pages[CARRIER_PAGES];
+};
+
+struct trap_context {
+	struct context base;
+	struct saved_context *saved;
+	struct carrier *carrier;
+	enum { CONTEXT_STOPPED, CONTEXT_WAITING, CONTEXT_RUNNING } state;
+	bool is_mapped, xstate_changed;
+	struct fiber *fiber; /* these two while it is not stopped */
+	struct stop *stop;
+	ktime_t waiting_since;
+	struct timer interrupt_timer;
+	unsigned interrupts_sent;
+	struct list space_link, link;
+	uint64_t place;
+	pfn_t page;
+};
+
+static inline struct trap_space *trap_space_of(struct space *space)
+{
+	return container_of(space, struct trap_space, stub.space);
+}
+
+/* Makes sure that the stub has the context's page. Returns false while the ring is full. */
+bool context_map_page(struct trap_space *space, struct trap_context *context);
+
+/* carrier.c: the mailbox protocol. */
+
+/* Needs room for CARRIER_PAGES + 1 entries on the ring. The carrier starts idle. NULL without memory. */
+struct carrier *carrier_create(struct trap_space *space);
+void carrier_free(struct carrier *carrier);
+bool carrier_is_awake(const struct carrier *carrier);
+/* The space's changes must be on the ring. */
+void carrier_resume(struct carrier *carrier, struct trap_context *context);
+/* Returns false while it runs guest code. Otherwise fills in its context's stop. */
+bool carrier_collect(struct carrier *carrier);
+/* Tells a stopped carrier to give way rather than spin. */
+void carrier_stand_by(struct carrier *carrier);
+void carrier_interrupt(struct carrier *carrier);
+
+/* dispatch.c: which context runs where, and when the sentry spins. */
+
+void dispatch_start(void);
+/* Sleeps until the context has stopped again. */
+void dispatch_run(struct trap_context *context, struct stop *stop);
+void dispatch_interrupt(struct trap_context *context);
+/* Stops every context of a space whose process is gone or going. */
+void dispatch_abandon(struct trap_space *space);
