@@ -15,7 +15,6 @@
 
 struct dentry;
 struct file;
-struct file_owner;
 struct inode;
 struct mappable;
 struct mount;
@@ -32,6 +31,8 @@ enum io_flags {
 	IO_NONBLOCK = 1, /* return -EAGAIN rather than sleep; already reflects O_NONBLOCK */
 	IO_APPEND = 2,	 /* write at the end; already reflects O_APPEND */
 	IO_NOSIGNAL = 4, /* a broken pipe raises no SIGPIPE */
+	IO_NOAPPEND = 8, /* for file_write only: disregard O_APPEND */
+	IO_SYNC = 16,	 /* for file_write only: sync afterwards */
 };
 
 /* Events to announce and report: Linux always sets these bits in pairs. */
@@ -65,7 +66,16 @@ struct file_ops {
 	void (*describe)(struct file *file, struct text *text);
 	/* The last reference is gone. */
 	void (*release)(struct file *file);
+	bool signals_io; /* O_ASYNC can be set: wakes of file->readiness then send the owner SIGIO */
 };
+
+/* Whom F_SETOWN named. The sentry implements it. */
+struct file_owner {
+	/* reason is a POLL_IN, POLL_MSG or the like, or OWNER_URGENT for SIGURG. Never sleeps. */
+	void (*signal)(struct file_owner *owner, int reason);
+	void (*destroy)(struct file_owner *owner);
+};
+#define OWNER_URGENT 0
 
 struct file {
 	uint32_t refs;
@@ -81,6 +91,7 @@ struct file {
 	struct list epoll_items;  /* the epoll sets that watch it */
 	struct file_owner *owner; /* who gets SIGIO; NULL until somebody asks */
 	bool position_busy;	  /* a read or write is using position */
+	bool opened_by_vfs;	  /* and so counted in its inode's readers or writers */
 };
 
 /* Makes a file with its own references to path and the caller's cred. NULL without memory. */
@@ -118,6 +129,24 @@ static inline bool file_is_writable(const struct file *file)
 	return !(file->flags & O_PATH) &&
 	       ((file->flags & O_ACCMODE) == O_WRONLY || (file->flags & O_ACCMODE) == O_RDWR);
 }
+
+static inline void file_signal_owner(struct file *file, int reason)
+{
+	if (file->owner)
+		file->owner->signal(file->owner, reason);
+}
+
+/* Whether pread and pwrite work on it. */
+bool file_has_offsets(const struct file *file);
+
+/*
+ * One read or write, with the checks of the system call. A NULL position means the file's own.
+ * io_flags add to what the file's flags say.
+ */
+MUST_CHECK ssize_t file_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags);
+MUST_CHECK ssize_t file_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags);
+MUST_CHECK int64_t file_seek(struct file *file, int64_t offset, int whence);
+MUST_CHECK int file_sync(struct file *file, bool data_only);
 
 /* For the sentry's own use: moves bytes at an offset, short only at the end of the file or on an error. */
 MUST_CHECK ssize_t file_read_at(struct file *file, void *to, size_t size, int64_t offset);
