@@ -1,0 +1,158 @@
+#include "fs/timerfd.h"
+
+#include <inttypes.h>
+#include <sys/ioctl.h>
+
+#include "fs/special.h"
+#include "kernel/caller.h"
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/timer.h"
+
+#define TIMERFD_SET_TICKS _IOW('T', 0, uint64_t)
+
+struct timerfd {
+	struct timer timer;
+	struct timerfd_setting setting;
+	clockid_t clock;
+	uint64_t ticks;
+	struct waitq readiness;
+};
+
+/* Counts the expirations up to now, and moves the deadline past them. */
+static void catch_up(struct timerfd *timer)
+{
+	struct timerfd_setting *setting = &timer->setting;
+	ktime_t now = clock_monotonic();
+	if (now < setting->deadline)
+		return;
+	uint64_t late = (uint64_t)now - (uint64_t)setting->deadline, interval = setting->interval;
+	timer->ticks += 1 + (interval ? late / interval : 0);
+	setting->deadline = interval ? ktime_add(now, (ktime_t)(interval - late % interval)) : NO_DEADLINE;
+	/* A repeating timer rests until it is read, so a tiny interval costs nothing. */
+	timer_cancel(&timer->timer);
+	waitq_wake(&timer->readiness, POLLIN);
+}
+
+static void arm(struct timerfd *timer);
+
+static void expire(struct timer *fired)
+{
+	struct timerfd *timer = container_of(fired, struct timerfd, timer);
+	catch_up(timer);
+	if (!timer->ticks)
+		arm(timer);
+}
+
+static void arm(struct timerfd *timer)
+{
+	timer_arm(&timer->timer, timer->setting.deadline == NO_DEADLINE ? NO_DEADLINE : MAX(timer->setting.deadline, 0),
+		  expire);
+}
+
+static ssize_t timerfd_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
+{
+	struct timerfd *timer = file->state;
+	if (to->left < sizeof timer->ticks)
+		return -EINVAL;
+	for (catch_up(timer); !timer->ticks; catch_up(timer)) {
+		int error = io_flags & IO_NONBLOCK ? -EAGAIN : file_wait(file, POLLIN, NO_DEADLINE);
+		if (error)
+			return error;
+	}
+	uint64_t ticks = timer->ticks;
+	timer->ticks = 0;
+	arm(timer);
+	return iter_put(to, &ticks, sizeof ticks) == sizeof ticks ? (ssize_t)sizeof ticks : -EFAULT;
+}
+
+static uint32_t timerfd_poll(struct file *file)
+{
+	return ((struct timerfd *)file->state)->ticks ? POLLIN : 0;
+}
+
+static long timerfd_ioctl(struct file *file, unsigned request, gaddr_t argument)
+{
+	struct timerfd *timer = file->state;
+	uint64_t ticks;
+	if (request != TIMERFD_SET_TICKS)
+		return -ENOTTY;
+	if (caller_copy_in(&ticks, argument, sizeof ticks))
+		return -EFAULT;
+	if (!ticks)
+		return -EINVAL;
+	timer->ticks = ticks;
+	waitq_wake(&timer->readiness, POLLIN);
+	return 0;
+}
+
+static void timerfd_describe(struct file *file, struct text *text)
+{
+	const struct timerfd *timer = file->state;
+	struct timerfd_setting setting = timerfd_get(file);
+	ktime_t left = setting.deadline == NO_DEADLINE ? 0 : setting.deadline - clock_monotonic();
+	left = MAX(left, 0);
+	text_printf(text, "clockid: %d\nticks: %" PRIu64 "\nsettime flags: 0%o\n", timer->clock, timer->ticks,
+		    setting.flags);
+	text_printf(text, "it_value: (%ld, %ld)\nit_interval: (%ld, %ld)\n", left / NS_PER_SEC, left % NS_PER_SEC,
+		    setting.interval / NS_PER_SEC, setting.interval % NS_PER_SEC);
+}
+
+static void timerfd_release(struct file *file)
+{
+	struct timerfd *timer = file->state;
+	if (timer)
+		timer_cancel(&timer->timer);
+	heap_free(timer);
+}
+
+static const struct file_ops timerfd_ops = {
+	.read = timerfd_read,
+	.seek = file_seek_nowhere,
+	.poll = timerfd_poll,
+	.ioctl = timerfd_ioctl,
+	.describe = timerfd_describe,
+	.release = timerfd_release,
+};
+
+struct file *timerfd_file_create(clockid_t clock, int flags)
+{
+	struct file *file = pseudo_file_create(PSEUDO_ANON, "[timerfd]", O_RDWR | (flags & O_NONBLOCK), &timerfd_ops);
+	struct timerfd *timer = file ? heap_alloc(sizeof *timer) : NULL;
+	if (!timer) {
+		file_put(file);
+		return NULL;
+	}
+	timer->setting.deadline = NO_DEADLINE;
+	timer->clock = clock;
+	waitq_init(&timer->readiness);
+	file->state = timer;
+	file->readiness = &timer->readiness;
+	return file;
+}
+
+bool file_is_timerfd(const struct file *file)
+{
+	return file->ops == &timerfd_ops;
+}
+
+clockid_t timerfd_clock(const struct file *file)
+{
+	return ((const struct timerfd *)file->state)->clock;
+}
+
+struct timerfd_setting timerfd_get(struct file *file)
+{
+	struct timerfd *timer = file->state;
+	catch_up(timer);
+	return timer->setting;
+}
+
+void timerfd_set(struct file *file, struct timerfd_setting setting)
+{
+	struct timerfd *timer = file->state;
+	timer->setting = setting;
+	timer->ticks = 0;
+	arm(timer);
+	catch_up(timer);
+}
