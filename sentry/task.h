@@ -19,9 +19,11 @@
 
 #define TASK_NAME_BYTES 16
 #define MAX_CPUS 1024
+#define USER_ADDRESS_END 0x7ffffffff000UL /* no FS or GS base lies here or above */
 
 struct context;
 struct fdtable;
+struct file;
 struct fs_context;
 struct mm;
 struct tracee;
@@ -68,6 +70,7 @@ struct process {
 	struct pid_namespace *pids;
 
 	struct process *parent; /* NULL for pid 1, and once reaped */
+	pid_t parent_tid;	/* the parent's thread that counts as having made it */
 	struct list children, in_parent;
 	struct process_group *group; /* NULL once reaped */
 	struct list in_group;
@@ -78,6 +81,8 @@ struct process {
 	bool exiting;	 /* every thread has been told to end */
 	int exit_status; /* as wait encodes it */
 	bool killed_for_memory;
+	struct task *execing;	   /* the thread that waits for the others to exit */
+	uint32_t traced_zombies;   /* threads that their tracers must wait for before the process can be reaped */
 	bool stopped;		   /* by job control */
 	int unreported_stop;	   /* the signal, until wait consumes it */
 	bool unreported_continue;  /* likewise */
@@ -89,6 +94,8 @@ struct process {
 	ktime_t start_time; /* on the monotonic clock */
 	int oom_score_adjust;
 	bool huge_pages_disabled;
+	uint32_t exec_count, coredump_filter;
+	int barriers; /* the membarrier commands it has registered for */
 	struct process_signals signals;
 
 	/* For a process that spawn() started. */
@@ -112,12 +119,14 @@ struct task {
 	struct fdtable *fds;
 	struct fs_context *fs;
 	struct fiber *fiber;
+	struct file *program; /* nobody may write to it meanwhile */
 
 	struct cred *cred; /* never NULL */
 	struct process *process;
 	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
 	long syscall;	       /* the number being served, or -1 */
+	uint64_t stops;	       /* how often context_run has returned */
 	struct tracee *tracee; /* set while another task traces this one */
 
 	uint32_t refs;
@@ -136,9 +145,9 @@ struct task {
 	struct task *vfork_child;
 	struct list tracees;
 	int parent_death_signal;
-	pid_t parent_tid; /* the thread that made this one's process */
 	uint32_t personality;
-	bool no_new_privileges;
+	bool no_new_privileges, is_changing_program;
+	uint8_t machine_check_policy;
 	struct usage usage; /* what task_usage cannot read from the context and fiber */
 	ktime_t start_time;
 	struct scheduling scheduling;
@@ -179,6 +188,8 @@ struct process_group *group_find(struct pid_namespace *pids, pid_t id); /* only 
 /* The one with the lowest number above `after`: start from 0. */
 struct task *task_next(struct pid_namespace *pids, pid_t after);
 struct process *process_next(struct pid_namespace *pids, pid_t after);
+/* Every process of every namespace, but for their pid 1: start from NULL. */
+struct process *process_next_anywhere(const struct process *after);
 /* A thread that has not exited, the leader if it can; else NULL. */
 struct task *process_live_thread(struct process *process);
 
@@ -187,6 +198,13 @@ bool group_is_orphaned(const struct process_group *group);
 /* Linux's ptrace access check, which also guards /proc/PID and process_vm_readv. */
 bool task_may_inspect(const struct task *t, struct task *target, bool by_filesystem_ids);
 
+pid_t task_tracer_pid(const struct task *t); /* 0 if it is not traced */
+bool task_is_trace_stopped(const struct task *t);
+
+/* Takes cred over. A change of identity makes the address space undumpable. */
+void task_set_cred(struct task *t, struct cred *cred);
+
+void usage_add(struct usage *sum, const struct usage *part);
 void task_usage(struct task *t, struct usage *usage);
 void process_usage(struct process *process, struct usage *usage); /* all its threads, past and present */
 /* User plus system time. */

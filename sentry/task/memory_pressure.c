@@ -1,0 +1,67 @@
+/* When a page fault finds the sandbox full, the largest process is killed. */
+#include <inttypes.h>
+
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/log.h"
+#include "sentry/mm/mm.h"
+#include "sentry/task/lifecycle.h"
+
+/* How many pauses a fault spends waiting for processes that are ending already. */
+#define PATIENCE 500
+#define PAUSE NS_PER_MS
+#define OOM_SCORE_RANGE 1000
+
+static uint64_t resident_bytes(struct process *process)
+{
+	struct task *thread = process_live_thread(process);
+	struct mm_usage usage = {0};
+	if (thread && thread->mm)
+		mm_usage(thread->mm, &usage);
+	return usage.anonymous_bytes + usage.shared_bytes + usage.table_bytes;
+}
+
+static int64_t badness(struct process *process)
+{
+	int64_t step = (int64_t)(charge_usage()->limit / OOM_SCORE_RANGE);
+	return (int64_t)resident_bytes(process) + process->oom_score_adjust * step;
+}
+
+static bool any_process_is_ending(void)
+{
+	for (struct process *process = NULL; (process = process_next_anywhere(process));)
+		if (process->exiting && process->state == LIFE_RUNNING)
+			return true;
+	return false;
+}
+
+static void kill_largest(struct process *needy)
+{
+	struct process *victim = needy;
+	int64_t worst = badness(needy);
+	for (struct process *process = NULL; (process = process_next_anywhere(process));) {
+		if (process->exiting || badness(process) <= worst)
+			continue;
+		victim = process;
+		worst = badness(process);
+	}
+	log_line("out of memory: killed process %d (%s), which held %" PRIu64 " MiB", victim->pid, victim->leader->name,
+		 resident_bytes(victim) >> 20);
+	victim->killed_for_memory = true;
+	totals.memory_kills++;
+	process_kill(victim, SIGKILL);
+}
+
+void relieve_memory_pressure(struct task *t, unsigned attempts)
+{
+	/* Ask first: reclaiming sleeps, and a process that ends meanwhile has made room. */
+	bool room_is_coming = any_process_is_ending();
+	if (attempts < PATIENCE && platform_reclaim())
+		return;
+	if (t->killed)
+		return;
+	if (attempts >= PATIENCE || !room_is_coming)
+		kill_largest(t->process);
+	/* However the pause ends, the fault is tried again. */
+	(void)!fiber_sleep(deadline_after(PAUSE));
+}

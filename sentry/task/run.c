@@ -1,0 +1,104 @@
+/* A task's life on its fiber: run guest code, serve what stopped it, take signals, and again. */
+#include <sys/syscall.h>
+
+#include "lib/log.h"
+#include "sentry/mm/mm.h"
+#include "sentry/ptrace.h"
+#include "sentry/syscalls/table.h"
+#include "sentry/task/lifecycle.h"
+
+static void prepare_return(struct task *t, long number, long result)
+{
+	if (unlikely(t->killed))
+		return;
+	if (unlikely(t->tracee))
+		ptrace_before_signals(t, &number, &result);
+	if (unlikely(signal_has_work(&t->signals) || signal_is_restart(result)))
+		signal_deliver(t, number, result);
+	if (unlikely(t->tracee))
+		ptrace_before_guest(t);
+}
+
+static void serve_syscall(struct task *t, struct stop *stop)
+{
+	totals.syscalls++;
+	if (stop->syscall.trapped && !stop->syscall.foreign)
+		mm_note_trapped_syscall(t->mm, t->context, stop->syscall.number);
+	long result;
+	/* Linux takes the number as an int. */
+	long number = (int)stop->syscall.number;
+	if (unlikely(t->tracee) && !ptrace_syscall_entry(t, stop, &number)) {
+		result = (long)context_regs(t->context)->rax;
+	} else {
+		t->syscall = number;
+		result = unlikely(stop->syscall.foreign) ? syscall_refuse_foreign(number)
+							 : syscall_dispatch(t, number, stop->syscall.args);
+		t->syscall = NOT_IN_SYSCALL;
+	}
+	context_set_result(t->context, result);
+	if (number == SYS_rt_sigreturn)
+		number = NOT_IN_SYSCALL;
+	if (unlikely(t->tracee) && !t->killed)
+		ptrace_syscall_exit(t, &number, &result);
+	prepare_return(t, number, number == NOT_IN_SYSCALL ? 0 : result);
+}
+
+/* Returns false if memory ran out. */
+static bool serve_fault(struct task *t, struct stop *stop)
+{
+	int error = mm_handle_fault(t->mm, stop);
+	if (error == -ENOMEM)
+		return false;
+	if (error)
+		signal_force_fault(t, stop);
+	else
+		t->usage.faults++;
+	return true;
+}
+
+static void run_task(void *argument)
+{
+	struct task *t = argument;
+	unsigned starved_faults = 0;
+	prepare_return(t, NOT_IN_SYSCALL, 0);
+	while (!t->killed) {
+		struct stop stop;
+		t->in_guest = true;
+		context_run(t->context, &stop);
+		t->in_guest = false;
+		t->stops++;
+		if (unlikely(t->killed))
+			break;
+		switch (stop.kind) {
+		case STOP_SYSCALL:
+			serve_syscall(t, &stop);
+			continue;
+		case STOP_FAULT:
+			if (serve_fault(t, &stop))
+				starved_faults = 0;
+			else
+				relieve_memory_pressure(t, ++starved_faults);
+			break;
+		case STOP_INTERRUPTED:
+			mm_leave_trampoline(t->mm, t->context);
+			break;
+		case STOP_LOST:
+			log_line("killed process %d (%s): the host ended the process that ran its code",
+				 t->process->pid, t->name);
+			process_kill(t->process, SIGKILL);
+			break;
+		}
+		prepare_return(t, NOT_IN_SYSCALL, 0);
+	}
+	task_exit(t);
+	task_put(t);
+}
+
+int task_start(struct task *t)
+{
+	t->fiber = fiber_start(run_task, t);
+	if (!t->fiber)
+		return -ENOMEM;
+	fiber_set_owner(t->fiber, task_get(t));
+	return 0;
+}
