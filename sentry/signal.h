@@ -61,13 +61,13 @@ struct task_signals {
 	gaddr_t robust_list;
 	struct list futex_claimants; /* waiters for the priority-inheriting futexes that it holds */
 	struct task *futex_holder;   /* holds the one that it waits for */
-	struct semaphore_undo_list *undo_list;
 };
 
 struct process_signals {
 	struct signal_actions *actions; /* counted: CLONE_SIGHAND shares them */
 	struct signal_queue queue;
 	struct process_timers *timers; /* NULL until one is used */
+	struct list semaphore_undos;   /* what SEM_UNDO takes back when the process exits */
 	int stop_signal;	       /* set from the start of a job-control stop until SIGCONT */
 };
 

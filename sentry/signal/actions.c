@@ -2,6 +2,7 @@
 #include <linux/sched.h>
 
 #include "lib/charge.h"
+#include "sentry/ipc.h"
 #include "sentry/signal/internal.h"
 #include "sentry/time.h"
 #include "sentry/time/timers.h"
@@ -84,6 +85,7 @@ int signal_init_process(struct process *process, struct process *parent, uint64_
 	else
 		actions = copy_actions(actions);
 	process->signals = (struct process_signals){.actions = actions};
+	list_init(&process->signals.semaphore_undos);
 	if (!actions)
 		return -ENOMEM;
 	if (clone_flags & CLONE_CLEAR_SIGHAND)
@@ -136,6 +138,7 @@ void signal_exit_task(struct task *t)
 void signal_exit_process(struct process *process)
 {
 	timers_destroy(process);
+	semaphores_undo(process);
 	signal_queue_discard(&process->signals.queue, ALL_SIGNALS);
 }
 
