@@ -28,9 +28,10 @@ struct tracee {
 	uint32_t options; /* PTRACE_O_* */
 	unsigned mode;	  /* enum trace_mode bits */
 	bool is_seized, tracer_is_privileged;
-	bool wants_event_stop; /* PTRACE_EVENT_STOP is due */
-	bool set_trap_flag;    /* it is ours, and the guest must not see it */
-	bool is_emulated;      /* the syscall in progress is skipped */
+	bool wants_event_stop;	  /* PTRACE_EVENT_STOP is due */
+	bool set_trap_flag;	  /* it is ours, and the guest must not see it */
+	bool is_emulated;	  /* the syscall in progress is skipped */
+	bool has_left_group_stop; /* its tracer lets it run although its process is stopped */
 	struct trace_stop *stop;
 	int unreported; /* the stop's code, until wait consumes it */
 	uint64_t message;
@@ -53,6 +54,9 @@ void ptrace_report_exec(struct task *t, pid_t former_tid);
 void ptrace_exit_stop(struct task *t);
 void ptrace_before_guest(struct task *t);
 
+/* After a stop: reads the interrupted call again, since the tracer may have changed or cancelled it. */
+void ptrace_reload_call(struct task *t, long *number, long *result);
+
 /* Starting and ending. None of these sleeps. */
 
 /* Returns 0 or -ENOMEM. */
@@ -65,6 +69,8 @@ void ptrace_start_child(struct task *t, struct task *child);
 void ptrace_resume(struct task *t, int signal);
 /* Asks a seized task for a PTRACE_EVENT_STOP. */
 void ptrace_interrupt(struct task *t);
+/* A job-control stop of t's process has begun or ended. */
+void ptrace_job_control_changed(struct task *t);
 /* SIGKILL does not wait for a tracer. */
 void ptrace_cancel_exit_stop(struct task *t);
 /* Forgets the tracer. */

@@ -54,7 +54,7 @@ static int attach(struct task *t, struct task *target, bool seize, uint64_t opti
 	}
 	/* A job-control stop becomes the tracer's. */
 	if (target->signals.stopped)
-		signal_interrupt(target);
+		fiber_wake(target->fiber);
 	return 0;
 }
 

@@ -57,6 +57,13 @@ void ptrace_interrupt(struct task *t)
 		signal_interrupt(t);
 }
 
+void ptrace_job_control_changed(struct task *t)
+{
+	t->tracee->has_left_group_stop = false;
+	if (t->tracee->is_seized && (!t->process->signals.stop_signal || t->tracee->stop))
+		ptrace_interrupt(t);
+}
+
 void ptrace_cancel_exit_stop(struct task *t)
 {
 	t->tracee->options &= ~PTRACE_O_TRACEEXIT;
@@ -80,7 +87,7 @@ void ptrace_detach(struct task *t)
 		ptrace_resume(t, tracee->unreported ? tracee->stop->resume_signal : 0);
 	ptrace_unlink(t);
 	if (t->state == LIFE_RUNNING) {
-		if (process->stopped)
+		if (process->signals.stop_signal)
 			signal_interrupt(t);
 		return;
 	}
@@ -177,6 +184,7 @@ static void take_event_stops(struct task *t)
 
 void ptrace_group_stop(struct task *t, int signal)
 {
+	t->tracee->has_left_group_stop = true;
 	if (t->tracee->is_seized)
 		trap(t, event_code(PTRACE_EVENT_STOP, signal), 0);
 	else
@@ -219,7 +227,7 @@ bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number)
 	return !t->killed && !is_emulated && *number != NOT_IN_SYSCALL;
 }
 
-static void reload_call(struct task *t, long *number, long *result)
+void ptrace_reload_call(struct task *t, long *number, long *result)
 {
 	const struct user_regs_struct *regs = context_regs(t->context);
 	*number = (int)regs->orig_rax < 0 ? NOT_IN_SYSCALL : (int)regs->orig_rax;
@@ -238,7 +246,7 @@ void ptrace_syscall_exit(struct task *t, long *number, long *result)
 		signal_force(t, &info);
 	} else if (t->tracee->mode & TRACE_SYSCALLS) {
 		syscall_trap(t, PTRACE_EVENTMSG_SYSCALL_EXIT);
-		reload_call(t, number, result);
+		ptrace_reload_call(t, number, result);
 	}
 }
 
@@ -246,7 +254,7 @@ void ptrace_before_signals(struct task *t, long *number, long *result)
 {
 	regs_without_trap_flag(t)->orig_rax = *number;
 	take_event_stops(t);
-	reload_call(t, number, result);
+	ptrace_reload_call(t, number, result);
 }
 
 void ptrace_before_guest(struct task *t)
