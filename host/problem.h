@@ -4,7 +4,13 @@
  * Functions outside the sentry return false and fill one in. A zeroed problem is none.
  */
 #pragma once
+#include <stdarg.h>
+
 #include "kernel/types.h"
+
+#define MESSAGE_PREFIX "glovebox: "
+
+enum { EXIT_TIMED_OUT = 124, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL_BASE = 128 };
 
 struct problem {
 	int exit_code;
@@ -13,6 +19,8 @@ struct problem {
 
 /* Keeps the first problem, with exit status 125. Returns false, for `return problem_set(...)`. %m works. */
 __attribute__((format(printf, 2, 3))) bool problem_set(struct problem *problem, const char *format, ...);
+__attribute__((format(printf, 2, 0))) void problem_set_list(struct problem *problem, const char *format,
+							    va_list arguments);
 
 /* Copies text of any origin so that it is one line of valid UTF-8 that cannot steer a terminal. Returns its length. */
 size_t printable(char *to, size_t capacity, const char *text, size_t size);

@@ -1,5 +1,5 @@
 /*
- * service: a part of the monitor with a counterpart in the sentry, such as the network or the host terminal.
+ * service: a part of the monitor with a counterpart in the sentry, such as the network.
  *
  * A front end makes one, gives it its options and adds it to the sandbox's configuration.
  * Trust:     what comes over a channel may come from a sentry that was taken over.
@@ -19,9 +19,7 @@ struct service;
 struct service_ops {
 	/* The sentry is being set up: open a channel, add watches. */
 	bool (*start)(struct service *service, struct monitor *monitor, struct problem *problem);
-	/* The front end caught a signal. Returns true if that deals with it; otherwise it may go on to the guest. */
-	bool (*signal)(struct service *service, int signal);
-	/* The sentry is gone: pass on what it left in the channel and undo changes to the host, as a raw terminal. */
+	/* The sentry is gone: pass on what it left in the channel. */
 	void (*finish)(struct service *service);
 	/* Sets its keys in the report, after finish. */
 	void (*report)(struct service *service, json_t *report);

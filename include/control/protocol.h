@@ -3,6 +3,7 @@
  *
  * Messages travel over a SOCK_SEQPACKET socket pair: a header, the body named beside the type, and for some a
  * tail of text or descriptors. The monitor asks and the sentry answers, in order, so requests may be sent ahead.
+ * When the monitor shuts the socket down, the sentry passes on the guest's remaining output and exits.
  * Bulk data never passes here: streams, file transfers and services each get a descriptor of their own.
  *
  * Trust: neither side believes the other. Every size, count and name is checked by its receiver, and a message
@@ -13,10 +14,11 @@
 
 #define CONTROL_VERSION 1
 #define CONTROL_MAX_BYTES 8448 /* a body and its tail */
-#define CONTROL_MAX_FDS 4
+#define CONTROL_MAX_FDS 5
 
 /* The sentry starts with these, and with a pipe for its log as descriptor 2. */
 #define SENTRY_CONTROL_FD 3
+#define SANDBOX_HOST_NAME "glovebox"
 
 struct control_header {
 	uint16_t version, type;
@@ -26,7 +28,7 @@ struct control_header {
 enum control_type {
 	/* Set-up, before the sentry's filter. None is answered, but a failure is: by FAILED, and the sentry exits. */
 	CONTROL_CONFIGURE = 1, /* control_configure; first of all */
-	CONTROL_ROOT,	       /* control_root; descriptor: the lower layer */
+	CONTROL_ROOT,	       /* descriptor: the lower layer */
 	CONTROL_MOUNT,	       /* control_mount; tail: the guest path; descriptor: the tree */
 	CONTROL_CHANNEL,       /* control_channel; tail: the service's own settings; descriptor: its socket */
 	CONTROL_SEAL,	       /* the end of set-up */
@@ -35,8 +37,8 @@ enum control_type {
 	CONTROL_START,	/* control_start; descriptors: see there. Later comes EXITED with the same id */
 	CONTROL_SIGNAL, /* control_signal */
 	CONTROL_STOP,	/* control_stop. Kills every guest process; answered once they are gone */
-	CONTROL_PUT,	/* tail: a guest folder; descriptor: a pipe from which to unpack an archive there */
-	CONTROL_GET,	/* tail: a guest folder; descriptor: a pipe into which to pack what it holds */
+	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream from which to unpack an archive there */
+	CONTROL_GET,	/* tail: a guest folder; descriptor: a stream into which to pack what it holds */
 	CONTROL_USAGE,	/* UNSUPPORTED for each feature and then USED come before the answer */
 
 	/* From the sentry. */
@@ -50,26 +52,20 @@ enum control_type {
 enum configure_flags {
 	CONFIGURE_TRACE = 1,
 	CONFIGURE_NO_REWRITE = 2,
-	CONFIGURE_WRITABLE_MOUNTS = 4, /* widens the filter */
-	CONFIGURE_NETWORK = 8,	       /* so does this */
+	CONFIGURE_NETWORK = 4, /* widens the filter */
 };
 
 struct control_configure {
 	char platform[16];
 	uint64_t memory_bytes, disk_bytes;
 	uint32_t max_tasks, cpus;
+	uint32_t uid, gid; /* the guest user who owns /work, /out and what is put or shared */
+	uint32_t max_descriptors;
 	uint32_t flags;
-	uint32_t reserved;
 };
-
-struct control_root {
-	uint32_t foreign_id; /* how host owners with no number in the sentry's user namespace read */
-};
-
-enum mount_flags { CONTROL_MOUNT_WRITABLE = 1 };
 
 struct control_mount {
-	uint32_t flags;
+	uint32_t writable;
 };
 
 /* A service is a pair of modules, one in the monitor and one in the sentry, with a protocol of their own. */
@@ -95,10 +91,11 @@ enum stream_kind {
 #define START_MAX_STRING_BYTES (8u << 20)
 
 /*
- * Descriptors, in order: a file of NUL-ended strings (the working folder, the user as USER[:GROUP], the arguments,
- * the environment); one for each relayed stream; the terminal's socket, if a stream is a terminal.
+ * Descriptors, in order: a file of NUL-ended strings (the working folder, the arguments, the
+ * environment); one for each relayed stream; the terminal's socket, if a stream is a terminal.
  */
 struct control_start {
+	uint32_t uid, gid;
 	uint32_t argument_count, variable_count, string_bytes;
 	uint8_t streams[3]; /* enum stream_kind */
 	uint8_t reserved;
@@ -120,11 +117,12 @@ struct control_failed {
 
 struct control_exited {
 	uint32_t wait_status;
+	uint32_t killed_for_memory;
 	uint32_t memory_kills; /* guest processes killed for memory so far */
 };
 
 struct control_used {
-	uint64_t peak_memory_bytes, syscalls;
+	uint64_t peak_memory_bytes, syscalls, guest_cpu_ns;
 };
 
 /*

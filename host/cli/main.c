@@ -1,0 +1,99 @@
+/* glovebox: the command line. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "host/cli/run.h"
+#include "lib/log.h"
+
+#define VERSION "0.1.0"
+
+static const char *const commands_to_come[] = {"create",    "exec",   "cp",    "ls",  "rm",    "image",
+					       "workspace", "secret", "serve", "mcp", "doctor"};
+
+static int finish_printing(void)
+{
+	if (fflush(stdout) == 0)
+		return EXIT_SUCCESS;
+	tell_user("cannot write to standard output: %m");
+	return EXIT_GLOVEBOX_FAILED;
+}
+
+static int print_help(void)
+{
+	printf("Runs a program that you do not trust in a sandbox with its own Linux kernel.\n\n"
+	       "Usage:\n"
+	       "  glovebox run [OPTIONS] SCRIPT [ARG...]       a host file; the sandbox gets a copy in /work\n"
+	       "  glovebox run [OPTIONS] -- COMMAND [ARG...]   a program inside the sandbox\n"
+	       "  glovebox run [OPTIONS] --lang python -       code on standard input (python, node, bash)\n"
+	       "  glovebox --version\n\n"
+	       "Options, with their defaults:\n");
+	options_print_help(stdout);
+	printf("\nSizes read 512M, 1.5G or bytes; times read 30, 500ms, 5m or 1h.\n"
+	       "The exit status is the guest's own, or 128 plus its signal; 124 for --timeout; 125 if glovebox failed "
+	       "or\n"
+	       "the options are wrong; 126 or 127 if the command cannot be run or found; 137 if a limit killed it.\n");
+	return finish_printing();
+}
+
+/* Returns a bit for each standard stream that is closed, and fills its place so that no file of ours lands there. */
+static unsigned fill_closed_streams(void)
+{
+	unsigned closed = 0;
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH) == fd)
+			closed |= 1 << fd;
+	return closed;
+}
+
+static int command_run(char **words)
+{
+	unsigned closed_streams = fill_closed_streams();
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	struct run_options options;
+	struct problem problem = {0};
+	int exit_code = EXIT_GLOVEBOX_FAILED;
+	if (!options_parse(&options, words, &problem))
+		tell_user("%s", problem.line);
+	else
+		exit_code = options.help ? print_help() : run_sandbox(&options, closed_streams);
+	options_free(&options);
+	return exit_code;
+}
+
+static int refuse_command(const char *command)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands_to_come); i++) {
+		if (strcmp(command, commands_to_come[i]) == 0) {
+			tell_user("'%s' is not built yet; see 'glovebox --help'", command);
+			return EXIT_GLOVEBOX_FAILED;
+		}
+	}
+	if (command[0] == '-')
+		tell_user("unknown option %s; options go after 'glovebox run'", command);
+	else
+		tell_user("unknown command '%s'; to run a script, write: glovebox run %s", command, command);
+	return EXIT_GLOVEBOX_FAILED;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		tell_user("nothing to do; try 'glovebox run script.py', or see 'glovebox --help'");
+		return EXIT_GLOVEBOX_FAILED;
+	}
+	const char *command = argv[1];
+	if (strcmp(command, "run") == 0)
+		return command_run(argv + 2);
+	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)
+		return print_help();
+	if (strcmp(command, "--version") == 0 || strcmp(command, "version") == 0) {
+		printf("glovebox " VERSION "\n");
+		return finish_printing();
+	}
+	return refuse_command(command);
+}

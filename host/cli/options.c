@@ -1,0 +1,310 @@
+#include "host/cli/options.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "host/cli/environment.h"
+#include "host/cli/units.h"
+#include "host/users.h"
+#include "lib/util.h"
+
+#define MIN_MEMORY (8ULL << 20)
+#define MAX_MEMORY (1ULL << 40)
+#define MAX_PIDS 1000000
+
+/* One use of an option. */
+struct given {
+	struct run_options *options;
+	const char *name, *value;
+	struct problem *problem;
+};
+
+struct option_spec {
+	const char *name;
+	char letter;
+	const char *value_name;			 /* NULL: it takes none */
+	bool (*take)(const struct given *given); /* NULL: the name is promised, and not built yet */
+	const char *help;
+};
+
+static bool reject(const struct given *given, const char *advice)
+{
+	return problem_set(given->problem, "--%s %s: %s", given->name, given->value, advice);
+}
+
+static bool take_platform(const struct given *given)
+{
+	given->options->sandbox.platform = given->value;
+	if (strcmp(given->value, "kvm") == 0)
+		return reject(given, "not built yet; use trap or ptrace");
+	return strcmp(given->value, "trap") == 0 || strcmp(given->value, "ptrace") == 0 ||
+	       reject(given, "no such platform; use trap or ptrace");
+}
+
+static bool take_language(const struct given *given)
+{
+	given->options->language = given->value;
+	return true;
+}
+
+static bool take_input(const struct given *given)
+{
+	return words_add(&given->options->inputs, given->problem, "%s", given->value);
+}
+
+static bool take_out(const struct given *given)
+{
+	if (given->options->out)
+		return reject(given, "there can be only one such folder");
+	given->options->out = given->value;
+	return true;
+}
+
+static bool take_report(const struct given *given)
+{
+	given->options->report = given->value;
+	return true;
+}
+
+/* Drops repeated slashes and ".". Returns false for a path with "..", and for the root. */
+static bool tidy_path(const char *path, size_t size, struct text *tidy)
+{
+	for (size_t at = 0, length; at < size; at += length + 1) {
+		length = MIN(strcspn(path + at, "/"), size - at);
+		if (length == 2 && memcmp(path + at, "..", 2) == 0)
+			return false;
+		if (length > 1 || (length == 1 && path[at] != '.'))
+			text_printf(tidy, "/%.*s", (int)length, path + at);
+	}
+	return tidy->size && tidy->size < PATH_MAX && !tidy->failed;
+}
+
+/* Keeps shorter guest paths first, so that no mount hides one inside it. */
+static bool add_mount(const struct given *given, struct shared_tree mount)
+{
+	struct sandbox_config *sandbox = &given->options->sandbox;
+	if (sandbox->mount_count == MAX_MOUNTS)
+		return reject(given, "too many mounts; share a folder that holds several");
+	for (size_t i = 0; i < sandbox->mount_count; i++)
+		if (strcmp(sandbox->mounts[i].guest, mount.guest) == 0)
+			return reject(given, "another --mount has that guest path");
+	size_t at = sandbox->mount_count++;
+	for (; at && strlen(sandbox->mounts[at - 1].guest) > strlen(mount.guest); at--)
+		sandbox->mounts[at] = sandbox->mounts[at - 1];
+	sandbox->mounts[at] = mount;
+	return true;
+}
+
+/* The guest path starts at the last ":/", so a host path may hold colons. */
+static bool take_mount(const struct given *given)
+{
+	const char *guest = NULL;
+	for (const char *at = given->value; (at = strstr(at, ":/")); at++)
+		guest = at + 1;
+	if (!guest || guest == given->value + 1)
+		return reject(given, "write HOST:GUEST[:ro|rw] with an absolute guest path, as in data:/data");
+	const char *mode = strchrnul(guest, ':');
+	if (*mode && strcmp(mode, ":ro") != 0 && strcmp(mode, ":rw") != 0)
+		return reject(given, "the mode after the guest path must be ro or rw");
+	AUTO_TEXT struct text tidy = {0};
+	if (!tidy_path(guest, mode - guest, &tidy))
+		return reject(given, "the guest path must lie below / and hold no '..'");
+	struct words *kept = &given->options->kept;
+	return words_add(kept, given->problem, "%.*s", (int)(guest - 1 - given->value), given->value) &&
+	       words_add(kept, given->problem, "%s", tidy.bytes) &&
+	       add_mount(given,
+			 (struct shared_tree){kept->all[kept->count - 2], words_last(kept), strcmp(mode, ":rw") == 0});
+}
+
+static bool take_env(const struct given *given)
+{
+	return environment_set(&given->options->environment, given->value, given->problem);
+}
+
+static bool take_env_file(const struct given *given)
+{
+	return environment_load(&given->options->environment, given->value, given->problem);
+}
+
+static bool take_workdir(const struct given *given)
+{
+	struct words *kept = &given->options->kept;
+	if (!words_add(kept, given->problem, "%s%s", given->value[0] == '/' ? "" : WORK_FOLDER "/", given->value))
+		return false;
+	given->options->workdir = words_last(kept);
+	return strlen(words_last(kept)) < PATH_MAX || reject(given, strerror(ENAMETOOLONG));
+}
+
+static bool take_user(const struct given *given)
+{
+	return users_resolve(given->value, &given->options->sandbox.user, given->problem);
+}
+
+static bool take_size(const struct given *given, uint64_t *bytes)
+{
+	return parse_size(given->value, bytes) || reject(given, "not a size; write it as 512M, 1.5G or bytes");
+}
+
+static bool take_memory(const struct given *given)
+{
+	uint64_t *bytes = &given->options->sandbox.memory_bytes;
+	return take_size(given, bytes) && ((*bytes >= MIN_MEMORY && *bytes <= MAX_MEMORY) ||
+					   reject(given, "give between 8M and 1T; a number without a unit is bytes"));
+}
+
+static bool take_disk(const struct given *given)
+{
+	uint64_t *bytes = &given->options->sandbox.disk_bytes;
+	return take_size(given, bytes) &&
+	       (*bytes >= 64 << 10 || reject(given, "give at least 64K; a number without a unit is bytes"));
+}
+
+static bool take_max_output(const struct given *given)
+{
+	return take_size(given, &given->options->sandbox.max_output_bytes);
+}
+
+static bool take_timeout(const struct given *given)
+{
+	return parse_time(given->value, &given->options->sandbox.timeout) ||
+	       reject(given, "not a time; write it as 30, 500ms, 5m or 1h");
+}
+
+static bool take_pids(const struct given *given)
+{
+	uint64_t count;
+	if (!parse_count(given->value, &count) || !count || count > MAX_PIDS)
+		return reject(given, "give a whole number from 1 to 1000000");
+	given->options->sandbox.max_tasks = count;
+	return true;
+}
+
+static bool take_trace(const struct given *given)
+{
+	given->options->sandbox.trace = true;
+	return true;
+}
+
+static bool take_no_rewrite(const struct given *given)
+{
+	given->options->sandbox.no_rewrite = true;
+	return true;
+}
+
+static bool take_help(const struct given *given)
+{
+	given->options->help = true;
+	return true;
+}
+
+// clang-format off
+static const struct option_spec specs[] = {
+	{"lang", 0, "NAME", take_language, "run the script as python, node or bash"},
+	{"in", 0, "PATH", take_input, "copy a file or folder to /work/<its name>; repeatable"},
+	{"out", 0, "DIR", take_out, "copy what is in the guest's /out here at the end"},
+	{"mount", 0, "HOST:GUEST[:ro|rw]", take_mount, "share a host folder or file (ro); repeatable"},
+	{"env", 'e', "NAME[=VALUE]", take_env, "set a variable; a bare name copies the host's value"},
+	{"env-file", 0, "FILE", take_env_file, "set the variables in a file of NAME=VALUE lines"},
+	{"workdir", 'w', "DIR", take_workdir, "the folder to start in (/work)"},
+	{"user", 'u', "USER[:GROUP]", take_user, "the guest's user, by name or number (root)"},
+	{"memory", 'm', "SIZE", take_memory, "all memory, in-memory files included (1G)"},
+	{"disk", 0, "SIZE", take_disk, "in-memory files alone (three quarters of memory)"},
+	{"timeout", 0, "TIME", take_timeout, "wall-clock time; 0 lifts it (5m)"},
+	{"pids", 0, "N", take_pids, "processes and threads (1024)"},
+	{"max-output", 0, "SIZE", take_max_output, "standard output and error together; 0 lifts it (1G)"},
+	{"net", 0, "none|public", NULL},
+	{"allow-net", 0, "HOST[:PORT]", NULL},
+	{"publish", 'p', "[ADDR:]HOSTPORT:PORT", NULL},
+	{"report", 0, "FILE", take_report, "write a JSON account of the run"},
+	{"trace", 0, NULL, take_trace, "print each syscall, decoded"},
+	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
+	{"no-rewrite", 0, NULL, take_no_rewrite, "never patch the guest's syscall sites; slower"},
+	{"help", 'h', NULL, take_help, "show this"},
+	{"image"}, {"cpus"}, {"cpu-time"}, {"workspace"}, {"secret"}, {"save-image"},
+};
+// clang-format on
+
+void options_print_help(FILE *to)
+{
+	for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++) {
+		if (!spec->take)
+			continue;
+		char letter[] = {'-', spec->letter, ',', '\0'}, usage[64];
+		snprintf(usage, sizeof usage, "--%s %s", spec->name, spec->value_name ? spec->value_name : "");
+		fprintf(to, "  %3s %-31s%s\n", spec->letter ? letter : "", usage, spec->help);
+	}
+}
+
+/* Sets *value if the word holds one, as --name=value and -xvalue do. */
+static const struct option_spec *find_spec(const char *word, const char **value)
+{
+	bool is_long = word[1] == '-';
+	size_t length = is_long ? strcspn(word, "=") : 2;
+	*value = word[length] ? word + length + (word[length] == '=') : NULL;
+	for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++)
+		if (is_long ? strlen(spec->name) == length - 2 && memcmp(spec->name, word + 2, length - 2) == 0
+			    : spec->letter == word[1])
+			return spec;
+	return NULL;
+}
+
+/* Takes the option at *words, and moves past it. */
+static bool take_option(struct run_options *options, char ***words, struct problem *problem)
+{
+	const char *word = *(*words)++, *value;
+	const struct option_spec *spec = find_spec(word, &value);
+	if (!spec)
+		return problem_set(problem, "unknown option %.*s; see 'glovebox run --help'", (int)strcspn(word, "="),
+				   word);
+	if (!spec->take)
+		return problem_set(problem, "--%s is not built yet", spec->name);
+	if (!spec->value_name && value)
+		return problem_set(problem, "--%s takes no value", spec->name);
+	if (spec->value_name && !value && **words && strncmp(**words, "--", 2) != 0)
+		value = *(*words)++;
+	if (spec->value_name && (!value || !*value))
+		return problem_set(problem, "--%s needs a value: %s", spec->name, spec->value_name);
+	return spec->take(&(struct given){options, spec->name, value, problem});
+}
+
+static bool take_program(struct run_options *options, char **words, struct problem *problem)
+{
+	bool is_command = *words && strcmp(*words, "--") == 0;
+	if (!words[is_command])
+		return problem_set(problem,
+				   "nothing to run: give a SCRIPT, or a command after '--'; see 'glovebox run --help'");
+	if (is_command && options->language)
+		return problem_set(problem, "--lang goes with a script or '-', not with a command after '--'");
+	options->script = is_command ? NULL : words[0];
+	options->arguments = words + 1;
+	return true;
+}
+
+bool options_parse(struct run_options *options, char **words, struct problem *problem)
+{
+	*options = (struct run_options){
+		.sandbox = {.platform = "trap",
+			    .memory_bytes = 1 << 30,
+			    .max_output_bytes = 1 << 30,
+			    .max_tasks = 1024,
+			    .timeout = 300 * NS_PER_SEC,
+			    .user = GUEST_ROOT},
+		.workdir = WORK_FOLDER,
+	};
+	while (!options->help && *words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0)
+		if (!take_option(options, &words, problem))
+			return false;
+	struct sandbox_config *sandbox = &options->sandbox;
+	if (sandbox->disk_bytes > sandbox->memory_bytes)
+		return problem_set(problem, "--disk is more than --memory, which holds the files; raise --memory too");
+	if (!sandbox->disk_bytes)
+		sandbox->disk_bytes = sandbox->memory_bytes / 4 * 3;
+	return options->help || take_program(options, words, problem);
+}
+
+void options_free(struct run_options *options)
+{
+	words_free(&options->environment);
+	words_free(&options->inputs);
+	words_free(&options->kept);
+}

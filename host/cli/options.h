@@ -1,0 +1,24 @@
+/* options: the command line of `glovebox run`, checked as far as that takes no sandbox. */
+#pragma once
+#include <stdio.h>
+
+#include "host/cli/words.h"
+#include "host/sandbox.h"
+
+#define WORK_FOLDER "/work"
+
+struct run_options {
+	struct sandbox_config sandbox;
+	struct words environment, inputs;
+	const char *workdir, *out, *report, *language;
+	bool help;
+
+	const char *script; /* "-" for standard input; NULL for a command */
+	char **arguments;   /* the script's, or the command with its own */
+	struct words kept;  /* strings that the rest points into */
+};
+
+/* words ends with NULL. Free the options afterwards, also on failure. */
+MUST_CHECK bool options_parse(struct run_options *options, char **words, struct problem *problem);
+void options_free(struct run_options *options);
+void options_print_help(FILE *to);

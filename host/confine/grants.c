@@ -1,0 +1,117 @@
+/* A granted tree is a detached mount: unlike a folder's descriptor, it has no ".." that leads out of it. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "host/confine/landlock.h"
+#include "host/confine/steps.h"
+#include "host/descriptor.h"
+#include "lib/message.h"
+
+/* Where our own filesystems stand while they are made. Any folder would do that is sure to exist. */
+#define WORKBENCH "/proc"
+
+static int detach_copy(const char *path, bool writable)
+{
+	int tree = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+	struct mount_attr limits = {.attr_set =
+					    MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (writable ? 0 : MOUNT_ATTR_RDONLY)};
+	if (tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &limits, sizeof limits) < 0)
+		close_fd(&tree);
+	return tree;
+}
+
+static bool send_tree(const struct launch *launch, struct outgoing *message, int tree)
+{
+	message->fds = &tree;
+	message->fd_count = 1;
+	errno = -message_send(launch->monitor_end, message);
+	message->fds = NULL;
+	return errno == 0;
+}
+
+/* The sentry has no /proc through which to open a lone file itself. */
+static int reopen(int tree, bool writable)
+{
+	char path[32];
+	snprintf(path, sizeof path, "/proc/self/fd/%d", tree);
+	return open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+}
+
+/* Returns the descriptor that the sentry is to have, or -1. */
+static int open_share(const struct shared_tree *share, int ruleset, struct problem *problem)
+{
+	struct stat status;
+	int tree = detach_copy(share->host, share->writable);
+	if (tree < 0 || fstat(tree, &status) < 0 ||
+	    !landlock_allow(ruleset, tree, S_ISDIR(status.st_mode), share->writable ? LANDLOCK_WRITE : LANDLOCK_READ)) {
+		problem_set(problem, "--mount %s: %m", share->host);
+		return -1;
+	}
+	if (S_ISDIR(status.st_mode))
+		return tree;
+	int file = S_ISREG(status.st_mode) ? reopen(tree, share->writable) : -1;
+	if (file < 0)
+		problem_set(problem, "--mount %s: %s", share->host,
+			    S_ISREG(status.st_mode) ? strerror(errno) : "only a folder or a plain file can be shared");
+	return file;
+}
+
+static bool send_share(const struct launch *launch, const struct shared_tree *share, int tree, struct problem *problem)
+{
+	struct control_mount body = {.writable = share->writable};
+	struct outgoing message = {.type = CONTROL_MOUNT,
+				   .body = &body,
+				   .body_size = sizeof body,
+				   .tail = share->guest,
+				   .tail_size = strlen(share->guest)};
+	return send_tree(launch, &message, tree) || problem_set(problem, "--mount %s: %m", share->host);
+}
+
+static bool enter_new_tmpfs(unsigned long flags)
+{
+	return mount("glovebox", WORKBENCH, "tmpfs", flags | MS_NOSUID | MS_NODEV, "mode=755") == 0 &&
+	       chdir(WORKBENCH) == 0;
+}
+
+static bool send_world(const struct launch *launch, int ruleset, struct problem *problem)
+{
+	if (!enter_new_tmpfs(0))
+		return problem_set(problem, "cannot mount a tmpfs for the sandbox's files: %m");
+	if (!world_build(&launch->config->user, problem))
+		return false;
+	AUTO_CLOSE int tree = detach_copy(".", false);
+	if (tree < 0 && errno == ENOSYS)
+		return problem_set(problem, "this kernel is too old: glovebox needs Linux 5.12 or later");
+	if (tree < 0 || !landlock_allow(ruleset, tree, true, LANDLOCK_READ) ||
+	    !send_tree(launch, &(struct outgoing){.type = CONTROL_ROOT}, tree))
+		return problem_set(problem, "cannot hand the sandbox its files: %m");
+	return true;
+}
+
+static bool enter_empty_root(struct problem *problem)
+{
+	if (enter_new_tmpfs(MS_RDONLY | MS_NOEXEC) && syscall(SYS_pivot_root, ".", ".") == 0 &&
+	    umount2(".", MNT_DETACH) == 0 && chdir("/") == 0)
+		return true;
+	return problem_set(problem, "cannot give the sentry an empty root: %m");
+}
+
+bool grants_send(const struct launch *launch, int ruleset, struct problem *problem)
+{
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return problem_set(problem, "cannot change mounts (%m). " NEEDS_USER_NAMESPACES);
+	/* Shares are opened first, while names on the host still mean what the user meant. Exec closes them. */
+	const struct sandbox_config *config = launch->config;
+	int trees[MAX_MOUNTS];
+	for (size_t i = 0; i < config->mount_count; i++)
+		if ((trees[i] = open_share(&config->mounts[i], ruleset, problem)) < 0)
+			return false;
+	bool ok = send_world(launch, ruleset, problem);
+	for (size_t i = 0; ok && i < config->mount_count; i++)
+		ok = send_share(launch, &config->mounts[i], trees[i], problem);
+	return ok && enter_empty_root(problem);
+}

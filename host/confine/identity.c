@@ -1,0 +1,81 @@
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "host/confine/steps.h"
+#include "host/descriptor.h"
+
+#define MAX_MAP_BYTES 16384
+
+static bool write_setting(pid_t child, const char *name, const char *value)
+{
+	char path[64];
+	snprintf(path, sizeof path, "/proc/%d/%s", child, name);
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+	return fd >= 0 && write_all(fd, value, strlen(value));
+}
+
+static bool map_one_id(pid_t child, const char *name, uint32_t id)
+{
+	char line[32];
+	snprintf(line, sizeof line, "0 %u 1\n", id);
+	return write_setting(child, name, line);
+}
+
+/* Gives every id that we know the same number in the child. */
+static bool map_all_ids(pid_t child, const char *name)
+{
+	char path[32];
+	snprintf(path, sizeof path, "/proc/self/%s", name);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_TEXT struct text ours = {0}, theirs = {0};
+	if (fd < 0 || !read_all(fd, &ours, MAX_MAP_BYTES) || !ours.size)
+		return false;
+	for (char *at = ours.bytes;;) {
+		unsigned long first = strtoul(at, &at, 10);
+		(void)strtoul(at, &at, 10); /* the number outside our own namespace */
+		unsigned long count = strtoul(at, &at, 10);
+		if (!count)
+			break;
+		text_printf(&theirs, "%lu %lu %lu\n", first, first, count);
+	}
+	return theirs.size && !theirs.failed && write_setting(child, name, theirs.bytes);
+}
+
+/*
+ * Capabilities act only on files whose owners have numbers in the namespace. So root, who may share anyone's files,
+ * passes all ids on when it shares some; where it may not, and for everyone else, only the user's own exist.
+ */
+bool identity_map(pid_t child, const struct sandbox_config *config, struct problem *problem)
+{
+	bool all = geteuid() == 0 && config->mount_count;
+	if (write_setting(child, "setgroups", "deny") &&
+	    ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&
+	    ((all && map_all_ids(child, "gid_map")) || map_one_id(child, "gid_map", getegid())))
+		return true;
+	return problem_set(problem, "cannot map user ids (%m). " NEEDS_USER_NAMESPACES);
+}
+
+uint64_t identity_capabilities(const struct sandbox_config *config)
+{
+	uint64_t needed = 0;
+	for (size_t i = 0; i < config->mount_count; i++) {
+		needed |= 1ULL << CAP_DAC_READ_SEARCH;
+		if (config->mounts[i].writable)
+			needed |= 1ULL << CAP_DAC_OVERRIDE | 1ULL << CAP_FOWNER;
+	}
+	return geteuid() == 0 ? needed : 0;
+}
+
+/* Root's capabilities after exec are the bounding set. The kernel says EINVAL past the last one that it knows. */
+bool identity_drop_capabilities(uint64_t kept, struct problem *problem)
+{
+	for (unsigned long capability = 0; capability < 64; capability++)
+		if (!(kept >> capability & 1) && prctl(PR_CAPBSET_DROP, capability, 0L, 0L, 0L) < 0)
+			return errno == EINVAL || problem_set(problem, "cannot drop capabilities: %m");
+	return true;
+}

@@ -1,0 +1,159 @@
+/* The default world: the host's toolchain folders, and an /etc with only made-up and public files. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/protocol.h"
+#include "host/confine/steps.h"
+#include "host/descriptor.h"
+#include "host/users.h"
+#include "lib/util.h"
+
+static const char *const toolchain[] = {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};
+
+/* Nothing here may be a place where people keep tokens or keys. Each costs a start some 20 microseconds. */
+static const char *const public_files[] = {
+	"/etc/alternatives",
+	"/etc/ld.so.cache",
+	"/etc/fonts",
+	"/etc/matplotlibrc",
+	"/etc/mime.types",
+	"/etc/protocols",
+	"/etc/services",
+	"/etc/debian_version",
+	"/etc/ssl/certs",
+	"/etc/ssl/openssl.cnf",
+	"/etc/pki/ca-trust",
+	"/etc/pki/tls/certs",
+	"/etc/ca-certificates/extracted",
+	"/etc/crypto-policies",
+};
+
+/* Folders in /etc that are named after a version, and that links in /usr lead to. */
+static const char *const public_patterns[] = {"java-*-openjdk", "python3.*"};
+
+static const struct {
+	const char *path, *contents;
+} made_up_files[] = {
+	{"etc/hostname", SANDBOX_HOST_NAME "\n"},
+	{"etc/hosts",
+	 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOST_NAME "\n"},
+	{"etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
+	{"etc/resolv.conf", "nameserver 127.0.0.53\n"},
+	{"etc/timezone", "Etc/UTC\n"},
+};
+
+static const struct {
+	const char *path, *target;
+} made_up_links[] = {
+	{"etc/localtime", "/usr/share/zoneinfo/Etc/UTC"},
+	{"etc/mtab", "/proc/self/mounts"},
+	{"etc/os-release", "../usr/lib/os-release"},
+};
+
+static int make_node(const char *path, bool folder)
+{
+	return folder ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0);
+}
+
+static bool make_mount_point(const char *path, bool folder)
+{
+	if (make_node(path, folder) == 0)
+		return true;
+	char parent[PATH_MAX];
+	for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+		snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+		if (mkdir(parent, 0755) < 0 && errno != EEXIST)
+			return false;
+	}
+	return make_node(path, folder) == 0;
+}
+
+/* Shows what the host has at path, if it has anything and lets everyone read it, in the same place. */
+static bool show(const char *path, struct problem *problem)
+{
+	struct stat status;
+	if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH))
+		return true;
+	if (make_mount_point(path + 1, S_ISDIR(status.st_mode)) &&
+	    mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL) == 0)
+		return true;
+	return problem_set(problem, "cannot show %s in the sandbox: %m", path);
+}
+
+static bool show_toolchain(struct problem *problem)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(toolchain); i++) {
+		char target[PATH_MAX];
+		ssize_t length = readlink(toolchain[i], target, sizeof target - 1);
+		if (length < 0) {
+			if (errno == EINVAL && !show(toolchain[i], problem))
+				return false;
+			continue;
+		}
+		target[length] = '\0';
+		if (symlink(target, toolchain[i] + 1) < 0)
+			return problem_set(problem, "cannot show %s in the sandbox: %m", toolchain[i]);
+	}
+	return true;
+}
+
+static bool is_public_name(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(public_patterns); i++)
+		if (name[0] == public_patterns[i][0] && fnmatch(public_patterns[i], name, 0) == 0)
+			return true;
+	return false;
+}
+
+static bool show_public_files(struct problem *problem)
+{
+	bool ok = true;
+	for (size_t i = 0; ok && i < ARRAY_SIZE(public_files); i++)
+		ok = show(public_files[i], problem);
+	DIR *etc = opendir("/etc");
+	if (!etc)
+		return ok;
+	for (const struct dirent *entry; ok && (entry = readdir(etc));) {
+		if (!is_public_name(entry->d_name))
+			continue;
+		char path[PATH_MAX];
+		snprintf(path, sizeof path, "/etc/%s", entry->d_name);
+		ok = show(path, problem);
+	}
+	closedir(etc);
+	return ok;
+}
+
+static bool make_file(const char *path, const char *contents)
+{
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	return fd >= 0 && write_all(fd, contents, strlen(contents));
+}
+
+static bool make_etc(const struct guest_user *user)
+{
+	AUTO_TEXT struct text passwd = {0}, group = {0};
+	users_print_passwd(&passwd, user);
+	users_print_group(&group, user);
+	bool ok = !passwd.failed && !group.failed && mkdir("etc", 0755) == 0 && make_file("etc/passwd", passwd.bytes) &&
+		  make_file("etc/group", group.bytes);
+	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_files); i++)
+		ok = make_file(made_up_files[i].path, made_up_files[i].contents);
+	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_links); i++)
+		ok = symlink(made_up_links[i].target, made_up_links[i].path) == 0;
+	return ok;
+}
+
+bool world_build(const struct guest_user *user, struct problem *problem)
+{
+	if (!make_etc(user))
+		return problem_set(problem, "cannot make the sandbox's /etc: %m");
+	return show_toolchain(problem) && show_public_files(problem);
+}

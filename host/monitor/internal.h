@@ -1,0 +1,56 @@
+/* internal: what the monitor's own files share. */
+#pragma once
+#include "host/monitor/input.h"
+#include "host/monitor/monitor.h"
+#include "host/monitor/output.h"
+#include "lib/message.h"
+
+/* How long a sentry that is being wound down may take over one step. */
+#define GRACE_TIME (5 * NS_PER_SEC)
+
+struct spawned {
+	struct guest_process process;
+	struct input *input;
+	struct output *outputs[2];
+	struct list link;
+};
+
+struct monitor {
+	const struct sandbox_config *config;
+	struct events *events;
+	struct outcome outcome;
+	ktime_t start_time;
+
+	struct event_watch control; /* active while the sentry is believed */
+	struct event_watch death;   /* its pidfd; active until it has exited */
+	uint32_t asked, answered;   /* the ids of the latest request and answer */
+	bool refused;		    /* the latest answer was FAILED */
+	bool sealed;
+
+	struct event_alarm deadline, grace;
+	bool winding_down; /* waits end with the grace, no longer with the ending */
+	bool out_of_grace;
+
+	struct output_budget budget;
+	struct output *log;
+	struct list processes;
+};
+
+/* The first ending stays. */
+void monitor_end(struct monitor *monitor, enum ending ending);
+/* Ends the sandbox in good order, with a problem. Returns false. */
+__attribute__((format(printf, 2, 3))) bool monitor_fail(struct monitor *monitor, const char *format, ...);
+/* Runs the loop once. Returns false, without doing so, if there is no point in waiting for the sentry any more. */
+MUST_CHECK bool monitor_turn(struct monitor *monitor);
+/* Waits until fd is ready. */
+MUST_CHECK bool monitor_await_fd(struct monitor *monitor, int fd, uint32_t epoll_events);
+void monitor_allow(struct monitor *monitor, ktime_t time);
+
+/* Sends a set-up message, or a request, whose id it sets. */
+MUST_CHECK bool control_tell(struct monitor *monitor, const struct outgoing *message);
+MUST_CHECK bool control_ask(struct monitor *monitor, struct outgoing *request);
+/* Waits for the answer to every request so far. Returns whether the last was DONE. */
+MUST_CHECK bool control_await(struct monitor *monitor);
+/* Asks for a transfer, and returns our end of its stream, or -1. */
+MUST_CHECK int control_ask_transfer(struct monitor *monitor, enum control_type type, const char *guest_folder);
+void control_ready(struct event_watch *watch, uint32_t epoll_events);

@@ -1,0 +1,79 @@
+/*
+ * monitor: runs one sandbox on behalf of a front end, from outside its confinement.
+ *
+ * Calls read straight down: each runs the event loop until it has its answer. They return false once the sandbox
+ * is ending, because of a failure, a limit or monitor_interrupt; the outcome says which. The order is create, start,
+ * any of put, spawn and wait, then stop, any get, finish and destroy. Stop and finish are always called.
+ *
+ * Trust:   the sentry may have been taken over. No call waits for it without a deadline, unless the user lifted it.
+ * Threads: one thread uses a monitor, and the sandbox dies with that thread. SIGCHLD must not be ignored.
+ */
+#pragma once
+#include "host/monitor/service.h"
+#include "host/sandbox.h"
+
+enum ending {
+	ENDING_NONE,
+	ENDING_FAILURE, /* see the problem */
+	ENDING_TIMEOUT,
+	ENDING_OUTPUT,
+	ENDING_INTERRUPTED,
+};
+
+struct outcome {
+	enum ending ending;
+	struct problem problem; /* may also be set beside another ending, as when files could not be copied out */
+	ktime_t wall_time, cpu_time;
+	struct control_used used;
+	json_t *unsupported, *files_out, *confinement; /* lists of strings */
+};
+
+/* NULL with errno set on failure. */
+MUST_CHECK struct monitor *monitor_create(const struct sandbox_config *config);
+/* The timeout counts from here. */
+MUST_CHECK bool monitor_start(struct monitor *monitor);
+
+/* A host file or folder, or with no host_path the given bytes, as a program. */
+struct put_item {
+	const char *name; /* one component */
+	const char *host_path;
+	const void *bytes;
+	size_t size;
+};
+
+/* Copies items into a guest folder, which is made if need be. Nothing is overwritten. */
+MUST_CHECK bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items,
+			    size_t count);
+
+struct process_config {
+	const char *const *arguments, *const *environment; /* each ends with NULL */
+	const char *workdir;
+	struct guest_user user;
+	int streams[3];		   /* host descriptors to relay, or -1 for closed. Their flags are never changed */
+	unsigned terminal_streams; /* bit N: stream N is the terminal instead */
+	int terminal_channel;
+};
+
+struct guest_process {
+	uint32_t id;
+	bool exited;
+	struct control_exited end;
+};
+
+/* The process belongs to the monitor. NULL if it could not start. */
+MUST_CHECK struct guest_process *monitor_spawn(struct monitor *monitor, const struct process_config *config);
+/* Returns whether the process exited. */
+bool monitor_wait(struct monitor *monitor, const struct guest_process *process);
+/* These two do not wait, so callbacks may use them. */
+void monitor_signal(struct monitor *monitor, const struct guest_process *process, int signal, bool whole_group);
+void monitor_interrupt(struct monitor *monitor);
+
+/* Kills every guest process. Files can still be fetched if it returns true. */
+bool monitor_stop(struct monitor *monitor);
+/* Copies the plain files and folders in a guest folder below a host one, which `label` names in messages. */
+bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label);
+/* Passes on the remaining output and ends the sentry. The outcome lasts until destroy. */
+const struct outcome *monitor_finish(struct monitor *monitor);
+/* After finish: adds all that the monitor and its services know. */
+void monitor_report(struct monitor *monitor, json_t *report);
+void monitor_destroy(struct monitor *monitor);

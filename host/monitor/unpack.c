@@ -1,0 +1,181 @@
+#include "host/monitor/unpack.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/protocol.h"
+#include "host/descriptor.h"
+#include "lib/util.h"
+
+#define MAX_NOTES 5
+/* Names cost the monitor memory that no limit of the sandbox covers. */
+#define MAX_LISTED_BYTES (16 << 20)
+
+struct level {
+	int fd; /* -1: the folder could not be made, so what it holds is passed over */
+	size_t path_size;
+};
+
+struct unpacker {
+	struct unpack *unpack;
+	struct level levels[ARCHIVE_MAX_DEPTH + 1];
+	unsigned depth, notes;
+	size_t listed_bytes;
+	char path[(ARCHIVE_MAX_DEPTH + 1) * (NAME_MAX + 1)]; /* of the entry in hand */
+	char buffer[65536];
+};
+
+static bool read_exactly(struct unpack *unpack, void *bytes, size_t size)
+{
+	for (size_t done = 0, count; done < size; done += count) {
+		count = unpack->read(unpack, (char *)bytes + done, size - done);
+		if (!count)
+			return false;
+	}
+	return true;
+}
+
+static void cannot_write(struct unpacker *unpacker)
+{
+	problem_set(unpacker->unpack->problem, "cannot write %s/%s: %m", unpacker->unpack->label, unpacker->path);
+}
+
+/* Reads an entry's contents, and writes them to *fd until that fails and closes it. */
+static bool copy_contents(struct unpacker *unpacker, int *fd, uint64_t size)
+{
+	while (size) {
+		size_t count =
+			unpacker->unpack->read(unpacker->unpack, unpacker->buffer, MIN(size, sizeof unpacker->buffer));
+		if (!count)
+			return false;
+		if (*fd >= 0 && !write_all(*fd, unpacker->buffer, count)) {
+			cannot_write(unpacker);
+			close_fd(fd);
+		}
+		size -= count;
+	}
+	return true;
+}
+
+static void list_file(struct unpacker *unpacker)
+{
+	size_t size = printable(unpacker->buffer, sizeof unpacker->buffer, unpacker->path, strlen(unpacker->path));
+	unpacker->listed_bytes += size + UNPACK_ENTRY_COST;
+	if (unpacker->listed_bytes <= MAX_LISTED_BYTES)
+		json_array_append_new(unpacker->unpack->files, json_string(unpacker->buffer));
+}
+
+static int create_file(int parent, const char *name, mode_t mode)
+{
+	int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+	int fd = openat(parent, name, flags, mode);
+	return fd < 0 && errno == EEXIST && unlinkat(parent, name, 0) == 0 ? openat(parent, name, flags, mode) : fd;
+}
+
+static bool take_file(struct unpacker *unpacker, const struct archive_entry *entry, const char *name)
+{
+	int parent = unpacker->levels[unpacker->depth].fd;
+	AUTO_CLOSE int fd = parent < 0 ? -1 : create_file(parent, name, (entry->mode & 0777) | 0600);
+	if (parent >= 0 && fd < 0)
+		cannot_write(unpacker);
+	if (!copy_contents(unpacker, &fd, entry->size))
+		return false;
+	if (fd >= 0) {
+		/* A time that the host refuses leaves the present one. */
+		struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {entry->mtime, entry->mtime_ns}};
+		futimens(fd, times);
+		list_file(unpacker);
+	}
+	return true;
+}
+
+static void enter_folder(struct unpacker *unpacker, const struct archive_entry *entry, const char *name)
+{
+	int parent = unpacker->levels[unpacker->depth].fd, fd = -1;
+	if (parent >= 0 && (mkdirat(parent, name, (entry->mode & 0777) | 0700) == 0 || errno == EEXIST))
+		fd = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (parent >= 0 && fd < 0)
+		cannot_write(unpacker);
+	size_t size = strlen(unpacker->path);
+	unpacker->path[size] = '/';
+	unpacker->levels[++unpacker->depth] = (struct level){fd, size + 1};
+}
+
+static bool pass_over_link(struct unpacker *unpacker, const struct archive_entry *entry)
+{
+	if (unpacker->notes++ < MAX_NOTES)
+		tell_user("left %s/%s out: only plain files and folders are copied", unpacker->unpack->label,
+			  unpacker->path);
+	return copy_contents(unpacker, &(int){-1}, entry->size);
+}
+
+static bool is_valid(const struct unpacker *unpacker, const struct archive_entry *entry, const char *name)
+{
+	if (!name[0] || strlen(name) != entry->name_length || strchr(name, '/') || strcmp(name, ".") == 0 ||
+	    strcmp(name, "..") == 0)
+		return false;
+	if (entry->kind == ARCHIVE_FOLDER)
+		return unpacker->depth < ARCHIVE_MAX_DEPTH && !entry->size;
+	return entry->kind == ARCHIVE_FILE || entry->kind == ARCHIVE_LINK;
+}
+
+static bool take_entry(struct unpacker *unpacker, const struct archive_entry *entry)
+{
+	struct unpack *unpack = unpacker->unpack;
+	char *name = unpacker->path + unpacker->levels[unpacker->depth].path_size;
+	if (!read_exactly(unpack, name, entry->name_length))
+		return false;
+	name[entry->name_length] = '\0';
+	if (!is_valid(unpacker, entry, name))
+		return problem_set(unpack->problem, "the sentry sent a malformed entry for %s", unpack->label);
+	if (unpack->budget < UNPACK_ENTRY_COST || entry->size > unpack->budget - UNPACK_ENTRY_COST)
+		return problem_set(unpack->problem,
+				   "stopped copying out at %s/%s: the files come to more than --memory", unpack->label,
+				   unpacker->path);
+	unpack->budget -= UNPACK_ENTRY_COST + entry->size;
+	if (entry->kind == ARCHIVE_FILE)
+		return take_file(unpacker, entry, name);
+	if (entry->kind == ARCHIVE_LINK)
+		return pass_over_link(unpacker, entry);
+	enter_folder(unpacker, entry, name);
+	return true;
+}
+
+static bool take_entries(struct unpacker *unpacker)
+{
+	for (struct archive_entry entry; read_exactly(unpacker->unpack, &entry, sizeof entry);) {
+		if (entry.kind != ARCHIVE_END) {
+			if (!take_entry(unpacker, &entry))
+				return false;
+		} else if (unpacker->depth) {
+			close_fd(&unpacker->levels[unpacker->depth--].fd);
+		} else {
+			return true;
+		}
+	}
+	return false;
+}
+
+bool unpack_archive(struct unpack *unpack)
+{
+	struct unpacker *unpacker = malloc(sizeof *unpacker);
+	if (!unpacker)
+		return problem_set(unpack->problem, "out of memory");
+	memset(unpacker, 0, offsetof(struct unpacker, path));
+	unpacker->unpack = unpack;
+	unpacker->levels[0].fd = unpack->folder;
+	bool complete = take_entries(unpacker);
+	if (unpacker->notes > MAX_NOTES)
+		tell_user("left %u more out", unpacker->notes - MAX_NOTES);
+	if (unpacker->listed_bytes > MAX_LISTED_BYTES)
+		tell_user("a report lists only the first %zu files in %s", json_array_size(unpack->files),
+			  unpack->label);
+	while (unpacker->depth)
+		close_fd(&unpacker->levels[unpacker->depth--].fd);
+	free(unpacker);
+	return complete;
+}

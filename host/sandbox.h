@@ -1,0 +1,32 @@
+/* sandbox: what a front end asks for. Everything is borrowed, and must last as long as the monitor. */
+#pragma once
+#include "kernel/types.h"
+
+#define MAX_MOUNTS 64
+#define MAX_SERVICES 4
+
+struct shared_tree {
+	const char *host;
+	const char *guest; /* absolute, without "." or ".." */
+	bool writable;
+};
+
+struct guest_user {
+	uint32_t uid, gid;
+	const char *home;
+};
+
+struct sandbox_config {
+	const char *sentry_path;
+	const char *platform;
+	uint64_t memory_bytes, disk_bytes;
+	uint64_t max_output_bytes; /* 0: no limit */
+	uint32_t max_tasks;
+	ktime_t timeout; /* 0: none */
+	bool trace, no_rewrite;
+	struct guest_user user;
+	struct shared_tree mounts[MAX_MOUNTS]; /* an outer one comes before those inside it */
+	size_t mount_count;
+	struct service *services[MAX_SERVICES];
+	size_t service_count;
+};

@@ -1,0 +1,165 @@
+/* From the sentry's first message to its seccomp filter. Any failure here ends the sentry. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fs/devices.h"
+#include "fs/memfs.h"
+#include "fs/rootfs.h"
+#include "lib/charge.h"
+#include "lib/log.h"
+#include "sentry/control/control.h"
+#include "sentry/mm/mm.h"
+#include "sentry/procfs/procfs.h"
+#include "sentry/spawn.h"
+#include "sentry/tty/console.h"
+
+/* The filesystems' share of the host descriptors; the rest are for streams and connections. */
+#define MAX_FILE_DESCRIPTORS 2048
+
+static struct world world;
+static unsigned filter_features;
+
+static const struct {
+	const char *path;
+	uint32_t mode;
+	bool for_user;
+} folders[] = {
+	{"/root", 0700}, {"/home", 0755}, {"/tmp", 01777},	 {"/var", 0755},       {"/run", 0755},
+	{"/proc", 0555}, {"/sys", 0555},  {"/work", 0755, true}, {"/out", 0755, true},
+};
+
+static void check(int error, const char *step)
+{
+	if (error == -ENOMEM || error == -ENOSPC)
+		boot_fail("cannot %s: %s; raise --memory or --disk", step, strerror(-error));
+	if (error)
+		boot_fail("cannot %s: %s", step, strerror(-error));
+}
+
+static void require(bool well_formed)
+{
+	if (!well_formed)
+		boot_fail("the monitor broke the control protocol; are both programs from one build?");
+}
+
+static void print_trace(const char *line, size_t length)
+{
+	log_line("%.*s", (int)length - 1, line);
+}
+
+/* Growing a descriptor table waits for an RCU grace period once it is shared, so it is grown now. */
+static void grow_descriptor_table(uint32_t count)
+{
+	int highest = fcntl(SENTRY_CONTROL_FD, F_DUPFD_CLOEXEC, (int)count - 1);
+	if (highest >= 0)
+		close(highest);
+}
+
+void boot_machine(void)
+{
+	struct message message;
+	struct control_configure *settings = &world.settings;
+	require(control_receive(&message) && message.header.type == CONTROL_CONFIGURE);
+	cursor_copy(&message.rest, settings, sizeof *settings);
+	require(!message.rest.bad && !message.rest.left && !message.fd_count &&
+		memchr(settings->platform, 0, sizeof settings->platform));
+
+	uint32_t file_descriptors = MIN(settings->max_descriptors / 2, MAX_FILE_DESCRIPTORS);
+	grow_descriptor_table(file_descriptors);
+	rootfs_set_descriptor_budget(file_descriptors);
+	charge_set_limit(settings->memory_bytes);
+	memfs_set_disk_limit(settings->disk_bytes);
+	check(pool_init(settings->memory_bytes), "set the sandbox's memory aside");
+	const char *obstacle = platform_start(settings->platform, !(settings->flags & CONFIGURE_NO_REWRITE));
+	if (obstacle)
+		boot_fail("%s", obstacle);
+	check(mm_init(), "start the memory manager");
+	tasks_configure(&(struct task_settings){
+		.task_limit = settings->max_tasks,
+		.cpus = MIN(MAX(settings->cpus, 1), MAX_CPUS),
+		.trace = settings->flags & CONFIGURE_TRACE ? print_trace : NULL,
+	});
+	filter_features = (strcmp(settings->platform, "ptrace") == 0 ? FILTER_PTRACE : 0) |
+			  (settings->flags & CONFIGURE_NETWORK ? FILTER_NETWORK : 0);
+}
+
+static void make_folders(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+		check(rootfs_add_folder(folders[i].path, folders[i].mode), "make the sandbox's folders");
+		if (!folders[i].for_user)
+			continue;
+		AUTO_PATH struct path folder = {0};
+		struct attributes owner = {ATTR_UID | ATTR_GID, .uid = world.settings.uid, .gid = world.settings.gid};
+		check(vfs_lookup(NULL, folders[i].path, 0, &folder) ?: vfs_setattr(&folder, &owner),
+		      "give the user a folder");
+	}
+}
+
+static void mount_kernel_filesystems(void)
+{
+	AUTO_PATH struct path dev = {0};
+	check(devices_register() ?: rootfs_mount_memory("/dev", 0755, MOUNT_NOSUID) ?: vfs_lookup(NULL, "/dev", 0, &dev) ?: devices_populate(&dev), "make /dev");
+	check(rootfs_mount_memory("/dev/shm", 01777, MOUNT_NOSUID | MOUNT_NODEV), "mount /dev/shm");
+	check(devpts_mount("/dev/pts"), "mount /dev/pts");
+	check(procfs_mount("/proc"), "mount /proc");
+	check(sysfs_mount("/sys"), "mount /sys");
+}
+
+static void take_root(struct message *message)
+{
+	require(!world.mounts && message->fd_count == 1);
+	world.uts = uts_namespace_create(SANDBOX_HOST_NAME);
+	world.pids = world.uts ? pid_namespace_create(world.uts) : NULL;
+	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
+	/* The invoking user is root of the sentry's user namespace. */
+	rootfs_set_owners(0, 0, world.settings.uid, world.settings.gid);
+	check(rootfs_graft("/", message_take_fd(message), GRAFT_HOST_OWNERS), "make the root");
+	make_folders();
+	mount_kernel_filesystems();
+}
+
+static void take_mount(struct message *message)
+{
+	struct control_mount body;
+	char path[PATH_MAX];
+	cursor_copy(&message->rest, &body, sizeof body);
+	require(message_take_text(message, path, sizeof path) && world.mounts && message->fd_count == 1);
+	int error = rootfs_mount_host(path, message_take_fd(message), body.writable);
+	if (error)
+		boot_fail("--mount: cannot mount on %s: %s", path, strerror(-error));
+	if (body.writable)
+		filter_features |= FILTER_WRITABLE_MOUNTS;
+}
+
+static void take_channel(struct message *message)
+{
+	struct control_channel body;
+	cursor_copy(&message->rest, &body, sizeof body);
+	require(!message->rest.bad && message->fd_count == 1 && body.kind == CHANNEL_NETWORK);
+	check(-ENOSYS, "start the network");
+}
+
+const struct world *boot_world(void)
+{
+	for (struct message message;; message_release(&message)) {
+		if (!control_receive(&message))
+			_exit(EXIT_GLOVEBOX_FAILED);
+		switch (message.header.type) {
+		case CONTROL_ROOT:
+			take_root(&message);
+			break;
+		case CONTROL_MOUNT:
+			take_mount(&message);
+			break;
+		case CONTROL_CHANNEL:
+			take_channel(&message);
+			break;
+		default:
+			require(message.header.type == CONTROL_SEAL && !message.fd_count && world.mounts);
+			check(filter_install(filter_features), "install the sentry's seccomp filter");
+			return &world;
+		}
+	}
+}

@@ -1,0 +1,232 @@
+/* Starts, signals and stops guest processes for the monitor. */
+#include <unistd.h>
+
+#include "fs/vfs.h"
+#include "lib/charge.h"
+#include "sentry/control/control.h"
+#include "sentry/control/streams.h"
+#include "sentry/spawn.h"
+#include "sentry/tty/console.h"
+
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* A process that the monitor started. Its fiber reports its end, and frees this. */
+struct started {
+	uint32_t id;
+	struct process *process; /* NULL until it runs */
+	struct console *console;
+	bool over;
+	struct waitq changes;
+	struct list link;
+};
+
+/* All that a START is turned into. */
+struct preparation {
+	struct control_start body;
+	char *strings;
+	const char **words; /* the working folder, the arguments, NULL, the environment, NULL */
+	struct spawn_request spawn;
+};
+
+static struct list all_started = LIST_INIT(all_started);
+
+static bool read_strings(int fd, char *strings, size_t size)
+{
+	ssize_t count = 1;
+	for (size_t done = 0; done < size && count > 0; done += MAX(count, 0))
+		count = pread(fd, strings + done, size - done, (off_t)done);
+	close(fd);
+	return count > 0 && strings[size - 1] == '\0';
+}
+
+static bool prepare_words(struct preparation *p, struct message *request, struct refusal *refusal)
+{
+	size_t size = p->body.string_bytes, arguments = p->body.argument_count;
+	size_t count = 1 + arguments + p->body.variable_count;
+	if (request->rest.bad || !request->fd_count || !arguments || size > START_MAX_STRING_BYTES || count > size)
+		return refuse(refusal, "the monitor sent a malformed command");
+	p->strings = heap_alloc_raw(size);
+	p->words = heap_array(count + 2, sizeof *p->words);
+	if (!p->strings || !p->words)
+		return refuse(refusal, "the command does not fit in memory; raise --memory");
+	if (!read_strings(message_take_fd(request), p->strings, size))
+		return refuse(refusal, "the monitor sent a malformed command");
+	for (size_t i = 0, at = 0; i < count; i++, at += strlen(p->strings + at) + 1) {
+		if (at == size)
+			return refuse(refusal, "the monitor sent a malformed command");
+		p->words[i > arguments ? i + 1 : i] = p->strings + at;
+	}
+	p->spawn.arguments = p->words + 1;
+	p->spawn.environment = p->words + arguments + 2;
+	return true;
+}
+
+static bool prepare_context(struct preparation *p, const struct world *world, struct refusal *refusal)
+{
+	p->spawn.mounts = world->mounts;
+	p->spawn.pids = world->pids;
+	p->spawn.uts = world->uts;
+	p->spawn.cred = cred_create(p->body.uid, p->body.gid, &p->body.gid, 1);
+	p->spawn.fs = fs_context_create(world->mounts);
+	if (!p->spawn.cred || !p->spawn.fs)
+		return refuse(refusal, "no memory is left to start the command in; raise --memory");
+	AUTO_PATH struct path folder = {0};
+	int error = vfs_lookup(NULL, p->words[0], LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
+			    ?: fs_context_chdir(p->spawn.fs, &folder);
+	return !error || refuse(refusal, "--workdir %s: %s in the sandbox", p->words[0], strerror(-error));
+}
+
+static bool prepare_streams(struct preparation *p, struct message *request, struct started *started,
+			    struct refusal *refusal)
+{
+	struct file **streams = p->spawn.streams;
+	unsigned on_terminal = 0;
+	int error = 0;
+	for (int number = 0; !error && number < 3; number++) {
+		enum stream_kind kind = p->body.streams[number];
+		if (kind == STREAM_RELAYED)
+			error = stream_open(message_take_fd(request), number == 0, p->spawn.cred, &streams[number]);
+		else if (kind == STREAM_MERGED && number == 2 && streams[1])
+			streams[2] = file_get(streams[1]);
+		else if (kind == STREAM_TERMINAL)
+			on_terminal |= 1 << number;
+		else if (kind != STREAM_CLOSED)
+			error = -EPROTO;
+	}
+	if (!error && on_terminal)
+		error = console_open(message_take_fd(request), on_terminal, p->body.uid, streams, &started->console);
+	p->spawn.leads_session = on_terminal;
+	return !error || refuse(refusal, "cannot open the standard streams: %s", strerror(-error));
+}
+
+static void discard(struct preparation *p)
+{
+	for (int number = 0; number < 3; number++)
+		file_put(p->spawn.streams[number]);
+	fs_context_put(p->spawn.fs);
+	cred_put(p->spawn.cred);
+	heap_free(p->words);
+	heap_free(p->strings);
+}
+
+static bool refuse_command(struct refusal *refusal, const char *command, int error, const char *interpreter)
+{
+	if (error == -ENOENT && interpreter[0])
+		refuse(refusal, "%.400s: its interpreter %s is not in the sandbox", command, interpreter);
+	else if (error == -ENOENT)
+		refuse(refusal, "%.400s: not found in the sandbox, which sees host files only through --in or --mount",
+		       command);
+	else if (interpreter[0])
+		refuse(refusal, "%.400s: cannot run its interpreter %s: %s", command, interpreter, strerror(-error));
+	else
+		refuse(refusal, "%.400s: cannot run it: %s", command, strerror(-error));
+	refusal->exit_code = error == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	return false;
+}
+
+static void mark_over(struct process *process, void *argument)
+{
+	struct started *started = argument;
+	started->over = true;
+	waitq_wake(&started->changes, WAIT_ANY);
+}
+
+static void report_end(void *argument)
+{
+	struct started *started = argument;
+	while (!started->over)
+		waitq_park(&started->changes);
+	list_remove(&started->link);
+	if (started->process) {
+		struct control_exited end = {
+			.wait_status = started->process->exit_status,
+			.killed_for_memory = started->process->killed_for_memory,
+			.memory_kills = task_totals()->memory_kills,
+		};
+		control_send(&(struct outgoing){CONTROL_EXITED, started->id, .body = &end, .body_size = sizeof end});
+	}
+	console_close(started->console);
+	process_put(started->process);
+	heap_free(started);
+	control_release();
+}
+
+static bool start(struct preparation *p, struct started *started, struct refusal *refusal)
+{
+	struct spawn_result result = {0};
+	p->spawn.on_exit = mark_over;
+	p->spawn.argument = started;
+	int error = spawn(&p->spawn, &result);
+	if (error)
+		return refuse_command(refusal, p->spawn.arguments[0], error, result.interpreter);
+	started->process = result.process;
+	if (started->console)
+		console_adopt(started->console, result.process);
+	return true;
+}
+
+bool serve_start(const struct world *world, struct message *request, struct refusal *refusal)
+{
+	struct started *started = heap_alloc(sizeof *started);
+	if (!started || !fiber_start(report_end, started)) {
+		heap_free(started);
+		return refuse(refusal, "no memory is left to start the command in; raise --memory");
+	}
+	started->id = request->header.id;
+	waitq_init(&started->changes);
+	list_append(&all_started, &started->link);
+	control_hold();
+
+	struct preparation p = {0};
+	cursor_copy(&request->rest, &p.body, sizeof p.body);
+	bool ok = prepare_words(&p, request, refusal) && prepare_context(&p, world, refusal) &&
+		  prepare_streams(&p, request, started, refusal) && start(&p, started, refusal);
+	discard(&p);
+	if (!ok)
+		mark_over(NULL, started);
+	return ok;
+}
+
+/* A process that has just ended is no error. */
+bool serve_signal(const struct world *world, struct message *request, struct refusal *refusal)
+{
+	struct control_signal body;
+	cursor_copy(&request->rest, &body, sizeof body);
+	if (body.signal < 1 || body.signal > SIGNAL_COUNT)
+		return refuse(refusal, "there is no signal %u", body.signal);
+	list_for_each (started, &all_started, struct started, link) {
+		if (started->id != body.process || started->over)
+			continue;
+		if (body.whole_group)
+			signal_group(started->process->group, (int)body.signal);
+		else
+			signal_process(started->process, (int)body.signal);
+	}
+	return true;
+}
+
+/* Returns one of those that are still running, or NULL. */
+static struct process *kill_all(struct pid_namespace *pids)
+{
+	struct process *running = NULL;
+	for (struct process *process = process_next(pids, 1); process; process = process_next(pids, process->pid)) {
+		if (process->state == LIFE_RUNNING) {
+			process_kill(process, SIGKILL);
+			running = process;
+		}
+	}
+	return running;
+}
+
+bool serve_stop(const struct world *world, struct message *request, struct refusal *refusal)
+{
+	for (struct process *dying; (dying = kill_all(world->pids));) {
+		process_get(dying);
+		while (dying->state == LIFE_RUNNING)
+			waitq_park(&dying->events);
+		process_put(dying);
+	}
+	streams_finish();
+	return true;
+}

@@ -1,0 +1,130 @@
+#include "sentry/control/streams.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include "fs/inode.h"
+#include "fs/pipe.h"
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "sentry/control/control.h"
+#include "sentry/control/endpoint.h"
+
+struct pump {
+	struct endpoint host;
+	struct file *pipe;
+	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
+	bool finishing;
+	struct list link;
+	char buffer[INPUT_CHUNK_BYTES];
+};
+
+static struct list pumps = LIST_INIT(pumps);
+
+static void pipe_changed(struct waiter *waiter, uint32_t events)
+{
+	waitq_wake(&container_of(waiter, struct pump, on_pipe)->host.changes, WAIT_ANY);
+}
+
+static void end_pump(struct pump *pump)
+{
+	list_remove(&pump->link);
+	waitq_remove(&pump->on_pipe);
+	endpoint_close(&pump->host);
+	file_put(pump->pipe);
+	heap_free(pump);
+	control_release();
+}
+
+/* Ending closes the pipe's only reader, so the guest's next write raises SIGPIPE. */
+static void pump_output(void *argument)
+{
+	struct pump *pump = argument;
+	while (!pump->host.broken) {
+		struct iter to = iter_sentry(pump->buffer, sizeof pump->buffer);
+		ssize_t size = file_read(pump->pipe, &to, NULL, IO_NONBLOCK);
+		if (size == -EAGAIN && !pump->finishing)
+			waitq_park(&pump->host.changes);
+		else if (size <= 0 || endpoint_write(&pump->host, pump->buffer, size) < 0)
+			break;
+	}
+	end_pump(pump);
+}
+
+static bool guest_may_read(struct pump *pump)
+{
+	return !pump->finishing && !(pump->pipe->ops->poll(pump->pipe) & POLLERR);
+}
+
+/* Returns how much of the chunk the guest has read, once that is all it will. */
+static uint32_t deliver(struct pump *pump, size_t size)
+{
+	struct iter from = iter_sentry(pump->buffer, size);
+	while (guest_may_read(pump) && (from.left || pipe_unread(pump->pipe))) {
+		ssize_t count = from.left ? file_write(pump->pipe, &from, NULL, IO_NONBLOCK | IO_NOSIGNAL) : -EAGAIN;
+		if (count == -ENOMEM) /* Memory is freed with no word to us. */
+			(void)!waitq_sleep(&pump->host.changes, WAIT_ANY, deadline_after(10 * NS_PER_MS));
+		else if (count < 0)
+			waitq_park(&pump->host.changes);
+	}
+	size_t written = size - from.left;
+	return written - MIN(written, pipe_unread(pump->pipe));
+}
+
+static void pump_input(void *argument)
+{
+	struct pump *pump = argument;
+	while (guest_may_read(pump)) {
+		ssize_t size = read(pump->host.watch.fd, pump->buffer, sizeof pump->buffer);
+		if (size < 0 && errno == EAGAIN) {
+			waitq_park(&pump->host.changes);
+			continue;
+		}
+		if (size <= 0)
+			break;
+		uint32_t taken = deliver(pump, size);
+		if (endpoint_write(&pump->host, &taken, sizeof taken) < 0)
+			break;
+	}
+	end_pump(pump);
+}
+
+int stream_open(int host_fd, bool is_input, const struct cred *user, struct file **guest_end)
+{
+	struct file *ends[2];
+	struct pump *pump = heap_alloc_raw(sizeof *pump);
+	if (!pump) {
+		close(host_fd);
+		return -ENOMEM;
+	}
+	int error = endpoint_open(&pump->host, host_fd);
+	if (!error && (error = pipe_create(0, ends)) < 0)
+		endpoint_close(&pump->host);
+	if (error) {
+		heap_free(pump);
+		return error;
+	}
+	pump->pipe = ends[is_input];
+	pump->pipe->inode->uid = user->uid;
+	pump->pipe->inode->gid = user->gid;
+	pump->finishing = false;
+	pump->on_pipe = (struct waiter){.events = WAIT_ANY, .notify = pipe_changed};
+	waitq_add(pump->pipe->readiness, &pump->on_pipe);
+	list_append(&pumps, &pump->link);
+	control_hold();
+	if (!fiber_start(is_input ? pump_input : pump_output, pump)) {
+		end_pump(pump);
+		file_put(ends[!is_input]);
+		return -ENOMEM;
+	}
+	*guest_end = ends[!is_input];
+	return 0;
+}
+
+void streams_finish(void)
+{
+	list_for_each (pump, &pumps, struct pump, link) {
+		pump->finishing = true;
+		waitq_wake(&pump->host.changes, WAIT_ANY);
+	}
+}

@@ -1,0 +1,12 @@
+/*
+ * streams: a guest's standard streams. Each is an ordinary pipe of the sentry's, whose far end a fiber pumps.
+ *
+ * Ownership: a pump frees itself when its stream ends. Sleeping: opening may sleep.
+ */
+#pragma once
+#include "fs/file.h"
+
+/* Takes host_fd over. Gives the guest's end, which the user may reopen. Returns 0 or a negative errno. */
+MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, struct file **guest_end);
+/* No guest process is left: each pump ends when it has nothing more to pass on, whoever holds its pipe. */
+void streams_finish(void);

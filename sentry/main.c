@@ -1,0 +1,40 @@
+/* glovebox-sentry: the kernel. Its monitor starts it, already confined but for the seccomp filter. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "control/protocol.h"
+#include "lib/fiber.h"
+#include "lib/hash.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/random.h"
+#include "lib/worker.h"
+#include "sentry/control/control.h"
+
+/* jemalloc reads this. One thread allocates, and what it frees should soon stop counting on the host. */
+const char *malloc_conf = "narenas:1,background_thread:false,dirty_decay_ms:1000,muzzy_decay_ms:0";
+
+int main(void)
+{
+	if (getpid() != 1 || fcntl(SENTRY_CONTROL_FD, F_GETFD) < 0) {
+		log_line("glovebox: glovebox-sentry is not run by hand; use 'glovebox run'");
+		return EXIT_GLOVEBOX_FAILED;
+	}
+	prctl(PR_SET_NAME, "glovebox-sentry", 0L, 0L, 0L);
+	crash_install_handlers();
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	uint64_t secret[2];
+	random_fill(secret, sizeof secret);
+	hash_seed(secret);
+
+	INVARIANT(loop_init() == 0 && worker_init() == 0);
+	boot_machine();
+	if (!fiber_start(control_serve, NULL))
+		boot_fail("--memory is too small to start in");
+	loop_run();
+	_exit(EXIT_SUCCESS);
+}
