@@ -27,7 +27,8 @@ static struct task *subject_task(const struct subject *subject)
 bool node_view(const struct node *node, struct view *view)
 {
 	const struct subject *subject = &node->subject;
-	*view = (struct view){.is_thread = subject->is_thread, .number = subject->number, .outer_number = subject->outer_number};
+	*view = (struct view){
+		.is_thread = subject->is_thread, .number = subject->number, .outer_number = subject->outer_number};
 	if (subject->pids)
 		view->task = subject_task(subject);
 	return view->task || !subject->pids;

@@ -6,6 +6,8 @@
  * Sleeping:  the callbacks of an entry never sleep. Reading yields between them.
  */
 #pragma once
+#include <string.h>
+
 #include "fs/vfs.h"
 #include "sentry/task.h"
 

@@ -200,7 +200,7 @@ static int store_comm(const struct view *view, const char *text)
 static void show_children(const struct view *view, struct text *out)
 {
 	const struct task *t = view->task;
-	list_for_each(child, &t->process->children, struct process, in_parent) {
+	list_for_each (child, &t->process->children, struct process, in_parent) {
 		struct task *maker = child->leader ? task_find(t->pids, child->leader->parent_tid) : NULL;
 		if (!maker || maker->process != t->process)
 			maker = t->process->leader;

@@ -30,13 +30,15 @@ static const struct {
 	 "hypervisor"},
 	{1, ECX, NEEDS_AVX, "- - - - - - - - - - - - fma - - - - - - - - - - - - - - - avx f16c"},
 	{EXTENDED_LEAF + 1, ECX, 0, "lahf_lm - - - - abm sse4a misalignsse 3dnowprefetch"},
-	{7, EBX, 0, "fsgsbase - - bmi1 - - - - bmi2 erms - - - - - - - - rdseed adx - - - clflushopt clwb - - - - sha_ni"},
+	{7, EBX, 0,
+	 "fsgsbase - - bmi1 - - - - bmi2 erms - - - - - - - - rdseed adx - - - clflushopt clwb - - - - sha_ni"},
 	{7, EBX, NEEDS_AVX, "- - - - - avx2"},
 	{7, EBX, NEEDS_AVX512,
 	 "- - - - - - - - - - - - - - - - avx512f avx512dq - - - avx512ifma - - - - - - avx512cd - avx512bw avx512vl"},
 	{7, ECX, 0, "- - - - - - - - gfni - - - - - - - - - - - - - rdpid"},
 	{7, ECX, NEEDS_AVX, "- - - - - - - - - vaes vpclmulqdq"},
-	{7, ECX, NEEDS_AVX512, "- avx512vbmi - - - - avx512_vbmi2 - - - - avx512_vnni avx512_bitalg - avx512_vpopcntdq"},
+	{7, ECX, NEEDS_AVX512,
+	 "- avx512vbmi - - - - avx512_vbmi2 - - - - avx512_vnni avx512_bitalg - avx512_vpopcntdq"},
 	{7, EDX, 0, "- - - - fsrm"},
 };
 

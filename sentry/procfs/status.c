@@ -246,22 +246,14 @@ void show_limits(const struct view *view, struct text *out)
 	static const struct {
 		const char *name, *unit;
 	} resources[RLIM_NLIMITS] = {
-		[RLIMIT_CPU] = {"cpu time", "seconds"},
-		[RLIMIT_FSIZE] = {"file size", "bytes"},
-		[RLIMIT_DATA] = {"data size", "bytes"},
-		[RLIMIT_STACK] = {"stack size", "bytes"},
-		[RLIMIT_CORE] = {"core file size", "bytes"},
-		[RLIMIT_RSS] = {"resident set", "bytes"},
-		[RLIMIT_NPROC] = {"processes", "processes"},
-		[RLIMIT_NOFILE] = {"open files", "files"},
-		[RLIMIT_MEMLOCK] = {"locked memory", "bytes"},
-		[RLIMIT_AS] = {"address space", "bytes"},
-		[RLIMIT_LOCKS] = {"file locks", "locks"},
-		[RLIMIT_SIGPENDING] = {"pending signals", "signals"},
-		[RLIMIT_MSGQUEUE] = {"msgqueue size", "bytes"},
-		[RLIMIT_NICE] = {"nice priority", ""},
-		[RLIMIT_RTPRIO] = {"realtime priority", ""},
-		[RLIMIT_RTTIME] = {"realtime timeout", "us"},
+		[RLIMIT_CPU] = {"cpu time", "seconds"},		[RLIMIT_FSIZE] = {"file size", "bytes"},
+		[RLIMIT_DATA] = {"data size", "bytes"},		[RLIMIT_STACK] = {"stack size", "bytes"},
+		[RLIMIT_CORE] = {"core file size", "bytes"},	[RLIMIT_RSS] = {"resident set", "bytes"},
+		[RLIMIT_NPROC] = {"processes", "processes"},	[RLIMIT_NOFILE] = {"open files", "files"},
+		[RLIMIT_MEMLOCK] = {"locked memory", "bytes"},	[RLIMIT_AS] = {"address space", "bytes"},
+		[RLIMIT_LOCKS] = {"file locks", "locks"},	[RLIMIT_SIGPENDING] = {"pending signals", "signals"},
+		[RLIMIT_MSGQUEUE] = {"msgqueue size", "bytes"}, [RLIMIT_NICE] = {"nice priority", ""},
+		[RLIMIT_RTPRIO] = {"realtime priority", ""},	[RLIMIT_RTTIME] = {"realtime timeout", "us"},
 	};
 	text_printf(out, "%-25s %-20s %-20s %-10s\n", "Limit", "Soft Limit", "Hard Limit", "Units");
 	for (int i = 0; i < RLIM_NLIMITS; i++) {

@@ -139,14 +139,10 @@ static void show_link_type(const struct view *view, struct text *out)
 }
 
 static const struct entry interface_files[] = {
-	SHOWN_FILE("address", show_address),
-	FIXED_FILE("carrier", "1\n"),
-	SHOWN_FILE("flags", show_flags),
-	SHOWN_FILE("ifindex", show_index),
-	SHOWN_FILE("mtu", show_mtu),
-	SHOWN_FILE("operstate", show_link_state),
-	SHOWN_FILE("type", show_link_type),
-	{0},
+	SHOWN_FILE("address", show_address), FIXED_FILE("carrier", "1\n"),
+	SHOWN_FILE("flags", show_flags),     SHOWN_FILE("ifindex", show_index),
+	SHOWN_FILE("mtu", show_mtu),	     SHOWN_FILE("operstate", show_link_state),
+	SHOWN_FILE("type", show_link_type),  {0},
 };
 
 static const struct family interface_folders = {
@@ -178,14 +174,10 @@ static const struct entry kernel_folders[] = {FOLDER("mm", mm_folders, NULL), {0
 static const struct entry fs_folders[] = {FOLDER("cgroup", NULL, NULL), {0}};
 
 static const struct entry top_folders[] = {
-	FOLDER("block", NULL, NULL),
-	FOLDER("bus", NULL, NULL),
-	FOLDER("class", class_folders, NULL),
-	FOLDER("devices", device_folders, NULL),
-	FOLDER("fs", fs_folders, NULL),
-	FOLDER("kernel", kernel_folders, NULL),
-	FOLDER("module", NULL, NULL),
-	{0},
+	FOLDER("block", NULL, NULL),	      FOLDER("bus", NULL, NULL),
+	FOLDER("class", class_folders, NULL), FOLDER("devices", device_folders, NULL),
+	FOLDER("fs", fs_folders, NULL),	      FOLDER("kernel", kernel_folders, NULL),
+	FOLDER("module", NULL, NULL),	      {0},
 };
 
 int sysfs_mount(const char *target)
