@@ -3,6 +3,7 @@
 
 #include <linux/magic.h>
 
+#include "fs/locks.h"
 #include "sentry/procfs/files.h"
 
 static void show_self(const struct view *view, struct text *out)
@@ -19,6 +20,11 @@ static void show_thread_self(const struct view *view, struct text *out)
 		text_printf(out, "%d/task/%d", t->process->pid, t->tid);
 }
 
+static void show_locks(const struct view *view, struct text *out)
+{
+	locks_print(out);
+}
+
 static const struct entry top_files[] = {
 	FIXED_FILE("cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\n"
 			      "cpuset\t0\t1\t1\ncpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1\n"),
@@ -28,6 +34,7 @@ static const struct entry top_files[] = {
 	FIXED_FILE("diskstats", ""),
 	FIXED_FILE("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n"),
 	SHOWN_FILE("loadavg", show_loadavg),
+	SHOWN_FILE("locks", show_locks),
 	SHOWN_FILE("meminfo", show_meminfo),
 	FIXED_FILE("modules", ""),
 	FIXED_LINK("mounts", "self/mounts"),

@@ -184,7 +184,8 @@ int tty_open_master(struct file *file)
 					    .poll = master_poll,
 					    .ioctl = master_ioctl,
 					    .describe = master_describe,
-					    .release = master_release};
+					    .release = master_release,
+					    .signals_io = true};
 	struct tty *tty;
 	int error = tty_create(caller_cred()->fsuid, &tty);
 	if (error)
@@ -291,7 +292,8 @@ int tty_open_slave(struct tty *tty, struct file *file)
 					    .write = slave_write,
 					    .poll = slave_poll,
 					    .ioctl = slave_ioctl,
-					    .release = slave_release};
+					    .release = slave_release,
+					    .signals_io = true};
 	if (tty->is_locked || !tty->has_master)
 		return -EIO;
 	if (tty->is_exclusive && !cred_capable(caller_cred(), CAP_SYS_ADMIN))
