@@ -45,6 +45,7 @@ struct task_signals {
 	bool restore_mask;
 	bool stopped; /* asleep in a job-control stop */
 	bool parked;  /* in signal_sleep_killable */
+	bool frozen;  /* runs no more guest code, and waits to be killed */
 	bool exiting; /* takes no more signals */
 	sigmask_t blocked;
 	sigmask_t saved_mask; /* comes back on return to the guest, if restore_mask is set */

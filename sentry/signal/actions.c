@@ -2,6 +2,7 @@
 #include <linux/sched.h>
 
 #include "lib/charge.h"
+#include "sentry/autopsy.h"
 #include "sentry/ipc.h"
 #include "sentry/signal/internal.h"
 #include "sentry/time.h"
@@ -137,6 +138,7 @@ void signal_exit_task(struct task *t)
 
 void signal_exit_process(struct process *process)
 {
+	autopsy_at_exit(process);
 	timers_destroy(process);
 	semaphores_undo(process);
 	signal_queue_discard(&process->signals.queue, ALL_SIGNALS);

@@ -2,6 +2,8 @@
 #include <sys/syscall.h>
 
 #include "platform/platform.h"
+#include "sentry/autopsy.h"
+#include "sentry/ptrace.h"
 #include "sentry/signal/internal.h"
 
 #define SYSCALL_INSTRUCTION_BYTES 2
@@ -69,10 +71,39 @@ static void act_on(struct task *t, const siginfo_t *info, struct interrupted_cal
 			signal_begin_stop(t->process, signal);
 		break;
 	case EFFECT_CRASH:
+		process_kill(t->process, signal);
+		autopsy_note_crash(t, info);
+		break;
 	case EFFECT_TERMINATE:
 		process_kill(t->process, signal);
 		break;
 	}
+}
+
+/* A tracer reads the interrupted call from the registers, and may cancel or change it there. */
+static void show_call(struct task *t, const struct interrupted_call *call)
+{
+	context_regs(t->context)->orig_rax = call->number;
+}
+
+static void stop(struct task *t, struct interrupted_call *call)
+{
+	show_call(t, call);
+	signal_join_stop(t);
+	ptrace_reload_call(t, &call->number, &call->result);
+}
+
+/* Returns whether the tracer left a signal to act on, in *info. */
+static bool consult_tracer(struct task *t, siginfo_t *info, struct interrupted_call *call)
+{
+	show_call(t, call);
+	int signal = ptrace_signal_stop(t, info);
+	ptrace_reload_call(t, &call->number, &call->result);
+	if (signal && t->signals.blocked & SIGNAL_BIT(signal)) {
+		signal_send_task(t, info);
+		return false;
+	}
+	return signal;
 }
 
 void signal_deliver(struct task *t, long number, long result)
@@ -80,10 +111,14 @@ void signal_deliver(struct task *t, long number, long result)
 	struct interrupted_call call = {number, result};
 	while (!t->killed) {
 		siginfo_t info;
-		if (t->process->signals.stop_signal) {
-			signal_join_stop(t);
+		if (t->signals.frozen) {
+			if (signal_sleep_killable(t))
+				break;
+		} else if (signal_must_stop(t)) {
+			stop(t, &call);
 		} else if (signal_take(t, ~t->signals.blocked, &info)) {
-			act_on(t, &info, &call);
+			if (!t->tracee || consult_tracer(t, &info, &call))
+				act_on(t, &info, &call);
 			fiber_yield_if_due();
 		} else if (t->signals.restore_mask) {
 			settle_call(t, &call, NULL);

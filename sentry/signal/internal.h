@@ -59,8 +59,9 @@ extern struct waitq signal_arrivals;
 
 /* Job control. */
 
+bool signal_must_stop(const struct task *t);
 void signal_begin_stop(struct process *process, int signal);
-/* Sleeps until the process is continued or the thread is killed. */
+/* Sleeps until the process is continued, or the thread is killed, gets a tracer or is resumed by one. */
 void signal_join_stop(struct task *t);
 /* Tells the parent if no thread is left to stop. */
 void signal_check_stop_complete(struct process *process);

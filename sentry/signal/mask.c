@@ -1,5 +1,6 @@
 /* A thread's side: its mask, its interrupt, and taking signals from the queues. */
 #include "sentry/mm/mm.h"
+#include "sentry/ptrace.h"
 #include "sentry/signal/internal.h"
 
 void signal_interrupt(struct task *t)
@@ -16,7 +17,8 @@ void signal_interrupt(struct task *t)
 
 void signal_recalculate(struct task *t)
 {
-	bool work = t->killed || t->process->signals.stop_signal || signal_pending(t) & ~t->signals.blocked;
+	bool work = t->killed || signal_must_stop(t) || signal_pending(t) & ~t->signals.blocked ||
+		    (t->tracee && t->tracee->wants_event_stop);
 	t->signals.work = work;
 	if (t->fiber)
 		fiber_set_interrupted(t->fiber, work);

@@ -43,12 +43,12 @@ static bool can_receive(const struct process *process, const struct task *thread
 }
 
 /* Does what a signal does as soon as it is sent. Returns whether it is still to be queued. */
-static bool prepare(struct process *process, const struct task *addressee, int signal)
+static bool prepare(struct process *process, const struct task *thread, int signal)
 {
-	if (signal == SIGKILL) {
+	if (signal == SIGKILL) /* even while it exits: a tracer may be holding it there */
 		process_kill(process, SIGKILL);
+	if (signal == SIGKILL || !can_receive(process, thread))
 		return false;
-	}
 	if (SIGNAL_BIT(signal) & STOP_SIGNALS) {
 		signal_discard(process, SIGNAL_BIT(SIGCONT));
 	} else if (signal == SIGCONT) {
@@ -56,6 +56,7 @@ static bool prepare(struct process *process, const struct task *addressee, int s
 		signal_continue(process);
 	}
 	/* A blocked signal may have a handler by the time it is unblocked, and a tracer sees them all. */
+	const struct task *addressee = thread ? thread : process->leader;
 	return addressee->signals.blocked & SIGNAL_BIT(signal) || addressee->tracee ||
 	       signal_effect(process, signal) != EFFECT_IGNORE;
 }
@@ -120,11 +121,10 @@ static bool merges_with_pending(const struct signal_queue *queue, int signal)
 static int send_signal(struct process *process, struct task *thread, const siginfo_t *info)
 {
 	int signal = info->si_signo;
-	struct task *addressee = thread ? thread : process->leader;
 	struct signal_queue *queue = thread ? &thread->signals.queue : &process->signals.queue;
-	if (!can_receive(process, thread) || !prepare(process, addressee, signal) || merges_with_pending(queue, signal))
+	if (!prepare(process, thread, signal) || merges_with_pending(queue, signal))
 		return 0;
-	int error = signal_queue_add(queue, addressee, info);
+	int error = signal_queue_add(queue, thread ? thread : process->leader, info);
 	if (!error)
 		announce(process, thread, signal);
 	return error;
@@ -134,7 +134,7 @@ bool signal_send_lent(struct process *process, struct task *thread, struct queue
 {
 	int signal = entry->info.si_signo;
 	struct signal_queue *queue = thread ? &thread->signals.queue : &process->signals.queue;
-	if (!can_receive(process, thread) || !prepare(process, thread ? thread : process->leader, signal))
+	if (!prepare(process, thread, signal))
 		return false;
 	if (entry->info.si_code != SI_TIMER && merges_with_pending(queue, signal))
 		return false;

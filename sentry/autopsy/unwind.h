@@ -1,0 +1,13 @@
+/*
+ * unwind: walks a guest's stack with libunwind, which reads the guest only through our accessors.
+ *
+ * Trust:    the unwind tables are programs that the guest wrote. They run on a budget of reads.
+ * Sleeping: it may, while it reads ELF headers.
+ */
+#pragma once
+#include "sentry/mm/mm.h"
+
+#define UNWIND_MAX_FRAMES 16
+
+/* Stores rip and then the return addresses, innermost first. Returns how many: at least one. */
+size_t unwind_guest(struct mm *mm, const struct user_regs_struct *regs, uint64_t frames[UNWIND_MAX_FRAMES]);
