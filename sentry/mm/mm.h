@@ -51,6 +51,15 @@ struct map_request {
 MUST_CHECK long mm_map(struct mm *mm, const struct map_request *request);
 int mm_unmap(struct mm *mm, uint64_t address, uint64_t size);
 MUST_CHECK int mm_protect(struct mm *mm, uint64_t address, uint64_t size, int prot);
+/* The rest of the memory syscalls, with their checks and results. */
+long mm_brk(struct mm *mm, uint64_t address);
+long mm_remap(struct mm *mm, uint64_t address, uint64_t old_size, uint64_t new_size, int flags, uint64_t target);
+int mm_advise(struct mm *mm, uint64_t address, uint64_t size, int advice);
+int mm_lock(struct mm *mm, uint64_t address, uint64_t size, bool lock, bool on_fault);
+int mm_lock_all(struct mm *mm, int flags); /* 0 unlocks */
+int mm_sync(struct mm *mm, uint64_t address, uint64_t size, int flags);
+int mm_incore(struct mm *mm, uint64_t address, uint64_t size, gaddr_t vector);
+
 /*
  * For exec, before any other mapping: lays the address space out and maps a stack that grows to limit bytes,
  * with room for initial_bytes at once. Returns the stack's top, or a negative errno.
@@ -68,7 +77,7 @@ MUST_CHECK int mm_handle_fault(struct mm *mm, struct stop *stop);
 void mm_note_trapped_syscall(struct mm *mm, struct context *context, uint64_t number);
 /* Call after STOP_INTERRUPTED: moves a thread caught inside a rewritten site back to the original address. */
 void mm_leave_trampoline(struct mm *mm, struct context *context);
-/* Undoes all rewriting, for good. Call before the guest sets its GS base or is debugged. */
+/* No more sites are rewritten; those that were still work. Call when the guest sets its GS base or is debugged. */
 void mm_stop_rewriting(struct mm *mm);
 
 /* These return 0 or -EFAULT. A failed copy may have moved part of the bytes. */

@@ -1,0 +1,88 @@
+#include "sentry/mm/page_table.h"
+
+#include "lib/charge.h"
+
+/* For a lone page the host makes a table of its own, and often the directory above it. */
+#define HOST_TABLE_BYTES (2 * PAGE_BYTES)
+
+static unsigned index_of(uint64_t address)
+{
+	return (address >> PAGE_SHIFT) % LEAF_ENTRIES;
+}
+
+/* The leaf that covers address, else the next one. */
+static struct page_leaf *leaf_from(struct page_table *table, uint64_t address)
+{
+	uint64_t start = align_down(address, HUGE_PAGE_BYTES);
+	if (likely(table->recent && table->recent->node.key == start))
+		return table->recent;
+	return table->recent = tree_entry(tree_at_or_after(&table->leaves, start), struct page_leaf, node);
+}
+
+pte_t *page_table_slot(struct page_table *table, uint64_t address)
+{
+	struct page_leaf *leaf = leaf_from(table, address);
+	return leaf && leaf->node.key <= address ? &leaf->entries[index_of(address)] : NULL;
+}
+
+bool page_table_reserve(struct page_table *table, uint64_t address)
+{
+	if (page_table_slot(table, address))
+		return true;
+	struct page_leaf *leaf = heap_alloc(sizeof *leaf);
+	if (!leaf || !charge(HOST_TABLE_BYTES)) {
+		heap_free(leaf);
+		return false;
+	}
+	tree_insert(&table->leaves, &leaf->node, align_down(address, HUGE_PAGE_BYTES));
+	table->leaf_count++;
+	return true;
+}
+
+static void count(struct page_table *table, struct page_leaf *leaf, pte_t entry, int change)
+{
+	if (!entry)
+		return;
+	leaf->used += change;
+	*(entry & PTE_FILE ? &table->file_pages : &table->private_pages) += change;
+}
+
+pte_t page_table_set(struct page_table *table, uint64_t address, pte_t entry)
+{
+	struct page_leaf *leaf = leaf_from(table, address);
+	pte_t old = leaf->entries[index_of(address)];
+	leaf->entries[index_of(address)] = entry;
+	count(table, leaf, old, -1);
+	count(table, leaf, entry, 1);
+	table->peak_pages = MAX(table->peak_pages, table->file_pages + table->private_pages);
+	return old;
+}
+
+uint64_t page_table_next(struct page_table *table, uint64_t start, uint64_t end)
+{
+	while (start < end) {
+		struct page_leaf *leaf = leaf_from(table, start);
+		if (!leaf)
+			break;
+		uint64_t stop = MIN(end, leaf->node.key + HUGE_PAGE_BYTES);
+		for (start = MAX(start, leaf->node.key); leaf->used && start < stop; start += PAGE_BYTES)
+			if (leaf->entries[index_of(start)])
+				return start;
+		start = stop;
+	}
+	return end;
+}
+
+void page_table_prune(struct page_table *table, uint64_t start, uint64_t end)
+{
+	for (struct page_leaf *leaf = leaf_from(table, start), *next; leaf && leaf->node.key < end; leaf = next) {
+		next = tree_entry(tree_next(&leaf->node), struct page_leaf, node);
+		if (leaf->used)
+			continue;
+		tree_remove(&table->leaves, &leaf->node);
+		table->leaf_count--;
+		table->recent = NULL;
+		uncharge(HOST_TABLE_BYTES);
+		heap_free(leaf);
+	}
+}
