@@ -8,6 +8,7 @@
 
 #include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/fiber.h"
 #include "sentry/mm/internal.h"
 
 #define FIRST_WINDOW (8 * PAGE_BYTES)
@@ -314,6 +315,8 @@ int mm_handle_fault(struct mm *mm, struct stop *stop)
 		mm_stop_rewriting(mm);
 	if (stop->fault.signal != SIGSEGV || stop->fault.trap != TRAP_PAGE_FAULT || stop->fault.code == SEGV_PKUERR)
 		return -EFAULT;
+	while (mm->freezes)
+		fiber_pause(50 * NS_PER_US);
 	int error = serve_page_fault(mm, stop);
 	for (int tries = 0; error == -ENOMEM && tries < RECLAIM_TRIES && platform_reclaim(); tries++)
 		error = serve_page_fault(mm, stop);

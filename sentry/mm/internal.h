@@ -67,6 +67,7 @@ struct mm {
 	uint64_t mmap_top;  /* searches for room go down from here */
 	unsigned new_flags; /* VMA_LOCKED after mlockall(MCL_FUTURE) */
 	uint64_t virtual_bytes, peak_virtual_bytes, data_bytes, stack_bytes, locked_bytes, faults;
+	uint32_t freezes; /* forks that keep running threads from writing to private memory */
 	struct mm_image image;
 	struct rewriting rewriting;
 };

@@ -13,7 +13,8 @@ bool page_is_writable(const struct vma *vma, pte_t entry)
 static int host_prot(const struct vma *vma, pte_t entry)
 {
 	/* As on any x86, what can be written or run can be read. */
-	return (page_is_writable(vma, entry) ? vma->prot : vma->prot & ~PROT_WRITE) | PROT_READ;
+	bool is_frozen = vma->mm->freezes && !(vma->flags & VMA_SHARED);
+	return (page_is_writable(vma, entry) && !is_frozen ? vma->prot : vma->prot & ~PROT_WRITE) | PROT_READ;
 }
 
 static bool continues(const struct vma *vma, pte_t lower, pte_t upper)

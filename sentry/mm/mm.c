@@ -98,6 +98,22 @@ static bool share_pages(struct mm *parent, struct vma *to)
 	return true;
 }
 
+static bool is_private_data(const struct vma *vma)
+{
+	return vma->prot & PROT_WRITE && !(vma->flags & VMA_SHARED);
+}
+
+/* Sleeps until the host has taken away every write access to private memory. */
+static void freeze(struct mm *mm)
+{
+	mm->freezes++;
+	for_each_vma (vma, mm, 0, GUEST_CEILING)
+		if (is_private_data(vma))
+			mirror_range(vma, vma->start, vma->end, false);
+	space_sync(mm->space);
+	mm->freezes--;
+}
+
 static bool inherit(struct mm *child, struct vma *from, bool copy_now)
 {
 	struct vma model = *from;
@@ -108,11 +124,9 @@ static bool inherit(struct mm *child, struct vma *from, bool copy_now)
 	vma_insert(child, vma);
 	if (vma->flags & VMA_WIPE_ON_FORK)
 		return true;
-	bool is_data = vma->prot & PROT_WRITE && !(vma->flags & VMA_SHARED), copies = is_data && copy_now;
+	bool copies = copy_now && is_private_data(vma);
 	/* Shared memory comes back from its file, by faults. */
 	bool done = copies ? copy_pages(from->mm, vma) : vma->flags & VMA_SHARED || share_pages(from->mm, vma);
-	if (is_data && !copies)
-		mirror_range(from, from->start, from->end, false);
 	if (done && vma->prot)
 		mirror_range(vma, vma->start, vma->end, copies);
 	return done;
@@ -128,6 +142,8 @@ int mm_fork(struct mm *parent, struct mm **forked)
 	uint64_t private_bytes = (parent->table.private_pages + parent->table.file_pages) << PAGE_SHIFT;
 	bool copy_now =
 		private_bytes <= MIN(MOST_COPIED_AT_FORK, charge_room() / 16) && !space_is_running(parent->space);
+	if (!copy_now)
+		freeze(parent);
 	child->mmap_top = parent->mmap_top;
 	child->rewriting = parent->rewriting;
 	child->image = parent->image;
