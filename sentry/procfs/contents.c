@@ -45,7 +45,7 @@ static int next_record(struct file *file)
 	if (entry->show_next) {
 		reader->is_last = !entry->show_next(&view, &reader->cursor, &reader->record);
 	} else {
-		entry_print(entry, &view, &reader->record);
+		entry_print(&view, &reader->record);
 		reader->is_last = true;
 	}
 	if (!reader->record.failed)
@@ -138,7 +138,7 @@ int contents_open(struct file *file)
 	struct view view;
 	if (!node_view(node, &view))
 		return -ESRCH;
-	if (!node_admits_caller(node, &view))
+	if (!view_admits_caller(&view))
 		return -EACCES;
 	struct reader *reader = heap_alloc(sizeof *reader);
 	if (!reader)

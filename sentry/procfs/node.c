@@ -27,27 +27,28 @@ static struct task *subject_task(const struct subject *subject)
 bool node_view(const struct node *node, struct view *view)
 {
 	const struct subject *subject = &node->subject;
-	*view = (struct view){
-		.is_thread = subject->is_thread, .number = subject->number, .outer_number = subject->outer_number};
+	*view = (struct view){.entry = node->entry,
+			      .is_thread = subject->is_thread,
+			      .number = subject->number,
+			      .outer_number = subject->outer_number};
 	if (subject->pids)
 		view->task = subject_task(subject);
 	return view->task || !subject->pids;
 }
 
-bool node_admits_caller(const struct node *node, const struct view *view)
+bool view_admits_caller(const struct view *view)
 {
 	struct task *caller = current_task();
-	return !(node->entry->flags & NEEDS_INSPECTION) || (caller && task_may_inspect(caller, view->task, true));
+	return !(view->entry->flags & NEEDS_INSPECTION) || (caller && task_may_inspect(caller, view->task, true));
 }
 
-void entry_print(const struct entry *entry, const struct view *view, struct text *out)
+void entry_print(const struct view *view, struct text *out)
 {
+	const struct entry *entry = view->entry;
 	if (entry->show)
 		entry->show(view, out);
-	else if (entry->text)
-		text_append(out, entry->text, strlen(entry->text));
 	else
-		text_printf(out, "%lu\n", entry->constant);
+		text_append(out, entry->text, strlen(entry->text));
 }
 
 static const struct inode_ops *ops_for(const struct entry *entry)
@@ -110,7 +111,7 @@ static int permission(struct inode *inode, const struct cred *cred, int access)
 		struct task *caller = current_task();
 		if ((node->entry->flags & OPEN_TO_SELF) && caller && caller->process == view.task->process)
 			return 0;
-		if (S_ISDIR(inode->mode) && !node_admits_caller(node, &view))
+		if (S_ISDIR(inode->mode) && !view_admits_caller(&view))
 			return -EACCES;
 		update(node, &view);
 	}
@@ -249,7 +250,7 @@ static int read_link(struct inode *inode, struct text *target)
 	struct view view;
 	size_t before = target->size;
 	if (node_view(node_of(inode), &view))
-		entry_print(node_of(inode)->entry, &view, target);
+		entry_print(&view, target);
 	if (target->failed)
 		return -ENOMEM;
 	return target->size > before ? 0 : -ENOENT;
@@ -261,7 +262,7 @@ static int jump(struct inode *inode, struct path *to)
 	struct view view;
 	if (!node_view(node, &view))
 		return -ENOENT;
-	return node_admits_caller(node, &view) ? node->entry->jump(&view, to) : -EACCES;
+	return view_admits_caller(&view) ? node->entry->jump(&view, to) : -EACCES;
 }
 
 static const struct file_ops folder_file_ops = {.list = list, .seek = dir_seek};

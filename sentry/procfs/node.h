@@ -11,8 +11,11 @@
 #include "fs/vfs.h"
 #include "sentry/task.h"
 
+struct entry;
+
 /* What a file is about, as its callbacks see it. */
 struct view {
+	const struct entry *entry;
 	struct task *task; /* inside /proc/PID only */
 	bool is_thread;	   /* the file is about task alone, not its whole process */
 	long number;	   /* of the nearest family member on the way here: a descriptor, a processor */
@@ -33,7 +36,6 @@ struct entry {
 	unsigned flags;
 
 	const char *text;
-	uint64_t constant; /* what a file with none of them holds */
 	void (*show)(const struct view *view, struct text *out);
 	/* For files that grow with the guest's wishes: appends one record and advances *cursor. False at the end. */
 	bool (*show_next)(const struct view *view, uint64_t *cursor, struct text *out);
@@ -44,6 +46,11 @@ struct entry {
 	int (*jump)(const struct view *view, struct path *to);
 	/* Optional: adjusts what stat shows. */
 	void (*refresh)(const struct view *view, struct inode *inode);
+
+	/* For callbacks that serve many entries. */
+	uint64_t constant, *variables;
+	unsigned variable_count;
+	void (*print)(struct text *out);
 
 	/* A folder has either or both. */
 	const struct entry *children;
@@ -113,7 +120,7 @@ static inline struct node *node_of(struct inode *inode)
 /* Returns false if the node's task is gone. */
 MUST_CHECK bool node_view(const struct node *node, struct view *view);
 /* Whether the caller passes the entry's NEEDS_INSPECTION, if it has that. */
-bool node_admits_caller(const struct node *node, const struct view *view);
-/* Appends the whole of an entry that has neither show_next nor move. */
-void entry_print(const struct entry *entry, const struct view *view, struct text *out);
+bool view_admits_caller(const struct view *view);
+/* Appends the whole of an entry that has text or show. */
+void entry_print(const struct view *view, struct text *out);
 MUST_CHECK int contents_open(struct file *file);

@@ -10,6 +10,7 @@
 #include "net/proc.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/files.h"
+#include "sentry/time/timers.h"
 
 /* Linux hands out the numbers of namespaces from here on. */
 #define FIRST_NAMESPACE_INO 4026531834UL
@@ -201,10 +202,7 @@ static void show_children(const struct view *view, struct text *out)
 {
 	const struct task *t = view->task;
 	list_for_each (child, &t->process->children, struct process, in_parent) {
-		struct task *maker = child->leader ? task_find(t->pids, child->leader->parent_tid) : NULL;
-		if (!maker || maker->process != t->process)
-			maker = t->process->leader;
-		if (maker == t)
+		if (child->parent_tid == t->tid)
 			text_printf(out, "%d ", child->pid);
 	}
 }
@@ -268,6 +266,11 @@ static int store_timer_slack(const struct view *view, const char *text)
 		return -EPERM;
 	scheduling->timer_slack = slack ? (uint64_t)slack : scheduling->default_timer_slack;
 	return 0;
+}
+
+static void show_timers(const struct view *view, struct text *out)
+{
+	posix_timers_describe(view->task->process, out);
 }
 
 static void show_personality(const struct view *view, struct text *out)
@@ -334,6 +337,7 @@ static const struct entry task_files[] = {
 	SHOWN_FILE("stat", show_stat),
 	SHOWN_FILE("statm", show_statm),
 	SHOWN_FILE("status", show_status),
+	{"timers", S_IFREG | 0444, NEEDS_INSPECTION, .show = show_timers},
 	{"timerslack_ns", S_IFREG | 0666, .show = show_timer_slack, .store = store_timer_slack},
 	FIXED_FILE("uid_map", IDENTITY_MAP),
 	FIXED_FILE("wchan", "0"),

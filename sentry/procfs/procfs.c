@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 
 #include "fs/locks.h"
+#include "sentry/ipc.h"
 #include "sentry/procfs/files.h"
 
 static void show_self(const struct view *view, struct text *out)
@@ -20,10 +21,22 @@ static void show_thread_self(const struct view *view, struct text *out)
 		text_printf(out, "%d/task/%d", t->process->pid, t->tid);
 }
 
-static void show_locks(const struct view *view, struct text *out)
+static void show_printed(const struct view *view, struct text *out)
 {
-	locks_print(out);
+	view->entry->print(out);
 }
+
+#define PRINTED_FILE(file_name, function) \
+	{ \
+		.name = (file_name), .mode = S_IFREG | 0444, .show = show_printed, .print = (function) \
+	}
+
+static const struct entry sysvipc_files[] = {
+	PRINTED_FILE("msg", sysv_print_msg),
+	PRINTED_FILE("sem", sysv_print_sem),
+	PRINTED_FILE("shm", sysv_print_shm),
+	{0},
+};
 
 static const struct entry top_files[] = {
 	FIXED_FILE("cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\n"
@@ -34,7 +47,7 @@ static const struct entry top_files[] = {
 	FIXED_FILE("diskstats", ""),
 	FIXED_FILE("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n"),
 	SHOWN_FILE("loadavg", show_loadavg),
-	SHOWN_FILE("locks", show_locks),
+	PRINTED_FILE("locks", locks_print),
 	SHOWN_FILE("meminfo", show_meminfo),
 	FIXED_FILE("modules", ""),
 	FIXED_LINK("mounts", "self/mounts"),
@@ -44,6 +57,7 @@ static const struct entry top_files[] = {
 	SHOWN_FILE("stat", show_system_stat),
 	FIXED_FILE("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"),
 	FOLDER("sys", sysctl_folders, NULL),
+	FOLDER("sysvipc", sysvipc_files, NULL),
 	{"thread-self", S_IFLNK | 0777, .show = show_thread_self},
 	SHOWN_FILE("uptime", show_uptime),
 	FIXED_FILE("version", "Linux version " KERNEL_RELEASE " (glovebox) " KERNEL_VERSION "\n"),

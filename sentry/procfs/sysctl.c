@@ -1,17 +1,87 @@
-/* /proc/sys. Only the names of the host and the domain can be changed; the rest states how the sentry behaves. */
+/* /proc/sys. A file is writable only if the sentry obeys it; the others state how it behaves. */
+#include <ctype.h>
 #include <linux/capability.h>
+#include <stdlib.h>
 
 #include "fs/fdtable.h"
+#include "fs/locks.h"
+#include "fs/notify.h"
+#include "fs/pipe.h"
 #include "kernel/caller.h"
 #include "lib/random.h"
 #include "net/proc.h"
+#include "sentry/ipc.h"
 #include "sentry/procfs/files.h"
 
-/* A file that holds a constant of another part. */
 #define NUMBER_FILE(file_name, value) \
 	{ \
-		.name = (file_name), .mode = S_IFREG | 0444, .constant = (value) \
+		.name = (file_name), .mode = S_IFREG | 0444, .show = show_constant, .constant = (value) \
 	}
+#define IPC_SETTING(file_name, first, count) \
+	{ \
+		.name = (file_name), .mode = S_IFREG | 0644, .show = show_variables, .store = store_variables, \
+		.variables = &ipc_limits.first, .variable_count = (count) \
+	}
+
+enum { MAX_VARIABLES = 4 };
+
+static void show_constant(const struct view *view, struct text *out)
+{
+	text_printf(out, "%lu\n", view->entry->constant);
+}
+
+static void show_variables(const struct view *view, struct text *out)
+{
+	const struct entry *entry = view->entry;
+	for (unsigned i = 0; i < entry->variable_count; i++)
+		text_printf(out, "%lu%c", entry->variables[i], i + 1 < entry->variable_count ? '\t' : '\n');
+}
+
+/* Changes as many as the text gives, or none. */
+static int store_variables(const struct view *view, const char *text)
+{
+	static const char blanks[] = " \t\n";
+	uint64_t values[MAX_VARIABLES];
+	unsigned count = 0;
+	for (text += strspn(text, blanks); *text; text += strspn(text, blanks)) {
+		char *end;
+		if (count == view->entry->variable_count || !isdigit((unsigned char)*text))
+			return -EINVAL;
+		values[count++] = strtoull(text, &end, 0);
+		text = end;
+	}
+	memcpy(view->entry->variables, values, count * sizeof values[0]);
+	return count ? 0 : -EINVAL;
+}
+
+static void show_pipe_max_size(const struct view *view, struct text *out)
+{
+	text_printf(out, "%u\n", pipe_max_size);
+}
+
+static int store_pipe_max_size(const struct view *view, const char *text)
+{
+	long size;
+	if (parse_integer(text, 0, 1L << 31, &size) < 0)
+		return -EINVAL;
+	for (pipe_max_size = PAGE_BYTES; pipe_max_size < size;)
+		pipe_max_size *= 2;
+	return 0;
+}
+
+static void show_lease_break_time(const struct view *view, struct text *out)
+{
+	text_printf(out, "%d\n", lease_break_seconds);
+}
+
+static int store_lease_break_time(const struct view *view, const char *text)
+{
+	long seconds;
+	if (parse_integer(text, 0, INT_MAX, &seconds) < 0)
+		return -EINVAL;
+	lease_break_seconds = seconds;
+	return 0;
+}
 
 static struct uts_namespace *caller_uts(void)
 {
@@ -97,6 +167,9 @@ static const struct entry kernel_files[] = {
 	FIXED_FILE("core_pattern", "core\n"),
 	SETTING("domainname", show_domain_name, store_domain_name),
 	SETTING("hostname", show_host_name, store_host_name),
+	IPC_SETTING("msgmax", msgmax, 1),
+	IPC_SETTING("msgmnb", msgmnb, 1),
+	IPC_SETTING("msgmni", msgmni, 1),
 	NUMBER_FILE("ngroups_max", NGROUPS_MAX),
 	FIXED_FILE("osrelease", KERNEL_RELEASE "\n"),
 	FIXED_FILE("ostype", "Linux\n"),
@@ -106,17 +179,38 @@ static const struct entry kernel_files[] = {
 	FOLDER("random", random_files, NULL),
 	NUMBER_FILE("randomize_va_space", 2),
 	NUMBER_FILE("sched_rr_timeslice_ms", 100),
+	IPC_SETTING("sem", semmsl, MAX_VARIABLES),
+	IPC_SETTING("shmall", shmall, 1),
+	IPC_SETTING("shmmax", shmmax, 1),
+	IPC_SETTING("shmmni", shmmni, 1),
 	NUMBER_FILE("tainted", 0),
 	SHOWN_FILE("threads-max", show_threads_max),
 	FIXED_FILE("version", KERNEL_VERSION "\n"),
 	{0},
 };
 
+static const struct entry inotify_files[] = {
+	NUMBER_FILE("max_queued_events", INOTIFY_MAX_QUEUED),
+	NUMBER_FILE("max_user_instances", INOTIFY_MAX_INSTANCES),
+	NUMBER_FILE("max_user_watches", INOTIFY_MAX_WATCHES),
+	{0},
+};
+
+static const struct entry mqueue_files[] = {
+	IPC_SETTING("msg_default", mqueue.msg_default, 1),	   IPC_SETTING("msg_max", mqueue.msg_max, 1),
+	IPC_SETTING("msgsize_default", mqueue.msgsize_default, 1), IPC_SETTING("msgsize_max", mqueue.msgsize_max, 1),
+	IPC_SETTING("queues_max", mqueue.queues_max, 1),	   {0},
+};
+
 static const struct entry fs_files[] = {
 	NUMBER_FILE("file-max", INT64_MAX), /* only memory limits them */
+	FOLDER("inotify", inotify_files, NULL),
+	SETTING("lease-break-time", show_lease_break_time, store_lease_break_time),
+	FOLDER("mqueue", mqueue_files, NULL),
 	NUMBER_FILE("nr_open", FD_CEILING),
 	NUMBER_FILE("overflowgid", 65534),
 	NUMBER_FILE("overflowuid", 65534),
+	SETTING("pipe-max-size", show_pipe_max_size, store_pipe_max_size),
 	NUMBER_FILE("suid_dumpable", 0),
 	{0},
 };

@@ -31,6 +31,11 @@ static bool controls_session(const struct tty *tty)
 	return tty->session && !tty->session_hung_up;
 }
 
+static bool controls(const struct tty *tty, const struct process *process)
+{
+	return controls_session(tty) && process->group->session == tty->session && !process->terminal_detached;
+}
+
 void tty_signal_foreground(struct tty *tty, int signal)
 {
 	if (controls_session(tty))
@@ -114,7 +119,7 @@ void tty_offer(struct tty *tty, struct process *process)
 int tty_require_foreground(struct tty *tty, int signal)
 {
 	struct task *t = current_task();
-	if (!t || controlling_tty(t->process) != tty || t->process->group == tty->foreground)
+	if (!t || !controls(tty, t->process) || t->process->group == tty->foreground)
 		return 0;
 	if (signal_is_blocked_or_ignored(t, signal))
 		return signal == SIGTTIN ? -EIO : 0;
@@ -128,7 +133,7 @@ int tty_require_foreground(struct tty *tty, int signal)
 static int become_controlling(struct tty *tty, struct process *process, const struct file *file, bool steal)
 {
 	bool is_admin = cred_capable(caller_cred(), CAP_SYS_ADMIN);
-	if (process->leads_session && controlling_tty(process) == tty)
+	if (process->leads_session && controls(tty, process))
 		return 0;
 	if (!may_take_terminal(process) || (controls_session(tty) && !(steal && is_admin)))
 		return -EPERM;
@@ -148,7 +153,7 @@ static int choose_foreground(struct tty *tty, struct process *process, gaddr_t a
 		return -EFAULT;
 	if (id < 0)
 		return -EINVAL;
-	if (controlling_tty(process) != tty)
+	if (!controls(tty, process))
 		return -ENOTTY;
 	struct process_group *group = group_find(process->pids, id);
 	if (!group)
@@ -162,7 +167,7 @@ static int choose_foreground(struct tty *tty, struct process *process, gaddr_t a
 long job_control_ioctl(struct tty *tty, bool on_master, struct file *file, unsigned request, gaddr_t argument)
 {
 	struct process *process = current_task()->process;
-	bool is_callers = controlling_tty(process) == tty;
+	bool is_callers = controls(tty, process);
 	pid_t answer;
 	switch (request) {
 	case TIOCSCTTY:

@@ -33,6 +33,16 @@ def test_every_file_can_be_read_and_none_names_the_host(box):
         assert secret not in output(result)
 
 
+def test_a_written_setting_takes_effect(one_box):
+    code = """
+        cd /proc/sys; echo 1 >kernel/shmmni
+        ipcmk -M 100 >/dev/null && ! ipcmk -M 100 2>/dev/null && wc -l <../sysvipc/shm
+        echo 7 8 >kernel/sem; ! echo 1 x >kernel/sem 2>/dev/null && cut -f1,2 kernel/sem
+        echo 5000 >fs/pipe-max-size; cat fs/pipe-max-size
+    """
+    assert output(one_box.bash(code)) == "2\n7\t8\n8192\n"
+
+
 def test_the_host_name_can_be_set_and_limits_cannot(one_box):
     code = "echo box >/proc/sys/kernel/hostname; uname -n; echo 1 >/sys/fs/cgroup/memory.max || echo refused"
     assert output(one_box.bash(code)) == "box\nrefused\n"

@@ -37,9 +37,10 @@ static bool folder_lists(const char *path, int number)
 static int start_sleeper(void)
 {
 	int child = fork();
-	while (child == 0)
+	if (child)
+		return child;
+	for (;;)
 		pause();
-	return child;
 }
 
 static ssize_t write_text(const char *path, const char *text)

@@ -57,8 +57,8 @@ static void expect_same(const char *side, int fd, const char *bytes, ssize_t siz
 	ssize_t their_size = read(fd, theirs, sizeof theirs);
 	if (size == their_size && (size < 0 || memcmp(bytes, theirs, size) == 0))
 		return;
-	test_fail(__FILE__, __LINE__, "seed %u, step %u: the %s got %zd bytes, and %zd on Linux", seed, step, side, size,
-		  their_size);
+	test_fail(__FILE__, __LINE__, "seed %u, step %u: the %s got %zd bytes, and %zd on Linux", seed, step, side,
+		  size, their_size);
 	test_abandon();
 }
 
@@ -77,8 +77,8 @@ static void compare(void)
 	for (ssize_t got; (got = read(master, theirs + waiting, sizeof theirs - waiting)) > 0;)
 		waiting += got;
 	if (size != waiting || memcmp(bytes, theirs, size) != 0) {
-		test_fail(__FILE__, __LINE__, "seed %u, step %u: the screen got %zd bytes, and %zd on Linux", seed, step,
-			  size, waiting);
+		test_fail(__FILE__, __LINE__, "seed %u, step %u: the screen got %zd bytes, and %zd on Linux", seed,
+			  step, size, waiting);
 		test_abandon();
 	}
 }
@@ -126,7 +126,8 @@ TEST(discipline_stays_bounded_under_any_bytes_and_settings)
 		}
 		ASSERT(ours.read_at <= ours.line_start && ours.line_start <= ours.write_at);
 		ASSERT(ours.write_at - ours.read_at <= DISCIPLINE_INPUT_BYTES && ours.withheld <= ours.output.size);
-		ASSERT(ours.keys.size < 2 * DISCIPLINE_BACKLOG_BYTES && ours.output.size < 3 * DISCIPLINE_BACKLOG_BYTES);
+		ASSERT(ours.keys.size < 2 * DISCIPLINE_BACKLOG_BYTES &&
+		       ours.output.size < 3 * DISCIPLINE_BACKLOG_BYTES);
 	}
 	finish();
 }
