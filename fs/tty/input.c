@@ -126,8 +126,7 @@ static void echo_erasure(struct discipline *d, size_t end, bool by_erase_key)
 
 static bool is_word_byte(uint8_t byte)
 {
-	uint8_t lower = byte | 0x20;
-	return (lower >= 'a' && lower <= 'z') || (byte >= '0' && byte <= '9') || byte == '_' || byte >= 0xc0;
+	return is_letter(byte) || (byte >= '0' && byte <= '9') || byte == '_';
 }
 
 /* role is VERASE, VWERASE or VKILL. */
@@ -248,8 +247,8 @@ static void take(struct discipline *d, uint8_t byte)
 	tcflag_t flags = d->settings.c_iflag;
 	if (flags & ISTRIP)
 		byte &= 0x7f;
-	if ((flags & IUCLC) && has_local(d, IEXTEN) && byte >= 'A' && byte <= 'Z')
-		byte += 'a' - 'A';
+	if ((flags & IUCLC) && has_local(d, IEXTEN) && is_letter(byte))
+		byte |= LOWER_CASE_BIT;
 	if (has_local(d, EXTPROC)) {
 		store(d, byte, false);
 		return;

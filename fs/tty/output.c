@@ -44,8 +44,8 @@ static size_t process(struct discipline *d, uint8_t byte, char *to)
 		d->column -= d->column > 0;
 		return 1;
 	default:
-		if ((flags & OLCUC) && byte >= 'a' && byte <= 'z')
-			*to = byte - 'a' + 'A';
+		if ((flags & OLCUC) && is_letter(byte))
+			*to = byte & ~LOWER_CASE_BIT;
 		d->column += !is_control(byte) && !is_continuation(d, byte);
 		return 1;
 	}

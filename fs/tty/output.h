@@ -7,6 +7,15 @@ static inline bool is_control(uint8_t byte)
 	return byte < ' ' || byte == 0x7f;
 }
 
+#define LOWER_CASE_BIT 0x20
+
+/* In Latin-1, as Linux has it. */
+static inline bool is_letter(uint8_t byte)
+{
+	uint8_t lower = byte | LOWER_CASE_BIT;
+	return (lower >= 'a' && lower <= 'z') || (lower >= 0xe0 && lower != 0xf7);
+}
+
 /* Whether a byte is the second or a later one of a character. */
 static inline bool is_continuation(const struct discipline *d, uint8_t byte)
 {

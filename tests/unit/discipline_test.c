@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fs/tty/discipline.h"
+#include "lib/text.h"
 #include "lib/util.h"
 #include "tests/harness.h"
 
@@ -51,42 +52,40 @@ static void shuffle_settings(void)
 	discipline_configure(&ours, &settings);
 }
 
-static void expect_same(const char *side, int fd, const char *bytes, ssize_t size)
+/* A size below 0 means that nothing could be read. */
+static void expect_same(const char *side, const char *bytes, ssize_t size, const char *theirs, ssize_t their_size)
 {
-	char theirs[8192];
-	ssize_t their_size = read(fd, theirs, sizeof theirs);
 	if (size == their_size && (size < 0 || memcmp(bytes, theirs, size) == 0))
 		return;
-	test_fail(__FILE__, __LINE__, "seed %u, step %u: the %s got %zd bytes, and %zd on Linux", seed, step, side,
-		  size, their_size);
+	AUTO_TEXT struct text both = {0};
+	text_append_escaped(&both, bytes, MAX(size, 0));
+	text_printf(&both, "\", and on Linux \"");
+	text_append_escaped(&both, theirs, MAX(their_size, 0));
+	test_fail(__FILE__, __LINE__, "seed %u, step %u, flags i%o o%o l%o: the %s got \"%s\"", seed, step,
+		  ours.settings.c_iflag, ours.settings.c_oflag, ours.settings.c_lflag, side, both.bytes);
 	test_abandon();
 }
 
-/* A read that finds nothing first waits for the host to finish its work, so the slave is read until then. */
+/* On Linux a read that finds nothing first waits for the bytes under way, so each side is read until then. */
 static void compare(void)
 {
-	char bytes[8192];
+	char bytes[8192], theirs[8192];
 	for (ssize_t size = 0; size >= 0;) {
 		struct iter to = iter_sentry(bytes, sizeof bytes);
 		size = discipline_has_input(&ours, 1) ? discipline_read(&ours, &to) : -1;
-		expect_same("program", slave, bytes, size);
+		expect_same("program", bytes, size, theirs, read(slave, theirs, sizeof theirs));
 	}
+	ssize_t their_size = 0;
+	for (ssize_t got; (got = read(master, theirs + their_size, sizeof theirs - their_size)) > 0;)
+		their_size += got;
 	struct iter screen = iter_sentry(bytes, sizeof bytes);
-	ssize_t size = discipline_show(&ours, &screen), waiting = 0;
-	char theirs[8192];
-	for (ssize_t got; (got = read(master, theirs + waiting, sizeof theirs - waiting)) > 0;)
-		waiting += got;
-	if (size != waiting || memcmp(bytes, theirs, size) != 0) {
-		test_fail(__FILE__, __LINE__, "seed %u, step %u: the screen got %zd bytes, and %zd on Linux", seed,
-			  step, size, waiting);
-		test_abandon();
-	}
+	expect_same("screen", bytes, discipline_show(&ours, &screen), theirs, their_size);
 }
 
 TEST(discipline_does_what_the_hosts_does)
 {
 	static const char keys[] = "aaB_  ;\t\t\r\n\1\3\4\22\25\26\27\177\177\177\xc3\xa9";
-	for (unsigned round = 0; round < 40; round++) {
+	for (unsigned round = 0; round < 100; round++) {
 		start(round);
 		for (step = 0; step < 250; step++) {
 			char key = keys[random() % (sizeof keys - 1)];
