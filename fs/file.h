@@ -92,6 +92,7 @@ struct file {
 	struct file_owner *owner; /* who gets SIGIO; NULL until somebody asks */
 	bool position_busy;	  /* a read or write is using position */
 	bool opened_by_vfs;	  /* and so counted in its inode's readers or writers */
+	bool created;		  /* the open made the file */
 };
 
 /* Makes a file with its own references to path and the caller's cred. NULL without memory. */

@@ -16,6 +16,9 @@
 #ifndef F_DUPFD_QUERY
 #define F_DUPFD_QUERY 1027
 #endif
+#ifndef F_CREATED_QUERY
+#define F_CREATED_QUERY 1028
+#endif
 
 #define SETTABLE_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
 
@@ -268,6 +271,8 @@ SYSCALL(fcntl, int, fd, int, command, uint64_t, argument)
 		struct file *other = fdtable_peek(t->fds, (int)argument);
 		return other ? other == file : -EBADF;
 	}
+	case F_CREATED_QUERY:
+		return file->created;
 	case F_GETFD:
 		return fdtable_is_cloexec(t->fds, fd) ? FD_CLOEXEC : 0;
 	case F_SETFD:
