@@ -184,7 +184,7 @@ SYSCALL(select, int, end, gaddr_t, to_read, gaddr_t, to_write, gaddr_t, exceptio
 		const long per_second = NS_PER_SEC / NS_PER_US;
 		struct timeval carried = {ktime_add(given.tv_sec, given.tv_usec / per_second),
 					  given.tv_usec % per_second};
-		if (ktime_from_timeval(&carried, &duration))
+		if (given.tv_sec < 0 || given.tv_usec < 0 || ktime_from_timeval(&carried, &duration))
 			return -EINVAL;
 	}
 	ktime_t deadline = poll_deadline(duration);

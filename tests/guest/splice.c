@@ -1,0 +1,123 @@
+#include <sys/eventfd.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include "tests/guest/io_support.h"
+
+TEST(splice_moves_between_files_and_pipes)
+{
+	struct ends first = make_pipe(0), second = make_pipe(0);
+	int in = make_file("in", "abcdef"), out = make_file("out", "......");
+	loff_t offset = 3;
+	EXPECT_EQ(splice(in, &offset, first.write, NULL, 99, 0), 3);
+	EXPECT_EQ(splice(in, NULL, first.write, NULL, 2, 0), 2);
+	EXPECT(offset == 6 && lseek(in, 0, SEEK_CUR) == 2);
+	EXPECT_EQ(splice(first.read, NULL, second.write, NULL, 4, 0), 4);
+	offset = 1;
+	EXPECT_EQ(splice(second.read, NULL, out, &offset, 99, 0), 4);
+	EXPECT_STREQ(take(out, 9), ".defa.");
+	EXPECT_STREQ(take(first.read, 9), "b");
+	EXPECT_ERRNO(splice(first.read, NULL, out, NULL, 1, SPLICE_F_NONBLOCK), EAGAIN);
+	close(first.write);
+	EXPECT_EQ(splice(first.read, NULL, out, NULL, 1, 0), 0);
+	EXPECT_EQ(splice(first.read, NULL, second.write, NULL, 1, 0), 0);
+}
+
+TEST(splice_checks_its_arguments)
+{
+	struct ends ends = make_pipe(0);
+	int file = make_file("f", "abc");
+	loff_t offset = 0;
+	put(ends.write, "a");
+	EXPECT_EQ(splice(-1, NULL, -1, NULL, 0, 0), 0);
+	EXPECT_ERRNO(splice(file, NULL, file, NULL, 1, 0), EINVAL);
+	EXPECT_ERRNO(splice(ends.read, NULL, ends.write, NULL, 1, 0), EINVAL);
+	EXPECT_ERRNO(splice(ends.read, &offset, file, NULL, 1, 0), ESPIPE);
+	EXPECT_ERRNO(splice(ends.write, NULL, file, NULL, 1, 0), EBADF);
+	EXPECT_ERRNO(splice(ends.read, NULL, open("f", O_WRONLY | O_APPEND), NULL, 1, 0), EINVAL);
+	EXPECT_ERRNO(splice(eventfd(1, 0), NULL, ends.write, NULL, 8, 0), EINVAL);
+	EXPECT_ERRNO(splice(open(".", O_RDONLY), NULL, ends.write, NULL, 8, 0), EINVAL);
+	EXPECT_ERRNO(splice(file, &(loff_t){-1}, ends.write, NULL, 1, 0), EINVAL);
+	EXPECT_ERRNO(tee(file, ends.write, 1, 0), EINVAL);
+	EXPECT_ERRNO(vmsplice(file, &(struct iovec){"a", 1}, 1, 0), EBADF);
+}
+
+TEST(splice_keeps_what_the_other_side_refuses)
+{
+	struct ends ends = make_pipe(0), full = make_pipe(0);
+	int pair[2];
+	ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+	put(pair[1], "socket");
+	fill_pipe(full.write);
+	EXPECT_ERRNO(splice(pair[0], NULL, full.write, NULL, 99, SPLICE_F_NONBLOCK), EAGAIN);
+	EXPECT_EQ(splice(pair[0], NULL, ends.write, NULL, 99, 0), 6);
+	static char block[4096];
+	while (write(pair[0], block, sizeof block) > 0)
+		continue;
+	EXPECT_ERRNO(splice(ends.read, NULL, pair[0], NULL, 99, 0), EAGAIN);
+	EXPECT_ERRNO(splice(ends.read, NULL, full.write, NULL, 99, SPLICE_F_NONBLOCK), EAGAIN);
+	EXPECT_STREQ(take(ends.read, 9), "socket");
+}
+
+TEST(splice_tee_and_vmsplice_copy)
+{
+	struct ends first = make_pipe(0), second = make_pipe(0);
+	char bytes[9] = "";
+	EXPECT_EQ(vmsplice(first.write, (struct iovec[]){{"ab", 2}, {"cd", 2}}, 2, 0), 4);
+	EXPECT_EQ(tee(first.read, second.write, 3, 0), 3);
+	EXPECT_STREQ(take(second.read, 9), "abc");
+	EXPECT_EQ(vmsplice(first.read, &(struct iovec){bytes, 8}, 1, 0), 4);
+	EXPECT_STREQ(bytes, "abcd");
+}
+
+TEST(splice_sendfile_advances_one_of_offset_and_position)
+{
+	int in = make_file("in", "abcdef"), out = make_file("out", "");
+	struct ends ends = make_pipe(0);
+	off_t offset = 4;
+	EXPECT_EQ(sendfile(out, in, &offset, 99), 2);
+	EXPECT_EQ(sendfile(out, in, NULL, 3), 3);
+	EXPECT_EQ(sendfile(ends.write, in, NULL, 2), 2);
+	EXPECT(offset == 6 && lseek(in, 0, SEEK_CUR) == 5);
+	EXPECT_STREQ(contents("out"), "efabc");
+	EXPECT_ERRNO(sendfile(out, ends.read, &offset, 1), ESPIPE);
+	EXPECT_ERRNO(sendfile(out, ends.read, NULL, 1), EINVAL);
+	EXPECT_ERRNO(sendfile(ends.read, in, NULL, 1), EBADF);
+	EXPECT_ERRNO(sendfile(open("out", O_WRONLY | O_APPEND), in, NULL, 1), EINVAL);
+	EXPECT_ERRNO(sendfile(out, in, &(off_t){-1}, 1), EINVAL);
+	EXPECT_STREQ(take(ends.read, 9), "de");
+}
+
+TEST(splice_sendfile_resumes_where_a_full_socket_stopped_it)
+{
+	static unsigned char block[2000000], piece[50000];
+	int in = make_file("in", ""), pair[2];
+	for (size_t i = 0; i < sizeof block; i++)
+		block[i] = i % 251;
+	ASSERT_EQ(pwrite(in, block, sizeof block, 0), sizeof block);
+	ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+	for (size_t total = 0; total < sizeof block;) {
+		ASSERT(sendfile(pair[0], in, NULL, sizeof block) >= 0 || errno == EAGAIN);
+		ssize_t got = read(pair[1], piece, sizeof piece);
+		ASSERT(got > 0 && memcmp(piece, block + total, got) == 0);
+		total += got;
+	}
+}
+
+TEST(splice_copy_file_range_copies_within_and_between_files)
+{
+	int in = make_file("in", "abcdef"), out = make_file("out", "");
+	loff_t from = 0, to = 2;
+	EXPECT_EQ(copy_file_range(in, NULL, out, NULL, 1L << 40, 0), 6);
+	EXPECT_EQ(copy_file_range(in, NULL, out, NULL, 1, 0), 0);
+	EXPECT_ERRNO(copy_file_range(out, &from, out, &to, 3, 0), EINVAL);
+	EXPECT_EQ(copy_file_range(out, &from, out, &to, 2, 0), 2);
+	EXPECT(from == 2 && to == 4 && lseek(out, 0, SEEK_CUR) == 6);
+	EXPECT_STREQ(contents("out"), "ababef");
+	EXPECT_ERRNO(copy_file_range(in, NULL, out, NULL, 1, 1), EINVAL);
+	EXPECT_ERRNO(copy_file_range(in, NULL, make_pipe(0).write, NULL, 1, 0), EINVAL);
+	EXPECT_ERRNO(copy_file_range(open(".", O_RDONLY), NULL, out, NULL, 1, 0), EISDIR);
+	EXPECT_ERRNO(copy_file_range(in, NULL, open("out", O_WRONLY | O_APPEND), NULL, 1, 0), EBADF);
+	EXPECT_ERRNO(copy_file_range(in, NULL, out, NULL, -1, 0), EOVERFLOW);
+}
