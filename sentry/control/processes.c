@@ -3,6 +3,7 @@
 
 #include "fs/vfs.h"
 #include "lib/charge.h"
+#include "sentry/autopsy.h"
 #include "sentry/control/control.h"
 #include "sentry/control/streams.h"
 #include "sentry/spawn.h"
@@ -221,6 +222,10 @@ static struct process *kill_all(struct pid_namespace *pids)
 
 bool serve_stop(const struct world *world, struct message *request, struct refusal *refusal)
 {
+	struct control_stop body;
+	cursor_copy(&request->rest, &body, sizeof body);
+	if (body.explain)
+		autopsy_log_timeout(world->pids);
 	for (struct process *dying; (dying = kill_all(world->pids));) {
 		process_get(dying);
 		while (dying->state == LIFE_RUNNING)

@@ -1,0 +1,72 @@
+/* The sentry's seccomp filter, tried on a child of this test with calls that harm nothing if they get through. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "lib/log.h"
+#include "sentry/control/control.h"
+#include "tests/harness.h"
+
+#define EVERY_FEATURE (FILTER_COMBINATIONS - 1)
+#define X32_SYSCALL_BIT 0x40000000
+
+static void seal(unsigned features)
+{
+	ASSERT(setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0);
+	ASSERT_EQ(filter_install(features), 0);
+}
+
+/* The first argument is always -1, and the second 0. */
+static bool allows(unsigned features, long number, long third, long fourth)
+{
+	pid_t child = fork();
+	if (child == 0) {
+		seal(features);
+		syscall(number, -1L, 0L, third, fourth, 0L, 0L);
+		syscall(SYS_exit_group, 0L);
+	}
+	int status = test_wait(child);
+	EXPECT(status == 0 || status == 128 + SIGSYS);
+	return status == 0;
+}
+
+TEST(filter_never_allows_new_programs_processes_or_sockets)
+{
+	const long numbers[] = {SYS_execve, SYS_execveat, SYS_clone,   SYS_socket, SYS_connect,
+				SYS_bind,   SYS_sendto,	  SYS_sendmsg, SYS_ioctl,  SYS_prctl,
+				SYS_mount,  SYS_unshare,  SYS_open,    SYS_fchown, SYS_read | X32_SYSCALL_BIT};
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		EXPECT(!allows(EVERY_FEATURE, numbers[i], 0, 0));
+	EXPECT(allows(0, SYS_read, 0, 0));
+}
+
+TEST(filter_checks_arguments)
+{
+	EXPECT(allows(0, SYS_mmap, PROT_READ, 0) && !allows(EVERY_FEATURE, SYS_mmap, PROT_EXEC, 0));
+	EXPECT(allows(0, SYS_openat, O_NOFOLLOW, 0) && !allows(EVERY_FEATURE, SYS_openat, O_RDONLY, 0));
+	EXPECT(!allows(EVERY_FEATURE, SYS_openat, O_NOFOLLOW | O_CREAT, 04755));
+	EXPECT(allows(EVERY_FEATURE, SYS_mknodat, S_IFIFO, 0) && !allows(EVERY_FEATURE, SYS_mknodat, S_IFCHR, 0));
+}
+
+TEST(filter_widens_only_for_features_in_use)
+{
+	const struct {
+		unsigned feature;
+		long number, third;
+	} cases[] = {
+		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_WRONLY},
+		{FILTER_WRITABLE_MOUNTS, SYS_unlinkat},
+		{FILTER_NETWORK, SYS_shutdown},
+		{FILTER_PTRACE, SYS_ptrace},
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		EXPECT(allows(cases[i].feature, cases[i].number, cases[i].third, 0));
+		EXPECT(!allows(EVERY_FEATURE & ~cases[i].feature, cases[i].number, cases[i].third, 0));
+	}
+}
