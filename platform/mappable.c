@@ -1,6 +1,5 @@
 #include "platform/mappable.h"
 
-#include "lib/charge.h"
 #include "lib/log.h"
 
 void mappable_init(struct mappable *contents)
@@ -12,14 +11,10 @@ void mappable_init(struct mappable *contents)
 void mappable_destroy(struct mappable *contents)
 {
 	INVARIANT(list_empty(&contents->mappings));
-	heap_free(contents->notes);
-	contents->notes = NULL;
 }
 
 void mappable_changed(struct mappable *contents, uint64_t first_page, uint64_t end_page, bool copies_too)
 {
-	heap_free(contents->notes);
-	contents->notes = NULL;
 	list_for_each (mapping, &contents->mappings, struct mapping_link, link)
 		mapping->invalidate(mapping, first_page, end_page, copies_too);
 }

@@ -16,12 +16,11 @@ struct mappable {
 	/* Returns the page at index without a new reference. A hole gives 0, or with fill a new page, if there is room.
 	 */
 	pfn_t (*page)(struct mappable *contents, uint64_t index, bool fill);
-	bool immutable; /* the contents never change while this is set, so what is learnt of them can be kept */
+	bool immutable; /* the contents never change while this is set, so they may be copied ahead */
 
 	/* The memory manager's. */
 	struct list mappings;	 /* of struct mapping_link */
 	uint32_t shared_writers; /* mappings that write through to it, or could after mprotect */
-	void *notes;		 /* a heap block */
 };
 
 struct mapping_link {

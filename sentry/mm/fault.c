@@ -182,6 +182,12 @@ static uint64_t run_beside(struct vma *vma, uint64_t page, int64_t step, bool fo
 	return length;
 }
 
+/* A page copied before it is written would miss later writes to its file. */
+static bool may_copy_ahead(const struct vma *vma)
+{
+	return !vma->contents || vma->contents->immutable;
+}
+
 struct window {
 	uint64_t start, end;
 	bool sequential;
@@ -229,7 +235,7 @@ int fault_in(struct vma *vma, uint64_t address, bool for_writing)
 		uint64_t around = align_down(page, 8 * FIRST_WINDOW);
 		enter_file_pages(vma, MAX(around, vma->start), MIN(around + 8 * FIRST_WINDOW, end_of_contents(vma)),
 				 false);
-	} else {
+	} else if (may_copy_ahead(vma)) {
 		populate(vma, window.start, window.end,
 			 for_writing && (vma->contents || page_table_get(&vma->mm->table, page)));
 	}
@@ -244,7 +250,7 @@ void prepare_new_range(struct vma *vma, uint64_t start, uint64_t end)
 	bool is_private_data = vma->prot & PROT_WRITE && !(vma->flags & VMA_SHARED);
 	if (vma_host_file(vma))
 		mirror_range(vma, start, end, false);
-	if (is_private_data && size <= EAGER_PRIVATE_BYTES && charge_room() > charge_usage()->limit / 2)
+	if (is_private_data && may_copy_ahead(vma) && size <= EAGER_PRIVATE_BYTES && charge_room() > charge_usage()->limit / 2)
 		populate(vma, start, backed, true);
 	else if (vma->contents && !vma_host_file(vma) && size <= HUGE_PAGE_BYTES)
 		enter_file_pages(vma, start, backed, false);
