@@ -14,7 +14,8 @@ from sandbox import output
 
 def shell(box, script, **given):
     """Runs a host shell script in which `run` is glovebox."""
-    return box.host("bash", "-c", f'run() {{ "${{words[@]}}" "$@"; }}; words=("$@"); {script}', "-", *box.command(), **given)
+    prelude = 'run() { "${words[@]}" "$@"; }; words=("$@"); '
+    return box.host("bash", "-c", prelude + script, "-", *box.command(), **given)
 
 
 def test_bytes_pass_unchanged(platform_box):

@@ -100,4 +100,5 @@ def test_root_can_share_another_users_private_folder(make_box):
     theirs = make_box("trap", "user")
     theirs.write("file", "private\n", 0o600)
     theirs.folder.chmod(0o700)
-    assert output(make_box("trap", "root").bash("cat /d/file; touch /d/new", f"--mount={theirs.folder}:/d:rw")) == "private\n"
+    result = make_box("trap", "root").bash("cat /d/file; touch /d/new", f"--mount={theirs.folder}:/d:rw")
+    assert output(result) == "private\n"
