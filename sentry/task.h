@@ -6,7 +6,7 @@
  * Ownership: tasks, processes, groups and sessions are counted. Look-ups borrow: take a reference before sleeping.
  *            A reference keeps the memory only, so check `state` afterwards. A task holds its process, and a
  *            process holds its group, which holds its session.
- * Sleeping:  nothing here sleeps, so all of it may be called from the event loop.
+ * Sleeping:  only task_dump_core. All the rest may be called from the event loop.
  */
 #pragma once
 #include <sys/resource.h>
@@ -217,6 +217,9 @@ ktime_t process_cpu_time(struct process *process);
  */
 void task_kill(struct task *t, int status);
 void process_kill(struct process *process, int status);
+
+/* After process_kill for a signal that dumps core, on t's fiber: writes ./core if RLIMIT_CORE allows. Sleeps. */
+void task_dump_core(struct task *t, const siginfo_t *cause);
 
 /* Job control calls these once every thread has stopped, and on SIGCONT. They tell the parent: wait and SIGCHLD. */
 void process_report_stop(struct process *process, int signal);

@@ -103,7 +103,7 @@ void ptrace_detach(struct task *t)
 
 void ptrace_release_tracees(struct task *tracer)
 {
-	for (struct tracee *tracee; (tracee = list_first(&tracer->tracees, struct tracee, in_tracer));) {
+	list_for_each (tracee, &tracer->tracees, struct tracee, in_tracer) {
 		if (tracee->options & PTRACE_O_EXITKILL)
 			process_kill(tracee->task->process, SIGKILL);
 		ptrace_detach(tracee->task);
@@ -259,8 +259,7 @@ void ptrace_before_signals(struct task *t, long *number, long *result)
 
 void ptrace_before_guest(struct task *t)
 {
-	take_event_stops(t);
-	if (!t->tracee || !(t->tracee->mode & TRACE_STEP))
+	if (!(t->tracee->mode & TRACE_STEP))
 		return;
 	struct user_regs_struct *regs = context_regs(t->context);
 	t->tracee->set_trap_flag = !(regs->eflags & TRAP_FLAG);

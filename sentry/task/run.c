@@ -7,16 +7,27 @@
 #include "sentry/syscalls/table.h"
 #include "sentry/task/lifecycle.h"
 
+/* Each stop for the tracer may bring more signals, and each signal another stop. */
+static void prepare_traced_return(struct task *t, long number, long result)
+{
+	do {
+		if (t->tracee)
+			ptrace_before_signals(t, &number, &result);
+		signal_deliver(t, number, result);
+		number = NOT_IN_SYSCALL;
+	} while (!t->killed && signal_has_work(&t->signals));
+	if (t->tracee)
+		ptrace_before_guest(t);
+}
+
 static void prepare_return(struct task *t, long number, long result)
 {
 	if (unlikely(t->killed))
 		return;
 	if (unlikely(t->tracee))
-		ptrace_before_signals(t, &number, &result);
-	if (unlikely(signal_has_work(&t->signals) || signal_is_restart(result)))
+		prepare_traced_return(t, number, result);
+	else if (unlikely(signal_has_work(&t->signals) || signal_is_restart(result)))
 		signal_deliver(t, number, result);
-	if (unlikely(t->tracee))
-		ptrace_before_guest(t);
 }
 
 static void serve_syscall(struct task *t, struct stop *stop)

@@ -364,3 +364,16 @@ TEST(process_unknown_syscall_is_enosys)
 	EXPECT_ERRNO(syscall(SYS_tuxcall), ENOSYS);
 	EXPECT_EQ(syscall(1L << 32 | SYS_getpid), getpid());
 }
+
+TEST(process_crash_dumps_core_when_allowed)
+{
+	char pattern[16] = {0};
+	int status;
+	if (read(open("/proc/sys/kernel/core_pattern", O_RDONLY), pattern, sizeof pattern - 1) < 0 ||
+	    strcmp(pattern, "core\n") != 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){64 << 20, 64 << 20}))
+		test_skip("this machine keeps core files elsewhere");
+	EXPECT(waitpid(CHILD(abort()), &status, 0) > 0 && WTERMSIG(status) == SIGABRT && WCOREDUMP(status));
+	EXPECT(waitpid(CHILD(prctl(PR_SET_DUMPABLE, 0); abort()), &status, 0) > 0 && !WCOREDUMP(status));
+	ASSERT_EQ(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), 0);
+	EXPECT(waitpid(CHILD(abort()), &status, 0) > 0 && !WCOREDUMP(status));
+}
