@@ -26,6 +26,7 @@ struct fiber {
 	bool interrupted, timed_out, woken;
 	struct timer timeout;
 	ktime_t run_time;
+	uint64_t sleeps;
 	void (*run)(void *argument);
 	void *argument, *owner;
 } __attribute__((aligned(64)));
@@ -178,6 +179,7 @@ int fiber_sleep(ktime_t deadline)
 		return -ERESTARTSYS;
 	self->timed_out = self->woken = false;
 	self->state = SLEEPING;
+	self->sleeps++;
 	timer_arm(&self->timeout, deadline, time_out);
 	switch_to_loop();
 	timer_cancel(&self->timeout);
@@ -228,6 +230,11 @@ void fiber_yield_if_due(void)
 ktime_t fiber_run_time(const struct fiber *fiber)
 {
 	return fiber->run_time + (fiber == current ? clock_monotonic() - turn_began : 0);
+}
+
+uint64_t fiber_sleep_count(const struct fiber *fiber)
+{
+	return fiber->sleeps;
 }
 
 bool fibers_run(void)

@@ -39,6 +39,8 @@ void fiber_yield_if_due(void);
 
 /* Time spent running on a fiber. */
 ktime_t fiber_run_time(const struct fiber *fiber);
+/* How often it really slept in fiber_sleep. */
+uint64_t fiber_sleep_count(const struct fiber *fiber);
 
 /* For the event loop: runs the fibers that are runnable now. Returns whether any ran. */
 bool fibers_run(void);
