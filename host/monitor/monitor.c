@@ -17,6 +17,9 @@
 #include "lib/clock.h"
 #include "lib/log.h"
 
+/* How long the last output may take once time is up. */
+#define HURRIED_TIME NS_PER_SEC
+
 struct events *monitor_events(struct monitor *monitor)
 {
 	return monitor->events;
@@ -249,6 +252,7 @@ static bool ask_briefly(struct monitor *monitor, struct outgoing *request)
 bool monitor_stop(struct monitor *monitor)
 {
 	monitor->winding_down = true;
+	events_cancel_alarm(&monitor->deadline); /* Copying files out is not the guest's time. */
 	if (!monitor->sealed) {
 		kill_sentry(monitor);
 		return false;
@@ -271,11 +275,14 @@ static void drain(struct monitor *monitor)
 {
 	events_cancel_alarm(&monitor->grace);
 	monitor->out_of_grace = false;
+	if (monitor->config->timeout)
+		events_set_alarm(monitor->events, &monitor->deadline,
+				 MAX(monitor->deadline.when, events_now() + HURRIED_TIME));
 	bool hurried = false;
 	while ((monitor->death.active || output_is_pending(monitor)) && !monitor->out_of_grace) {
 		if (!hurried && monitor->outcome.ending != ENDING_NONE) {
 			hurried = true;
-			begin_grace(monitor, NS_PER_SEC);
+			begin_grace(monitor, HURRIED_TIME);
 		}
 		events_run_once(monitor->events);
 	}
