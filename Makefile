@@ -10,7 +10,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissin
 	-Wimplicit-fallthrough -Wno-sign-compare -Wno-unused-parameter -Wno-missing-field-initializers
 HARDENING := -fPIE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection \
 	-fno-strict-aliasing -fno-delete-null-pointer-checks
-HARDENED_LINK := -static-pie -Wl,-z,relro,-z,now,-z,noexecstack
+HARDENED_LINK := -Wl,-z,relro,-z,now,-z,noexecstack
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-strict-aliasing
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP
 
@@ -39,11 +39,12 @@ $(BUILD)/lib.a: $(call objects,obj,$(LIB_SOURCES))
 
 $(BUILD)/bin/glovebox: $(call objects,obj,$(HOST_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
+	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
 
+# Static, because it starts in an empty root. Not a PIE, because Debian's libunwind.a cannot be part of one.
 $(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_X86) -ljemalloc_pic $(SENTRY_LIBS)
+	$(CC) -static $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)

@@ -11,10 +11,9 @@
 
 enum { MAX_FRAMES = 40 };
 
-extern const char executable_start[] __asm__("__executable_start");
 static bool (*survive_bus_error)(void *address);
 
-/* The confined sentry cannot read its own symbols, so frames are offsets for addr2line. */
+/* The confined sentry cannot read its own symbols, so frames are addresses for addr2line. */
 static void print_trace(void)
 {
 	unw_context_t context;
@@ -25,7 +24,7 @@ static void print_trace(void)
 	for (int frame = 0; frame < MAX_FRAMES && unw_step(&cursor) > 0; frame++) {
 		unw_word_t address = 0;
 		unw_get_reg(&cursor, UNW_REG_IP, &address);
-		log_line("  #%d %#lx", frame, (unsigned long)(address - (uintptr_t)executable_start));
+		log_line("  #%d %#lx", frame, (unsigned long)address);
 	}
 }
 

@@ -13,8 +13,8 @@
 #include "platform/platform.h"
 #include "platform/stub/filter.h"
 
-/* Where the spawner stands while it unmaps the rest. A position-independent sentry has nothing there. */
-#define SCAFFOLD_ADDRESS 0x10000000UL
+/* Where the spawner stands while it unmaps the rest. Linux puts nothing there unasked. */
+#define SCAFFOLD_ADDRESS 0x400000000000UL
 #define USER_ADDRESS_END 0x7ffffffff000UL
 #define KERNEL_SA_RESTORER 0x04000000
 
