@@ -106,11 +106,10 @@ TEST(clock_of_another_process_can_be_read_and_slept_on)
 {
 	clockid_t clock;
 	struct timespec time = {0, 20 * MILLISECOND};
-	pid_t child = IN_CHILD(for (;;) continue);
+	pid_t child = CHILD(for (;;) continue);
 	ASSERT_EQ(clock_getcpuclockid(child, &clock), 0);
 	EXPECT_EQ(clock_nanosleep(clock, 0, &time, NULL), 0);
 	EXPECT(now_on(clock) >= 20 * MILLISECOND);
-	kill(child, SIGKILL);
-	EXPECT_EQ(test_wait(child), 128 + SIGKILL);
+	end_child(child);
 	EXPECT_ERRNO(clock_gettime(clock, &time), EINVAL);
 }

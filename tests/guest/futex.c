@@ -16,7 +16,7 @@ static long wake(void *word, int count)
 
 #define SLEEPER(...) \
 	({ \
-		pid_t sleeper = IN_CHILD(__VA_ARGS__); \
+		pid_t sleeper = CHILD(__VA_ARGS__); \
 		await_state(sleeper, 'S'); \
 		sleeper; \
 	})
@@ -92,8 +92,7 @@ TEST(futex_is_one_word_through_two_mappings_and_two_after_fork)
 
 	child = start_waiter(&private, ~0);
 	EXPECT_EQ(wake(&private, 1), 0);
-	kill(child, SIGKILL);
-	EXPECT_EQ(test_wait(child), 128 + SIGKILL);
+	end_child(child);
 }
 
 TEST(futex_requeue_wakes_some_and_moves_some)
@@ -211,7 +210,7 @@ TEST(futex_robust_list_that_loops_does_not_hang_exit)
 {
 	static struct robust_list loop = {&loop};
 	static struct robust_list_head head = {{&loop}};
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  void *found;
 			  size_t size;
 			  ASSERT_EQ(syscall(SYS_set_robust_list, &head, sizeof head), 0);

@@ -68,7 +68,7 @@ TEST(mqueue_notifies_once_and_only_when_nobody_is_receiving)
 	change_mask(SIG_BLOCK, SIGUSR1);
 	ASSERT_EQ(mq_notify(queue, &event), 0);
 	EXPECT_ERRNO(mq_notify(queue, &event), EBUSY);
-	pid_t receiver = IN_CHILD(EXPECT_EQ(mq_receive(queue, text, 8, NULL), 1));
+	pid_t receiver = CHILD(EXPECT_EQ(mq_receive(queue, text, 8, NULL), 1));
 	await_state(receiver, 'S');
 	EXPECT(mq_send(queue, "a", 1, 0) == 0 && test_wait(receiver) == 0 && !is_pending(SIGUSR1));
 	EXPECT_EQ(mq_send(queue, "b", 1, 0), 0);

@@ -39,7 +39,7 @@ TEST(signal_syscalls_check_their_arguments)
 
 TEST(signal_senders_check_target_then_number)
 {
-	pid_t gone = IN_CHILD();
+	pid_t gone = CHILD();
 	EXPECT_EQ(test_wait(gone), 0);
 	EXPECT_ERRNO(kill(gone, 99), ESRCH);
 	EXPECT_ERRNO(kill(-gone, 0), ESRCH);
@@ -55,9 +55,8 @@ TEST(signal_senders_check_target_then_number)
 
 TEST(signal_to_another_user_needs_permission)
 {
-	if (geteuid())
-		test_skip("needs root");
-	EXPECT_EQ(test_wait(IN_CHILD({
+	require_root();
+	EXPECT_EQ(test_wait(CHILD({
 			  ASSERT_EQ(setuid(NOBODY), 0);
 			  EXPECT_ERRNO(kill(getppid(), SIGURG), EPERM);
 			  EXPECT_EQ(kill(getppid(), SIGCONT), 0);
@@ -93,8 +92,8 @@ TEST(signal_default_actions_end_or_spare_the_process)
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 	const int fatal[] = {SIGHUP, SIGQUIT, SIGABRT, SIGKILL, SIGPIPE, SIGTERM, SIGIO, SIGRTMAX};
 	for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
-		EXPECT_EQ(test_wait(IN_CHILD(signal(fatal[i], SIG_DFL), raise(fatal[i]))), 128 + fatal[i]);
-	EXPECT_EQ(test_wait(IN_CHILD(raise(SIGCHLD), raise(SIGURG), raise(SIGWINCH), raise(SIGCONT))), 0);
+		EXPECT_EQ(test_wait(CHILD(signal(fatal[i], SIG_DFL), raise(fatal[i]))), 128 + fatal[i]);
+	EXPECT_EQ(test_wait(CHILD(raise(SIGCHLD), raise(SIGURG), raise(SIGWINCH), raise(SIGCONT))), 0);
 }
 
 TEST(signal_standard_ones_merge_and_realtime_ones_queue_in_order)
@@ -244,13 +243,13 @@ TEST(signal_reaches_a_process_whose_leader_has_exited)
 {
 	pthread_t thread;
 	handle(SIGUSR1, record, 0);
-	EXPECT_EQ(test_wait(IN_CHILD(pthread_create(&thread, NULL, outlive_leader, NULL), syscall(SYS_exit, 0))), 0);
+	EXPECT_EQ(test_wait(CHILD(pthread_create(&thread, NULL, outlive_leader, NULL), syscall(SYS_exit, 0))), 0);
 }
 
 TEST(signal_wakes_sigwaitinfo_in_another_process)
 {
 	change_mask(SIG_BLOCK, SIGTERM);
-	pid_t child = IN_CHILD(EXPECT_EQ(take(SIGTERM).si_pid, getppid()));
+	pid_t child = CHILD(EXPECT_EQ(take(SIGTERM).si_pid, getppid()));
 	await_state(child, 'S');
 	kill(child, SIGTERM);
 	EXPECT_EQ(test_wait(child), 0);
@@ -259,7 +258,7 @@ TEST(signal_wakes_sigwaitinfo_in_another_process)
 TEST(signal_sent_right_after_fork_is_not_lost)
 {
 	for (int i = 0; i < 20; i++) {
-		pid_t child = IN_CHILD(for (;;) continue);
+		pid_t child = CHILD(for (;;) continue);
 		kill(child, SIGTERM);
 		EXPECT_EQ(test_wait(child), 128 + SIGTERM);
 	}
@@ -267,7 +266,7 @@ TEST(signal_sent_right_after_fork_is_not_lost)
 
 TEST(signal_to_a_group_reaches_each_member)
 {
-	pid_t first = IN_CHILD(pause()), second = IN_CHILD(pause());
+	pid_t first = CHILD(pause()), second = CHILD(pause());
 	ASSERT(setpgid(first, first) == 0 && setpgid(second, first) == 0);
 	EXPECT_EQ(kill(-first, SIGUSR1), 0);
 	EXPECT_EQ(test_wait(first), 128 + SIGUSR1);
@@ -277,12 +276,12 @@ TEST(signal_to_a_group_reaches_each_member)
 TEST(signal_sigchld_describes_the_child_unless_ignored)
 {
 	change_mask(SIG_BLOCK, SIGCHLD);
-	pid_t child = IN_CHILD(_exit(7));
+	pid_t child = CHILD(_exit(7));
 	siginfo_t info = take(SIGCHLD);
 	EXPECT(info.si_code == CLD_EXITED && info.si_pid == child && info.si_status == 7);
 	EXPECT_EQ(test_wait(child), 7);
 	signal(SIGCHLD, SIG_IGN);
-	IN_CHILD();
+	CHILD();
 	EXPECT_ERRNO(wait(NULL), ECHILD);
 	EXPECT(!is_pending(SIGCHLD));
 }
@@ -303,7 +302,7 @@ TEST(signal_exec_forgets_handlers_and_keeps_the_rest)
 	change_mask(SIG_BLOCK, SIGHUP);
 	raise(SIGHUP);
 	sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  EXPECT(!is_pending(SIGHUP));
 			  raise(SIGHUP);
 			  alarm(1000);

@@ -60,8 +60,8 @@ TEST(signal_frame_fault_kills_when_blocked_or_ignored)
 {
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 	handle(SIGSEGV, do_nothing, 0);
-	EXPECT_EQ(test_wait(IN_CHILD(change_mask(SIG_BLOCK, SIGSEGV), store_at(NULL))), 128 + SIGSEGV);
-	EXPECT_EQ(test_wait(IN_CHILD(signal(SIGSEGV, SIG_IGN), store_at(NULL))), 128 + SIGSEGV);
+	EXPECT_EQ(test_wait(CHILD(change_mask(SIG_BLOCK, SIGSEGV), store_at(NULL))), 128 + SIGSEGV);
+	EXPECT_EQ(test_wait(CHILD(signal(SIGSEGV, SIG_IGN), store_at(NULL))), 128 + SIGSEGV);
 }
 
 static void edit_context(int signal, siginfo_t *info, void *context)
@@ -134,14 +134,14 @@ TEST(signal_frame_that_is_damaged_or_has_no_room_kills_with_sigsegv)
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 	handle(SIGUSR1, damage_frame, 0);
 	for (damage = 0; damage < 4; damage++)
-		EXPECT_EQ(test_wait(IN_CHILD(raise(SIGUSR1))), 128 + SIGSEGV);
-	EXPECT_EQ(test_wait(IN_CHILD(__asm__ volatile("xor %%esp, %%esp; syscall"
-						      :
-						      : "a"(SYS_rt_sigreturn)))),
+		EXPECT_EQ(test_wait(CHILD(raise(SIGUSR1))), 128 + SIGSEGV);
+	EXPECT_EQ(test_wait(CHILD(__asm__ volatile("xor %%esp, %%esp; syscall"
+						   :
+						   : "a"(SYS_rt_sigreturn)))),
 		  128 + SIGSEGV);
 	handle(SIGILL, do_nothing, 0);
 	handle(SIGSEGV, do_nothing, 0);
-	EXPECT_EQ(test_wait(IN_CHILD(__asm__ volatile("xor %esp, %esp; ud2"))), 128 + SIGSEGV);
+	EXPECT_EQ(test_wait(CHILD(__asm__ volatile("xor %esp, %esp; ud2"))), 128 + SIGSEGV);
 }
 
 static void check_stack(int signal, siginfo_t *info, void *context)

@@ -11,12 +11,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/harness.h"
+#include "tests/guest/children.h"
 
 #define MILLISECOND 1000000L
 #define SECOND 1000000000L
 #define WILD_POINTER ((void *)8)
-#define NOBODY 65534
 
 static inline void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags)
 {
@@ -105,15 +104,3 @@ static inline void *shared_page(void)
 	ASSERT(page != MAP_FAILED);
 	return page;
 }
-
-/* Runs the statements in a child, which then exits with 0, and gives its pid. */
-#define IN_CHILD(...) \
-	({ \
-		pid_t forked = fork(); \
-		ASSERT(forked >= 0); \
-		if (!forked) { \
-			__VA_ARGS__; \
-			_exit(0); \
-		} \
-		forked; \
-	})

@@ -23,7 +23,7 @@ TEST(signal_stop_halts_every_thread_until_sigcont)
 	volatile long *counters = shared_page();
 	pthread_t thread;
 	change_mask(SIG_BLOCK, SIGCHLD);
-	pid_t child = IN_CHILD(pthread_create(&thread, NULL, count_for_ever, (void *)counters), pause());
+	pid_t child = CHILD(pthread_create(&thread, NULL, count_for_ever, (void *)counters), pause());
 	while (!*counters)
 		usleep(500);
 	stop_and_wait(child, SIGSTOP);
@@ -38,13 +38,12 @@ TEST(signal_stop_halts_every_thread_until_sigcont)
 	EXPECT_EQ(take(SIGCHLD).si_code, CLD_CONTINUED);
 	while (*counters == count)
 		usleep(500);
-	kill(child, SIGKILL);
-	EXPECT_EQ(test_wait(child), 128 + SIGKILL);
+	end_child(child);
 }
 
 TEST(signal_stop_holds_back_all_but_sigkill)
 {
-	pid_t child = IN_CHILD(pause());
+	pid_t child = CHILD(pause());
 	stop_and_wait(child, SIGSTOP);
 	kill(child, SIGTERM);
 	usleep(10000);
@@ -52,10 +51,9 @@ TEST(signal_stop_holds_back_all_but_sigkill)
 	kill(child, SIGCONT);
 	EXPECT_EQ(test_wait(child), 128 + SIGTERM);
 
-	child = IN_CHILD(pause());
+	child = CHILD(pause());
 	stop_and_wait(child, SIGSTOP);
-	kill(child, SIGKILL);
-	EXPECT_EQ(test_wait(child), 128 + SIGKILL);
+	end_child(child);
 }
 
 TEST(signal_stop_and_sigcont_cancel_each_other)
@@ -74,8 +72,8 @@ TEST(signal_stop_is_invisible_to_a_read_or_a_sleep)
 	int ends[2];
 	char byte;
 	ASSERT_EQ(pipe(ends), 0);
-	pid_t reader = IN_CHILD(EXPECT_EQ(read(ends[0], &byte, 1), 1));
-	pid_t sleeper = IN_CHILD(EXPECT_EQ(usleep(100000), 0), pause());
+	pid_t reader = CHILD(EXPECT_EQ(read(ends[0], &byte, 1), 1));
+	pid_t sleeper = CHILD(EXPECT_EQ(usleep(100000), 0), pause());
 	const pid_t children[] = {sleeper, reader};
 	for (int i = 0; i < 2; i++) {
 		await_state(children[i], 'S');
@@ -85,26 +83,24 @@ TEST(signal_stop_is_invisible_to_a_read_or_a_sleep)
 	EXPECT_EQ(write(ends[1], "x", 1), 1);
 	EXPECT_EQ(test_wait(reader), 0);
 	usleep(120000);
-	kill(sleeper, SIGKILL);
-	EXPECT_EQ(test_wait(sleeper), 128 + SIGKILL);
+	end_child(sleeper);
 }
 
 TEST(signal_stop_by_terminal_signals_spares_an_orphaned_group)
 {
 	signal(SIGTSTP, SIG_DFL);
-	EXPECT_EQ(test_wait(IN_CHILD(setsid(), raise(SIGTSTP))), 0);
-	pid_t child = IN_CHILD(pause());
+	EXPECT_EQ(test_wait(CHILD(setsid(), raise(SIGTSTP))), 0);
+	pid_t child = CHILD(pause());
 	ASSERT_EQ(setpgid(child, child), 0);
 	stop_and_wait(child, SIGTSTP);
-	kill(child, SIGKILL);
-	EXPECT_EQ(test_wait(child), 128 + SIGKILL);
+	end_child(child);
 }
 
 TEST(signal_stop_sends_no_sigchld_under_sa_nocldstop)
 {
 	handle(SIGCHLD, do_nothing, SA_NOCLDSTOP);
 	change_mask(SIG_BLOCK, SIGCHLD);
-	pid_t child = IN_CHILD(pause());
+	pid_t child = CHILD(pause());
 	stop_and_wait(child, SIGSTOP);
 	EXPECT(!is_pending(SIGCHLD));
 	kill(child, SIGKILL);

@@ -48,7 +48,7 @@ TEST(signalfd_wakes_read_and_epoll)
 {
 	struct signalfd_siginfo info;
 	int fd = open_for(SIGCHLD, 0);
-	pid_t child = IN_CHILD(await_state(getppid(), 'S'), _exit(5));
+	pid_t child = CHILD(await_state(getppid(), 'S'), _exit(5));
 	ASSERT_EQ(read(fd, &info, sizeof info), sizeof info);
 	EXPECT(info.ssi_pid == child && info.ssi_code == CLD_EXITED && info.ssi_status == 5);
 	EXPECT_EQ(test_wait(child), 5);
@@ -56,7 +56,7 @@ TEST(signalfd_wakes_read_and_epoll)
 	int epoll = epoll_create1(0);
 	struct epoll_event event = {EPOLLIN | EPOLLET};
 	ASSERT_EQ(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event), 0);
-	child = IN_CHILD(await_state(getppid(), 'S'));
+	child = CHILD(await_state(getppid(), 'S'));
 	EXPECT_EQ(epoll_wait(epoll, &event, 1, -1), 1);
 	EXPECT_EQ(test_wait(child), 0);
 }
@@ -66,7 +66,7 @@ TEST(signalfd_inherited_by_a_child_gives_the_childs_signals)
 	struct signalfd_siginfo info;
 	int fd = open_for(SIGUSR1, SFD_NONBLOCK);
 	raise(SIGUSR1);
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  EXPECT_ERRNO(read(fd, &info, sizeof info), EAGAIN);
 			  raise(SIGUSR1);
 			  EXPECT_EQ(read(fd, &info, sizeof info), sizeof info);

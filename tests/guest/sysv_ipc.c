@@ -34,7 +34,7 @@ TEST(sysv_shm_is_shared_and_lasts_until_its_last_mapping_goes)
 	char *memory = shmat(id, NULL, 0), *view = shmat(id, NULL, SHM_RDONLY);
 	EXPECT_EQ(shmctl(id, IPC_RMID, NULL), 0);
 	ASSERT(memory != MAP_FAILED && view != MAP_FAILED);
-	EXPECT_EQ(test_wait(IN_CHILD(memory[4999] = 'x', EXPECT_EQ(segment_status(id).shm_nattch, 4))), 0);
+	EXPECT_EQ(test_wait(CHILD(memory[4999] = 'x', EXPECT_EQ(segment_status(id).shm_nattch, 4))), 0);
 	EXPECT_EQ(view[4999], 'x');
 	EXPECT_ERRNO(mprotect(view, 4096, PROT_WRITE), EACCES);
 	struct shmid_ds status = segment_status(id);
@@ -63,10 +63,9 @@ TEST(sysv_shm_attaches_where_it_is_told)
 
 TEST(sysv_objects_are_closed_to_other_users)
 {
-	if (geteuid())
-		test_skip("needs root");
+	require_root();
 	int segment = shmget(IPC_PRIVATE, 1, 0604), set = semget(IPC_PRIVATE, 1, 0604);
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  ASSERT(setgid(NOBODY) == 0 && syscall(SYS_setgroups, 0, NULL) == 0 && setuid(NOBODY) == 0);
 			  EXPECT_ERRNO(shmat(segment, NULL, 0), EACCES);
 			  EXPECT(shmat(segment, NULL, SHM_RDONLY) != MAP_FAILED);
@@ -99,8 +98,8 @@ TEST(sysv_sem_waiter_sees_a_passing_zero_or_the_removal)
 {
 	int id = semget(IPC_PRIVATE, 1, 0600);
 	EXPECT_EQ(semctl(id, 0, SETVAL, 1), 0);
-	pid_t for_zero = IN_CHILD(EXPECT_EQ(semop(id, &(struct sembuf){0, 0, 0}, 1), 0));
-	pid_t for_more = IN_CHILD(EXPECT_ERRNO(semop(id, &(struct sembuf){0, -5, 0}, 1), EIDRM));
+	pid_t for_zero = CHILD(EXPECT_EQ(semop(id, &(struct sembuf){0, 0, 0}, 1), 0));
+	pid_t for_more = CHILD(EXPECT_ERRNO(semop(id, &(struct sembuf){0, -5, 0}, 1), EIDRM));
 	while (semctl(id, 0, GETZCNT) + semctl(id, 0, GETNCNT) < 2)
 		usleep(500);
 	EXPECT(semop(id, &(struct sembuf){0, -1, 0}, 1) == 0 && semop(id, &(struct sembuf){0, 1, 0}, 1) == 0);
@@ -113,7 +112,7 @@ TEST(sysv_sem_undo_frees_what_a_killed_process_held)
 {
 	int id = semget(IPC_PRIVATE, 1, 0600);
 	EXPECT_EQ(semctl(id, 0, SETVAL, 1), 0);
-	pid_t holder = IN_CHILD(semop(id, &(struct sembuf){0, -1, SEM_UNDO}, 1), pause());
+	pid_t holder = CHILD(semop(id, &(struct sembuf){0, -1, SEM_UNDO}, 1), pause());
 	EXPECT_EQ(semop(id, &(struct sembuf){0, 0, 0}, 1), 0);
 	kill(holder, SIGKILL);
 	EXPECT_EQ(semop(id, &(struct sembuf){0, -1, 0}, 1), 0);
@@ -160,8 +159,8 @@ TEST(sysv_msg_blocks_until_room_a_message_or_removal)
 	status.msg_qbytes = 8;
 	EXPECT(msgctl(id, IPC_SET, &status) == 0 && msgsnd(id, &note, 8, 0) == 0);
 	EXPECT_ERRNO(msgsnd(id, &note, 1, IPC_NOWAIT), EAGAIN);
-	pid_t sender = IN_CHILD(EXPECT_EQ(msgsnd(id, &note, 3, 0), 0));
-	pid_t stranded = IN_CHILD(EXPECT_ERRNO(msgrcv(id, &note, 8, 99, 0), EIDRM));
+	pid_t sender = CHILD(EXPECT_EQ(msgsnd(id, &note, 3, 0), 0));
+	pid_t stranded = CHILD(EXPECT_ERRNO(msgrcv(id, &note, 8, 99, 0), EIDRM));
 	await_state(sender, 'S');
 	await_state(stranded, 'S');
 	EXPECT(msgrcv(id, &note, 8, 0, 0) == 8 && msgrcv(id, &note, 8, 0, 0) == 3);

@@ -61,7 +61,7 @@ TEST(timer_alarm_is_the_real_interval_timer_and_no_child_inherits_it)
 	struct itimerval setting;
 	alarm(1000);
 	EXPECT(getitimer(ITIMER_REAL, &setting) == 0 && setting.it_value.tv_sec > 900);
-	EXPECT_EQ(test_wait(IN_CHILD(EXPECT_EQ(alarm(0), 0))), 0);
+	EXPECT_EQ(test_wait(CHILD(EXPECT_EQ(alarm(0), 0))), 0);
 	EXPECT(alarm(0) > 900);
 	EXPECT_EQ(alarm(0), 0);
 }
@@ -112,7 +112,7 @@ TEST(timer_with_a_tiny_interval_leaves_time_for_others)
 {
 	for (int i = 0; i < 100; i++)
 		set_timer(create_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL), 0, 1, 1);
-	EXPECT_EQ(test_wait(IN_CHILD(usleep(2000))), 0);
+	EXPECT_EQ(test_wait(CHILD(usleep(2000))), 0);
 	EXPECT(is_pending(SIGUSR1));
 }
 
@@ -156,7 +156,7 @@ TEST_HELPER(timer_after_exec)
 
 TEST(timer_and_its_pending_signal_end_at_exec)
 {
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  set_timer(create_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL), 0, 1, MILLISECOND);
 			  work_until_pending(SIGUSR1);
 			  execl(test_binary(), test_binary(), "--helper", "timer_after_exec", NULL);
@@ -167,7 +167,7 @@ TEST(timer_and_its_pending_signal_end_at_exec)
 
 TEST(timer_rlimit_cpu_warns_and_then_kills)
 {
-	EXPECT_EQ(test_wait(IN_CHILD({
+	EXPECT_EQ(test_wait(CHILD({
 			  change_mask(SIG_BLOCK, SIGXCPU);
 			  ASSERT_EQ(setrlimit(RLIMIT_CPU, &(struct rlimit){0, 100}), 0);
 			  work_until_pending(SIGXCPU);
