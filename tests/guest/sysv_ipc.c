@@ -163,7 +163,8 @@ TEST(sysv_msg_blocks_until_room_a_message_or_removal)
 	pid_t stranded = CHILD(EXPECT_ERRNO(msgrcv(id, &note, 8, 99, 0), EIDRM));
 	await_state(sender, 'S');
 	await_state(stranded, 'S');
-	EXPECT(msgrcv(id, &note, 8, 0, 0) == 8 && msgrcv(id, &note, 8, 0, 0) == 3);
+	EXPECT_EQ(msgrcv(id, &note, 8, 0, 0), 8);
+	EXPECT_EQ(msgrcv(id, &note, 8, 0, 0), 3);
 	EXPECT_EQ(msgctl(id, IPC_RMID, NULL), 0);
 	EXPECT(test_wait(sender) == 0 && test_wait(stranded) == 0);
 }
