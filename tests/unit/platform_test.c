@@ -1,0 +1,186 @@
+/* Runs bare machine code on each platform, with no kernel above it. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/fiber.h"
+#include "lib/loop.h"
+#include "lib/timer.h"
+#include "lib/util.h"
+#include "platform/platform.h"
+#include "platform/stub/layout.h"
+#include "tests/harness.h"
+
+#define CODE 0x400000UL
+#define DATA 0x500000UL
+
+static struct space *space;
+static struct context *context;
+static struct stop stop;
+static pfn_t code_page;
+
+static void start_thread(void)
+{
+	ASSERT_EQ(space_create(&space), 0);
+	context = context_create(space);
+	ASSERT(context);
+	space_map_pool(space, CODE, PAGE_BYTES, PROT_READ | PROT_EXEC, code_page);
+}
+
+static void end_thread(void)
+{
+	context_destroy(context);
+	space_destroy(space);
+}
+
+static void run_code(const char *code, size_t size)
+{
+	memcpy(pool_bytes(code_page), code, size);
+	context_regs(context)->rip = CODE;
+	context_run(context, &stop);
+}
+
+#define RUN(code) run_code(code, sizeof(code) - 1)
+
+static void run_case(void *check)
+{
+	code_page = pool_alloc(POOL_ZEROED);
+	start_thread();
+	((void (*)(void))check)();
+	end_thread();
+	loop_stop();
+}
+
+static void run_on(const char *platform, void (*check)(void))
+{
+	charge_set_limit(64 << 20);
+	ASSERT(loop_init() == 0 && pool_init(64 << 20) == 0 && !platform_start(platform, true) &&
+	       fiber_start(run_case, check));
+	loop_run();
+}
+
+#define PLATFORM_TEST(name) \
+	static void name(void); \
+	TEST(trap_##name) \
+	{ \
+		run_on("trap", name); \
+	} \
+	TEST(ptrace_##name) \
+	{ \
+		run_on("ptrace", name); \
+	} \
+	static void name(void)
+
+PLATFORM_TEST(stops_every_syscall)
+{
+	static const uint64_t numbers[] = {SYS_getpid, SYS_exit_group, SYS_futex, 335, 336, 0x40000000 | SYS_getpid};
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+		context_regs(context)->rax = numbers[i];
+		context_regs(context)->r9 = 6;
+		RUN("\x0f\x05\x48\x89\xc7\x0f\x05"); /* syscall; mov %rax, %rdi; syscall */
+		ASSERT(stop.kind == STOP_SYSCALL && stop.syscall.number == numbers[i] && stop.syscall.args[5] == 6);
+		context_set_result(context, 77);
+		context_run(context, &stop);
+		ASSERT(stop.kind == STOP_SYSCALL && stop.syscall.args[0] == 77 && !stop.syscall.foreign);
+		EXPECT_EQ(context_regs(context)->rip, CODE + 7);
+	}
+	RUN("\xcd\x80"); /* a host without 32-bit calls makes this a fault */
+	EXPECT(stop.kind == STOP_FAULT || (stop.kind == STOP_SYSCALL && stop.syscall.foreign));
+}
+
+PLATFORM_TEST(frees_a_page_only_after_unmapping_it)
+{
+	pfn_t page = pool_alloc(POOL_ZEROED);
+	pool_get(page);
+	space_map_pool(space, DATA, PAGE_BYTES, PROT_READ | PROT_WRITE, page);
+	context_regs(context)->rdi = DATA;
+	RUN("\xc6\x07\x09\xcc"); /* movb $9, (%rdi); int3 */
+	EXPECT(stop.kind == STOP_FAULT && stop.fault.signal == SIGTRAP && *(char *)pool_bytes(page) == 9);
+	space_unmap(space, DATA, PAGE_BYTES);
+	space_release(space, page, 1);
+	EXPECT_EQ(pool_references(page), 2);
+	space_sync(space);
+	EXPECT_EQ(pool_references(page), 1);
+	RUN("\xc6\x07\x09\xcc");
+	EXPECT(stop.kind == STOP_FAULT && stop.fault.signal == SIGSEGV && stop.fault.address == DATA);
+}
+
+PLATFORM_TEST(holds_more_mappings_than_the_host_allows)
+{
+	enum { MAPPINGS = 70000 };
+	for (uint64_t i = 0; i < MAPPINGS; i++)
+		space_map_pool(space, DATA + 2 * i * PAGE_BYTES, PAGE_BYTES, PROT_READ, code_page);
+	space_map_pool(space, CODE, PAGE_BYTES, PROT_READ | PROT_EXEC, code_page);
+	context_regs(context)->rdi = DATA + 2 * (MAPPINGS - 1) * PAGE_BYTES;
+	RUN("\x8a\x07\x0f\x05"); /* mov (%rdi), %al; syscall */
+	EXPECT(stop.kind == STOP_SYSCALL && stop.syscall.number == 0x8a);
+}
+
+static void interrupt(struct timer *timer)
+{
+	context_interrupt(context);
+}
+
+PLATFORM_TEST(interrupts_a_loop)
+{
+	struct timer timer = {0};
+	timer_arm(&timer, deadline_after(5 * NS_PER_MS), interrupt);
+	RUN("\xeb\xfe");
+	EXPECT(stop.kind == STOP_INTERRUPTED && context_regs(context)->rip == CODE);
+}
+
+/* Were the call let through, the thread would have mapped the whole pool, or made its ring writable. */
+PLATFORM_TEST(refuses_host_calls_made_from_the_stub)
+{
+	const struct user_regs_struct calls[] = {
+		{.rax = SYS_mmap,
+		 .rdi = DATA,
+		 .rsi = 4 << 20,
+		 .rdx = PROT_READ,
+		 .r10 = MAP_SHARED | MAP_FIXED,
+		 .r8 = pool_fd()},
+		{.rax = SYS_munmap, .rdi = STUB_BASE + STUB_RING, .rsi = PAGE_BYTES},
+		{.rax = SYS_pwrite64, .rdi = pool_fd(), .rsi = CODE, .rdx = 4},
+		{.rax = SYS_rt_sigprocmask, .rdi = SIG_BLOCK, .rsi = CODE, .r10 = 8},
+		{.rax = SYS_futex, .rdi = CODE, .rsi = 1, .rdx = 1},
+		{.rax = SYS_write, .rdi = 2, .rsi = CODE, .rdx = 1},
+	};
+	int sites = 0;
+	for (const char *site = stub_code; (site = memmem(site, stub_code_end - site, "\x0f\x05", 2));
+	     site++, sites++) {
+		for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+			*context_regs(context) = calls[i];
+			context_regs(context)->rip = stub_address(site);
+			context_run(context, &stop);
+			ASSERT(stop.kind == STOP_SYSCALL && stop.syscall.number == calls[i].rax);
+		}
+	}
+	EXPECT(sites > 10);
+}
+
+PLATFORM_TEST(keeps_its_code_and_commands_read_only)
+{
+	static const uint64_t places[] = {0, STUB_STATUS, STUB_RING};
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		context_regs(context)->rdi = STUB_BASE + places[i];
+		RUN("\x80\x0f\x00\xcc"); /* orb $0, (%rdi); int3 */
+		EXPECT(stop.kind == STOP_FAULT && stop.fault.signal == SIGSEGV && stop.fault.code == SEGV_ACCERR);
+	}
+}
+
+PLATFORM_TEST(gives_back_all_that_a_space_took)
+{
+	size_t settled = 0;
+	for (int round = 0; round < 30; round++) {
+		RUN("\x0f\x05");
+		end_thread();
+		platform_reclaim();
+		start_thread();
+		if (round == 3)
+			settled = charge_usage()->used;
+	}
+	/* A spare or two may be on its way at either moment. */
+	EXPECT(charge_usage()->used < settled + (400 << 10));
+}
