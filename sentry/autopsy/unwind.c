@@ -2,7 +2,7 @@
 
 #include <libunwind.h>
 
-#include "lib/util.h"
+#include "lib/log.h"
 #include "sentry/autopsy/image.h"
 
 /* Real frames take up to a few thousand reads, as libunwind reads its tables a byte at a time. */
@@ -25,6 +25,9 @@ struct walk {
 	struct mm *mm;
 	const struct user_regs_struct *regs;
 	unsigned reads;
+	unw_addr_space_t space;
+	uint64_t *frames;
+	size_t count;
 };
 
 static int find_proc_info(unw_addr_space_t space, unw_word_t ip, unw_proc_info_t *info, int need_unwind_info,
@@ -79,6 +82,17 @@ static int access_reg(unw_addr_space_t space, unw_regnum_t number, unw_word_t *v
 	return 0;
 }
 
+static void collect_frames(void *argument)
+{
+	struct walk *walk = argument;
+	unw_cursor_t cursor;
+	unw_word_t ip;
+	if (unw_init_remote(&cursor, walk->space, walk))
+		return;
+	while (walk->count < UNWIND_MAX_FRAMES && unw_step(&cursor) > 0 && !unw_get_reg(&cursor, UNW_REG_IP, &ip) && ip)
+		walk->frames[walk->count++] = ip;
+}
+
 size_t unwind_guest(struct mm *mm, const struct user_regs_struct *regs, uint64_t frames[UNWIND_MAX_FRAMES])
 {
 	static unw_accessors_t accessors = {
@@ -88,19 +102,13 @@ size_t unwind_guest(struct mm *mm, const struct user_regs_struct *regs, uint64_t
 		.access_mem = access_mem,
 		.access_reg = access_reg,
 	};
-	size_t count = 0;
-	frames[count++] = regs->rip;
-	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
-	if (!space)
-		return count;
-	unw_set_caching_policy(space, UNW_CACHE_NONE);
-	struct walk walk = {.mm = mm, .regs = regs};
-	unw_cursor_t cursor;
-	unw_word_t ip;
-	if (unw_init_remote(&cursor, space, &walk) == 0)
-		while (count < UNWIND_MAX_FRAMES && unw_step(&cursor) > 0 &&
-		       unw_get_reg(&cursor, UNW_REG_IP, &ip) == 0 && ip)
-			frames[count++] = ip;
-	unw_destroy_addr_space(space);
-	return count;
+	struct walk walk = {.mm = mm, .regs = regs, .space = unw_create_addr_space(&accessors, 0), .frames = frames};
+	frames[walk.count++] = regs->rip;
+	if (walk.space) {
+		/* With a cache libunwind would hold a lock, and block signals, across our sleeps. */
+		unw_set_caching_policy(walk.space, UNW_CACHE_NONE);
+		crash_guard_division(collect_frames, &walk);
+		unw_destroy_addr_space(walk.space);
+	}
+	return walk.count;
 }
