@@ -43,8 +43,10 @@ struct tracee {
 int ptrace_signal_stop(struct task *t, siginfo_t *info);
 /* Takes the place of sleeping in a job-control stop. The task runs again when its tracer says so. */
 void ptrace_group_stop(struct task *t, int signal);
-/* The tracer may change the call. Returns false if it is to be skipped. */
-bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number);
+/* The tracer may change the call. Returns false if it is to be skipped, with *result as its result. */
+bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number, long *result);
+/* The same for SECCOMP_RET_TRACE. With no tracer to ask, which this one allows, the call is skipped. */
+bool ptrace_seccomp_stop(struct task *t, uint16_t message, struct stop *stop, long *number, long *result);
 void ptrace_syscall_exit(struct task *t, long *number, long *result);
 /* Takes any stop that is due, and shows the tracer which call was interrupted. */
 void ptrace_before_signals(struct task *t, long *number, long *result);

@@ -26,6 +26,7 @@ struct fdtable;
 struct file;
 struct fs_context;
 struct mm;
+struct seccomp_filter;
 struct tracee;
 struct tty;
 
@@ -128,6 +129,10 @@ struct task {
 	long syscall;	       /* the number being served, or -1 */
 	uint64_t stops;	       /* how often context_run has returned */
 	struct tracee *tracee; /* set while another task traces this one */
+	struct {
+		uint32_t mode, filter_count;   /* mode is SECCOMP_MODE_* */
+		struct seccomp_filter *filter; /* the newest */
+	} seccomp;
 
 	uint32_t refs;
 	pid_t tid;

@@ -1,4 +1,4 @@
-/* Settings of the calling thread or process: prctl, arch_prctl and personality. */
+/* Settings of the calling thread or process: prctl, seccomp, arch_prctl and personality. */
 #include <asm/prctl.h>
 #include <linux/prctl.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task/identity.h"
+#include "sentry/task/seccomp.h"
 
 #ifndef PR_GET_AUXV
 #define PR_GET_AUXV 0x41555856
@@ -46,7 +47,14 @@ static int set_machine_check_policy(struct task *t, const uint64_t args[4])
 	return 0;
 }
 
-/* This and the next two return -ENOSYS for an option that is not theirs. */
+static long set_seccomp_mode(struct task *t, uint64_t mode, gaddr_t filter)
+{
+	if (mode == SECCOMP_MODE_STRICT)
+		return seccomp_control(t, SECCOMP_SET_MODE_STRICT, 0, gaddr(0));
+	return mode == SECCOMP_MODE_FILTER ? seccomp_control(t, SECCOMP_SET_MODE_FILTER, 0, filter) : -EINVAL;
+}
+
+/* This and the next return -ENOSYS for an option that is not theirs. */
 static long get_option(struct task *t, int option, const uint64_t args[4])
 {
 	bool has_arguments = args[0] || args[1] || args[2] || args[3];
@@ -63,6 +71,8 @@ static long get_option(struct task *t, int option, const uint64_t args[4])
 		return copy_out(t->mm, gaddr(args[0]), &t->clear_tid, sizeof t->clear_tid);
 	case PR_GET_AUXV:
 		return args[2] || args[3] ? -EINVAL : get_auxiliary_vector(t, gaddr(args[0]), args[1]);
+	case PR_GET_SECCOMP:
+		return t->seccomp.mode;
 	case PR_GET_DUMPABLE:
 		return mm_image(t->mm)->dumpable;
 	case PR_GET_TIMERSLACK:
@@ -112,6 +122,8 @@ static long set_option(struct task *t, int option, const uint64_t args[4])
 		return 0;
 	case PR_SET_TIMING:
 		return args[0] == PR_TIMING_STATISTICAL ? 0 : -EINVAL;
+	case PR_SET_SECCOMP:
+		return set_seccomp_mode(t, args[0], gaddr(args[1]));
 	case PR_SET_NAME:
 		return set_name(t, gaddr(args[0]));
 	case PR_MCE_KILL:
@@ -134,6 +146,11 @@ SYSCALL(prctl, int, option, uint64_t, first, uint64_t, second, uint64_t, third, 
 	if ((option > 0 && option <= LAST_PLAIN_OPTION) || option == PR_SET_VMA)
 		note_unsupported("prctl %d", option);
 	return -EINVAL;
+}
+
+SYSCALL(seccomp, unsigned, operation, unsigned, flags, gaddr_t, argument)
+{
+	return seccomp_control(t, operation, flags, argument);
 }
 
 static int word_out(struct task *t, uint64_t to, uint64_t value)

@@ -155,12 +155,14 @@ static long get_syscall_info(struct task *t, struct task *target, size_t room, g
 	info.stack_pointer = regs->rsp;
 	size_t size = offsetof(struct ptrace_syscall_info, entry);
 	bool is_at_syscall = tracee->stop->has_info && tracee->stop->info.si_code == SYSCALL_TRAP;
-	if (is_at_syscall && tracee->message == PTRACE_EVENTMSG_SYSCALL_ENTRY) {
+	bool is_at_filter = tracee->stop->has_info && tracee->stop->info.si_code >> 8 == PTRACE_EVENT_SECCOMP;
+	if (is_at_filter || (is_at_syscall && tracee->message == PTRACE_EVENTMSG_SYSCALL_ENTRY)) {
 		const uint64_t args[6] = {regs->rdi, regs->rsi, regs->rdx, regs->r10, regs->r8, regs->r9};
-		info.op = PTRACE_SYSCALL_INFO_ENTRY;
+		info.op = is_at_filter ? PTRACE_SYSCALL_INFO_SECCOMP : PTRACE_SYSCALL_INFO_ENTRY;
+		info.seccomp.ret_data = tracee->message;
 		info.entry.nr = regs->orig_rax;
 		memcpy(info.entry.args, args, sizeof args);
-		size += sizeof info.entry;
+		size += sizeof info.entry + (is_at_filter ? sizeof info.seccomp.ret_data : 0);
 	} else if (is_at_syscall) {
 		info.op = PTRACE_SYSCALL_INFO_EXIT;
 		info.exit.rval = (int64_t)regs->rax;

@@ -12,6 +12,7 @@
 #include "sentry/ptrace.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/seccomp.h"
 
 static const struct {
 	uint64_t flag;
@@ -95,7 +96,6 @@ static void inherit_attributes(struct task *child, struct task *t)
 	child->pids = t->pids;
 	child->mounts = mount_namespace_get(t->mounts);
 	child->personality = t->personality;
-	child->no_new_privileges = t->no_new_privileges;
 	child->machine_check_policy = t->machine_check_policy;
 	memcpy(child->name, t->name, sizeof child->name);
 	inherit_scheduling(&child->scheduling, &t->scheduling);
@@ -202,6 +202,8 @@ static void publish(struct task *child, struct task *t, const struct clone_reque
 		child->process->exit_signal = request->exit_signal;
 		child->process->parent_tid = t->tid;
 	}
+	/* Only now, since a sibling may have filtered every thread while this one slept. */
+	seccomp_inherit(child, t);
 	signal_init_task(child, t, request->flags);
 	task_publish(child, parent, t->process->group);
 	if (child->tracee)

@@ -130,6 +130,13 @@ static bool put(struct dump *dump, const void *bytes, size_t size, uint64_t offs
 	       file_write_at(dump->file, bytes, size, (int64_t)offset) == (ssize_t)size;
 }
 
+static bool is_untouched(struct mm *mm, uint64_t address, uint64_t size)
+{
+	struct residency residency = {0};
+	mm_residency(mm, address, address + size, &residency);
+	return !residency.resident;
+}
+
 static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
 {
 	struct mm *mm = dump->task->mm;
@@ -141,7 +148,7 @@ static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
 		char page[PAGE_BYTES];
 		uint64_t address = segment->p_vaddr + done;
 		stride = MIN(stride, segment->p_filesz - done);
-		if (may_skip && !mm_resident_bytes(mm, address, address + stride)) {
+		if (may_skip && is_untouched(mm, address, stride)) {
 			done += stride;
 			stride *= 2;
 		} else if (stride > PAGE_BYTES) {

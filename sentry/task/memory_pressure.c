@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "lib/charge.h"
-#include "lib/clock.h"
 #include "lib/log.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/lifecycle.h"
@@ -62,6 +61,5 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 		return;
 	if (attempts >= PATIENCE || !room_is_coming)
 		kill_largest(t->process);
-	/* However the pause ends, the fault is tried again. */
-	(void)!fiber_sleep(deadline_after(PAUSE));
+	fiber_pause(PAUSE);
 }

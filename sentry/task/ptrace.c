@@ -1,9 +1,9 @@
 /* The traced task's side of ptrace: where it stops and what it reports. Requests are in sentry/syscalls/. */
 #include "sentry/ptrace.h"
 
-#include <linux/capability.h>
 #include <linux/ptrace.h>
 #include <linux/sched.h>
+#include <string.h>
 
 #include "lib/charge.h"
 #include "sentry/mm/mm.h"
@@ -210,7 +210,18 @@ static void syscall_trap(struct task *t, uint64_t message)
 	}
 }
 
-bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number)
+/* Takes the call as the tracer left it. Returns false if it is to be skipped. */
+static bool reload_entry(struct task *t, struct stop *stop, long *number, long *result)
+{
+	const struct user_regs_struct *regs = context_regs(t->context);
+	const uint64_t args[6] = {regs->rdi, regs->rsi, regs->rdx, regs->r10, regs->r8, regs->r9};
+	memcpy(stop->syscall.args, args, sizeof args);
+	*number = (int)regs->orig_rax;
+	*result = (long)regs->rax;
+	return !t->killed && *number != NOT_IN_SYSCALL;
+}
+
+bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number, long *result)
 {
 	struct user_regs_struct *regs = regs_without_trap_flag(t);
 	regs->orig_rax = *number;
@@ -219,12 +230,15 @@ bool ptrace_syscall_entry(struct task *t, struct stop *stop, long *number)
 	if (!(t->tracee->mode & (TRACE_SYSCALLS | TRACE_EMULATE)))
 		return true;
 	syscall_trap(t, PTRACE_EVENTMSG_SYSCALL_ENTRY);
-	regs = context_regs(t->context);
-	*number = (int)regs->orig_rax;
-	const uint64_t args[6] = {regs->rdi, regs->rsi, regs->rdx, regs->r10, regs->r8, regs->r9};
-	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
-		stop->syscall.args[i] = args[i];
-	return !t->killed && !is_emulated && *number != NOT_IN_SYSCALL;
+	return reload_entry(t, stop, number, result) && !is_emulated;
+}
+
+bool ptrace_seccomp_stop(struct task *t, uint16_t message, struct stop *stop, long *number, long *result)
+{
+	if (!wants_event(t, PTRACE_EVENT_SECCOMP))
+		return false;
+	report_event(t, PTRACE_EVENT_SECCOMP, message);
+	return reload_entry(t, stop, number, result);
 }
 
 void ptrace_reload_call(struct task *t, long *number, long *result)

@@ -6,6 +6,7 @@
 #include "sentry/ptrace.h"
 #include "sentry/syscalls/table.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/seccomp.h"
 
 /* Each stop for the tracer may bring more signals, and each signal another stop. */
 static void prepare_traced_return(struct task *t, long number, long result)
@@ -30,17 +31,23 @@ static void prepare_return(struct task *t, long number, long result)
 		signal_deliver(t, number, result);
 }
 
+/* A tracer and then the guest's own filters may change the call, or answer it. */
+static bool is_let_through(struct task *t, struct stop *stop, long *number, long *result)
+{
+	if (t->tracee && !ptrace_syscall_entry(t, stop, number, result))
+		return false;
+	return !t->seccomp.mode || seccomp_allows(t, stop, number, result);
+}
+
 static void serve_syscall(struct task *t, struct stop *stop)
 {
 	totals.syscalls++;
 	if (stop->syscall.trapped && !stop->syscall.foreign)
 		mm_note_trapped_syscall(t->mm, t->context, stop->syscall.number);
-	long result;
+	long result = -ENOSYS;
 	/* Linux takes the number as an int. */
 	long number = (int)stop->syscall.number;
-	if (unlikely(t->tracee) && !ptrace_syscall_entry(t, stop, &number)) {
-		result = (long)context_regs(t->context)->rax;
-	} else {
+	if (likely(!t->tracee && !t->seccomp.mode) || is_let_through(t, stop, &number, &result)) {
 		t->syscall = number;
 		result = unlikely(stop->syscall.foreign) ? syscall_refuse_foreign(number)
 							 : syscall_dispatch(t, number, stop->syscall.args);

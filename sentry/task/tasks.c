@@ -10,6 +10,7 @@
 #include "lib/clock.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/seccomp.h"
 
 #define DEFAULT_TIMER_SLACK (50 * NS_PER_US)
 #define DEFAULT_COREDUMP_FILTER 0x33
@@ -31,6 +32,7 @@ void task_put(struct task *t)
 {
 	if (!t || --t->refs)
 		return;
+	seccomp_release(t);
 	cred_put(t->cred);
 	uts_namespace_put(t->uts);
 	process_put(t->process);
