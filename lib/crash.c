@@ -7,7 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/fiber.h"
 #include "lib/log.h"
 
 enum { MAX_FRAMES = 40 };
@@ -44,24 +43,8 @@ void panic(const char *format, ...)
 	_exit(EXIT_GLOVEBOX_FAILED);
 }
 
-static struct fiber *guarded_fiber;
-static void *guard_escape[5];
-
-void crash_guard_division(void (*run)(void *argument), void *argument)
-{
-	if (guarded_fiber)
-		return;
-	guarded_fiber = fiber_current();
-	/* libc's longjmp would take a fiber's stack for a corrupt one. */
-	if (!__builtin_setjmp(guard_escape))
-		run(argument);
-	guarded_fiber = NULL;
-}
-
 static void on_fatal_signal(int signal, siginfo_t *info, void *context)
 {
-	if (signal == SIGFPE && info->si_code == FPE_INTDIV && guarded_fiber && guarded_fiber == fiber_current())
-		__builtin_longjmp(guard_escape, 1);
 	if (signal == SIGBUS && info->si_code > 0 && survive_bus_error && survive_bus_error(info->si_addr))
 		return;
 	if (signal == SIGSYS && info->si_code > 0)

@@ -18,8 +18,3 @@ __attribute__((format(printf, 1, 2), noreturn)) void panic(const char *format, .
 void crash_install_handlers(void);
 /* Lets survive() repair a SIGBUS at an address; it returns whether it did. */
 void crash_on_bus_error(bool (*survive)(void *address));
-/*
- * Calls run, and abandons it if a division overflows: for library code that computes on hostile values.
- * Only on a fiber. Does nothing while another fiber's call is in progress.
- */
-void crash_guard_division(void (*run)(void *argument), void *argument);

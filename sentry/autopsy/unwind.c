@@ -2,52 +2,38 @@
 
 #include <libunwind.h>
 
-#include "lib/log.h"
+#include "lib/util.h"
 #include "sentry/autopsy/image.h"
+#include "sentry/autopsy/unwind_table.h"
 
-/* Real frames take up to a few thousand reads, as libunwind reads its tables a byte at a time. */
-#define MAX_READS 100000
+/* Where libunwind finds our table: no guest has such an address. */
+#define TABLE_ADDRESS (1UL << 62)
 
 /* Exported for remote unwinders, but declared in no public header. */
 #define search_unwind_table UNW_OBJ(dwarf_search_unwind_table)
 int search_unwind_table(unw_addr_space_t space, unw_word_t ip, unw_dyn_info_t *table, unw_proc_info_t *info,
 			int need_unwind_info, void *argument);
 
-/* The start of .eh_frame_hdr, in the one encoding that linkers write and libunwind can search. */
-struct unwind_index {
-	uint8_t version, frames_encoding, count_encoding, table_encoding;
-	int32_t frames;
-	uint32_t count;
-};
-enum { ENCODING_UNSIGNED_32 = 0x03, ENCODING_RELATIVE_32 = 0x3b };
-
 struct walk {
 	struct mm *mm;
 	const struct user_regs_struct *regs;
-	unsigned reads;
-	unw_addr_space_t space;
-	uint64_t *frames;
-	size_t count;
+	struct unwind_table table;
 };
 
 static int find_proc_info(unw_addr_space_t space, unw_word_t ip, unw_proc_info_t *info, int need_unwind_info,
 			  void *argument)
 {
-	const struct walk *walk = argument;
+	struct walk *walk = argument;
 	struct image image;
-	struct unwind_index index;
 	image_open(&image, walk->mm, ip);
 	image_close(&image);
-	if (!image.unwind_index || copy_in(walk->mm, &index, gaddr(image.unwind_index), sizeof index) ||
-	    index.count_encoding != ENCODING_UNSIGNED_32 || index.table_encoding != ENCODING_RELATIVE_32)
+	if (!image.unwind_index || !unwind_table_build(&walk->table, walk->mm, image.unwind_index, ip))
 		return -UNW_ENOINFO;
 	unw_dyn_info_t table = {
 		.start_ip = image.start,
 		.end_ip = image.end,
 		.format = UNW_INFO_FORMAT_REMOTE_TABLE,
-		.u.rti = {.segbase = image.unwind_index,
-			  .table_data = image.unwind_index + sizeof index,
-			  .table_len = index.count},
+		.u.rti = {.segbase = TABLE_ADDRESS, .table_data = TABLE_ADDRESS, .table_len = 1},
 	};
 	return search_unwind_table(space, ip, &table, info, need_unwind_info, argument);
 }
@@ -65,9 +51,13 @@ static int get_dyn_info_list_addr(unw_addr_space_t space, unw_word_t *address, v
 
 static int access_mem(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *argument)
 {
-	struct walk *walk = argument;
-	if (write || ++walk->reads > MAX_READS || copy_in(walk->mm, value, gaddr(address), sizeof *value))
+	const struct walk *walk = argument;
+	uint64_t offset = address - TABLE_ADDRESS;
+	if (write)
 		return -UNW_EINVAL;
+	if (offset > sizeof walk->table.bytes - sizeof *value)
+		return copy_in(walk->mm, value, gaddr(address), sizeof *value) ? -UNW_EINVAL : 0;
+	memcpy(value, walk->table.bytes + offset, sizeof *value);
 	return 0;
 }
 
@@ -82,17 +72,6 @@ static int access_reg(unw_addr_space_t space, unw_regnum_t number, unw_word_t *v
 	return 0;
 }
 
-static void collect_frames(void *argument)
-{
-	struct walk *walk = argument;
-	unw_cursor_t cursor;
-	unw_word_t ip;
-	if (unw_init_remote(&cursor, walk->space, walk))
-		return;
-	while (walk->count < UNWIND_MAX_FRAMES && unw_step(&cursor) > 0 && !unw_get_reg(&cursor, UNW_REG_IP, &ip) && ip)
-		walk->frames[walk->count++] = ip;
-}
-
 size_t unwind_guest(struct mm *mm, const struct user_regs_struct *regs, uint64_t frames[UNWIND_MAX_FRAMES])
 {
 	static unw_accessors_t accessors = {
@@ -102,13 +81,20 @@ size_t unwind_guest(struct mm *mm, const struct user_regs_struct *regs, uint64_t
 		.access_mem = access_mem,
 		.access_reg = access_reg,
 	};
-	struct walk walk = {.mm = mm, .regs = regs, .space = unw_create_addr_space(&accessors, 0), .frames = frames};
-	frames[walk.count++] = regs->rip;
-	if (walk.space) {
-		/* With a cache libunwind would hold a lock, and block signals, across our sleeps. */
-		unw_set_caching_policy(walk.space, UNW_CACHE_NONE);
-		crash_guard_division(collect_frames, &walk);
-		unw_destroy_addr_space(walk.space);
-	}
-	return walk.count;
+	size_t count = 0;
+	frames[count++] = regs->rip;
+	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
+	if (!space)
+		return count;
+	/* With a cache libunwind would hold a lock, and block signals, across our sleeps. */
+	unw_set_caching_policy(space, UNW_CACHE_NONE);
+	struct walk walk = {.mm = mm, .regs = regs};
+	unw_cursor_t cursor;
+	unw_word_t ip;
+	if (unw_init_remote(&cursor, space, &walk) == 0)
+		while (count < UNWIND_MAX_FRAMES && unw_step(&cursor) > 0 &&
+		       unw_get_reg(&cursor, UNW_REG_IP, &ip) == 0 && ip)
+			frames[count++] = ip;
+	unw_destroy_addr_space(space);
+	return count;
 }

@@ -1,7 +1,7 @@
 /*
  * unwind: walks a guest's stack with libunwind, which reads the guest only through our accessors.
  *
- * Trust:    the unwind tables are programs that the guest wrote. They run on a budget of reads.
+ * Trust:    the stack and the unwind tables are hostile: see unwind_table.h.
  * Sleeping: it may, while it reads ELF headers.
  */
 #pragma once

@@ -37,6 +37,13 @@ def test_abort_is_followed_out_of_libc(platform_box):
     assert "abort" in functions(result.stderr) and "main" in functions(result.stderr)
 
 
+def test_stack_is_followed_through_a_signal_handler(platform_box):
+    statement = "extern void abort(void), *signal(int, void *); signal(11, abort); *p = 7"
+    result = platform_box.run(build(platform_box, statement))
+    assert result.returncode == 128 + signal.SIGABRT
+    assert {"abort", "inner", "outer", "main"} <= set(functions(result.stderr))
+
+
 def test_child_crash_is_shown_only_if_it_decides_the_status(one_box):
     program = build(one_box, "*p = 7")
     assert "inner" in functions(one_box.bash("./program; exit $?", "--in", program).stderr)
@@ -64,17 +71,18 @@ def test_timeout_names_the_waiting_syscall(platform_box):
     assert "inner" in functions(result.stderr)
 
 
-# DWARF expressions for the frame's address, as their length and bytes.
-BAD_EXPRESSIONS = {
-    "endless": "3, 0x2f, 0xfd, 0xff",
-    "overflowing-division": "12, 0x0f, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x09, 0xff, 0x1b",
-    "empty-stack": "3, 0x13, 0x13, 0x13",
+BAD_UNWIND_RULES = {
+    "endless-expression": ".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff",
+    "overflowing-division": ".cfi_escape 0x0f, 12, 0x0f, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x09, 0xff, 0x1b",
+    "empty-expression-stack": ".cfi_escape 0x0f, 3, 0x13, 0x13, 0x13",
+    "no-such-register": ".cfi_escape 0x09, 16, 0xff, 0xff, 0xff, 0xff, 0x7f",
+    "no-such-return-register": ".cfi_return_column 200",
 }
 
 
-@pytest.mark.parametrize("expression", BAD_EXPRESSIONS.values(), ids=BAD_EXPRESSIONS.keys())
-def test_bad_unwind_table_only_shortens_the_stack(one_box, expression):
-    result = one_box.run(build(one_box, f'__asm__ volatile(".cfi_escape 0x0f, {expression}; ud2")'))
+@pytest.mark.parametrize("rule", BAD_UNWIND_RULES.values(), ids=BAD_UNWIND_RULES.keys())
+def test_bad_unwind_table_only_shortens_the_stack(one_box, rule):
+    result = one_box.run(build(one_box, f'__asm__ volatile("{rule}; ud2")'))
     assert result.returncode == 128 + signal.SIGILL
     assert functions(result.stderr)[0] == "inner"
 
