@@ -138,6 +138,7 @@ static void become_zombie(struct task *t)
 {
 	struct process *process = t->process;
 	t->usage.system_time = fiber_run_time(t->fiber);
+	t->usage.switches = fiber_sleep_count(t->fiber);
 	t->fiber = NULL;
 	t->state = LIFE_ZOMBIE;
 	usage_add(&process->ended_threads, &t->usage);

@@ -265,6 +265,7 @@ void task_usage(struct task *t, struct usage *usage)
 	*usage = t->usage;
 	usage->user_time = user_time(t);
 	usage->system_time = system_time(t);
+	usage->switches += t->fiber ? fiber_sleep_count(t->fiber) : 0;
 	usage->peak_resident_bytes = peak_resident_bytes(t);
 }
 
