@@ -223,7 +223,8 @@ void show_status(const struct view *view, struct text *out)
 	text_printf(out, "CapInh:\t%016lx\nCapPrm:\t%016lx\nCapEff:\t%016lx\nCapBnd:\t%016lx\nCapAmb:\t%016lx\n",
 		    cred->cap_inheritable, cred->cap_permitted, cred->cap_effective, cred->cap_bounding,
 		    cred->cap_ambient);
-	text_printf(out, "NoNewPrivs:\t%d\nCpus_allowed:\t", t->no_new_privileges);
+	text_printf(out, "NoNewPrivs:\t%d\nSeccomp:\t%u\nSeccomp_filters:\t%u\nCpus_allowed:\t", t->no_new_privileges,
+		    t->seccomp.mode, t->seccomp.filter_count);
 	print_processor_mask(t->scheduling.affinity, out);
 	text_printf(out, "Cpus_allowed_list:\t");
 	print_processor_list(t->scheduling.affinity, out);
