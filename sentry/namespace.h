@@ -26,7 +26,7 @@ struct uts_namespace {
 };
 
 /* What uname and /proc say of the kernel. */
-#define KERNEL_RELEASE "6.12.0-glovebox"
+#define KERNEL_RELEASE "6.18.0-glovebox"
 #define KERNEL_VERSION "#1 SMP PREEMPT_DYNAMIC"
 
 /* These return NULL without memory. */

@@ -4,14 +4,11 @@
  * Ownership: the file holds a reference to what it names. Sleeping: never.
  */
 #pragma once
+#include "abi/pidfd.h"
 #include "kernel/types.h"
 
 struct file;
 struct task;
-
-#ifndef PIDFD_THREAD
-#define PIDFD_THREAD 0200 /* O_EXCL */
-#endif
 
 /* flags are O_NONBLOCK and PIDFD_THREAD. NULL without memory. */
 MUST_CHECK struct file *pidfd_create(struct task *target, int flags);

@@ -8,12 +8,6 @@
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task.h"
 
-#ifndef PIDFD_SIGNAL_THREAD
-#define PIDFD_SIGNAL_THREAD 1
-#define PIDFD_SIGNAL_THREAD_GROUP 2
-#define PIDFD_SIGNAL_PROCESS_GROUP 4
-#endif
-
 /* The part of a siginfo_t that Linux keeps. */
 #define SIGINFO_KEPT_BYTES 48
 
@@ -25,7 +19,7 @@ SYSCALL(pidfd_open, pid_t, pid, unsigned, flags)
 	if (!target)
 		return -ESRCH;
 	if (target != target->process->leader && !(flags & PIDFD_THREAD))
-		return -EINVAL;
+		return -ENOENT;
 	AUTO_FILE struct file *file = pidfd_create(target, (int)flags);
 	return file ? fd_install(t, file, O_CLOEXEC) : -ENOMEM;
 }

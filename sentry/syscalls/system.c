@@ -13,7 +13,7 @@
 #include "sentry/task.h"
 
 /* What UNAME26 shows programs that cannot read a version above 2.6. */
-#define OLD_STYLE_RELEASE "2.6.72-glovebox"
+#define OLD_STYLE_RELEASE "2.6.78-glovebox"
 
 SYSCALL(uname, gaddr_t, to)
 {

@@ -3,10 +3,12 @@
 #include <linux/kcmp.h>
 #include <linux/sched.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "abi/pidfd.h"
 #include "tests/guest/children.h"
 
 static int is_readable(int fd, int timeout)
@@ -35,6 +37,24 @@ TEST(pidfd_checks_its_arguments)
 	EXPECT_ERRNO(syscall(SYS_pidfd_open, getpid(), 1), EINVAL);
 	EXPECT_ERRNO(syscall(SYS_pidfd_open, UNUSED_PID, 0), ESRCH);
 	EXPECT_ERRNO(syscall(SYS_pidfd_send_signal, open("/dev/null", O_RDONLY), 0, NULL, 0), EBADF);
+}
+
+TEST(pidfd_describes_a_process_and_then_its_end)
+{
+	unsigned long request = _IOWR(PIDFD_REQUEST_TYPE, PIDFD_REQUEST_INFO, struct pidfd_report);
+	struct pidfd_report report = {0};
+	pid_t child = CHILD(_exit(3));
+	int fd = (int)syscall(SYS_pidfd_open, child, 0);
+	if (ioctl(fd, request, &report) < 0 && errno == ENOTTY)
+		test_skip("this kernel has no PIDFD_GET_INFO");
+	EXPECT(report.pid == child && report.parent_pid == getpid() && report.euid == geteuid());
+	EXPECT_EQ(test_wait(child), 3);
+	report.mask = 0;
+	EXPECT_ERRNO(ioctl(fd, request, &report), ESRCH);
+	report.mask = PIDFD_HAS_EXIT_STATUS;
+	if (ioctl(fd, request, &report) < 0)
+		test_skip("this kernel keeps no exit status");
+	EXPECT_EQ(report.exit_status, 3 << 8);
 }
 
 TEST(pidfd_comes_with_clone)
