@@ -21,7 +21,7 @@ $(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/harnes
 
 PYTEST = GLOVEBOX_BUILD=$(abspath $(BUILD)) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON) -B -m pytest
 
-.PHONY: test test-jobs test-programs
+.PHONY: conformance test test-jobs test-programs
 test-programs: all $(GUEST_TESTS) $(UNIT_TESTS)
 
 # TESTS narrows the run, as in: make test TESTS='-k pipe'
@@ -31,3 +31,7 @@ test: test-programs
 test-jobs: all
 	scripts/install-packages test jobs
 	$(PYTEST) tests/e2e/test_cases_and_jobs.py --all-jobs $(TESTS)
+
+conformance: all
+	scripts/install-packages conformance
+	GLOVEBOX_BUILD=$(abspath $(BUILD)) tests/cpython/run $(TESTS)
