@@ -30,20 +30,26 @@ void udp_input(struct stack *stack, const struct packet *packet)
 		stack->counters.malformed++;
 		return;
 	}
-	if (stack->config.ops->deliver(stack->config.owner, &header, body.at, body.left) == -ECONNREFUSED)
+	size_t most = packet->hints.datagram_size ? packet->hints.datagram_size : body.left;
+	int result;
+	do {
+		struct cursor one = cursor_take(&body, MIN(most, body.left));
+		result = stack->config.ops->deliver(stack->config.owner, &header, one.at, one.left);
+	} while (body.left && !result);
+	if (result == -ECONNREFUSED)
 		icmp_send_port_unreachable(stack, packet);
 }
 
 int stack_send_datagram(struct stack *stack, const struct datagram_header *header, const void *bytes, size_t size)
 {
 	stack_read_clock(stack);
-	struct outgoing packet = {.source = header->source.ip,
-				  .destination = header->destination.ip,
-				  .protocol = header->protocol,
-				  .hop_limit = header->hop_limit,
-				  .traffic_class = header->traffic_class,
-				  .dont_fragment = header->dont_fragment,
-				  .header_size = HEADER_BYTES};
+	struct outgoing_packet packet = {.source = header->source.ip,
+					 .destination = header->destination.ip,
+					 .protocol = header->protocol,
+					 .hop_limit = header->hop_limit,
+					 .traffic_class = header->traffic_class,
+					 .dont_fragment = header->dont_fragment,
+					 .header_size = HEADER_BYTES};
 	struct cursor body = cursor_over(bytes, size);
 	if (size > IP_MAX_BYTES)
 		return -EMSGSIZE;

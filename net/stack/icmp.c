@@ -12,12 +12,12 @@
 static void reply(struct stack *stack, const struct packet *cause, uint8_t type, uint8_t code, uint32_t word,
 		  struct cursor body)
 {
-	struct outgoing packet = {.source = cause->destination,
-				  .destination = cause->source,
-				  .protocol = ip_is_v4(&cause->source) ? IPPROTO_ICMP : IPPROTO_ICMPV6,
-				  .header = {type, code},
-				  .header_size = ICMP_HEADER_BYTES,
-				  .checksum_at = 2};
+	struct outgoing_packet packet = {.source = cause->destination,
+					 .destination = cause->source,
+					 .protocol = ip_is_v4(&cause->source) ? IPPROTO_ICMP : IPPROTO_ICMPV6,
+					 .header = {type, code},
+					 .header_size = ICMP_HEADER_BYTES,
+					 .checksum_at = 2};
 	if (cause->to_group || ip_is_any(&cause->source))
 		return;
 	put_be32(packet.header + 4, word);
@@ -71,12 +71,12 @@ void report_undeliverable(struct stack *stack, struct cursor quote, int error, u
 static int ipv4_error(uint8_t type, uint8_t code)
 {
 	static const int unreachable[] = {
-		[ICMP_NET_UNREACH] = ENETUNREACH,   [ICMP_HOST_UNREACH] = EHOSTUNREACH,
-		[ICMP_PROT_UNREACH] = ENOPROTOOPT,  [ICMP_PORT_UNREACH] = ECONNREFUSED,
-		[ICMP_FRAG_NEEDED] = EMSGSIZE,	    [ICMP_SR_FAILED] = EOPNOTSUPP,
-		[ICMP_NET_UNKNOWN] = ENETUNREACH,   [ICMP_HOST_UNKNOWN] = EHOSTDOWN,
-		[ICMP_HOST_ISOLATED] = ENONET,	    [ICMP_NET_ANO] = ENETUNREACH,
-		[ICMP_HOST_ANO] = EHOSTUNREACH,	    [ICMP_NET_UNR_TOS] = ENETUNREACH,
+		[ICMP_NET_UNREACH] = ENETUNREACH,  [ICMP_HOST_UNREACH] = EHOSTUNREACH,
+		[ICMP_PROT_UNREACH] = ENOPROTOOPT, [ICMP_PORT_UNREACH] = ECONNREFUSED,
+		[ICMP_FRAG_NEEDED] = EMSGSIZE,	   [ICMP_SR_FAILED] = EOPNOTSUPP,
+		[ICMP_NET_UNKNOWN] = ENETUNREACH,  [ICMP_HOST_UNKNOWN] = EHOSTDOWN,
+		[ICMP_HOST_ISOLATED] = ENONET,	   [ICMP_NET_ANO] = ENETUNREACH,
+		[ICMP_HOST_ANO] = EHOSTUNREACH,	   [ICMP_NET_UNR_TOS] = ENETUNREACH,
 	};
 	if (type == ICMP_DEST_UNREACH)
 		return code < ARRAY_SIZE(unreachable) ? unreachable[code] : EHOSTUNREACH;

@@ -65,7 +65,7 @@ struct stack {
 struct packet {
 	struct ip_address source, destination;
 	uint8_t protocol, hop_limit, traffic_class;
-	bool checksum_trusted;
+	struct frame_hints hints;
 	bool to_group;		/* multicast or broadcast, which never earns an error */
 	struct cursor original; /* from the IP header on, for ICMP to quote */
 	struct cursor payload;
@@ -78,7 +78,7 @@ struct fragment {
 };
 
 /* An outgoing IP packet. */
-struct outgoing {
+struct outgoing_packet {
 	struct ip_address source, destination;
 	uint8_t protocol, hop_limit, traffic_class; /* hop_limit 0: the default */
 	bool dont_fragment;
@@ -136,7 +136,7 @@ void ndp_input(struct stack *stack, const struct packet *packet, uint8_t type, s
 void neighbours_destroy(struct stack *stack);
 
 /* ip_input.c */
-void ip_input(struct stack *stack, struct cursor bytes, uint16_t ethertype, bool checksum_trusted);
+void ip_input(struct stack *stack, struct cursor bytes, uint16_t ethertype, struct frame_hints hints);
 /* Parses the start of a packet that we sent, as an ICMP error quotes it. */
 MUST_CHECK bool ip_parse_quote(struct cursor bytes, struct packet *packet);
 void ip_deliver(struct stack *stack, struct packet *packet);
@@ -145,13 +145,13 @@ bool packet_checksum_holds(const struct packet *packet);
 
 /* ip_output.c */
 /* Fills the checksum in. Returns 0, -EMSGSIZE or -ENETUNREACH. */
-int ip_output(struct stack *stack, struct outgoing *packet);
+int ip_output(struct stack *stack, struct outgoing_packet *packet);
 /* The same, straight to a neighbour on the link. */
-int ip_output_via(struct stack *stack, struct outgoing *packet, const struct ip_address *neighbour);
+int ip_output_via(struct stack *stack, struct outgoing_packet *packet, const struct ip_address *neighbour);
 uint32_t path_mtu(const struct stack *stack, const struct ip_address *destination);
 void path_mtu_lower(struct stack *stack, const struct ip_address *destination, uint32_t mtu);
 
-static inline void outgoing_set_payload(struct outgoing *packet, const void *bytes, size_t size)
+static inline void outgoing_set_payload(struct outgoing_packet *packet, const void *bytes, size_t size)
 {
 	packet->payload[0] = (struct iovec){(void *)bytes, size};
 	packet->payload_parts = size ? 1 : 0;

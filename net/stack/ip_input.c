@@ -103,7 +103,7 @@ bool ip_parse_quote(struct cursor bytes, struct packet *packet)
 bool packet_checksum_holds(const struct packet *packet)
 {
 	struct checksum checksum = {0};
-	if (packet->checksum_trusted)
+	if (packet->hints.checksum_trusted)
 		return true;
 	if (packet->protocol != IPPROTO_ICMP)
 		checksum = checksum_pseudo_header(&packet->source, &packet->destination, packet->protocol,
@@ -136,9 +136,9 @@ static bool source_is_impossible(const struct stack *stack, const struct ip_addr
 	       stack_owns(stack, source);
 }
 
-void ip_input(struct stack *stack, struct cursor bytes, uint16_t ethertype, bool checksum_trusted)
+void ip_input(struct stack *stack, struct cursor bytes, uint16_t ethertype, struct frame_hints hints)
 {
-	struct packet packet = {.checksum_trusted = checksum_trusted};
+	struct packet packet = {.hints = hints};
 	struct fragment fragment = {0};
 	bool parsed = ethertype == ETHERTYPE_IPV4 ? parse_ipv4(bytes, false, &packet, &fragment)
 						  : parse_ipv6(bytes, false, &packet, &fragment);

@@ -33,7 +33,7 @@ void path_mtu_lower(struct stack *stack, const struct ip_address *destination, u
 	*slot = (struct path_mtu){*destination, mtu, stack->now + PATH_MTU_LIFETIME};
 }
 
-static uint8_t *put_ipv4_header(uint8_t *header, const struct outgoing *packet, const struct fragment *fragment,
+static uint8_t *put_ipv4_header(uint8_t *header, const struct outgoing_packet *packet, const struct fragment *fragment,
 				size_t size)
 {
 	uint8_t *at = header;
@@ -52,7 +52,7 @@ static uint8_t *put_ipv4_header(uint8_t *header, const struct outgoing *packet, 
 	return at;
 }
 
-static uint8_t *put_ipv6_header(uint8_t *at, const struct outgoing *packet, const struct fragment *fragment,
+static uint8_t *put_ipv6_header(uint8_t *at, const struct outgoing_packet *packet, const struct fragment *fragment,
 				size_t size)
 {
 	at = put_be32(at, 6U << 28 | packet->traffic_class << 20);
@@ -69,7 +69,7 @@ static uint8_t *put_ipv6_header(uint8_t *at, const struct outgoing *packet, cons
 	return put_be32(at, fragment->id);
 }
 
-static void add_payload(struct frame *frame, const struct outgoing *packet, size_t skip, size_t size)
+static void add_payload(struct frame *frame, const struct outgoing_packet *packet, size_t skip, size_t size)
 {
 	for (size_t i = 0; size; i++) {
 		const struct iovec *part = &packet->payload[i];
@@ -82,13 +82,13 @@ static void add_payload(struct frame *frame, const struct outgoing *packet, size
 	}
 }
 
-static bool link_finishes_checksum(const struct stack *stack, const struct outgoing *packet)
+static bool link_finishes_checksum(const struct stack *stack, const struct outgoing_packet *packet)
 {
 	return stack->config.offload && packet->protocol == IPPROTO_TCP;
 }
 
 /* Sends size bytes from the fragment's offset, which counts the transport header in. */
-static void send_piece(struct stack *stack, const struct outgoing *packet, const struct ip_address *neighbour,
+static void send_piece(struct stack *stack, const struct outgoing_packet *packet, const struct ip_address *neighbour,
 		       const struct fragment *fragment, size_t size)
 {
 	uint8_t headers[MAX_HEADER_BYTES] = {0};
@@ -107,7 +107,7 @@ static void send_piece(struct stack *stack, const struct outgoing *packet, const
 	neighbour_send(stack, neighbour, &frame);
 }
 
-static void fill_checksum(const struct stack *stack, struct outgoing *packet)
+static void fill_checksum(const struct stack *stack, struct outgoing_packet *packet)
 {
 	struct checksum checksum = {0};
 	uint8_t *field = packet->header + packet->checksum_at;
@@ -125,7 +125,7 @@ static void fill_checksum(const struct stack *stack, struct outgoing *packet)
 	put_be16(field, !value && packet->protocol == IPPROTO_UDP ? UINT16_MAX : value); /* to UDP, 0 means none */
 }
 
-int ip_output_via(struct stack *stack, struct outgoing *packet, const struct ip_address *neighbour)
+int ip_output_via(struct stack *stack, struct outgoing_packet *packet, const struct ip_address *neighbour)
 {
 	bool v4 = ip_is_v4(&packet->destination);
 	size_t size = packet->header_size + packet->payload_size;
@@ -153,7 +153,7 @@ int ip_output_via(struct stack *stack, struct outgoing *packet, const struct ip_
 	return 0;
 }
 
-int ip_output(struct stack *stack, struct outgoing *packet)
+int ip_output(struct stack *stack, struct outgoing_packet *packet)
 {
 	struct ip_address neighbour = packet->destination;
 	if (!ip_is_multicast(&neighbour) && !stack_is_broadcast(stack, &neighbour) &&

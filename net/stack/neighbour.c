@@ -106,12 +106,12 @@ static void arp_send(struct stack *stack, uint16_t operation, const struct ip_ad
 static void ndp_send(struct stack *stack, uint8_t type, uint32_t flags, const struct ip_address *source,
 		     const struct ip_address *destination, const struct ip_address *target)
 {
-	struct outgoing packet = {.source = *source,
-				  .destination = *destination,
-				  .protocol = IPPROTO_ICMPV6,
-				  .hop_limit = NDP_HOP_LIMIT,
-				  .header = {type},
-				  .checksum_at = 2};
+	struct outgoing_packet packet = {.source = *source,
+					 .destination = *destination,
+					 .protocol = IPPROTO_ICMPV6,
+					 .hop_limit = NDP_HOP_LIMIT,
+					 .header = {type},
+					 .checksum_at = 2};
 	uint8_t *at = put_be32(packet.header + 4, flags);
 	at = mempcpy(at, target, sizeof *target);
 	*at++ = type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;

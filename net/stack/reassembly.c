@@ -55,7 +55,7 @@ static struct reassembly *find_or_start(struct stack *stack, const struct packet
 		return NULL;
 	whole->packet = *packet;
 	whole->packet.original = whole->packet.payload = (struct cursor){0};
-	whole->packet.checksum_trusted = false;
+	whole->packet.hints = (struct frame_hints){0};
 	whole->id = id;
 	whole->timer.fire = give_up;
 	stack_timer_arm(stack, &whole->timer, stack->now + REASSEMBLY_TIME);

@@ -124,7 +124,7 @@ void stack_flush(struct stack *stack)
 	tcp_settle_touched(stack);
 }
 
-void stack_input(struct stack *stack, const void *frame, size_t size, bool checksum_trusted)
+void stack_input(struct stack *stack, const void *frame, size_t size, struct frame_hints hints)
 {
 	stack_read_clock(stack);
 	struct cursor bytes = cursor_over(frame, size);
@@ -139,7 +139,7 @@ void stack_input(struct stack *stack, const void *frame, size_t size, bool check
 	else if (for_us && ethertype == ETHERTYPE_ARP)
 		arp_input(stack, bytes);
 	else if (for_us && (ethertype == ETHERTYPE_IPV4 || ethertype == ETHERTYPE_IPV6))
-		ip_input(stack, bytes, ethertype, checksum_trusted);
+		ip_input(stack, bytes, ethertype, hints);
 	else
 		stack->counters.ignored++;
 }

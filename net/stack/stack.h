@@ -35,6 +35,12 @@ struct frame {
 	uint16_t segment_size;	 /* unless 0, the link cuts the payload (all but parts[0]) to this size */
 };
 
+/* What a link with offloads knows of an incoming frame. */
+struct frame_hints {
+	bool checksum_trusted;	/* the link vouches for the transport's checksum, which may be unfinished */
+	uint16_t datagram_size; /* unless 0, a UDP payload is a run of datagrams of this size */
+};
+
 struct stack_ops {
 	ktime_t (*now)(void *owner);
 	uint32_t (*random)(void *owner);
@@ -81,8 +87,7 @@ void stack_destroy(struct stack *stack);
 MUST_CHECK int stack_add_address(struct stack *stack, const struct ip_address *ip, unsigned prefix);
 const struct stack_counters *stack_counters(const struct stack *stack);
 
-/* checksum_trusted: the link vouches for the TCP or UDP checksum, which may then be unfinished. */
-void stack_input(struct stack *stack, const void *frame, size_t size, bool checksum_trusted);
+void stack_input(struct stack *stack, const void *frame, size_t size, struct frame_hints hints);
 /* Ends a batch of input: sends the answers that it called for, and reports the changes. */
 void stack_flush(struct stack *stack);
 /* Does what is due by now. */

@@ -211,7 +211,7 @@ void tcp_abort(struct tcp *tcp, int error);
 /* tcp_segment.c */
 MUST_CHECK bool segment_parse(const struct packet *packet, struct segment *segment);
 /* packet holds the payload and the IP options; the rest comes from the segment. */
-void segment_send(struct stack *stack, const struct segment *segment, struct outgoing *packet);
+void segment_send(struct stack *stack, const struct segment *segment, struct outgoing_packet *packet);
 
 /* tcp_receive.c */
 void tcp_receive_data(struct tcp *tcp, const struct segment *segment);

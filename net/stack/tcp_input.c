@@ -16,7 +16,7 @@ static void refuse(struct stack *stack, const struct segment *cause)
 		reset.ack = segment_end(cause);
 		reset.flags |= FLAG_ACK;
 	}
-	segment_send(stack, &reset, &(struct outgoing){0});
+	segment_send(stack, &reset, &(struct outgoing_packet){0});
 }
 
 static void take_timestamp(struct tcp *tcp, const struct segment *segment)
@@ -51,7 +51,8 @@ static void input_without_connection(struct stack *stack, const struct segment *
 		return;
 	}
 	struct connection_options options;
-	int verdict = stack->config.ops->probe_listener(stack->config.owner, &segment->local, &segment->remote, &options);
+	int verdict =
+		stack->config.ops->probe_listener(stack->config.owner, &segment->local, &segment->remote, &options);
 	if (verdict == -ECONNREFUSED) {
 		refuse(stack, segment);
 		return;
@@ -182,7 +183,8 @@ static void take_ack(struct tcp *tcp, const struct segment *segment)
 	bool window_changed = take_window(tcp, segment);
 	if (seq_before(segment->ack, before))
 		return;
-	recovery_take_ack(tcp, segment, segment->ack == before && !window_changed && segment_end(segment) == segment->seq);
+	recovery_take_ack(tcp, segment,
+			  segment->ack == before && !window_changed && segment_end(segment) == segment->seq);
 	if (send->unacked == before)
 		return;
 	uint32_t data_acked = seq_min(send->unacked, send->end);

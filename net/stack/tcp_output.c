@@ -44,10 +44,10 @@ static struct segment start_ack(struct tcp *tcp, uint32_t seq)
 
 static void transmit(struct tcp *tcp, const struct segment *segment, uint32_t size)
 {
-	struct outgoing packet = {.hop_limit = tcp->options.hop_limit,
-				  .traffic_class = tcp->options.traffic_class,
-				  .payload_size = size,
-				  .segment_size = size > tcp->send.mss ? tcp->send.mss : 0};
+	struct outgoing_packet packet = {.hop_limit = tcp->options.hop_limit,
+					 .traffic_class = tcp->options.traffic_class,
+					 .payload_size = size,
+					 .segment_size = size > tcp->send.mss ? tcp->send.mss : 0};
 	packet.payload_parts = stream_buffer_parts(&tcp->send.buffer, segment->seq, size, packet.payload);
 	segment_send(tcp->stack, segment, &packet);
 }

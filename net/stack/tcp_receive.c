@@ -43,7 +43,8 @@ static bool has_room_for(const struct tcp_receiver *receive, struct seq_range ra
 static void store(struct tcp *tcp, const struct segment *segment, struct seq_range range)
 {
 	struct tcp_receiver *receive = &tcp->receive;
-	struct iter from = iter_sentry((void *)(segment->data.at + (range.start - segment->seq)), range.end - range.start);
+	struct iter from =
+		iter_sentry((void *)(segment->data.at + (range.start - segment->seq)), range.end - range.start);
 	ssize_t stored = 0;
 	if (has_room_for(receive, range))
 		stored = stream_buffer_write(&receive->buffer, range.start, &from, from.left);

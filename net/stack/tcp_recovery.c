@@ -220,7 +220,8 @@ static void take_sack(struct tcp *tcp, struct seq_range block, ktime_t *rtt)
 		return;
 	struct list *flights = &tcp->recovery.flights.items;
 	struct flight *flight = list_first(flights, struct flight, link);
-	for (; flight && seq_before(flight->start, block.end); flight = list_next(flights, flight, struct flight, link)) {
+	for (; flight && seq_before(flight->start, block.end);
+	     flight = list_next(flights, flight, struct flight, link)) {
 		if (flight->sacked || !seq_before(block.start, flight->end))
 			continue;
 		if (seq_before(flight->start, block.start)) {
@@ -272,8 +273,8 @@ static void find_loss_without_sack(struct tcp *tcp, uint32_t acked, bool duplica
 		recovery->duplicate_acks -= MIN(recovery->duplicate_acks, (acked - 1) / tcp->send.mss);
 	else if (duplicate && (uint64_t)recovery->duplicate_acks * tcp->send.mss < tcp->send.next - tcp->send.unacked)
 		recovery->duplicate_acks++;
-	if (!first || !(recovery->recovering ? acked && !first->retransmitted
-					     : recovery->duplicate_acks == DUPLICATE_THRESHOLD))
+	if (!first ||
+	    !(recovery->recovering ? acked && !first->retransmitted : recovery->duplicate_acks == DUPLICATE_THRESHOLD))
 		return;
 	if (flight_size(first) > tcp->send.mss)
 		recovery_split(tcp, first, first->start + tcp->send.mss);

@@ -96,7 +96,7 @@ static uint8_t *put_options(uint8_t *at, const struct segment *segment)
 	return at;
 }
 
-void segment_send(struct stack *stack, const struct segment *segment, struct outgoing *packet)
+void segment_send(struct stack *stack, const struct segment *segment, struct outgoing_packet *packet)
 {
 	packet->source = segment->local.ip;
 	packet->destination = segment->remote.ip;

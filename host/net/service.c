@@ -1,0 +1,129 @@
+#include "host/net/service.h"
+
+#include <stdlib.h>
+
+#include "host/descriptor.h"
+#include "host/net/network.h"
+
+static struct network *network_of(struct service *service)
+{
+	return container_of(service, struct network, service);
+}
+
+static bool is_relayed(const struct network *network)
+{
+	return network->policy.allows_public || network->policy.rule_count || !list_empty(&network->published);
+}
+
+static bool start_link(struct network *network, struct problem *problem)
+{
+	if (!network->link_name)
+		return problem_set(problem, "--link-address and --link-gateway need --link INTERFACE");
+	if (is_relayed(network))
+		return problem_set(problem, "--link gives the sandbox a whole interface, to which no policy applies: "
+					    "leave out --net, --allow-net and --publish");
+	network->settings.mode = NETWORK_LINKED;
+	int fd = link_open(network->link_name, &network->settings.link, problem);
+	if (fd < 0 || !channel_open(network, problem)) {
+		close_fd(&fd);
+		return false;
+	}
+	channel_send(network, &(struct network_message){.type = NETWORK_LINK}, fd);
+	return true;
+}
+
+static bool start(struct service *service, struct monitor *monitor, struct problem *problem)
+{
+	struct network *network = network_of(service);
+	network->monitor = monitor;
+	network->events = monitor_events(monitor);
+	if (network->link_name || network->settings.link.address_count || network->settings.link.route_count)
+		return start_link(network, problem);
+	network->settings.mode = is_relayed(network) ? NETWORK_RELAYED : NETWORK_ISOLATED;
+	return publish_start(network, problem) && channel_open(network, problem);
+}
+
+static void finish(struct service *service)
+{
+	publish_free(network_of(service));
+	channel_drain(network_of(service));
+}
+
+static void report(struct service *service, json_t *report)
+{
+	json_t *list = json_array(), *denial;
+	const char *key;
+	json_object_foreach(network_of(service)->denials, key, denial)
+	{
+		json_array_append(list, denial);
+	}
+	json_object_set_new(report, "denied_connections", list);
+}
+
+static void destroy(struct service *service)
+{
+	struct network *network = network_of(service);
+	channel_close(network);
+	resolver_free(network);
+	publish_free(network);
+	relay_free(network);
+	dials_free(network);
+	gate_free(network);
+	policy_free(&network->policy);
+	free(network->link_name);
+	free(network);
+}
+
+struct service *network_service_create(void)
+{
+	static const struct service_ops ops = {.start = start, .finish = finish, .report = report, .destroy = destroy};
+	struct network *network = calloc(1, sizeof *network);
+	if (!network)
+		return NULL;
+	network->service.ops = &ops;
+	network->channel.fd = -1;
+	list_init(&network->outbox);
+	list_init(&network->flows);
+	list_init(&network->published);
+	return &network->service;
+}
+
+static bool set_mode(struct network *network, const char *value, struct problem *problem)
+{
+	network->policy.allows_public = !strcmp(value, "public");
+	return network->policy.allows_public || !strcmp(value, "none") ||
+	       problem_set(problem, "--net '%s': expected none or public; --allow-net opens single hosts", value);
+}
+
+static bool set_link(struct network *network, const char *value, struct problem *problem)
+{
+	if (network->link_name)
+		return problem_set(problem, "--link can be given only once");
+	network->link_name = strdup(value);
+	return network->link_name || problem_set(problem, "--link: %m");
+}
+
+static bool take_option(struct network *network, const char *name, const char *value, struct problem *problem)
+{
+	if (!strcmp(name, "net"))
+		return set_mode(network, value, problem);
+	if (!strcmp(name, "allow-net"))
+		return policy_add_rule(&network->policy, value, problem);
+	if (!strcmp(name, "publish"))
+		return publish_add(network, value, problem);
+	if (!strcmp(name, "link"))
+		return set_link(network, value, problem);
+	if (!strcmp(name, "link-address"))
+		return link_add_address(&network->settings.link, value, problem);
+	if (!strcmp(name, "link-gateway"))
+		return link_add_gateway(&network->settings.link, value, problem);
+	return problem_set(problem, "--%s is not a network option", name);
+}
+
+bool network_service_option(struct service *service, const char *name, const char *value, struct problem *problem)
+{
+	struct network *network = network_of(service);
+	bool taken = take_option(network, name, value, problem);
+	service->configure_flags = is_relayed(network) || network->link_name ? CONFIGURE_NETWORK : 0;
+	return taken;
+}

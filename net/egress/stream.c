@@ -1,0 +1,368 @@
+/*
+ * TCP connections that are host sockets, handed over by the monitor.
+ *
+ * Input is read one buffer ahead, so that poll and peeking are exact without a host call. The host's own buffers
+ * have a fixed size, which is charged: large while memory is plentiful, smaller as it runs short.
+ */
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "kernel/caller.h"
+#include "lib/charge.h"
+#include "lib/clock.h"
+#include "lib/loop.h"
+#include "lib/timer.h"
+#include "net/egress/internal.h"
+
+#define MAX_STREAMS 4096
+#define INPUT_BYTES (64 * 1024UL)
+/* A new connection's buffers take about this share of the free memory. */
+#define MEMORY_SHARE 512
+#define MAX_WRITE_PARTS 64
+#define RETRY_INTERVAL (2 * NS_PER_MS)
+
+struct stream {
+	struct connection connection;
+	struct watch watch;
+	struct list link; /* in awaiting_dial or awaiting_listener */
+	int slot;	  /* of the dial in progress, or -1 */
+	uint32_t host_buffer;
+	bool host_readable, host_writable, host_hung_up, input_ended;
+	uint8_t *input; /* NULL while nothing waits */
+	size_t input_start, input_end;
+};
+
+static struct {
+	bool taken;
+	struct stream *stream; /* NULL once the guest has given up */
+} slots[NETWORK_MAX_DIALS];
+
+static struct list awaiting_dial = LIST_INIT(awaiting_dial), awaiting_listener = LIST_INIT(awaiting_listener);
+static size_t stream_count;
+static struct timer listener_retry;
+
+static struct stream *stream_of(struct connection *connection)
+{
+	return container_of(connection, struct stream, connection);
+}
+
+/* Two directions, each doubled by Linux, and our input buffer, which must never be refused later. */
+static size_t reserved_bytes(uint32_t host_buffer)
+{
+	return 4 * (size_t)host_buffer + INPUT_BYTES;
+}
+
+static void drop_input(struct stream *stream)
+{
+	if (!stream->input)
+		return;
+	heap_free(stream->input);
+	stream->input = NULL;
+	stream->input_start = stream->input_end = 0;
+}
+
+static void destroy(struct stream *stream)
+{
+	if (stream->slot >= 0) {
+		slots[stream->slot].stream = NULL;
+		egress_request(&(struct network_message){.type = NETWORK_CANCEL, .slot = stream->slot}, NULL, 0);
+	}
+	if (stream->watch.fd >= 0) {
+		loop_unwatch(&stream->watch);
+		close(stream->watch.fd);
+	}
+	drop_input(stream);
+	list_remove(&stream->link);
+	uncharge(reserved_bytes(stream->host_buffer));
+	stream_count--;
+	heap_free(stream);
+}
+
+static void end_input(struct stream *stream, int error)
+{
+	stream->input_ended = true;
+	if (error)
+		connection_failed(&stream->connection, error);
+	else
+		connection_peer_finished(&stream->connection);
+}
+
+/* Reads until the buffer is full or the host has no more. Returns whether anything came. */
+static bool read_ahead(struct stream *stream)
+{
+	size_t before = stream->input_end;
+	while (stream->host_readable && !stream->input_ended && stream->input_end < INPUT_BYTES) {
+		if (!stream->input && !(stream->input = heap_alloc_raw(INPUT_BYTES))) {
+			end_input(stream, ENOBUFS);
+			break;
+		}
+		size_t room = INPUT_BYTES - stream->input_end;
+		ssize_t size = read(stream->watch.fd, stream->input + stream->input_end, room);
+		if (size > 0) {
+			stream->input_end += size;
+			egress_interface->received.packets++;
+			egress_interface->received.bytes += size;
+			/* A short read has emptied the socket, but no new edge will announce an end that came already.
+			 */
+			stream->host_readable = size == room || stream->host_hung_up;
+		} else if (size < 0 && errno == EAGAIN) {
+			stream->host_readable = false;
+		} else {
+			end_input(stream, size ? errno : 0);
+		}
+	}
+	if (!stream->input_end)
+		drop_input(stream);
+	return stream->input_end > before;
+}
+
+static void host_ready(struct watch *watch, uint32_t events)
+{
+	struct stream *stream = container_of(watch, struct stream, watch);
+	uint32_t news = 0;
+	stream->host_hung_up |= events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
+	stream->host_readable |= (events & EPOLLIN) || stream->host_hung_up;
+	if (stream->input_ended && (events & EPOLLERR))
+		connection_failed(&stream->connection, EPIPE);
+	if (read_ahead(stream))
+		news |= POLLIN;
+	if ((events & EPOLLOUT) && !stream->host_writable) {
+		stream->host_writable = true;
+		news |= POLLOUT;
+	}
+	if (news)
+		connection_ready(&stream->connection, news);
+}
+
+static ssize_t stream_receive(struct connection *connection, struct iter *to, int flags)
+{
+	struct stream *stream = stream_of(connection);
+	ssize_t size = (ssize_t)MIN(to->left, stream->input_end - stream->input_start);
+	if (!stream->input)
+		return -EAGAIN;
+	if (flags & MSG_TRUNC)
+		iter_advance(to, size);
+	else
+		size = iter_put(to, stream->input + stream->input_start, size);
+	if (size <= 0 || (flags & MSG_PEEK))
+		return size;
+	stream->input_start += size;
+	/* A reader that waits for more than is left must not find the buffer's end in the way. */
+	size_t left = stream->input_end - stream->input_start;
+	if (left < INPUT_BYTES / 4 && (!left || stream->input_end == INPUT_BYTES)) {
+		memmove(stream->input, stream->input + stream->input_start, left);
+		stream->input_start = 0;
+		stream->input_end = left;
+		if (read_ahead(stream))
+			connection_ready(connection, POLLIN);
+	}
+	return size;
+}
+
+/* Points parts at the guest's bytes. Returns their count, or -EFAULT. */
+static int gather(struct iter from, size_t most, struct iovec *parts, size_t *total)
+{
+	int count = 0;
+	for (*total = 0; count < MAX_WRITE_PARTS && *total < most; count++) {
+		ssize_t size = iter_span(&from, most - *total, false, &parts[count].iov_base);
+		if (size <= 0)
+			return count ? count : (int)size;
+		iter_advance(&from, size);
+		*total += parts[count].iov_len = size;
+	}
+	return count;
+}
+
+static ssize_t stream_send(struct connection *connection, struct iter *from, int flags)
+{
+	struct stream *stream = stream_of(connection);
+	if (flags & MSG_OOB) {
+		note_unsupported("urgent data beyond the sandbox");
+		return -EOPNOTSUPP;
+	}
+	ssize_t sent = 0;
+	while (stream->host_writable && from->left) {
+		struct iovec parts[MAX_WRITE_PARTS];
+		size_t total;
+		int count = gather(*from, NETWORK_MAX_BUFFER, parts, &total);
+		if (count <= 0)
+			return sent ? sent : count;
+		ssize_t size = writev(stream->watch.fd, parts, count);
+		if (size < 0 && errno != EAGAIN) {
+			/* The host gives its error only once. What it still holds for us can be read as before. */
+			connection_failed(connection, errno);
+			break;
+		}
+		stream->host_writable = size == total;
+		if (size > 0) {
+			iter_advance(from, size);
+			sent += size;
+			egress_interface->sent.packets++;
+			egress_interface->sent.bytes += size;
+		}
+	}
+	return sent || !from->left ? sent : -EAGAIN;
+}
+
+static void stream_status(struct connection *connection, bool exact, struct connection_status *status)
+{
+	struct stream *stream = stream_of(connection);
+	status->readable = stream->input_end - stream->input_start;
+	status->writable = stream->host_writable;
+}
+
+static void stream_finish(struct connection *connection)
+{
+	if (stream_of(connection)->watch.fd >= 0)
+		shutdown(stream_of(connection)->watch.fd, SHUT_WR);
+}
+
+/* The host delivers what is left, even after the sandbox has ended. */
+static void stream_close(struct connection *connection, bool reset)
+{
+	destroy(stream_of(connection));
+}
+
+static struct stream *create(const struct endpoint *local, const struct endpoint *remote, uint32_t host_buffer)
+{
+	static const struct connection_ops ops = {.send = stream_send,
+						  .receive = stream_receive,
+						  .status = stream_status,
+						  .finish = stream_finish,
+						  .close = stream_close};
+	struct stream *stream = stream_count < MAX_STREAMS ? heap_alloc(sizeof *stream) : NULL;
+	if (!stream || !charge(reserved_bytes(host_buffer))) {
+		heap_free(stream);
+		return NULL;
+	}
+	stream->connection = (struct connection){.ops = &ops, .local = *local, .remote = *remote};
+	stream->watch = (struct watch){-1, host_ready};
+	stream->slot = -1;
+	stream->host_buffer = host_buffer;
+	list_init(&stream->link);
+	stream_count++;
+	return stream;
+}
+
+void streams_send_dials(void)
+{
+	for (int slot = 0; slot < NETWORK_MAX_DIALS && !list_empty(&awaiting_dial); slot++) {
+		struct stream *stream = list_first(&awaiting_dial, struct stream, link);
+		struct network_message message = {.type = NETWORK_DIAL,
+						  .slot = slot,
+						  .buffer = stream->host_buffer,
+						  .remote = stream->connection.remote};
+		if (slots[slot].taken)
+			continue;
+		if (egress_request(&message, NULL, 0) < 0)
+			return;
+		list_remove(&stream->link);
+		stream->slot = slot;
+		slots[slot].taken = true;
+		slots[slot].stream = stream;
+	}
+}
+
+int stream_connect(const struct next_hop *hop, const struct endpoint *local, const struct endpoint *remote,
+		   const struct connection_options *options, struct connection **connection)
+{
+	size_t share = charge_room() / MEMORY_SHARE / 4;
+	struct stream *stream = create(local, remote, MIN(MAX(share, NETWORK_MIN_BUFFER), NETWORK_MAX_BUFFER));
+	if (!stream)
+		return -ENOBUFS;
+	list_append(&awaiting_dial, &stream->link);
+	streams_send_dials();
+	*connection = &stream->connection;
+	return -EINPROGRESS;
+}
+
+/* Returns whether the host socket is watched now. Its first events tell what came before. */
+static bool start_watching(struct stream *stream)
+{
+	stream->host_writable = stream->watch.fd >= 0 && loop_watch(&stream->watch) == 0;
+	return stream->host_writable;
+}
+
+void stream_dialled(const struct network_message *message, int fd)
+{
+	size_t slot = message->slot % NETWORK_MAX_DIALS;
+	struct stream *stream = slots[slot].stream;
+	slots[slot].taken = false;
+	slots[slot].stream = NULL;
+	if (!stream) {
+		if (fd >= 0)
+			close(fd);
+		return;
+	}
+	stream->slot = -1;
+	stream->watch.fd = fd;
+	if (start_watching(stream))
+		connection_established(&stream->connection);
+	else
+		connection_failed(&stream->connection, message->error ? message->error : ENOBUFS);
+}
+
+/*
+ * Servers often listen on localhost only, and a user who publishes that port wants it reached. So the connection
+ * goes to the first of the sandbox's addresses with a listener, from an address of the same kind.
+ */
+static int offer(struct stream *stream)
+{
+	struct connection *connection = &stream->connection;
+	struct ip_address peer = connection->remote.ip;
+	bool v4 = ip_is_v4(&peer);
+	const struct ip_address ends[][2] = {
+		{v4 ? GUEST_IPV4 : GUEST_IPV6, peer},
+		{v4 ? GUEST_IPV6 : GUEST_IPV4, v4 ? GATEWAY_IPV6 : GATEWAY_IPV4},
+		{ip_from_v4(INADDR_LOOPBACK), v4 ? peer : GATEWAY_IPV4},
+		{IP_V6_LOOPBACK, v4 ? GATEWAY_IPV6 : peer},
+	};
+	int result = -ECONNREFUSED;
+	for (size_t i = 0; i < ARRAY_SIZE(ends) && result == -ECONNREFUSED; i++) {
+		connection->local.ip = ends[i][0];
+		connection->remote.ip = ends[i][1];
+		result = inet_offer_connection(connection, egress_interface->index);
+	}
+	if (result < 0)
+		connection->remote.ip = peer;
+	return result;
+}
+
+/* A connection waits out a full backlog, as its SYN would have. */
+static void offer_waiting(struct timer *unused)
+{
+	uint16_t full_port = 0;
+	list_for_each (stream, &awaiting_listener, struct stream, link) {
+		uint16_t port = stream->connection.local.port;
+		int result = port == full_port ? -EAGAIN : offer(stream);
+		if (result == -EAGAIN) {
+			full_port = port;
+			continue;
+		}
+		list_remove(&stream->link);
+		if (result < 0)
+			destroy(stream);
+		else if (!start_watching(stream))
+			connection_failed(&stream->connection, ENOBUFS);
+	}
+	if (full_port)
+		timer_arm(&listener_retry, deadline_after(RETRY_INTERVAL), offer_waiting);
+}
+
+void stream_accepted(const struct network_message *message, int fd)
+{
+	if (fd < 0)
+		return;
+	struct stream *stream = create(&message->local, &message->remote, NETWORK_PUBLISHED_BUFFER);
+	if (!stream) {
+		close(fd);
+		return;
+	}
+	stream->watch.fd = fd;
+	list_append(&awaiting_listener, &stream->link);
+	offer_waiting(NULL);
+}

@@ -1,0 +1,14 @@
+/*
+ * link: puts the packet stack between a host descriptor that carries frames and the socket layer.
+ *
+ * The descriptor is a packet socket on a veth, or a tap. Each frame follows a virtio_net_hdr, through which both
+ * sides leave checksums and segmentation undone. It is only ever read and written.
+ * Sleeping: never.
+ */
+#pragma once
+#include "lib/network_protocol.h"
+
+/* Makes the interface, with its addresses and routes. Returns 0 or a negative errno. */
+MUST_CHECK int link_configure(const struct link_settings *settings);
+/* Takes the descriptor. Until then, frames are lost. */
+void link_start(int fd);
