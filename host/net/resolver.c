@@ -3,14 +3,14 @@
  *
  * None of the guest's bytes is passed on: an allowed name is asked afresh, exactly, with no search domain.
  */
+#include "host/net/dns.h"
+#include "host/net/network.h"
+
 #define CARES_NO_DEPRECATED /* the newer calls are not in every supported distribution */
 #include <ares.h>
 #include <arpa/nameser.h>
 #include <netdb.h>
 #include <stdlib.h>
-
-#include "host/net/dns.h"
-#include "host/net/network.h"
 
 #define MAX_LOOKUPS 128
 #define TRY_TIMEOUT_MS 1500
