@@ -82,6 +82,7 @@ static void stop_sending(struct tcp *tcp)
 	recovery_free(tcp);
 	stream_buffer_free(&tcp->send.buffer);
 	tcp->send.unacked = tcp->send.end = tcp->send.next;
+	tcp->send.fin_queued = false;
 	for (int timer = 0; timer < TIMER_COUNT; timer++)
 		tcp_timer_clear(tcp, timer);
 }
@@ -203,7 +204,7 @@ int tcp_connect(struct stack *stack, const struct endpoint *local, const struct 
 ssize_t tcp_send(struct tcp *tcp, struct iter *from, int flags)
 {
 	struct tcp_sender *send = &tcp->send;
-	if (tcp->state == STATE_CLOSED || send->fin_queued)
+	if (tcp->state == STATE_CLOSED || tcp->state == STATE_TIME_WAIT || send->fin_queued)
 		return -EPIPE;
 	if (tcp_is_opening(tcp) || buffered(tcp) >= tcp->options.send_buffer)
 		return -EAGAIN;

@@ -7,6 +7,7 @@
 #define MAX_RTO (120 * NS_PER_SEC)
 #define MAX_BACKOFF 16U
 #define MIN_PROBE_DELAY NS_PER_MS
+#define PEER_ACK_DELAY (50 * NS_PER_MS)
 #define INITIAL_WINDOW_SEGMENTS 10
 #define DUPLICATE_THRESHOLD 3
 
@@ -123,9 +124,9 @@ void recovery_arm_tail_probe(struct tcp *tcp)
 	tcp_timer_clear(tcp, TIMER_TAIL_PROBE);
 	/* The peer may be delaying its acknowledgement of a lone segment. */
 	bool lone = tcp->send.next - tcp->send.unacked <= tcp->send.mss && !recovery->recovering;
-	if (tcp->uses_sack && recovery->flights.count && recovery->srtt && !recovery->timeouts && !lone)
-		tcp_timer_set(tcp, TIMER_TAIL_PROBE,
-			      (2 * recovery->srtt + MIN_PROBE_DELAY) << MIN(recovery->probes, MAX_BACKOFF));
+	ktime_t delay = 2 * recovery->srtt + (lone ? PEER_ACK_DELAY : MIN_PROBE_DELAY);
+	if (tcp->uses_sack && recovery->flights.count && recovery->srtt && !recovery->timeouts)
+		tcp_timer_set(tcp, TIMER_TAIL_PROBE, delay << MIN(recovery->probes, MAX_BACKOFF));
 }
 
 static void halve_window(struct tcp *tcp)

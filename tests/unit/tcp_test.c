@@ -31,6 +31,14 @@ static struct simulation *connected(struct sim_wire wire, size_t from_client)
 	return sim;
 }
 
+/* Three lost questions in a row would rightly fail the connection. */
+static void introduce_neighbours(struct simulation *sim)
+{
+	struct datagram_header header = {IPPROTO_UDP, {sim->client.ip, SIM_UDP_PORT}, {sim->server.ip, SIM_UDP_PORT}};
+	ASSERT_EQ(stack_send_datagram(sim->client.stack, &header, "", 0), 0);
+	sim_run(sim, 10 * NS_PER_MS);
+}
+
 TEST(tcp_streams_survive_loss_reordering_duplication_corruption_and_wrap)
 {
 	for (unsigned seed = 0; seed < 256; seed++) {
@@ -43,7 +51,10 @@ TEST(tcp_streams_survive_loss_reordering_duplication_corruption_and_wrap)
 					.offload = seed & 4,
 					.wraps = seed & 8,
 					.strips_options = seed % 64 >= 48};
-		struct simulation *sim = sim_create(seed, wire);
+		struct simulation *sim = sim_create(
+			seed, (struct sim_wire){.ipv6 = wire.ipv6, .offload = wire.offload, .wraps = wire.wraps});
+		introduce_neighbours(sim);
+		sim->wire = wire;
 		sim->server.options.receive_buffer = 2048 << sim_random(sim, 9);
 		sim->client.options.send_buffer = 4096 << sim_random(sim, 8);
 		sim->client.options.no_delay = seed & 16;
