@@ -22,9 +22,9 @@
 #define NETWORK_MAX_DIALS 256
 #define NETWORK_MAX_PAYLOAD 65535
 /* What each direction of a host socket may buffer. Linux doubles it for its own bookkeeping. */
-#define NETWORK_MIN_BUFFER (16 * 1024U)
+#define NETWORK_MIN_BUFFER (32 * 1024U)
 #define NETWORK_MAX_BUFFER (208 * 1024U)
-#define NETWORK_PUBLISHED_BUFFER (64 * 1024U)
+#define NETWORK_PUBLISHED_BUFFER (48 * 1024U)
 #define LINK_QUEUE_BYTES (4 << 20)
 #define LINK_MAX_ADDRESSES 8
 #define LINK_MAX_ROUTES 32

@@ -6,6 +6,8 @@
 #include "host/net/network.h"
 
 #define KEEP_ALIVE_IDLE_S 60
+/* TCP stalls unless several segments fit the buffers, and loopback's would fill them. */
+#define MAX_SEGMENT 8960
 
 struct dial {
 	struct event_watch watch;
@@ -16,11 +18,13 @@ struct dial {
 /* Fixed buffers are what lets the sentry charge for the socket. */
 void prepare_stream(int fd, uint32_t buffer)
 {
-	int on = 1, idle = KEEP_ALIVE_IDLE_S, size = (int)MIN(MAX(buffer, NETWORK_MIN_BUFFER), NETWORK_MAX_BUFFER);
+	int on = 1, idle = KEEP_ALIVE_IDLE_S, segment = MAX_SEGMENT;
+	int size = (int)MIN(MAX(buffer, NETWORK_MIN_BUFFER), NETWORK_MAX_BUFFER);
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
 	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof size);
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
+	setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &segment, sizeof segment);
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 

@@ -24,8 +24,14 @@ static uint8_t relayed_ports[(UINT16_MAX + 1) / 8];
 
 int egress_request(const struct network_message *message, const void *payload, size_t size)
 {
-	struct iovec parts[] = {{(void *)message, sizeof *message}, {(void *)payload, size}};
-	if (writev(channel.fd, parts, ARRAY_SIZE(parts)) >= 0)
+	/* In one piece, because a sandbox with no network is not allowed writev. */
+	static uint8_t whole[sizeof *message + NETWORK_MAX_PAYLOAD];
+	if (size > NETWORK_MAX_PAYLOAD)
+		return -EMSGSIZE;
+	memcpy(whole, message, sizeof *message);
+	if (size)
+		memcpy(whole + sizeof *message, payload, size);
+	if (write(channel.fd, whole, sizeof *message + size) >= 0)
 		return 0;
 	return errno == EAGAIN ? -EAGAIN : -ENETDOWN;
 }

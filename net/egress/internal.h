@@ -6,7 +6,7 @@
 /* The made-up interface; NULL unless traffic is relayed. */
 extern struct interface *egress_interface;
 
-/* egress.c. Returns 0, -EAGAIN while the channel is full, or -ENETDOWN. */
+/* egress.c. Returns 0, -EAGAIN while the channel is full, -EMSGSIZE or -ENETDOWN. */
 int egress_request(const struct network_message *message, const void *payload, size_t size);
 
 /* stream.c. The last two take fd, which may be -1. */

@@ -19,7 +19,7 @@
 #include "net/egress/internal.h"
 
 #define MAX_STREAMS 4096
-#define INPUT_BYTES (64 * 1024UL)
+#define MAX_INPUT_BYTES (128 * 1024U)
 /* A new connection's buffers take about this share of the free memory. */
 #define MEMORY_SHARE 512
 #define MAX_WRITE_PARTS 64
@@ -32,8 +32,8 @@ struct stream {
 	int slot;	  /* of the dial in progress, or -1 */
 	uint32_t host_buffer;
 	bool host_readable, host_writable, host_hung_up, input_ended;
-	uint8_t *input; /* NULL while nothing waits */
-	size_t input_start, input_end;
+	uint8_t *input;
+	size_t input_start, input_end, input_capacity;
 };
 
 static struct {
@@ -50,19 +50,10 @@ static struct stream *stream_of(struct connection *connection)
 	return container_of(connection, struct stream, connection);
 }
 
-/* Two directions, each doubled by Linux, and our input buffer, which must never be refused later. */
+/* Two directions, each doubled by Linux. */
 static size_t reserved_bytes(uint32_t host_buffer)
 {
-	return 4 * (size_t)host_buffer + INPUT_BYTES;
-}
-
-static void drop_input(struct stream *stream)
-{
-	if (!stream->input)
-		return;
-	heap_free(stream->input);
-	stream->input = NULL;
-	stream->input_start = stream->input_end = 0;
+	return 4 * (size_t)host_buffer;
 }
 
 static void destroy(struct stream *stream)
@@ -75,7 +66,7 @@ static void destroy(struct stream *stream)
 		loop_unwatch(&stream->watch);
 		close(stream->watch.fd);
 	}
-	drop_input(stream);
+	heap_free(stream->input);
 	list_remove(&stream->link);
 	uncharge(reserved_bytes(stream->host_buffer));
 	stream_count--;
@@ -95,12 +86,8 @@ static void end_input(struct stream *stream, int error)
 static bool read_ahead(struct stream *stream)
 {
 	size_t before = stream->input_end;
-	while (stream->host_readable && !stream->input_ended && stream->input_end < INPUT_BYTES) {
-		if (!stream->input && !(stream->input = heap_alloc_raw(INPUT_BYTES))) {
-			end_input(stream, ENOBUFS);
-			break;
-		}
-		size_t room = INPUT_BYTES - stream->input_end;
+	while (stream->host_readable && !stream->input_ended && stream->input_end < stream->input_capacity) {
+		size_t room = stream->input_capacity - stream->input_end;
 		ssize_t size = read(stream->watch.fd, stream->input + stream->input_end, room);
 		if (size > 0) {
 			stream->input_end += size;
@@ -115,8 +102,6 @@ static bool read_ahead(struct stream *stream)
 			end_input(stream, size ? errno : 0);
 		}
 	}
-	if (!stream->input_end)
-		drop_input(stream);
 	return stream->input_end > before;
 }
 
@@ -142,7 +127,7 @@ static ssize_t stream_receive(struct connection *connection, struct iter *to, in
 {
 	struct stream *stream = stream_of(connection);
 	ssize_t size = (ssize_t)MIN(to->left, stream->input_end - stream->input_start);
-	if (!stream->input)
+	if (stream->input_start == stream->input_end)
 		return -EAGAIN;
 	if (flags & MSG_TRUNC)
 		iter_advance(to, size);
@@ -153,7 +138,7 @@ static ssize_t stream_receive(struct connection *connection, struct iter *to, in
 	stream->input_start += size;
 	/* A reader that waits for more than is left must not find the buffer's end in the way. */
 	size_t left = stream->input_end - stream->input_start;
-	if (left < INPUT_BYTES / 4 && (!left || stream->input_end == INPUT_BYTES)) {
+	if (!left || stream->input_start >= stream->input_capacity / 2) {
 		memmove(stream->input, stream->input + stream->input_start, left);
 		stream->input_start = 0;
 		stream->input_end = left;
@@ -195,6 +180,8 @@ static ssize_t stream_send(struct connection *connection, struct iter *from, int
 		if (size < 0 && errno != EAGAIN) {
 			/* The host gives its error only once. What it still holds for us can be read as before. */
 			connection_failed(connection, errno);
+			stream->host_readable = stream->host_hung_up = true;
+			read_ahead(stream);
 			break;
 		}
 		stream->host_writable = size == total;
@@ -234,11 +221,16 @@ static struct stream *create(const struct endpoint *local, const struct endpoint
 						  .status = stream_status,
 						  .finish = stream_finish,
 						  .close = stream_close};
+	size_t input_capacity = MIN(2 * host_buffer, MAX_INPUT_BYTES);
 	struct stream *stream = stream_count < MAX_STREAMS ? heap_alloc(sizeof *stream) : NULL;
-	if (!stream || !charge(reserved_bytes(host_buffer))) {
+	uint8_t *input = stream ? heap_alloc_raw(input_capacity) : NULL;
+	if (!input || !charge(reserved_bytes(host_buffer))) {
+		heap_free(input);
 		heap_free(stream);
 		return NULL;
 	}
+	stream->input = input;
+	stream->input_capacity = input_capacity;
 	stream->connection = (struct connection){.ops = &ops, .local = *local, .remote = *remote};
 	stream->watch = (struct watch){-1, host_ready};
 	stream->slot = -1;

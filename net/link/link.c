@@ -8,6 +8,7 @@
 #include "kernel/caller.h"
 #include "lib/charge.h"
 #include "lib/clock.h"
+#include "lib/fiber.h"
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/random.h"
@@ -21,6 +22,8 @@
 /* After this much input, readers get their turn while the bytes are still in the cache. */
 #define BYTES_PER_TURN (256 * 1024UL)
 #define FRAMES_PER_TURN 64
+#define FLUSH_LIMIT (3 * NS_PER_SEC)
+#define FLUSH_PATIENCE NS_PER_SEC
 
 struct link {
 	struct stack *stack;
@@ -270,6 +273,17 @@ void link_start(int fd)
 	int result = loop_watch_input(&the_link->watch);
 	if (result < 0)
 		log_line("cannot watch the network link: %s", strerror(-result));
+}
+
+void link_flush(void)
+{
+	ktime_t limit = deadline_after(FLUSH_LIMIT), give_up = limit;
+	for (size_t left, before = 0; the_link && (left = stack_unacknowledged(the_link->stack)); before = left) {
+		if (left != before)
+			give_up = deadline_after(FLUSH_PATIENCE);
+		if (clock_monotonic() >= MIN(give_up, limit) || fiber_sleep(deadline_after(NS_PER_MS)) == -ERESTARTSYS)
+			return;
+	}
 }
 
 static int add_address(struct link *link, const struct link_prefix *address)

@@ -3,7 +3,7 @@
  *
  * The descriptor is a packet socket on a veth, or a tap. Each frame follows a virtio_net_hdr, through which both
  * sides leave checksums and segmentation undone. It is only ever read and written.
- * Sleeping: never.
+ * Sleeping: only link_flush.
  */
 #pragma once
 #include "lib/network_protocol.h"
@@ -12,3 +12,5 @@
 MUST_CHECK int link_configure(const struct link_settings *settings);
 /* Takes the descriptor. Until then, frames are lost. */
 void link_start(int fd);
+/* Sleeps until peers have what the guest sent, or take no more of it; a few seconds at most. Fine without a link. */
+void link_flush(void);

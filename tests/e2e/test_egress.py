@@ -356,7 +356,8 @@ print(dns.recv(512)[3] & 15)
     assert result.stderr == "glovebox: denied network access to ??2j.wild.test; no option allows it\n"
 
 
-def test_denials_are_bounded(one_box):
+def test_denials_are_bounded(net):
     code = f"import socket\nfor n in range(400): socket.socket().connect_ex(('{HOST}', 1 + n))"
-    result, report = one_box.report("--", "python3", "-c", code)
+    result = net.run("--report", "report.json", "--", "python3", "-c", code)
+    report = json.loads((net.box.folder / "report.json").read_text())
     assert len(report["denied_connections"]) == 256 and result.stderr.count("\n") == 6
