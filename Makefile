@@ -42,9 +42,10 @@ $(BUILD)/bin/glovebox: $(call objects,obj,$(HOST_SOURCES)) $(BUILD)/lib.a
 	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
 
 # Static, because it starts in an empty root. Not a PIE, because Debian's libunwind.a cannot be part of one.
+# libgcc_eh comes before libunwind, which defines only some of the _Unwind functions that jemalloc and libc want.
 $(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) -static $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc $(SENTRY_LIBS)
+	$(CC) -static $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc -lgcc_eh $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)
