@@ -79,10 +79,10 @@ TEST(aio_checks_contexts_and_requests)
 	EXPECT_ERRNO(submit(context, &(struct iocb){.aio_fildes = open("f", O_WRONLY)}), EBADF);
 	EXPECT_ERRNO(submit(context, &(struct iocb){.aio_fildes = fd, .aio_lio_opcode = 99}), EINVAL);
 	EXPECT_ERRNO(syscall(SYS_io_getevents, context, 2L, 1L, NULL, NULL), EINVAL);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_ERRNO(syscall(SYS_io_destroy, context), EINVAL);
+		_exit(0);
 	}
 	EXPECT_EQ(test_wait(child), 0);
 	EXPECT_EQ(syscall(SYS_io_destroy, context), 0);

@@ -82,10 +82,10 @@ TEST(descriptor_marked_cloexec_is_gone_after_exec)
 	ASSERT(dup3(fd, 100, O_CLOEXEC) == 100 && dup3(fd, 101, O_CLOEXEC) == 101 && dup2(fd, 200) == 200);
 	EXPECT_EQ(ioctl(101, FIONCLEX), 0);
 	EXPECT_EQ(ioctl(200, FIOCLEX), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		execl(test_binary(), test_binary(), "--helper", "descriptor_open_mask", NULL);
+		_exit(0);
 	}
 	EXPECT_EQ(test_wait(child), 2);
 	EXPECT_EQ(fcntl(100, F_GETFD), FD_CLOEXEC);
@@ -154,10 +154,10 @@ TEST(descriptor_owner_is_a_thread_process_or_group)
 	EXPECT_ERRNO(fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){7, gettid()}), EINVAL);
 	EXPECT_ERRNO(fcntl(fd, F_SETOWN, 0x7ffffff0), ESRCH);
 	EXPECT_ERRNO(fcntl(fd, F_SETSIG, 65), EINVAL);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_EQ(fcntl(fd, F_SETOWN, getpid()), 0);
+		_exit(0);
 	}
 	EXPECT_EQ(test_wait(child), 0);
 	EXPECT_EQ(fcntl(fd, F_GETOWN), 0);

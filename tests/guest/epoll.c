@@ -129,11 +129,11 @@ TEST(epoll_sets_nest_five_deep_without_loops)
 	EXPECT_ERRNO(control(sets[0], EPOLL_CTL_ADD, sets[1], EPOLLIN), ELOOP);
 	EXPECT(control(epoll_create1(0), EPOLL_CTL_ADD, sets[4], EPOLLIN) == -1 && (errno == ELOOP || errno == EINVAL));
 	EXPECT_EQ(ready_now(sets[4]), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		await_sleep(getppid());
 		eventfd_write(fd, 1);
+		_exit(0);
 	}
 	EXPECT_EQ(next_event(sets[4], -1).data.fd, sets[3]);
 	EXPECT_EQ(ready_now(sets[4]), POLLIN);
@@ -147,10 +147,11 @@ TEST(epoll_exclusive_wakes_one_waiter_for_each_event)
 	struct ends woken = make_pipe(0);
 	pid_t children[3];
 	for (int i = 0; i < 3; i++) {
-		IN_CHILD(children[i])
-		{
+		children[i] = fork();
+		if (children[i] == 0) {
 			next_event(watch(fd, EPOLLIN | EPOLLEXCLUSIVE), -1);
 			put(woken.write, (char[]){(char)('0' + i), 0});
+			_exit(0);
 		}
 		await_sleep(children[i]);
 	}
@@ -166,9 +167,10 @@ TEST(epoll_level_event_reaches_every_waiter_of_one_set)
 	int fd = eventfd(0, 0), set = watch(fd, EPOLLIN);
 	pid_t children[3];
 	for (int i = 0; i < 3; i++) {
-		IN_CHILD(children[i])
-		{
+		children[i] = fork();
+		if (children[i] == 0) {
 			EXPECT_EQ(next_event(set, -1).events, EPOLLIN);
+			_exit(0);
 		}
 		await_sleep(children[i]);
 	}

@@ -30,10 +30,10 @@ TEST(eventfd_writer_waits_rather_than_overflow)
 	int fd = eventfd(0, 0);
 	EXPECT_EQ(eventfd_write(fd, UINT64_MAX - 1), 0);
 	EXPECT_EQ(ready_now(fd), POLLIN);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_EQ(eventfd_write(fd, 7), 0);
+		_exit(0);
 	}
 	await_sleep(child);
 	EXPECT_EQ(read_count(fd), UINT64_MAX - 1);

@@ -13,9 +13,6 @@
 
 #define BAD_ADDRESS 8L
 
-/* Runs the statement that follows in a child, whose pid it stores. */
-#define IN_CHILD(pid) for ((pid) = fork(); (pid) == 0; _exit(0))
-
 struct ends {
 	int read, write;
 };
@@ -102,11 +99,11 @@ static inline void do_nothing(int signal)
 static inline void interrupt_next_sleep(int flags)
 {
 	ASSERT_EQ(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = flags}, NULL), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		await_sleep(getppid());
 		kill(getppid(), SIGUSR1);
+		_exit(0);
 	}
 }
 

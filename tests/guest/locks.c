@@ -87,13 +87,13 @@ TEST(lock_of_a_process_is_not_inherited_and_goes_at_any_close)
 {
 	int fd = make_file("f", "");
 	EXPECT_EQ(lock(fd, F_SETLK, F_RDLCK, 0, 5), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		struct flock found = {.l_type = F_WRLCK};
 		EXPECT(fcntl(fd, F_GETLK, &found) == 0 && found.l_type == F_RDLCK && found.l_pid == getppid());
 		EXPECT_ERRNO(lock(fd, F_SETLK, F_WRLCK, 4, 1), EAGAIN);
 		EXPECT_EQ(lock(fd, F_SETLK, F_RDLCK, 0, 0), 0);
+		_exit(0);
 	}
 	EXPECT_EQ(test_wait(child), 0);
 	close(open("f", O_PATH));
@@ -125,10 +125,11 @@ TEST(lock_wait_that_would_never_end_is_refused)
 	pid_t children[2];
 	EXPECT_EQ(lock(fd, F_SETLK, F_WRLCK, 0, 1), 0);
 	for (int i = 0; i < 2; i++) {
-		IN_CHILD(children[i])
-		{
+		children[i] = fork();
+		if (children[i] == 0) {
 			EXPECT_EQ(lock(fd, F_SETLK, F_WRLCK, i + 1, 1), 0);
 			EXPECT_EQ(lock(fd, F_SETLKW, F_WRLCK, i, 1), 0);
+			_exit(0);
 		}
 		await_sleep(children[i]);
 	}
@@ -143,10 +144,10 @@ TEST(lock_wait_ends_on_release_or_a_signal)
 	EXPECT_EQ(flock(fd, LOCK_EX), 0);
 	interrupt_next_sleep(0);
 	EXPECT_ERRNO(flock(open("f", O_RDONLY), LOCK_SH), EINTR);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_EQ(flock(open("f", O_RDONLY), LOCK_SH), 0);
+		_exit(0);
 	}
 	await_sleep(child);
 	EXPECT_EQ(flock(fd, LOCK_UN), 0);
@@ -174,10 +175,10 @@ TEST(lock_lease_holds_an_open_back_until_the_holder_gives_way)
 	close(fd);
 	fd = open("f", O_RDONLY);
 	ASSERT_EQ(fcntl(fd, F_SETLEASE, F_WRLCK), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT(open("f", O_RDONLY) >= 0);
+		_exit(0);
 	}
 	EXPECT_EQ(sigwaitinfo(&io, NULL), SIGIO);
 	EXPECT_EQ(fcntl(fd, F_GETLEASE), F_RDLCK);

@@ -48,13 +48,13 @@ TEST(pipe_writer_that_sleeps_is_woken_by_the_last_close)
 {
 	static char block[100000];
 	struct ends ends = make_pipe(0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		close(ends.read);
 		block_signal(SIGPIPE);
 		EXPECT_EQ(write(ends.write, block, sizeof block), 65536);
 		EXPECT(signal_came(SIGPIPE, NULL));
+		_exit(0);
 	}
 	await_sleep(child);
 	close(ends.read);
@@ -80,12 +80,12 @@ TEST(pipe_never_interleaves_small_writes)
 	char record[SIZE];
 	struct ends ends = make_pipe(0);
 	for (int writer = 0; writer < WRITERS; writer++) {
-		pid_t child;
-		IN_CHILD(child)
-		{
+		pid_t child = fork();
+		if (child == 0) {
 			memset(record, writer, SIZE);
 			for (int i = 0; i < RECORDS; i++)
 				ASSERT_EQ(write(ends.write, record, SIZE), SIZE);
+			_exit(0);
 		}
 	}
 	close(ends.write);
@@ -102,10 +102,10 @@ TEST(pipe_carries_one_large_write_in_order)
 	struct ends ends = make_pipe(0);
 	for (size_t i = 0; i < sizeof block; i++)
 		block[i] = i % 251;
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_EQ(write(ends.write, block, sizeof block), sizeof block);
+		_exit(0);
 	}
 	close(ends.write);
 	size_t total = 0;
@@ -176,18 +176,19 @@ TEST(pipe_fifo_opened_without_blocking_needs_a_reader_first)
 TEST(pipe_fifo_open_waits_for_the_other_end)
 {
 	ASSERT_EQ(mkfifo("fifo", 0600), 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_STREQ(contents("fifo"), "");
+		_exit(0);
 	}
 	await_sleep(child);
 	EXPECT_EQ(close(open("fifo", O_WRONLY)), 0);
 	EXPECT_EQ(test_wait(child), 0);
 
-	IN_CHILD(child)
-	{
+	child = fork();
+	if (child == 0) {
 		put(open("fifo", O_WRONLY), "hello");
+		_exit(0);
 	}
 	await_sleep(child);
 	EXPECT_STREQ(contents("fifo"), "hello");

@@ -29,11 +29,11 @@ TEST(poll_wakes_for_the_last_of_many)
 		ends = make_pipe(0);
 		entries[i] = (struct pollfd){ends.read, POLLRDNORM};
 	}
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		await_sleep(getppid());
 		put(ends.write, "a");
+		_exit(0);
 	}
 	EXPECT_EQ(poll(entries, 200, -1), 1);
 	EXPECT_EQ(entries[199].revents, POLLRDNORM);
@@ -52,10 +52,10 @@ TEST(poll_and_select_are_never_restarted_after_a_handler)
 TEST(poll_goes_on_after_a_stop)
 {
 	struct ends ends = make_pipe(0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		EXPECT_EQ(poll(&(struct pollfd){ends.read, POLLIN}, 1, 20000), 1);
+		_exit(0);
 	}
 	await_sleep(child);
 	siginfo_t info;

@@ -148,10 +148,10 @@ TEST(device_null_zero_and_full_act_as_named)
 
 	int *shared = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, zero, 0);
 	ASSERT(shared != MAP_FAILED && *shared == 0);
-	pid_t child;
-	IN_CHILD(child)
-	{
+	pid_t child = fork();
+	if (child == 0) {
 		*shared = 7;
+		_exit(0);
 	}
 	EXPECT(test_wait(child) == 0 && *shared == 7);
 }
