@@ -31,6 +31,8 @@ struct mount_namespace {
 
 /* Makes a detached mount that shows the tree below root. NULL without memory. */
 MUST_CHECK struct mount *mount_create(struct dentry *root, unsigned flags);
+/* The same for a new filesystem. Takes over root, which may be NULL for want of memory. A failure destroys sb. */
+MUST_CHECK int mount_new_filesystem(struct superblock *sb, struct inode *root, unsigned flags, struct mount **mount);
 void mount_put(struct mount *mount); /* accepts NULL */
 /* Covers a place with a detached mount. The caller keeps its reference. Returns 0 or a negative errno. */
 MUST_CHECK int mount_attach(struct mount *mount, const struct path *point);

@@ -1,0 +1,163 @@
+/* The contents of a shared host file. */
+#include <unistd.h>
+
+#include "fs/hostfs/hostfs.h"
+#include "fs/vfs/regular.h"
+#include "lib/worker.h"
+
+void hostfs_set_size(struct hostfs_inode *self, int64_t size)
+{
+	bool shrinks = (uint64_t)size < self->contents.size;
+	self->contents.size = self->inode.size = size;
+	if (shrinks)
+		mappable_changed(&self->contents, align_up(size, PAGE_BYTES) >> PAGE_SHIFT, UINT64_MAX, true);
+}
+
+/* A descriptor that is opened anew for writing also takes the old one's place in mappings. */
+static int open_node(struct hostfs_inode *self, bool writable)
+{
+	int fd = host_node_open(self->node, writable);
+	if (self->contents.host && self->contents.host != self->node->file) {
+		self->contents.host = self->node->file;
+		mappable_changed(&self->contents, 0, UINT64_MAX, false);
+	}
+	return fd;
+}
+
+int hostfs_open(struct file *file)
+{
+	struct hostfs_inode *self = hostfs_inode(file->inode);
+	int fd = open_node(self, file_is_writable(file));
+	if (fd < 0)
+		return fd;
+	self->open_files++;
+	return 0;
+}
+
+int hostfs_hold(struct hostfs_inode *self)
+{
+	int fd = self->is_held ? 0 : host_node_hold(self->node);
+	self->is_held = fd >= 0;
+	return MIN(fd, 0);
+}
+
+/* A descriptor left open would keep the host from running the file, or from freeing its space. */
+static void close_if_unused(struct hostfs_inode *self)
+{
+	if (self->open_files)
+		return;
+	if (self->is_held)
+		host_node_unhold(self->node);
+	self->is_held = false;
+	self->contents.host = NULL;
+	host_node_close(self->node);
+}
+
+static void hostfs_release(struct file *file)
+{
+	struct hostfs_inode *self = hostfs_inode(file->inode);
+	self->open_files -= file->opened_by_vfs;
+	close_if_unused(self);
+}
+
+int hostfs_truncate(struct hostfs_inode *self, int64_t size)
+{
+	int fd = open_node(self, true);
+	int error = fd < 0 ? fd : (int)host_result(ftruncate(fd, size));
+	if (!error)
+		hostfs_set_size(self, size);
+	close_if_unused(self);
+	return error;
+}
+
+static ssize_t hostfs_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
+{
+	ssize_t size = host_node_read(hostfs_inode(file->inode)->node, to, *position);
+	*position += MAX(size, 0);
+	return size;
+}
+
+static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags)
+{
+	struct hostfs_inode *self = hostfs_inode(file->inode);
+	bool append = io_flags & IO_APPEND;
+	if (!from->left)
+		return 0;
+	int error = append ? hostfs_refresh(file->inode) : 0;
+	int64_t start = append ? self->inode.size : *position;
+	error = error ?: regular_limit_write(from, start);
+	if (error)
+		return error;
+	hostfs_drop_privilege(self);
+	ssize_t size = host_node_write(self->node, from, start, append);
+	if (size <= 0)
+		return size;
+	*position = start + size;
+	hostfs_set_size(self, MAX(self->inode.size, *position));
+	error = file->flags & O_DSYNC ? hostfs_sync(file, true) : 0;
+	return error ?: size;
+}
+
+static int64_t hostfs_seek(struct file *file, int64_t offset, int whence)
+{
+	int error = whence == SEEK_SET || whence == SEEK_CUR ? 0 : hostfs_refresh(file->inode);
+	return error ?: file_seek_within(file, offset, whence, file->inode->size);
+}
+
+static int hostfs_mappable(struct file *file, bool shared_write, struct mappable **contents)
+{
+	struct hostfs_inode *self = hostfs_inode(file->inode);
+	int fd = open_node(self, shared_write);
+	int error = fd < 0 ? fd : hostfs_hold(self) ?: hostfs_refresh(file->inode);
+	if (error)
+		return error;
+	self->contents.host = self->node->file;
+	*contents = &self->contents;
+	return 0;
+}
+
+struct sync_job {
+	int fd, error;
+};
+
+static void run_sync(void *argument)
+{
+	struct sync_job *job = argument;
+	job->error = (int)host_result(fsync(job->fd));
+}
+
+int hostfs_sync(struct file *file, bool data_only)
+{
+	struct host_node *node = hostfs_inode(file->inode)->node;
+	struct sync_job job = {host_node_open(node, false)};
+	if (job.fd >= 0 && node->is_folder)
+		job.fd = (int)host_result(openat(job.fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	if (job.fd < 0)
+		return job.fd;
+	struct host_file *kept = host_file_get(node->file);
+	worker_run(run_sync, &job);
+	host_file_put(kept);
+	if (node->is_folder)
+		close(job.fd);
+	return job.error;
+}
+
+static int hostfs_allocate(struct file *file, int mode, int64_t offset, int64_t size)
+{
+	struct hostfs_inode *self = hostfs_inode(file->inode);
+	bool grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + size > self->inode.size;
+	int error = grows ? regular_may_grow(offset + size) : 0;
+	int fd = error ?: open_node(self, true);
+	error = fd < 0 ? fd : (int)host_result(fallocate(fd, mode, offset, size));
+	return error ?: hostfs_refresh(file->inode);
+}
+
+const struct file_ops hostfs_file_ops = {
+	.read = hostfs_read,
+	.write = hostfs_write,
+	.seek = hostfs_seek,
+	.mappable = hostfs_mappable,
+	.sync = hostfs_sync,
+	.allocate = hostfs_allocate,
+	.release = hostfs_release,
+};

@@ -1,0 +1,461 @@
+/* The names and attributes of a shared host tree. */
+#include "fs/hostfs/hostfs.h"
+
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fs/mount.h"
+#include "fs/vfs/regular.h"
+#include "lib/charge.h"
+
+#define PRIVILEGE_BITS (S_ISUID | S_ISGID)
+
+struct hostfs {
+	struct superblock sb;
+	struct host_tree tree;
+	struct hash_table files; /* of hostfs_inode */
+	struct tree overrides;	 /* by inode number */
+};
+
+/* What the guest has set that the host must not get. */
+struct override {
+	struct tree_node by_number;
+	uint32_t uid, gid, privilege_bits;
+};
+
+static const struct inode_ops folder_ops, file_ops, other_ops;
+static const struct file_ops folder_file_ops;
+
+static struct hostfs *filesystem_of(const struct inode *inode)
+{
+	return container_of(inode->sb, struct hostfs, sb);
+}
+
+static struct host_node *node_of(struct inode *inode)
+{
+	return hostfs_inode(inode)->node;
+}
+
+static struct override *find_override(const struct inode *inode)
+{
+	return tree_entry(tree_find(&filesystem_of(inode)->overrides, inode->ino), struct override, by_number);
+}
+
+static void forget_override(struct hostfs *fs, struct override *override)
+{
+	if (override)
+		tree_remove(&fs->overrides, &override->by_number);
+	heap_free(override);
+}
+
+static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_t mode)
+{
+	struct override *override = find_override(inode);
+	if (!override && uid == inode->uid && gid == inode->gid && !((mode | inode->mode) & PRIVILEGE_BITS))
+		return 0;
+	if (!override) {
+		override = heap_alloc(sizeof *override);
+		if (!override)
+			return -ENOMEM;
+		tree_insert(&filesystem_of(inode)->overrides, &override->by_number, inode->ino);
+	}
+	override->uid = inode->uid = uid;
+	override->gid = inode->gid = gid;
+	override->privilege_bits = mode & PRIVILEGE_BITS;
+	inode->mode = (inode->mode & ~PRIVILEGE_BITS) | override->privilege_bits;
+	return 0;
+}
+
+void hostfs_drop_privilege(struct hostfs_inode *self)
+{
+	uint32_t mode = regular_mode_after_write(&self->inode);
+	struct override *override = mode != self->inode.mode ? find_override(&self->inode) : NULL;
+	if (override)
+		override->privilege_bits = mode & PRIVILEGE_BITS;
+	self->inode.mode = mode;
+}
+
+static void show(struct inode *inode, const struct stat *status)
+{
+	host_tree_show(&filesystem_of(inode)->tree, status, inode);
+	hostfs_set_size(hostfs_inode(inode), status->st_size);
+	const struct override *override = find_override(inode);
+	if (!override)
+		return;
+	inode->uid = override->uid;
+	inode->gid = override->gid;
+	inode->mode = (inode->mode & ~PRIVILEGE_BITS) | override->privilege_bits;
+}
+
+int hostfs_refresh(struct inode *inode)
+{
+	struct stat status;
+	int error = host_node_stat(node_of(inode), &status);
+	if (!error && (status.st_mode & S_IFMT) == (inode->mode & S_IFMT))
+		show(inode, &status);
+	/* A file that has lost its name keeps what was last known of it. */
+	return error == -ENOENT || error == -ESTALE ? 0 : error;
+}
+
+/* Takes node over, even on failure. */
+static struct inode *make_inode(struct hostfs *fs, struct host_node *node, const struct stat *status)
+{
+	struct hostfs_inode *self = node ? heap_alloc(sizeof *self) : NULL;
+	if (!self) {
+		host_node_put(node);
+		return NULL;
+	}
+	bool is_regular = S_ISREG(status->st_mode);
+	struct inode *inode = &self->inode;
+	inode_init(inode, &fs->sb, status->st_mode,
+		   is_regular	     ? &file_ops
+		   : node->is_folder ? &folder_ops
+				     : &other_ops);
+	inode->file_ops = is_regular ? &hostfs_file_ops : node->is_folder ? &folder_file_ops : NULL;
+	inode->ino = host_tree_number(&fs->tree, status->st_dev, status->st_ino);
+	self->node = node;
+	node->is_exact = true;
+	mappable_init(&self->contents);
+	if (is_regular)
+		hash_insert(&fs->files, &self->by_number, hash_word(inode->ino, 0));
+	show(inode, status);
+	return inode;
+}
+
+static void hostfs_destroy(struct inode *inode)
+{
+	struct hostfs_inode *self = hostfs_inode(inode);
+	if (S_ISREG(inode->mode))
+		hash_remove(&filesystem_of(inode)->files, &self->by_number);
+	mappable_destroy(&self->contents);
+	host_node_put(self->node);
+	heap_free(self);
+}
+
+/* Reaches the file by this name from now on, since its other names may go. */
+static void met_again(struct inode *inode, struct inode *dir, const char *name, const struct stat *status)
+{
+	host_node_move(node_of(inode), node_of(dir), name);
+	show(inode, status);
+}
+
+static struct inode *inode_for(struct inode *dir, const char *name, const struct stat *status)
+{
+	struct hostfs *fs = filesystem_of(dir);
+	uint64_t hash = hash_word(host_tree_number(&fs->tree, status->st_dev, status->st_ino), 0);
+	for (struct hash_node *at = hash_first(&fs->files, hash); at && S_ISREG(status->st_mode); at = hash_next(at)) {
+		struct hostfs_inode *known = container_of(at, struct hostfs_inode, by_number);
+		if (host_node_is(known->node, status)) {
+			met_again(&known->inode, dir, name, status);
+			return inode_get(&known->inode);
+		}
+	}
+	return make_inode(fs, host_node_create(node_of(dir), name, status), status);
+}
+
+static int hostfs_lookup(struct inode *dir, const char *name, struct inode **found)
+{
+	struct stat status;
+	int error = host_node_stat_child(node_of(dir), name, &status);
+	if (error)
+		return error;
+	*found = inode_for(dir, name, &status);
+	return *found ? 0 : -ENOMEM;
+}
+
+static bool hostfs_revalidate(struct inode *dir, struct dentry *entry)
+{
+	struct inode *inode = entry->inode;
+	struct stat status;
+	if (!inode || host_node_stat_child(node_of(dir), entry->name, &status) ||
+	    !host_node_is(node_of(inode), &status) || (status.st_mode & S_IFMT) != (inode->mode & S_IFMT))
+		return false;
+	met_again(inode, dir, entry->name, &status);
+	return true;
+}
+
+static int hostfs_readlink(struct inode *inode, struct text *target)
+{
+	return host_node_readlink(node_of(inode)->parent, node_of(inode)->name, target);
+}
+
+static int hostfs_list(struct file *file, struct dir_sink *sink)
+{
+	struct host_node *node = node_of(file->inode);
+	struct host_listing *listing;
+	int error = host_listing_of_file(file, node, &listing);
+	if (error || !dir_list_dots(file, sink))
+		return error;
+	for (const struct linux_dirent64 *record; (record = host_listing_at(listing, file->position - 2));) {
+		uint64_t number = host_tree_number(&filesystem_of(file->inode)->tree, node->device, record->ino);
+		if (!sink->add(sink, record->name, strlen(record->name), number, record->type, file->position + 1))
+			break;
+		file->position++;
+	}
+	return 0;
+}
+
+/* Returns the new descriptor for a regular file: its mode may forbid opening it again. */
+static int create_on_host(int dir_fd, const char *name, const struct inode_spec *spec)
+{
+	uint32_t mode = spec->mode & (ACCESSPERMS | S_ISVTX);
+	switch (spec->mode & S_IFMT) {
+	case S_IFREG:
+		return (int)host_result(openat(dir_fd, name, O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, mode));
+	case S_IFDIR:
+		return (int)host_result(mkdirat(dir_fd, name, mode));
+	case S_IFLNK:
+		return (int)host_result(symlinkat(spec->target, dir_fd, name));
+	case S_IFIFO:
+	case S_IFSOCK:
+		return (int)host_result(mknodat(dir_fd, name, (spec->mode & S_IFMT) | mode, 0));
+	default:
+		return -EPERM;
+	}
+}
+
+static int adopt_created_file(struct inode *dir, const char *name, int fd, struct inode **made)
+{
+	struct stat status;
+	int error = (int)host_result(fstatat(fd, "", &status, AT_EMPTY_PATH));
+	*made = error ? NULL : inode_for(dir, name, &status);
+	if (*made && !node_of(*made)->file)
+		return host_node_supply(node_of(*made), fd, true) < 0 ? -ENOMEM : 0;
+	close(fd);
+	return *made ? 0 : error ?: -ENOMEM;
+}
+
+static int hostfs_make(struct inode *dir, struct dentry *entry, const struct inode_spec *spec)
+{
+	if (!entry->linked)
+		return -EOPNOTSUPP;
+	int dir_fd = host_node_open(node_of(dir), false);
+	int result = dir_fd < 0 ? dir_fd : create_on_host(dir_fd, entry->name, spec);
+	if (result < 0)
+		return result;
+	struct inode *made = NULL;
+	int error = S_ISREG(spec->mode) ? adopt_created_file(dir, entry->name, result, &made)
+					: hostfs_lookup(dir, entry->name, &made);
+	error = error ?: set_override(made, spec->uid, spec->gid, spec->mode);
+	if (error)
+		inode_put(made);
+	else
+		dentry_attach(entry, made);
+	return error;
+}
+
+/* Runs linkat or renameat2 between two entries. */
+static int between(struct dentry *from, struct dentry *to, unsigned flags, bool is_rename)
+{
+	if (!from->parent || !from->linked)
+		return -ENOENT;
+	struct host_node *from_folder = node_of(from->parent->inode);
+	int from_fd = host_node_open(from_folder, false);
+	if (from_fd < 0)
+		return from_fd;
+	struct host_file *kept = host_file_get(from_folder->file);
+	int result = host_node_open(node_of(to->parent->inode), false);
+	if (result >= 0)
+		result = (int)host_result(is_rename ? renameat2(from_fd, from->name, result, to->name, flags)
+						    : linkat(from_fd, from->name, result, to->name, 0));
+	host_file_put(kept);
+	return result;
+}
+
+static int hostfs_link(struct inode *dir, struct dentry *entry, struct dentry *existing)
+{
+	struct inode *made = NULL;
+	int error = between(existing, entry, 0, false) ?: hostfs_lookup(dir, entry->name, &made);
+	if (!error)
+		dentry_attach(entry, made);
+	return error;
+}
+
+/* An open file cannot be opened again once its name is gone. Where it cannot be held, it may turn stale. */
+static void before_losing_name(struct inode *inode)
+{
+	if (hostfs_inode(inode)->open_files)
+		hostfs_hold(hostfs_inode(inode));
+}
+
+static void after_losing_name(struct inode *inode)
+{
+	inode->nlink = S_ISDIR(inode->mode) || !inode->nlink ? 0 : inode->nlink - 1;
+	if (!inode->nlink)
+		forget_override(filesystem_of(inode), find_override(inode));
+}
+
+static int hostfs_remove(struct inode *dir, struct dentry *entry)
+{
+	before_losing_name(entry->inode);
+	int fd = host_node_open(node_of(dir), false);
+	int flags = S_ISDIR(entry->inode->mode) ? AT_REMOVEDIR : 0;
+	int error = fd < 0 ? fd : (int)host_result(unlinkat(fd, entry->name, flags));
+	if (!error)
+		after_losing_name(entry->inode);
+	return error;
+}
+
+static int hostfs_rename(struct dentry *from, struct dentry *to, unsigned flags)
+{
+	bool replaces = to->inode && !(flags & RENAME_EXCHANGE);
+	if (replaces)
+		before_losing_name(to->inode);
+	int error = between(from, to, flags, true);
+	if (error)
+		return error;
+	host_node_move(node_of(from->inode), node_of(to->parent->inode), to->name);
+	if (replaces)
+		after_losing_name(to->inode);
+	else if (to->inode)
+		host_node_move(node_of(to->inode), node_of(from->parent->inode), from->name);
+	return 0;
+}
+
+static int open_by_name(struct host_node *node, int flags)
+{
+	int fd = host_node_open(node->parent ?: node, false);
+	const char *name = node->parent ? node->name : ".";
+	return fd < 0 ? fd : (int)host_result(openat(fd, name, flags | O_NOFOLLOW | O_CLOEXEC));
+}
+
+/* Hosts before Linux 6.6 change a mode without following links only through a file that is really open. */
+static int change_mode_by_opening(struct inode *inode, uint32_t mode)
+{
+	if (!S_ISREG(inode->mode) && !S_ISDIR(inode->mode))
+		return -EPERM;
+	int fd = open_by_name(node_of(inode), O_RDONLY | O_NONBLOCK | O_NOCTTY);
+	if (fd < 0)
+		return fd;
+	int error = (int)host_result(fchmod(fd, mode));
+	close(fd);
+	return error;
+}
+
+static int change_mode(struct inode *inode, uint32_t mode)
+{
+	struct host_node *node = node_of(inode);
+	if (node->file && !node->is_folder)
+		return (int)host_result(fchmod(host_file_fd(node->file), mode));
+	int fd = open_by_name(node, O_PATH);
+	if (fd < 0)
+		return fd;
+	int error = (int)host_result(syscall(LINUX_SYS_FCHMODAT2, fd, "", mode, AT_EMPTY_PATH));
+	close(fd);
+	return error == -ENOSYS ? change_mode_by_opening(inode, mode) : error;
+}
+
+static struct timespec time_for_host(const struct attributes *change, unsigned which, struct timespec value)
+{
+	if (!(change->set & which))
+		return (struct timespec){.tv_nsec = UTIME_OMIT};
+	return change->set & ATTR_TOUCH ? (struct timespec){.tv_nsec = UTIME_NOW} : value;
+}
+
+static int change_times(struct host_node *node, const struct attributes *change)
+{
+	struct timespec times[] = {time_for_host(change, ATTR_ATIME, change->atime),
+				   time_for_host(change, ATTR_MTIME, change->mtime)};
+	if (node->file && !node->is_folder)
+		return (int)host_result(futimens(host_file_fd(node->file), times));
+	int fd = host_node_open(node->parent ?: node, false);
+	return fd < 0 ? fd
+		      : (int)host_result(utimensat(fd, node->parent ? node->name : ".", times, AT_SYMLINK_NOFOLLOW));
+}
+
+static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
+{
+	struct inode *inode = entry->inode;
+	uint32_t mode = change->set & ATTR_MODE ? change->mode : inode->mode;
+	int error = change->set & ATTR_SIZE ? hostfs_truncate(hostfs_inode(inode), change->size) : 0;
+	if (!error && (change->set & ATTR_MODE))
+		error = change_mode(inode, mode & (ACCESSPERMS | S_ISVTX));
+	if (!error && (change->set & (ATTR_ATIME | ATTR_MTIME)))
+		error = change_times(node_of(inode), change);
+	if (!error && (change->set & (ATTR_MODE | ATTR_UID | ATTR_GID)))
+		error = set_override(inode, change->set & ATTR_UID ? change->uid : inode->uid,
+				     change->set & ATTR_GID ? change->gid : inode->gid, mode);
+	if (!error)
+		inode_apply(inode, change);
+	return error;
+}
+
+static const struct inode_ops folder_ops = {
+	.lookup = hostfs_lookup,
+	.revalidate = hostfs_revalidate,
+	.refresh = hostfs_refresh,
+	.setattr = hostfs_setattr,
+	.create = hostfs_make,
+	.link = hostfs_link,
+	.remove = hostfs_remove,
+	.rename = hostfs_rename,
+	.destroy = hostfs_destroy,
+};
+
+static const struct inode_ops file_ops = {
+	.refresh = hostfs_refresh,
+	.open = hostfs_open,
+	.setattr = hostfs_setattr,
+	.destroy = hostfs_destroy,
+};
+
+/* A FIFO or socket here is the sandbox's own: the host's end of it is never opened. */
+static const struct inode_ops other_ops = {
+	.refresh = hostfs_refresh,
+	.readlink = hostfs_readlink,
+	.setattr = hostfs_setattr,
+	.destroy = hostfs_destroy,
+};
+
+static const struct file_ops folder_file_ops = {
+	.seek = dir_seek,
+	.list = hostfs_list,
+	.sync = hostfs_sync,
+	.release = host_listing_release,
+};
+
+static int hostfs_statfs(struct superblock *sb, struct statfs *usage)
+{
+	struct statfs host;
+	if (fstatfs(host_file_fd(node_of(sb->root->inode)->file), &host))
+		return -errno;
+	usage->f_bsize = host.f_bsize;
+	usage->f_frsize = host.f_frsize;
+	usage->f_blocks = host.f_blocks;
+	usage->f_bfree = host.f_bfree;
+	usage->f_bavail = host.f_bavail;
+	usage->f_files = host.f_files;
+	usage->f_ffree = host.f_ffree;
+	return 0;
+}
+
+static void hostfs_destroy_filesystem(struct superblock *sb)
+{
+	struct hostfs *fs = container_of(sb, struct hostfs, sb);
+	while (fs->overrides.root)
+		forget_override(fs, container_of(fs->overrides.root, struct override, by_number));
+	hash_destroy(&fs->files);
+	heap_free(fs);
+}
+
+int hostfs_create(int fd, bool writable, struct mount **mount)
+{
+	struct stat status;
+	struct host_node *node;
+	int error = host_node_adopt(fd, writable, &status, &node);
+	if (error)
+		return error;
+	struct hostfs *fs = heap_alloc(sizeof *fs);
+	if (!fs) {
+		host_node_put(node);
+		return -ENOMEM;
+	}
+	superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
+	fs->sb.statfs = hostfs_statfs;
+	fs->sb.destroy = hostfs_destroy_filesystem;
+	fs->tree.owners = OWNERS_INVOKER_IS_GUEST;
+	unsigned flags = MOUNT_NOSUID | MOUNT_NODEV | (writable ? 0 : MOUNT_READ_ONLY);
+	return mount_new_filesystem(&fs->sb, make_inode(fs, node, &status), flags, mount);
+}

@@ -1,0 +1,42 @@
+/*
+ * hostfs: a host folder or file shared with the guest. Changes pass both ways, so every use of a name asks the host.
+ *
+ * It acts as the invoking user. Owners and setuid and setgid bits that the guest sets stay in the sentry's memory,
+ * and device nodes cannot be made.
+ * Sleeping: only syncing.
+ */
+#pragma once
+#include "fs/hostfs/tree.h"
+#include "platform/mappable.h"
+
+/* Makes a detached mount. Takes fd over, even on failure. Returns 0 or a negative errno. */
+MUST_CHECK int hostfs_create(int fd, bool writable, struct mount **mount);
+
+/* The rest is for this folder's own files. */
+
+struct hostfs_inode {
+	struct inode inode;
+	struct host_node *node;
+	struct hash_node by_number; /* regular files only, so that hard links share locks and mappings */
+	struct mappable contents;
+	uint32_t open_files;
+	bool is_held; /* mapped or removed, so its descriptor stays until the last file closes */
+};
+
+static inline struct hostfs_inode *hostfs_inode(struct inode *inode)
+{
+	return container_of(inode, struct hostfs_inode, inode);
+}
+
+extern const struct file_ops hostfs_file_ops;
+MUST_CHECK int hostfs_open(struct file *file);
+MUST_CHECK int hostfs_refresh(struct inode *inode);
+MUST_CHECK int hostfs_truncate(struct hostfs_inode *self, int64_t size);
+/* Keeps the descriptor of an open file. */
+int hostfs_hold(struct hostfs_inode *self);
+/* Records a size that the host has, and tells mappings of pages that are gone. */
+void hostfs_set_size(struct hostfs_inode *self, int64_t size);
+/* Clears the setuid and setgid bits as a write does. */
+void hostfs_drop_privilege(struct hostfs_inode *self);
+/* A file_ops.sync for files and folders. */
+MUST_CHECK int hostfs_sync(struct file *file, bool data_only);

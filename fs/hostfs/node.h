@@ -1,0 +1,63 @@
+/*
+ * host_node: the way to one host file: a name below another node, up to a descriptor that the sentry was handed.
+ *
+ * Descriptors are opened when needed and closed when too many are open, oldest first.
+ * Trust:     the host may change its tree at any moment. Each host call names one component, never "..", and never
+ *            follows a symbolic link. Only folders and regular files are kept open.
+ * Ownership: counted; a node holds its parent.
+ * Sleeping:  never. Functions that return int give a negative errno on failure.
+ */
+#pragma once
+#include "fs/inode.h"
+#include "platform/host_file.h"
+
+struct host_node {
+	uint32_t refs;
+	uint32_t holds; /* reasons why its descriptor must stay open */
+	struct host_node *parent;
+	struct host_node *below; /* scratch for host_node_open */
+	char *name;
+	struct host_file *file; /* NULL while closed; O_PATH for a folder */
+	struct list by_age;
+	bool is_folder;
+	bool is_exact; /* another file that took its name will not do */
+	dev_t device;
+	uint64_t ino;
+	int64_t size; /* when it was last opened */
+};
+
+void host_node_set_budget(uint32_t descriptors);
+
+/* Takes fd over, even on failure, and gives its status. */
+MUST_CHECK int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node **node);
+/* NULL without memory. */
+MUST_CHECK struct host_node *host_node_create(struct host_node *parent, const char *name, const struct stat *status);
+void host_node_put(struct host_node *node); /* accepts NULL */
+/* Records a new name. Without memory the old one stays, and the file may turn stale. */
+void host_node_move(struct host_node *node, struct host_node *parent, const char *name);
+bool host_node_is(const struct host_node *node, const struct stat *status);
+
+/* Returns a descriptor, which is good until another node is opened. */
+MUST_CHECK int host_node_open(struct host_node *node, bool writable);
+/* Gives the node a descriptor that is open on its file, taking it over even on failure. */
+MUST_CHECK int host_node_supply(struct host_node *node, int fd, bool writable);
+/* Closes the descriptor, unless it is held. */
+void host_node_close(struct host_node *node);
+/* Opens the node and keeps it so. -ENFILE if too many are held already. */
+MUST_CHECK int host_node_hold(struct host_node *node);
+void host_node_unhold(struct host_node *node);
+
+MUST_CHECK int host_node_stat(struct host_node *node, struct stat *status);
+MUST_CHECK int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status);
+/* Appends the target of a symbolic link. */
+MUST_CHECK int host_node_readlink(struct host_node *folder, const char *name, struct text *target);
+/* Returns the bytes read, which are short only at the end of the file or of the buffers. */
+MUST_CHECK ssize_t host_node_read(struct host_node *node, struct iter *to, int64_t offset);
+/* Returns the bytes written. With append, offset is ignored. */
+MUST_CHECK ssize_t host_node_write(struct host_node *node, struct iter *from, int64_t offset, bool append);
+
+/* A host call's result, with a failure as a negative errno. */
+static inline long host_result(long result)
+{
+	return result < 0 ? -errno : result;
+}

@@ -1,0 +1,123 @@
+#include "fs/hostfs/tree.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "lib/charge.h"
+
+enum {
+	OVERFLOW_ID = 65534, /* how a user namespace shows the owners that it does not map */
+	HOST_NUMBER_BITS = 40,
+	LISTING_BATCH_BYTES = 32 << 10,
+};
+
+static struct {
+	uint32_t host_uid, host_gid, guest_uid, guest_gid;
+} invoker;
+
+void host_tree_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid, uint32_t guest_gid)
+{
+	invoker = (typeof(invoker)){host_uid, host_gid, guest_uid, guest_gid};
+}
+
+uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_ino)
+{
+	static uint64_t last_base;
+	uint32_t i = 0;
+	while (i < tree->device_count && tree->devices[i].device != device)
+		i++;
+	if (i == HOST_TREE_DEVICES || host_ino >> HOST_NUMBER_BITS)
+		return hash_word(host_ino, hash_word(device, (uintptr_t)tree)) >> 2 | 1UL << 62;
+	if (i == tree->device_count) {
+		tree->device_count++;
+		tree->devices[i].device = device;
+		tree->devices[i].base = last_base += 1UL << HOST_NUMBER_BITS;
+	}
+	return tree->devices[i].base + host_ino;
+}
+
+static uint32_t shown_id(enum host_owners owners, uint32_t id, uint32_t invoker_id, uint32_t guest_id)
+{
+	if (owners == OWNERS_ALL_GUEST || (owners == OWNERS_INVOKER_IS_GUEST && id == invoker_id))
+		return guest_id;
+	return id == OVERFLOW_ID ? 0 : id;
+}
+
+void host_tree_show(const struct host_tree *tree, const struct stat *status, struct inode *inode)
+{
+	inode->mode = status->st_mode;
+	inode->uid = shown_id(tree->owners, status->st_uid, invoker.host_uid, invoker.guest_uid);
+	inode->gid = shown_id(tree->owners, status->st_gid, invoker.host_gid, invoker.guest_gid);
+	inode->nlink = status->st_nlink;
+	inode->rdev = status->st_rdev;
+	inode->size = status->st_size;
+	inode->blocks = status->st_blocks;
+	inode->atime = status->st_atim;
+	inode->mtime = status->st_mtim;
+	inode->ctime = status->st_ctim;
+	inode->btime = (struct timespec){0};
+}
+
+static int read_records(int fd, struct text *records)
+{
+	static _Alignas(struct linux_dirent64) char batch[LISTING_BATCH_BYTES];
+	long size = 0;
+	while (!records->failed && (size = host_result(syscall(SYS_getdents64, fd, batch, sizeof batch))) > 0) {
+		const struct linux_dirent64 *record;
+		for (long at = 0; at < size; at += record->size) {
+			record = (const void *)(batch + at);
+			if (strcmp(record->name, ".") != 0 && strcmp(record->name, "..") != 0)
+				text_append(records, record, record->size);
+		}
+	}
+	return records->failed ? -ENOMEM : (int)size;
+}
+
+int host_listing_load(struct host_listing *listing, struct host_node *folder)
+{
+	host_listing_free(listing);
+	int fd = host_node_open(folder, false);
+	if (fd >= 0)
+		fd = (int)host_result(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	if (fd < 0)
+		return fd;
+	int error = read_records(fd, &listing->records);
+	close(fd);
+	listing->is_loaded = !error;
+	return error;
+}
+
+const struct linux_dirent64 *host_listing_at(struct host_listing *listing, size_t index)
+{
+	if (index < listing->index)
+		listing->index = listing->offset = 0;
+	for (; listing->offset < listing->records.size; listing->index++) {
+		const struct linux_dirent64 *record = (const void *)(listing->records.bytes + listing->offset);
+		if (listing->index == index)
+			return record;
+		listing->offset += record->size;
+	}
+	return NULL;
+}
+
+void host_listing_free(struct host_listing *listing)
+{
+	text_free(&listing->records);
+	*listing = (struct host_listing){0};
+}
+
+int host_listing_of_file(struct file *file, struct host_node *folder, struct host_listing **listing)
+{
+	*listing = file->state = file->state ?: heap_alloc(sizeof **listing);
+	if (!*listing)
+		return -ENOMEM;
+	return (*listing)->is_loaded && file->position ? 0 : host_listing_load(*listing, folder);
+}
+
+void host_listing_release(struct file *file)
+{
+	if (file->state)
+		host_listing_free(file->state);
+	heap_free(file->state);
+}

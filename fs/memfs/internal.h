@@ -1,0 +1,111 @@
+/*
+ * What the parts of memfs share.
+ *
+ * A folder's entries are its pinned dentries, plus the names in its origin: the host folder that it started as.
+ * Until an entry from an origin is changed it is only cached. A changed one is pinned, and a removed one leaves a
+ * pinned, empty dentry. A regular file reads from its origin until its first change copies it into memory.
+ */
+#pragma once
+#include "fs/hostfs/tree.h"
+#include "fs/memfs.h"
+#include "fs/memfs/pages.h"
+#include "platform/mappable.h"
+
+struct memfs {
+	struct superblock sb;
+	bool is_disk;	    /* counts against the disk limit */
+	struct list layers; /* of struct layer */
+};
+
+/* One grafted host tree. */
+struct layer {
+	struct list link;
+	struct host_tree tree;
+	struct hash_table linked_files; /* those with several names on the host */
+};
+
+struct origin {
+	struct layer *layer;
+	struct host_node *node;	    /* for a folder, and for a regular file until it is copied */
+	struct hash_node by_number; /* if is_indexed */
+	struct memfs_inode *owner;
+	uint32_t open_files;
+	bool is_indexed;
+};
+
+struct memfs_inode {
+	struct inode inode;
+	struct origin *origin; /* NULL for a file that the guest made */
+	uint32_t seals;
+	uint32_t record_count; /* what the disk limit counts besides contents: the inode, and each further name */
+	union {
+		struct {
+			struct tree listed; /* dentries of the names that the origin lacks, by position */
+			uint64_t last_position;
+		};
+		struct {
+			struct page_map pages;
+			struct mappable contents;
+		};
+	};
+};
+
+static inline struct memfs_inode *memfs_inode(struct inode *inode)
+{
+	return container_of(inode, struct memfs_inode, inode);
+}
+
+static inline struct memfs *memfs_of(const struct inode *inode)
+{
+	return container_of(inode->sb, struct memfs, sb);
+}
+
+/* The host file or folder that it still reads from, or NULL. */
+static inline struct host_node *lower_node(const struct memfs_inode *self)
+{
+	return self->origin ? self->origin->node : NULL;
+}
+
+/* memfs.c. Functions that return int give 0 or a negative errno. */
+
+MUST_CHECK struct memfs_inode *memfs_inode_create(struct memfs *fs, uint32_t mode);
+void memfs_inode_destroy(struct inode *inode);
+MUST_CHECK int memfs_setattr(struct dentry *entry, const struct attributes *change);
+/* How many more pages the disk limit lets this file have. */
+uint64_t memfs_page_room(const struct memfs_inode *self);
+/* Brings the totals up to date after the file's count of pages has changed from `before`. */
+void memfs_count_pages(struct memfs_inode *self, uint64_t before);
+MUST_CHECK int memfs_add_record(struct memfs_inode *self);
+void memfs_drop_record(struct memfs_inode *self);
+/* A file_ops.sync for files and folders. */
+int memfs_sync(struct file *file, bool data_only);
+
+/* folder.c */
+
+extern const struct inode_ops memfs_folder_ops, memfs_lower_folder_ops;
+extern const struct file_ops memfs_folder_file_ops;
+/* Puts an entry in its folder's order or takes it out, as `hides` says. */
+void memfs_relist(struct dentry *entry);
+
+/* contents.c */
+
+extern const struct file_ops memfs_file_ops;
+void memfs_contents_init(struct memfs_inode *self);
+void memfs_contents_destroy(struct memfs_inode *self);
+MUST_CHECK int memfs_truncate(struct memfs_inode *self, int64_t size);
+/* Gives every hole in [first, end) a page, or fails with -ENOSPC. */
+MUST_CHECK int memfs_fill(struct memfs_inode *self, uint64_t first, uint64_t end, enum pool_fill fill);
+
+/* lower.c */
+
+MUST_CHECK int lower_lookup(struct inode *dir, const char *name, struct inode **found);
+MUST_CHECK int lower_open(struct file *file);
+void lower_release(struct file *file);
+MUST_CHECK ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t offset);
+/* Readies contents for mapping straight from the host, or failing that copies them. */
+MUST_CHECK int lower_map(struct memfs_inode *self);
+/* Copies the first size bytes into memory and lets go of the host file. Does nothing to a file without one. */
+MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
+void lower_forget(struct memfs_inode *self);
+/* Makes a host tree or file the origin of an in-memory folder or empty file. Takes fd over, even on failure. */
+MUST_CHECK int lower_graft(struct dentry *entry, int fd, enum host_owners owners);

@@ -1,0 +1,234 @@
+/* The lower layer: host files that in-memory ones start out as. The host is asked once, and expected not to change. */
+#include <string.h>
+
+#include "fs/memfs/internal.h"
+#include "fs/vfs.h"
+#include "fs/vfs/dentry.h"
+#include "lib/charge.h"
+
+void lower_forget(struct memfs_inode *self)
+{
+	struct origin *origin = self->origin;
+	if (!origin)
+		return;
+	if (origin->is_indexed)
+		hash_remove(&origin->layer->linked_files, &origin->by_number);
+	host_node_put(origin->node);
+	heap_free(origin);
+	self->origin = NULL;
+}
+
+/* Takes node over on success. */
+static int set_origin(struct memfs_inode *self, struct layer *layer, struct host_node *node, const struct stat *status)
+{
+	struct origin *origin = heap_alloc(sizeof *origin);
+	if (!origin)
+		return -ENOMEM;
+	*origin = (struct origin){.layer = layer, .node = node, .owner = self};
+	lower_forget(self);
+	self->origin = origin;
+	host_tree_show(&layer->tree, status, &self->inode);
+	if (S_ISDIR(status->st_mode)) {
+		self->inode.ops = &memfs_lower_folder_ops;
+	} else if (S_ISREG(status->st_mode)) {
+		self->contents.size = status->st_size;
+		self->contents.immutable = true;
+	}
+	return 0;
+}
+
+static struct inode *find_linked_file(struct layer *layer, uint64_t number)
+{
+	for (struct hash_node *at = hash_first(&layer->linked_files, hash_word(number, 0)); at; at = hash_next(at)) {
+		struct inode *inode = &container_of(at, struct origin, by_number)->owner->inode;
+		if (inode->ino == number)
+			return inode;
+	}
+	return NULL;
+}
+
+static int describe(struct memfs_inode *self, const struct origin *folder, const char *name, const struct stat *status)
+{
+	if (S_ISLNK(status->st_mode)) {
+		AUTO_TEXT struct text target = {0};
+		int error = host_node_readlink(folder->node, name, &target);
+		self->inode.target = error ? NULL : heap_strndup(target.bytes, target.size);
+		if (!self->inode.target)
+			return error ?: -ENOMEM;
+	}
+	bool has_contents = S_ISDIR(status->st_mode) || S_ISREG(status->st_mode);
+	struct host_node *node = has_contents ? host_node_create(folder->node, name, status) : NULL;
+	int error = has_contents && !node ? -ENOMEM : set_origin(self, folder->layer, node, status);
+	if (error)
+		host_node_put(node);
+	return error;
+}
+
+int lower_lookup(struct inode *dir, const char *name, struct inode **found)
+{
+	const struct origin *folder = memfs_inode(dir)->origin;
+	struct stat status;
+	int error = host_node_stat_child(folder->node, name, &status);
+	if (error)
+		return error;
+	uint64_t number = host_tree_number(&folder->layer->tree, status.st_dev, status.st_ino);
+	bool is_linked = !S_ISDIR(status.st_mode) && status.st_nlink > 1;
+	struct inode *known = is_linked ? find_linked_file(folder->layer, number) : NULL;
+	if (known) {
+		*found = inode_get(known);
+		return 0;
+	}
+	struct memfs_inode *self = memfs_inode_create(memfs_of(dir), status.st_mode);
+	if (!self)
+		return -ENOMEM;
+	error = describe(self, folder, name, &status);
+	if (error) {
+		inode_put(&self->inode);
+		return error;
+	}
+	self->inode.ino = number;
+	self->origin->is_indexed = is_linked;
+	if (is_linked)
+		hash_insert(&folder->layer->linked_files, &self->origin->by_number, hash_word(number, 0));
+	*found = &self->inode;
+	return 0;
+}
+
+int lower_open(struct file *file)
+{
+	struct memfs_inode *self = memfs_inode(file->inode);
+	if (!self->origin)
+		return 0;
+	struct host_node *node = self->origin->node;
+	bool needs_contents = node && !(file->flags & O_TRUNC);
+	int fd = needs_contents ? host_node_open(node, false) : 0;
+	if (fd < 0)
+		return fd;
+	/* If the host has replaced the file after all, at least it reads whole. */
+	if (needs_contents && node->size != self->inode.size && !self->origin->open_files) {
+		self->contents.size = self->inode.size = node->size;
+		mappable_changed(&self->contents, 0, UINT64_MAX, true);
+	}
+	self->origin->open_files++;
+	file->path.dentry->pinned |= file_is_writable(file);
+	return 0;
+}
+
+static void stop_mapping_from_host(struct memfs_inode *self)
+{
+	if (self->contents.host)
+		host_node_unhold(self->origin->node);
+	self->contents.host = NULL;
+}
+
+void lower_release(struct file *file)
+{
+	struct memfs_inode *self = memfs_inode(file->inode);
+	if (self->origin && file->opened_by_vfs && --self->origin->open_files == 0)
+		stop_mapping_from_host(self);
+}
+
+ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t offset)
+{
+	size_t beyond = to->left - MIN(to->left, (uint64_t)(self->inode.size - offset));
+	to->left -= beyond;
+	ssize_t size = host_node_read(self->origin->node, to, offset);
+	to->left += beyond;
+	return size;
+}
+
+int lower_map(struct memfs_inode *self)
+{
+	if (self->contents.host)
+		return 0;
+	int fd = host_node_hold(self->origin->node);
+	if (fd < 0)
+		return fd == -ENFILE ? lower_copy_up(self, self->inode.size) : fd;
+	self->contents.host = self->origin->node->file;
+	return 0;
+}
+
+static int copy_pages(struct memfs_inode *self, uint64_t size)
+{
+	uint64_t end = align_up(size, PAGE_BYTES) >> PAGE_SHIFT;
+	int error = memfs_fill(self, 0, end, POOL_STALE);
+	struct page_run run;
+	for (uint64_t index = 0; !error && index < end; index += run.count) {
+		run = pages_run_at(&self->pages, index, end - index);
+		char *bytes = pool_bytes(run.first);
+		struct iter to = iter_sentry(bytes, MIN(run.count * PAGE_BYTES, size - (index << PAGE_SHIFT)));
+		ssize_t copied = host_node_read(self->origin->node, &to, (int64_t)index << PAGE_SHIFT);
+		if (copied < 0)
+			return (int)copied;
+		memset(bytes + copied, 0, run.count * PAGE_BYTES - copied);
+	}
+	return error;
+}
+
+int lower_copy_up(struct memfs_inode *self, int64_t size)
+{
+	if (likely(!lower_node(self)))
+		return 0;
+	uint64_t blocks = self->inode.blocks;
+	int error = copy_pages(self, size);
+	uint64_t before = self->pages.count;
+	if (error)
+		pages_drop(&self->pages, 0, UINT64_MAX);
+	memfs_count_pages(self, before);
+	if (error) {
+		self->inode.blocks = blocks;
+		return error;
+	}
+	stop_mapping_from_host(self);
+	self->contents.immutable = false;
+	mappable_changed(&self->contents, 0, UINT64_MAX, false);
+	host_node_put(self->origin->node);
+	self->origin->node = NULL;
+	return 0;
+}
+
+/* What the folder holds already comes before the new origin's files of the same names. */
+static void merge_entries(struct dentry *folder, struct host_node *node)
+{
+	vfs_reclaim();
+	list_for_each (child, &folder->children, struct dentry, sibling) {
+		struct stat status;
+		if (!child->inode) {
+			dentry_unlink(child);
+			continue;
+		}
+		child->hides = host_node_stat_child(node, child->name, &status) == 0;
+		child->pinned = true;
+		folder->inode->nlink += S_ISDIR(child->inode->mode) && !child->hides;
+		memfs_relist(child);
+	}
+}
+
+int lower_graft(struct dentry *entry, int fd, enum host_owners owners)
+{
+	struct inode *inode = entry->inode;
+	struct stat status;
+	struct host_node *node;
+	int error = host_node_adopt(fd, false, &status, &node);
+	if (error)
+		return error;
+	if (inode->ops->destroy != memfs_inode_destroy || (inode->mode & S_IFMT) != (status.st_mode & S_IFMT)) {
+		host_node_put(node);
+		return -EINVAL;
+	}
+	struct layer *layer = heap_alloc(sizeof *layer);
+	if (layer) {
+		layer->tree.owners = owners;
+		list_append(&memfs_of(inode)->layers, &layer->link);
+	}
+	if (!layer || set_origin(memfs_inode(inode), layer, node, &status)) {
+		host_node_put(node);
+		return -ENOMEM;
+	}
+	entry->pinned = true;
+	if (!node->is_folder)
+		inode->nlink = 1;
+	else if (!list_empty(&entry->children))
+		merge_entries(entry, node);
+	return 0;
+}

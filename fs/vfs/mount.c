@@ -1,0 +1,140 @@
+#include "fs/mount.h"
+
+#include "fs/vfs.h"
+#include "fs/vfs/dentry.h"
+#include "lib/charge.h"
+
+enum { MOST_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
+
+struct mount *mount_create(struct dentry *root, unsigned flags)
+{
+	static uint32_t last_id = 20;
+	struct mount *mount = heap_alloc(sizeof *mount);
+	if (!mount)
+		return NULL;
+	*mount = (struct mount){
+		.refs = 1, .id = ++last_id, .flags = flags, .sb = root->inode->sb, .root = dentry_get(root)};
+	list_init(&mount->link);
+	list_init(&mount->children);
+	list_init(&mount->sibling);
+	mount->sb->mounts++;
+	return mount;
+}
+
+static void destroy_filesystem(struct superblock *sb)
+{
+	if (sb->root)
+		dentry_destroy_tree(sb->root);
+	sb->root = NULL;
+	if (sb->destroy)
+		sb->destroy(sb);
+}
+
+int mount_new_filesystem(struct superblock *sb, struct inode *root, unsigned flags, struct mount **mount)
+{
+	*mount = root && !superblock_set_root(sb, root) ? mount_create(sb->root, flags) : NULL;
+	if (*mount)
+		return 0;
+	destroy_filesystem(sb);
+	return -ENOMEM;
+}
+
+void mount_put(struct mount *mount)
+{
+	if (!mount || --mount->refs)
+		return;
+	struct superblock *sb = mount->sb;
+	dentry_put(mount->root);
+	heap_free(mount);
+	if (--sb->mounts == 0)
+		destroy_filesystem(sb);
+}
+
+static void join(struct mount *mount, struct mount_namespace *namespace)
+{
+	mount->refs++;
+	mount->namespace = namespace;
+	list_append(&namespace->mounts, &mount->link);
+	namespace->mount_count++;
+}
+
+int mount_attach(struct mount *mount, const struct path *point)
+{
+	struct mount_namespace *namespace = point->mount->namespace;
+	if (!namespace)
+		return -EINVAL;
+	if (S_ISDIR(mount->root->inode->mode) != S_ISDIR(path_inode(point)->mode))
+		return -ENOTDIR;
+	if (!point->dentry->linked)
+		return -ENOENT;
+	if (namespace->mount_count >= MOST_MOUNTS)
+		return -ENOSPC;
+	struct path top = *point;
+	for (struct mount *above; (above = mount_covering(&top));)
+		top = (struct path){above, above->root};
+	mount->point = path_get(&top);
+	top.dentry->mounts++;
+	list_append(&top.mount->children, &mount->sibling);
+	join(mount, namespace);
+	return 0;
+}
+
+static void detach_leaf(struct mount *mount)
+{
+	if (mount->point.dentry)
+		mount->point.dentry->mounts--;
+	list_remove(&mount->sibling);
+	list_remove(&mount->link);
+	mount->namespace->mount_count--;
+	mount->namespace = NULL;
+	path_put(&mount->point);
+	mount_put(mount);
+}
+
+void mount_detach(struct mount *mount)
+{
+	for (struct mount *at = mount; at != mount || !list_empty(&mount->children);) {
+		struct mount *child = list_first(&at->children, struct mount, sibling), *parent = at->point.mount;
+		if (!child)
+			detach_leaf(at);
+		at = child ? child : parent;
+	}
+	detach_leaf(mount);
+}
+
+struct mount *mount_covering(const struct path *place)
+{
+	if (!place->dentry->mounts)
+		return NULL;
+	list_for_each (child, &place->mount->children, struct mount, sibling) {
+		if (child->point.dentry == place->dentry)
+			return child;
+	}
+	return NULL;
+}
+
+struct mount_namespace *mount_namespace_create(struct mount *root)
+{
+	struct mount_namespace *namespace = heap_alloc(sizeof *namespace);
+	if (!namespace)
+		return NULL;
+	namespace->refs = 1;
+	namespace->root = root;
+	list_init(&namespace->mounts);
+	join(root, namespace);
+	return namespace;
+}
+
+struct mount_namespace *mount_namespace_get(struct mount_namespace *namespace)
+{
+	namespace->refs++;
+	return namespace;
+}
+
+void mount_namespace_put(struct mount_namespace *namespace)
+{
+	if (!namespace || --namespace->refs)
+		return;
+	mount_detach(namespace->root);
+	heap_free(namespace);
+}

@@ -1,0 +1,196 @@
+#include "fs/vfs/walk.h"
+
+#include <string.h>
+
+#include "kernel/caller.h"
+#include "lib/charge.h"
+
+#define LOOKUP_CONFINED (LOOKUP_BENEATH | LOOKUP_IN_ROOT)
+
+static int move_to(struct walk *walk, const struct path *place)
+{
+	if (likely(place->mount == walk->at.mount)) {
+		struct dentry *left = walk->at.dentry;
+		walk->at.dentry = dentry_get(place->dentry);
+		dentry_put(left);
+		return 0;
+	}
+	if (walk->flags & LOOKUP_NO_XDEV)
+		return -EXDEV;
+	path_assign(&walk->at, place);
+	return 0;
+}
+
+static void cross_mounts(struct path *place)
+{
+	for (struct mount *mount; place->dentry->mounts && (mount = mount_covering(place));)
+		*place = (struct path){mount, mount->root};
+}
+
+static int step_up(struct walk *walk)
+{
+	struct path place = walk->at;
+	while (!path_equal(&place, walk->root) && place.dentry == place.mount->root && place.mount->point.mount)
+		place = place.mount->point;
+	if (path_equal(&place, walk->root) || place.dentry == place.mount->root)
+		return walk->flags & LOOKUP_BENEATH ? -EXDEV : 0;
+	place.dentry = place.dentry->parent;
+	/* A folder may have been moved out from under a mount that shows only part of its filesystem. */
+	bool is_partial = place.mount->root != place.mount->sb->root;
+	if (!place.dentry || (is_partial && !dentry_is_within(place.dentry, place.mount->root)))
+		return -ENOENT;
+	cross_mounts(&place);
+	return move_to(walk, &place);
+}
+
+static int follow_magic_link(struct walk *walk, struct inode *link)
+{
+	AUTO_PATH struct path place = {0};
+	int error = link->ops->jump(link, &place);
+	if (error)
+		return error;
+	if (walk->flags & LOOKUP_NO_MAGIC_LINKS)
+		return -ELOOP;
+	return walk->flags & LOOKUP_CONFINED ? -EXDEV : move_to(walk, &place);
+}
+
+static int read_target(struct followed_link *link)
+{
+	if (!link->inode->ops->readlink)
+		return -EINVAL;
+	struct text text = {0};
+	int error = link->inode->ops->readlink(link->inode, &text);
+	link->target = text.bytes;
+	return error ? error : text.failed ? -ENOMEM : text.size ? 0 : -ENOENT;
+}
+
+static int follow_link(struct walk *walk, struct inode *inode)
+{
+	if (walk->links == MOST_LINKS || (walk->flags & LOOKUP_NO_SYMLINKS))
+		return -ELOOP;
+	struct followed_link *link = &walk->followed[walk->links++];
+	*link = (struct followed_link){.inode = inode_get(inode)};
+	if (inode->ops->jump)
+		return follow_magic_link(walk, inode);
+	int error = inode->target ? 0 : read_target(link);
+	if (error)
+		return error;
+	if (*walk->rest)
+		walk->pending[walk->depth++] = walk->rest;
+	walk->rest = inode->target ? inode->target : link->target;
+	if (*walk->rest == '/')
+		error = walk->flags & LOOKUP_BENEATH ? -EXDEV : move_to(walk, walk->root);
+	return error ? error : WALK_AGAIN;
+}
+
+static int step(struct walk *walk, bool follow)
+{
+	if (unlikely(walk->kind != COMPONENT_NAME))
+		return walk->kind == COMPONENT_DOT_DOT ? step_up(walk) : 0;
+	struct path place = {walk->at.mount};
+	int error = dentry_lookup(walk->at.dentry, walk->name, &place.dentry);
+	if (error)
+		return error;
+	cross_mounts(&place);
+	struct inode *inode = path_inode(&place);
+	return S_ISLNK(inode->mode) && follow ? follow_link(walk, inode) : move_to(walk, &place);
+}
+
+static const char *skip_slashes(const char *at)
+{
+	while (*at == '/')
+		at++;
+	return at;
+}
+
+static void take_component(struct walk *walk)
+{
+	const char *start = walk->rest, *end = start;
+	while (*end && *end != '/')
+		end++;
+	walk->name = (struct name){start, end - start};
+	walk->rest = skip_slashes(end);
+	walk->kind = COMPONENT_NAME;
+	if (start[0] == '.' && end - start <= 2 && end[-1] == '.')
+		walk->kind = end - start == 1 ? COMPONENT_DOT : COMPONENT_DOT_DOT;
+}
+
+int walk_to_parent(struct walk *walk)
+{
+	for (;;) {
+		walk->rest = skip_slashes(walk->rest);
+		if (!*walk->rest && !walk->depth) {
+			walk->kind = COMPONENT_NONE;
+			return 0;
+		}
+		if (!*walk->rest)
+			walk->rest = walk->pending[--walk->depth];
+		struct inode *dir = path_inode(&walk->at);
+		int error = S_ISDIR(dir->mode) ? inode_permission(dir, walk->cred, X_OK) : -ENOTDIR;
+		if (error)
+			return error;
+		take_component(walk);
+		if (!*walk->rest && !walk->depth) {
+			walk->trailing_slash |= walk->rest[-1] == '/';
+			return 0;
+		}
+		error = step(walk, true);
+		if (error < 0)
+			return error;
+	}
+}
+
+int walk_last(struct walk *walk)
+{
+	int result = step(walk, walk->trailing_slash || (walk->flags & LOOKUP_FOLLOW));
+	bool needs_folder = walk->trailing_slash || (walk->flags & LOOKUP_DIRECTORY);
+	return !result && needs_folder && !S_ISDIR(path_inode(&walk->at)->mode) ? -ENOTDIR : result;
+}
+
+int walk_begin(struct walk *walk, const struct cred *cred, const struct path *start, const char *name, unsigned flags)
+{
+	if (!*name && !(flags & LOOKUP_EMPTY))
+		return -ENOENT;
+	if (*name == '/' && (flags & LOOKUP_BENEATH))
+		return -EXDEV;
+	const struct fs_context *context = vfs_context();
+	if (!start)
+		start = &context->cwd;
+	walk->cred = cred;
+	walk->root = flags & LOOKUP_CONFINED ? start : &context->root;
+	walk->flags = flags;
+	walk->at = path_get(*name == '/' ? walk->root : start);
+	walk->rest = name;
+	walk->trailing_slash = false;
+	walk->depth = 0;
+	return walk_to_parent(walk);
+}
+
+void walk_end(struct walk *walk)
+{
+	for (unsigned i = 0; i < walk->links; i++) {
+		inode_put(walk->followed[i].inode);
+		heap_free(walk->followed[i].target);
+	}
+	if (walk->at.mount)
+		path_put(&walk->at);
+}
+
+int vfs_lookup_as(const struct cred *cred, const struct path *start, const char *name, unsigned lookup_flags,
+		  struct path *found)
+{
+	WALK(walk);
+	int error = walk_begin(&walk, cred, start, name, lookup_flags);
+	while (!error && (error = walk_last(&walk)) == WALK_AGAIN)
+		error = walk_to_parent(&walk);
+	if (error)
+		return error;
+	*found = walk.at;
+	walk.at = (struct path){0};
+	return 0;
+}
+
+int vfs_lookup(const struct path *start, const char *name, unsigned lookup_flags, struct path *found)
+{
+	return vfs_lookup_as(caller_cred(), start, name, lookup_flags, found);
+}

@@ -1,0 +1,69 @@
+/*
+ * walk: resolves a name one component at a time, and what the parts of the VFS share.
+ *
+ * A walk never sleeps, so the tree cannot change under it and a confined lookup needs no second check.
+ */
+#pragma once
+#include "fs/vfs.h"
+#include "fs/vfs/dentry.h"
+
+enum { MOST_LINKS = 40 };
+/* walk_last met a symbolic link: go on with walk_to_parent. */
+enum { WALK_AGAIN = 1 };
+
+enum component { COMPONENT_NAME, COMPONENT_DOT, COMPONENT_DOT_DOT, COMPONENT_NONE };
+
+struct walk {
+	const struct cred *cred;
+	const struct path *root;
+	unsigned flags; /* LOOKUP_* */
+	struct path at;
+
+	/* The component that comes next, and what follows it. */
+	enum component kind;
+	struct name name;
+	const char *rest;
+	bool trailing_slash;
+
+	unsigned depth, links;
+	const char *pending[MOST_LINKS]; /* what follows each link that is being resolved */
+	struct followed_link {
+		struct inode *inode;
+		char *target;
+	} followed[MOST_LINKS]; /* keeps those strings alive */
+};
+
+void walk_end(struct walk *walk);
+/* Declares a walk. The arrays are left as they are: clearing them would cost as much as a short lookup. */
+#define WALK(name) \
+	struct walk name __attribute__((cleanup(walk_end))); \
+	(name).at = (struct path){0}; \
+	(name).links = 0
+
+/* These return 0 or a negative errno. Begins and goes on as walk_to_parent. */
+MUST_CHECK int walk_begin(struct walk *walk, const struct cred *cred, const struct path *start, const char *name,
+			  unsigned flags);
+/* Stops in the folder that holds the last component. */
+MUST_CHECK int walk_to_parent(struct walk *walk);
+/* Steps onto the last component. May also return WALK_AGAIN. On failure the walk stays in the folder. */
+MUST_CHECK int walk_last(struct walk *walk);
+
+/* The caller's, or else one at the first root, with no umask. */
+struct fs_context *vfs_context(void);
+void vfs_offer_first_root(struct mount *root);
+
+static inline void path_assign(struct path *path, const struct path *value)
+{
+	struct path old = *path;
+	*path = path_get(value);
+	path_put(&old);
+}
+
+static inline bool path_is_read_only(const struct path *path)
+{
+	return path->mount->flags & MOUNT_READ_ONLY;
+}
+
+/* Makes a file in a folder that has no such name, or with name NULL one that is in no folder. */
+MUST_CHECK int vfs_create_in(const struct path *folder, const struct name *name, struct inode_spec spec,
+			     struct path *made);

@@ -1,0 +1,141 @@
+#include "fs/xattr.h"
+
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/xattr.h>
+
+#include "fs/notify.h"
+#include "fs/vfs/walk.h"
+#include "kernel/caller.h"
+#include "lib/charge.h"
+
+enum { MOST_PER_INODE = 1024 }; /* they are searched in turn */
+
+struct xattrs {
+	struct xattrs *next;
+	size_t size;
+	char *value; /* follows the name */
+	char name[];
+};
+
+static bool has_prefix(const char *name, const char *prefix)
+{
+	return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+static int may_use_user_attribute(struct inode *inode, const struct cred *cred, int access)
+{
+	if (!S_ISREG(inode->mode) && !S_ISDIR(inode->mode))
+		return access == W_OK ? -EPERM : -ENODATA;
+	if (access == W_OK && S_ISDIR(inode->mode) && (inode->mode & S_ISVTX) && !inode_is_owner(inode, cred))
+		return -EPERM;
+	return inode_permission(inode, cred, access);
+}
+
+static int may_use(const struct path *path, const char *name, int access)
+{
+	struct inode *inode = path_inode(path);
+	const struct cred *cred = caller_cred();
+	int error = -EOPNOTSUPP;
+	if (access == W_OK && path_is_read_only(path))
+		return -EROFS;
+	if (has_prefix(name, "user.")) {
+		error = may_use_user_attribute(inode, cred, access);
+	} else if (has_prefix(name, "trusted.")) {
+		error = cred_capable(cred, CAP_SYS_ADMIN) ? 0 : access == W_OK ? -EPERM : -ENODATA;
+	} else if (has_prefix(name, "security.")) {
+		int needed = strcmp(name, "security.capability") == 0 ? CAP_SETFCAP : CAP_SYS_ADMIN;
+		error = access == W_OK && !cred_capable(cred, needed) ? -EPERM : 0;
+	}
+	if (error)
+		return error;
+	if (!inode->has_xattrs)
+		return -EOPNOTSUPP;
+	return strchr(name, '.')[1] ? 0 : -EINVAL;
+}
+
+/* The link that points at the attribute, or the one at the end of the list. */
+static struct xattrs **find(struct inode *inode, const char *name, size_t *before)
+{
+	struct xattrs **link = &inode->xattrs;
+	for (*before = 0; *link && strcmp((*link)->name, name) != 0; ++*before)
+		link = &(*link)->next;
+	return link;
+}
+
+/* Puts replacement, which may be NULL, in the place of *link. */
+static int replace(const struct path *path, struct xattrs **link, struct xattrs *replacement)
+{
+	int error = path_inode(path)->ops->setattr(path->dentry, &(struct attributes){0});
+	if (error) {
+		heap_free(replacement);
+		return error;
+	}
+	struct xattrs *old = *link, *rest = old ? old->next : NULL;
+	if (replacement)
+		replacement->next = rest;
+	*link = replacement ?: rest;
+	heap_free(old);
+	notify_entry(path->dentry, IN_ATTRIB);
+	return 0;
+}
+
+int xattr_get(const struct path *path, const char *name, const void **value, size_t *size)
+{
+	int error = may_use(path, name, R_OK);
+	if (error)
+		return error;
+	size_t before;
+	const struct xattrs *found = *find(path_inode(path), name, &before);
+	if (!found)
+		return -ENODATA;
+	*value = found->value;
+	*size = found->size;
+	return 0;
+}
+
+int xattr_set(const struct path *path, const char *name, const void *value, size_t size, int flags)
+{
+	int error = may_use(path, name, W_OK);
+	if (error)
+		return error;
+	size_t before, name_size = strlen(name) + 1;
+	struct xattrs **link = find(path_inode(path), name, &before);
+	if (flags & (*link ? XATTR_CREATE : XATTR_REPLACE))
+		return *link ? -EEXIST : -ENODATA;
+	struct xattrs *attribute = before < MOST_PER_INODE ? heap_alloc(sizeof *attribute + name_size + size) : NULL;
+	if (!attribute)
+		return -ENOSPC;
+	attribute->size = size;
+	attribute->value = mempcpy(attribute->name, name, name_size);
+	memcpy(attribute->value, value, size);
+	return replace(path, link, attribute);
+}
+
+int xattr_remove(const struct path *path, const char *name)
+{
+	int error = may_use(path, name, W_OK);
+	if (error)
+		return error;
+	size_t before;
+	struct xattrs **link = find(path_inode(path), name, &before);
+	return *link ? replace(path, link, NULL) : -ENODATA;
+}
+
+int xattr_list(const struct path *path, struct text *names)
+{
+	bool sees_trusted = cred_capable(caller_cred(), CAP_SYS_ADMIN);
+	for (const struct xattrs *at = path_inode(path)->xattrs; at; at = at->next) {
+		if (sees_trusted || !has_prefix(at->name, "trusted."))
+			text_append(names, at->name, strlen(at->name) + 1);
+	}
+	return names->failed ? -ENOMEM : 0;
+}
+
+void xattr_free_all(struct inode *inode)
+{
+	for (struct xattrs *at; (at = inode->xattrs);) {
+		inode->xattrs = at->next;
+		heap_free(at);
+	}
+}

@@ -1,0 +1,19 @@
+/*
+ * xattr: extended attributes, which live in the sentry's memory.
+ *
+ * Names are shorter than XATTR_NAME_MAX + 1 and not empty. Access control lists are not supported.
+ * Functions check permissions and return 0 or a negative errno. Sleeping: never.
+ */
+#pragma once
+#include "fs/inode.h"
+
+/* *value is borrowed until the attribute changes. */
+MUST_CHECK int xattr_get(const struct path *path, const char *name, const void **value, size_t *size);
+/* flags are XATTR_CREATE or XATTR_REPLACE. */
+MUST_CHECK int xattr_set(const struct path *path, const char *name, const void *value, size_t size, int flags);
+MUST_CHECK int xattr_remove(const struct path *path, const char *name);
+/* Appends the names that the caller may see, each with its NUL. */
+MUST_CHECK int xattr_list(const struct path *path, struct text *names);
+
+/* For inode_put. */
+void xattr_free_all(struct inode *inode);

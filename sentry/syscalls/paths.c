@@ -1,0 +1,43 @@
+#include "sentry/syscalls/paths.h"
+
+#include "fs/fdtable.h"
+#include "sentry/mm/mm.h"
+#include "sentry/task.h"
+
+int import_path(struct task *t, struct path_argument *argument, int dir_fd, gaddr_t name, unsigned lookup_flags)
+{
+	ssize_t length = copy_string_in(t->mm, argument->name, name, sizeof argument->name);
+	if (length < 0)
+		return (int)length;
+	if (!length && !(lookup_flags & LOOKUP_EMPTY))
+		return -ENOENT;
+	argument->start = NULL;
+	if (dir_fd == AT_FDCWD || (argument->name[0] == '/' && !(lookup_flags & LOOKUP_IN_ROOT)))
+		return 0;
+	const struct file *folder = fdtable_peek(t->fds, dir_fd);
+	if (!folder)
+		return -EBADF;
+	argument->start = &folder->path;
+	return 0;
+}
+
+int lookup_at(struct task *t, int dir_fd, gaddr_t name, unsigned lookup_flags, struct path *found)
+{
+	struct path_argument argument;
+	int error = import_path(t, &argument, dir_fd, name, lookup_flags);
+	if (error)
+		return error;
+	if (argument.name[0])
+		return vfs_lookup_as(t->cred, argument.start, argument.name, lookup_flags, found);
+	*found = path_get(argument.start ?: &t->fs->cwd);
+	return 0;
+}
+
+int path_of_fd(struct task *t, int fd, struct path *found)
+{
+	const struct file *file = fdtable_peek(t->fds, fd);
+	if (!file || (file->flags & O_PATH))
+		return -EBADF;
+	*found = path_get(&file->path);
+	return 0;
+}
