@@ -45,7 +45,7 @@ $(BUILD)/bin/glovebox: $(call objects,obj,$(HOST_SOURCES)) $(BUILD)/lib.a
 # libgcc_eh comes before libunwind, which defines only some of the _Unwind functions that jemalloc and libc want.
 $(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) -static $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc -lgcc_eh $(SENTRY_LIBS)
+	$(CC) -static -Wl,--eh-frame-hdr $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc -lgcc_eh $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)

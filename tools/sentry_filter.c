@@ -121,6 +121,7 @@ static const struct rule refused[] = {
 	{ALWAYS, CALL(clone3), "its flags cannot be checked; libc falls back to clone"},
 	{ALWAYS, CALL(rt_sigaction), "libc's first thread prepares for cancellation, which is never used"},
 	{ALWAYS, CALL(sched_getaffinity), "jemalloc, in a new thread"},
+	{ALWAYS, CALL(sysinfo), "qsort, choosing how much memory to use"},
 	{ALWAYS, CALL(pipe2), "libunwind's test of an address"},
 	{ALWAYS, CALL(mincore), "the same"},
 	{ALWAYS, CALL(msync), "the same"},
