@@ -13,11 +13,20 @@ enum { MAX_FRAMES = 40 };
 
 static bool (*survive_bus_error)(void *address);
 
+/* libunwind's own reader tests each address with host calls that the sentry may not make. A fault here just exits. */
+static int read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *argument)
+{
+	if (!write)
+		memcpy(value, (void *)address, sizeof *value);
+	return write ? -UNW_EREADONLYREG : 0;
+}
+
 /* The confined sentry cannot read its own symbols, so frames are addresses for addr2line. */
 static void print_trace(void)
 {
 	unw_context_t context;
 	unw_cursor_t cursor;
+	unw_get_accessors(unw_local_addr_space)->access_mem = read_word;
 	if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0)
 		return;
 	log_line("stack trace (addr2line -fpie glovebox-sentry names these):");
