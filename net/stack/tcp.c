@@ -28,9 +28,10 @@ struct tcp *tcp_find(struct stack *stack, const struct endpoint *local, const st
 
 static void take_options(struct tcp *tcp, const struct connection_options *options)
 {
+	uint32_t grown = options->receive_buffer_is_set ? 0 : tcp->options.receive_buffer;
 	tcp->options = *options;
 	tcp->options.send_buffer = MIN(MAX(options->send_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX);
-	tcp->options.receive_buffer = MIN(MAX(options->receive_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX);
+	tcp->options.receive_buffer = MAX(MIN(MAX(options->receive_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX), grown);
 	tcp_update_mss(tcp);
 }
 
@@ -245,6 +246,7 @@ ssize_t tcp_receive(struct tcp *tcp, struct iter *to, int flags)
 	receive->read += size;
 	stream_buffer_release(&receive->buffer, receive->read - size, receive->read,
 			      !tcp_readable(tcp) && !receive->early_count);
+	tcp_note_read(tcp, size);
 	/* The peer hears of new room at once only if that doubles its window. */
 	if (!receive->finished && tcp_wanted_edge(tcp) - receive->edge > receive->edge - receive->next) {
 		stack_read_clock(tcp->stack);

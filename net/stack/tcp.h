@@ -112,6 +112,8 @@ struct tcp_receiver {
 	bool fin_seen, finished, ack_due;
 	bool interactive; /* our answers come soon enough to carry the acknowledgement */
 	ktime_t data_at, challenged_at;
+	uint32_t read_lately; /* since measuring_since */
+	ktime_t measuring_since;
 	struct seq_range early[TCP_MAX_EARLY_RANGES]; /* beyond a hole; the most recently changed first */
 	size_t early_count;
 	struct seq_range duplicate; /* to report once (RFC 2883) */
@@ -216,6 +218,8 @@ void segment_send(struct stack *stack, const struct segment *segment, struct out
 /* tcp_receive.c */
 void tcp_receive_data(struct tcp *tcp, const struct segment *segment);
 uint32_t tcp_readable(const struct tcp *tcp);
+/* Grows the receive buffer if it is what holds the stream back. */
+void tcp_note_read(struct tcp *tcp, uint32_t size);
 /* Where the window's edge may be moved to now. */
 uint32_t tcp_wanted_edge(const struct tcp *tcp);
 

@@ -1,9 +1,27 @@
 /* The receiving half of a connection: storing bytes, ranges that came early, the window, and when to acknowledge. */
 #include "net/stack/tcp.h"
 
+/* What a reader may add to a round trip by having to be woken. */
+#define SCHEDULING_DELAY (200 * NS_PER_US)
+
 uint32_t tcp_readable(const struct tcp *tcp)
 {
 	return tcp->receive.next - tcp->receive.read - tcp->receive.finished;
+}
+
+/* A reader that empties the buffer within two round trips could use a larger one. */
+void tcp_note_read(struct tcp *tcp, uint32_t size)
+{
+	struct tcp_receiver *receive = &tcp->receive;
+	uint32_t *buffer = &tcp->options.receive_buffer;
+	receive->read_lately += size;
+	if (tcp->options.receive_buffer_is_set || receive->read_lately < *buffer)
+		return;
+	stack_read_clock(tcp->stack);
+	if (tcp->stack->now - receive->measuring_since <= 2 * tcp->recovery.srtt + SCHEDULING_DELAY)
+		*buffer = MIN(2 * *buffer, STREAM_BUFFER_MAX);
+	receive->read_lately = 0;
+	receive->measuring_since = tcp->stack->now;
 }
 
 /* The edge moves only in steps worth a segment, so that the peer is not tempted to dribble. */

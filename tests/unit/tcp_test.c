@@ -56,6 +56,7 @@ TEST(tcp_streams_survive_loss_reordering_duplication_corruption_and_wrap)
 		introduce_neighbours(sim);
 		sim->wire = wire;
 		sim->server.options.receive_buffer = 2048 << sim_random(sim, 9);
+		sim->server.options.receive_buffer_is_set = seed % 3;
 		sim->client.options.send_buffer = 4096 << sim_random(sim, 8);
 		sim->client.options.no_delay = seed & 16;
 		size_t from_client = sim_random(sim, 400000);
@@ -111,12 +112,12 @@ TEST(tcp_outlives_a_shortage_of_memory)
 	EXPECT(charge_usage()->refusals > 0);
 }
 
-TEST(tcp_fills_a_long_link_with_a_scaled_window)
+TEST(tcp_fills_a_long_link_with_a_window_that_grows)
 {
 	struct simulation *sim = sim_create(1, (struct sim_wire){.delay = 50 * NS_PER_MS, .offload = true});
-	sim->client.options.send_buffer = sim->server.options.receive_buffer = 2 << 20;
+	sim->client.options.send_buffer = 4 << 20;
 	sim_connect(sim, 20 << 20, 0);
-	EXPECT(sim_run_to_end(sim, SECONDS(4))); /* 64 KiB a round trip would take 32 seconds */
+	EXPECT(sim_run_to_end(sim, SECONDS(4))); /* the first window would take 8 seconds */
 	EXPECT(arrived_intact(sim));
 	EXPECT_EQ(stack_counters(sim->client.stack)->retransmissions, 0);
 	sim_destroy(sim);
