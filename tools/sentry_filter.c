@@ -109,8 +109,7 @@ static const struct rule allowed[] = {
 	{FILTER_WRITABLE_MOUNTS, CALL(fchmod), "the same, on older kernels", {LACKS(1, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(utimensat), "changing times"},
 
-	{FILTER_NETWORK, CALL(readv), "connections that the monitor dialled or accepted"},
-	{FILTER_NETWORK, CALL(writev), "the same; sendmsg could name another address"},
+	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 	{FILTER_NETWORK, CALL(shutdown), "half-closing them"},
 
 	{FILTER_PTRACE, CALL(ptrace), "running guest threads; the pid namespace holds no others"},

@@ -5,6 +5,7 @@
 
 #include "host/cli/environment.h"
 #include "host/cli/units.h"
+#include "host/net/service.h"
 #include "host/users.h"
 #include "lib/util.h"
 
@@ -179,6 +180,11 @@ static bool take_pids(const struct given *given)
 	return true;
 }
 
+static bool take_network(const struct given *given)
+{
+	return network_service_option(given->options->network, given->name, given->value, given->problem);
+}
+
 static bool take_trace(const struct given *given)
 {
 	given->options->sandbox.trace = true;
@@ -212,9 +218,12 @@ static const struct option_spec specs[] = {
 	{"timeout", 0, "TIME", take_timeout, "wall-clock time; 0 lifts it (5m)"},
 	{"pids", 0, "N", take_pids, "processes and threads (1024)"},
 	{"max-output", 0, "SIZE", take_max_output, "standard output and error together; 0 lifts it (1G)"},
-	{"net", 0, "none|public", NULL},
-	{"allow-net", 0, "HOST[:PORT]", NULL},
-	{"publish", 'p', "[ADDR:]HOSTPORT:PORT", NULL},
+	{"net", 0, "none|public", take_network, "public: all but private and local addresses (none)"},
+	{"allow-net", 0, "HOST[:PORT]", take_network, "allow a name, *.name, address or CIDR; repeatable"},
+	{"publish", 'p', "[ADDR:]HOSTPORT:PORT", take_network, "reach a guest's server from the host (127.0.0.1)"},
+	{"link", 0, "INTERFACE", take_network, "attach the guest to a veth or tap, with no policy"},
+	{"link-address", 0, "ADDR/BITS", take_network, "the guest's address on that link; repeatable"},
+	{"link-gateway", 0, "ADDR", take_network, "its default route"},
 	{"report", 0, "FILE", take_report, "write a JSON account of the run"},
 	{"trace", 0, NULL, take_trace, "print each syscall, decoded"},
 	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
@@ -290,7 +299,11 @@ bool options_parse(struct run_options *options, char **words, struct problem *pr
 			    .timeout = 300 * NS_PER_SEC,
 			    .user = GUEST_ROOT},
 		.workdir = WORK_FOLDER,
+		.network = network_service_create(),
 	};
+	if (!options->network)
+		return problem_set(problem, "cannot read the options: %m");
+	options->sandbox.services[options->sandbox.service_count++] = options->network;
 	while (!options->help && *words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0)
 		if (!take_option(options, &words, problem))
 			return false;
@@ -304,6 +317,8 @@ bool options_parse(struct run_options *options, char **words, struct problem *pr
 
 void options_free(struct run_options *options)
 {
+	if (options->network)
+		options->network->ops->destroy(options->network);
 	words_free(&options->environment);
 	words_free(&options->inputs);
 	words_free(&options->kept);

@@ -9,6 +9,7 @@
 
 struct run_options {
 	struct sandbox_config sandbox;
+	struct service *network; /* one of the sandbox's services; NULL once a monitor owns it */
 	struct words environment, inputs;
 	const char *workdir, *out, *report, *language;
 	bool help;

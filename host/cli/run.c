@@ -99,6 +99,8 @@ static bool prepare(struct run *run, struct problem *problem)
 	if (!complete_environment(run, problem))
 		return false;
 	run->monitor = monitor_create(&run->options->sandbox);
+	if (run->monitor)
+		run->options->network = NULL;
 	return (run->monitor && forwarder_start(&run->forwarder, run->monitor)) ||
 	       problem_set(problem, "cannot start the monitor: %m");
 }

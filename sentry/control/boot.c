@@ -8,6 +8,7 @@
 #include "fs/rootfs.h"
 #include "lib/charge.h"
 #include "lib/log.h"
+#include "net/egress/egress.h"
 #include "sentry/control/control.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
@@ -138,7 +139,7 @@ static void take_channel(struct message *message)
 	struct control_channel body;
 	cursor_copy(&message->rest, &body, sizeof body);
 	require(!message->rest.bad && message->fd_count == 1 && body.kind == CHANNEL_NETWORK);
-	check(-ENOSYS, "start the network");
+	check(egress_attach(message_take_fd(message), message->rest.at, message->rest.left), "start the network");
 }
 
 const struct world *boot_world(void)
