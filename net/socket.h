@@ -15,6 +15,7 @@
 
 #include "fs/file.h"
 #include "net/address.h"
+#include "net/control.h"
 
 #define SOCKET_MAX_BACKLOG 4096
 #define SOCKET_MAX_PASSED_FILES 253
@@ -35,25 +36,22 @@ struct socket_address {
 
 /* Open files on their way through a unix socket. It holds a reference to each. */
 struct passed_files {
+	struct passed_files *next_to_free;
 	uint32_t count;
 	struct file *files[];
 };
 
-/* Drops the references and frees the set. Accepts NULL. May sleep. */
+/* An empty set with room for capacity files, or NULL. */
+MUST_CHECK struct passed_files *passed_files_create(size_t capacity);
+/* Drops the references and frees the set and those chained to it, without recursion. Accepts NULL. May sleep. */
 void passed_files_free(struct passed_files *set);
-
-/* Control messages in the guest's layout. SCM_RIGHTS travels apart, as files. */
-struct control {
-	uint8_t *bytes;
-	size_t size, capacity;
-};
 
 struct message {
 	struct iter data;
 	int flags; /* MSG_* */
 	/* Sending: the destination, or NULL. Receiving: gets the source, unless NULL. */
 	struct socket_address *address;
-	struct control control;
+	struct control control; /* SCM_RIGHTS travels apart, as files */
 	/* Sending takes them and leaves NULL, or leaves them to the caller. Receiving gives them to the caller. */
 	struct passed_files *files;
 	int result_flags; /* receiving: MSG_TRUNC, MSG_CTRUNC and the like */
@@ -81,7 +79,7 @@ MUST_CHECK int socket_name(struct socket *socket, bool of_peer, struct socket_ad
 MUST_CHECK ssize_t socket_send(struct socket *socket, struct message *message);
 MUST_CHECK ssize_t socket_receive(struct socket *socket, struct message *message);
 
-/* An option's value. get lowers or raises size to what the caller should be told. */
+/* An option's value. Getting lowers size to what was stored, or raises it with -ERANGE. */
 struct option_value {
 	void *bytes;
 	size_t size;
