@@ -6,13 +6,14 @@
  * Sleeping: never.
  */
 #pragma once
-#include "net/address.h"
+#include "lib/address.h"
 
 #define INTERFACE_NAME_BYTES 16
 #define LOOPBACK_INDEX 1
 #define MAX_INTERFACES 8
 #define MAX_INTERFACE_ADDRESSES 16
 #define MAX_ROUTES 64
+#define INTERFACE_QUEUE_LENGTH 1000
 
 struct transport;
 
@@ -58,10 +59,14 @@ struct interface *interface_by_name(const char *name);
 struct interface *interface_owning(const struct ip_address *ip);
 const struct route *route_at(size_t position);
 
+/* ARPHRD_LOOPBACK or ARPHRD_ETHER. */
+uint16_t interface_hardware_type(const struct interface *interface);
 /* IFF_* bits. */
 unsigned interface_flags(const struct interface *interface);
 /* RT_SCOPE_HOST, RT_SCOPE_LINK or RT_SCOPE_UNIVERSE. */
 uint8_t ip_scope(const struct ip_address *ip);
+/* In host byte order. */
+uint32_t ip_v4_netmask(unsigned prefix);
 /* The broadcast address of an IPv4 subnet. */
 struct ip_address interface_broadcast(const struct interface_address *address);
 /* 255.255.255.255, or the broadcast address of one of our subnets. */

@@ -6,7 +6,7 @@
  *
  * Trust:     addresses, options and control data are copies in sentry memory, of any content and size.
  * Ownership: a socket has one owner, who closes it: its file, once it has one.
- * Sleeping:  connect, accept, send and receive sleep unless told not to; so may bind and close.
+ * Sleeping:  connect, accept, send and receive sleep unless told not to; so may close.
  * Results are 0, or a count, or a negative errno.
  */
 #pragma once
@@ -14,7 +14,7 @@
 #include <sys/socket.h>
 
 #include "fs/file.h"
-#include "net/address.h"
+#include "lib/address.h"
 #include "net/control.h"
 
 #define SOCKET_MAX_BACKLOG 4096

@@ -5,7 +5,7 @@
  * alike. A transport owns the bytes in flight, bounds them and charges them.
  *
  * Sleeping: nothing here sleeps, in either direction, so transports may call up from the event loop.
- * A call up never calls down again, and may be made from inside a call down.
+ * A call up never calls down again, but for `configure` and `status`, and may be made from inside a call down.
  */
 #pragma once
 #include "kernel/iter.h"
@@ -75,6 +75,8 @@ void connection_established(struct connection *connection);
 void connection_ready(struct connection *connection, uint32_t events);
 /* The peer has finished: nothing will come beyond what receive can give now. */
 void connection_peer_finished(struct connection *connection);
+/* Whether anybody will read what arrives. If not, Linux answers with a reset. */
+bool connection_is_read(const struct connection *connection);
 /* Ends both directions. error is positive: ECONNREFUSED, ECONNRESET, ETIMEDOUT, EHOSTUNREACH and so on. */
 void connection_failed(struct connection *connection, int error);
 
@@ -100,7 +102,10 @@ struct datagram_header {
 
 /* Copies a datagram to the sockets bound for it. Returns 0, -ECONNREFUSED if none is, or -ENOBUFS if dropped. */
 int inet_deliver_datagram(const struct datagram_header *header, const void *bytes, size_t size);
-/* Tells the sender of a datagram why it failed. error is positive, such as ECONNREFUSED. */
+/*
+ * Tells the sender of a datagram why it failed. error is positive, such as ECONNREFUSED. As on Linux, a socket
+ * that is not connected hears only if it asked to; EACCES, which is a refusal by policy, reaches it regardless.
+ */
 void inet_deliver_error(const struct datagram_header *sent, int error);
 
 struct transport {
@@ -117,3 +122,13 @@ struct transport {
 	/* May be NULL. A datagram socket gave up its port, so what the transport keeps for that port can go. */
 	void (*port_released)(struct interface *interface, int protocol, uint16_t port);
 };
+
+/* Hears of traffic that has nowhere to go. Either member may be NULL. */
+struct inet_fallback {
+	/* A loopback UDP datagram that no socket is bound for. Returns whether it took it. */
+	bool (*unclaimed_datagram)(const struct datagram_header *header, const void *bytes, size_t size);
+	/* A TCP connect, or the sending of a datagram, found no route. */
+	void (*unreachable)(const struct endpoint *remote);
+};
+
+void inet_set_fallback(const struct inet_fallback *fallback);

@@ -37,7 +37,7 @@ struct unix_socket {
 	struct waiter peer_room; /* on a datagram peer's room */
 
 	struct unix_name name;
-	bool is_binding, is_findable;
+	bool is_in_table; /* of abstract names */
 	struct hash_node by_name;
 	struct path node; /* of a socket that was bound to a path */
 
@@ -103,9 +103,8 @@ void unix_redirect(struct unix_socket *self, struct unix_socket *peer);
 int unix_bind(struct socket *socket, const struct socket_address *address);
 /* Gives a socket that passes credentials a name, if it has none. */
 MUST_CHECK int unix_name_for_credentials(struct unix_socket *self);
-/* May sleep. */
 void unix_unbind(struct unix_socket *self);
-/* Stores a new reference to the socket of this type at address. May sleep. */
+/* Stores a new reference to the socket of this type at address. */
 MUST_CHECK int unix_find(const struct socket_address *address, int type, struct unix_socket **found);
 void unix_address(const struct unix_socket *self, struct socket_address *address);
 

@@ -1,0 +1,155 @@
+/* Sending, receiving and readiness on TCP sockets. */
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "net/inet/tcp.h"
+
+ssize_t tcp_socket_send(struct socket *socket, struct message *message)
+{
+	struct tcp_socket *self = tcp_of(socket);
+	if (message->flags & MSG_FASTOPEN) {
+		note_unsupported("TCP fast open");
+		return -EOPNOTSUPP;
+	}
+	struct patience patience = patience_to_send(socket, message->flags & MSG_DONTWAIT);
+	ssize_t sent = 0, result;
+	do {
+		if (self->state == STATE_SYN_SENT) {
+			result = -EAGAIN;
+		} else if (socket->error || socket->shut & SHUT_WRITES || !self->connection) {
+			result = socket->error && !sent ? socket_take_error(socket) : -EPIPE;
+		} else if (!message->data.left) {
+			return 0;
+		} else {
+			result = self->connection->ops->send(self->connection, &message->data,
+							     message->flags & (MSG_MORE | MSG_OOB));
+			sent += MAX(result, 0);
+			if (result > 0 && !message->data.left)
+				break;
+		}
+		if (result == -EAGAIN)
+			result = socket_wait(&socket->readiness, POLLOUT, &patience);
+	} while (result >= 0);
+	self->bytes_sent += sent;
+	return sent ? sent : result;
+}
+
+static ssize_t receive_urgent(struct tcp_socket *self, struct message *message)
+{
+	struct connection *connection = self->connection;
+	if (!connection || !connection->ops->receive_urgent || self->inet.socket.options.urgent_inline)
+		return -EINVAL;
+	uint8_t byte;
+	int error = connection->ops->receive_urgent(connection, &byte, message->flags & MSG_PEEK);
+	if (error)
+		return error;
+	message->result_flags |= MSG_OOB;
+	return message_put_datagram(message, &byte, sizeof byte);
+}
+
+/* What a receive that found nothing returns, or -EAGAIN if more may come. */
+static int end_of_stream(struct tcp_socket *self)
+{
+	struct socket *socket = &self->inet.socket;
+	if (self->peer_finished)
+		return 0;
+	if (socket->error)
+		return socket_take_error(socket);
+	if (socket->shut & SHUT_READS)
+		return 0;
+	return self->state == STATE_CLOSE || socket->listening ? -ENOTCONN : -EAGAIN;
+}
+
+static bool more_may_come(const struct tcp_socket *self)
+{
+	return self->connection && !(self->inet.socket.shut & SHUT_READS);
+}
+
+/* A peek cannot gather its bytes piece by piece, so it waits until all are there. */
+static int await_peekable(struct tcp_socket *self, size_t wanted, struct patience *patience)
+{
+	for (;;) {
+		struct connection_status status = tcp_socket_status(self, true);
+		if (status.readable >= wanted || status.urgent || !more_may_come(self))
+			return 0;
+		int error = socket_wait(&self->inet.socket.readiness, POLLIN, patience);
+		if (error)
+			return status.readable ? 0 : error;
+	}
+}
+
+static ssize_t receive_stream(struct tcp_socket *self, struct message *message, size_t wanted, struct patience *patience)
+{
+	ssize_t received = 0;
+	for (;;) {
+		struct connection *connection = self->connection;
+		ssize_t result = -EAGAIN;
+		if (connection && message->data.left)
+			result = connection->ops->receive(connection, &message->data, message->flags & (MSG_PEEK | MSG_TRUNC));
+		else if (tcp_socket_status(self, false).readable)
+			return 0;
+		if (result > 0) {
+			received += result;
+			if ((size_t)received >= wanted || tcp_socket_status(self, false).at_mark)
+				return received;
+			continue;
+		}
+		if (received && !more_may_come(self))
+			return received;
+		if (result != -EAGAIN || (result = end_of_stream(self)) != -EAGAIN ||
+		    (result = socket_wait(&self->inet.socket.readiness, POLLIN, patience)))
+			return received ? received : result;
+	}
+}
+
+ssize_t tcp_socket_receive(struct socket *socket, struct message *message)
+{
+	struct tcp_socket *self = tcp_of(socket);
+	if (message->flags & MSG_ERRQUEUE)
+		return -EAGAIN;
+	if (socket->listening)
+		return -ENOTCONN;
+	if (message->flags & MSG_OOB)
+		return receive_urgent(self, message);
+	struct patience patience = patience_to_receive(socket, message->flags & MSG_DONTWAIT);
+	size_t wanted = message->data.left;
+	if (!(message->flags & MSG_WAITALL))
+		wanted = MIN(wanted, (size_t)socket->options.receive_low_water);
+	if (message->flags & MSG_PEEK) {
+		int error = wanted > 1 ? await_peekable(self, wanted, &patience) : 0;
+		return error ? error : receive_stream(self, message, 1, &patience);
+	}
+	ssize_t received = receive_stream(self, message, wanted, &patience);
+	self->bytes_received += MAX(received, 0);
+	return received;
+}
+
+uint32_t tcp_socket_poll(struct socket *socket)
+{
+	const struct tcp_socket *self = tcp_of(socket);
+	if (socket->listening)
+		return self->unaccepted_count ? POLL_READABLE : 0;
+	uint32_t events = socket_state_events(socket);
+	if (self->state == STATE_SYN_SENT)
+		return events;
+	if (self->state == STATE_CLOSE)
+		events |= POLLHUP;
+	/* A mark beyond half the buffer might never be reached. */
+	size_t low_water = MIN(socket->options.receive_low_water, socket->options.receive_buffer / 2);
+	struct connection_status status = tcp_socket_status(self, low_water > 1);
+	if (status.readable >= low_water)
+		events |= POLL_READABLE;
+	if (status.writable || socket->shut & SHUT_WRITES || !self->connection)
+		events |= POLL_WRITABLE;
+	return status.urgent ? events | POLLPRI : events;
+}
+
+long tcp_socket_measure(struct socket *socket, unsigned request)
+{
+	struct connection_status status = tcp_socket_status(tcp_of(socket), true);
+	if (request == SIOCATMARK)
+		return status.at_mark;
+	if (socket->listening)
+		return -EINVAL;
+	return (long)(request == SIOCINQ ? status.readable : status.unacknowledged);
+}
