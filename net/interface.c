@@ -63,7 +63,8 @@ struct interface *interface_owning(const struct ip_address *ip)
 
 unsigned interface_flags(const struct interface *interface)
 {
-	return IFF_UP | IFF_RUNNING | IFF_LOWER_UP | (interface == &loopback ? IFF_LOOPBACK : IFF_BROADCAST | IFF_MULTICAST);
+	return IFF_UP | IFF_RUNNING | IFF_LOWER_UP |
+	       (interface == &loopback ? IFF_LOOPBACK : IFF_BROADCAST | IFF_MULTICAST);
 }
 
 uint16_t interface_hardware_type(const struct interface *interface)
@@ -186,7 +187,8 @@ static const struct route *best_route(const struct ip_address *destination, int 
 		if ((only_index && route->interface->index != only_index) ||
 		    !subnet_holds(&route->destination, route->prefix, destination))
 			continue;
-		if (!best || route->prefix > best->prefix || (route->prefix == best->prefix && route->metric < best->metric))
+		if (!best || route->prefix > best->prefix ||
+		    (route->prefix == best->prefix && route->metric < best->metric))
 			best = route;
 	}
 	return best;

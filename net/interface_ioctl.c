@@ -22,7 +22,8 @@ static long list_addresses(gaddr_t argument)
 	for (int index = 1; (interface = interface_by_index(index)); index++) {
 		for (size_t i = 0; i < interface->address_count; i++) {
 			struct ifreq entry = {0};
-			if (!ip_is_v4(&interface->addresses[i].ip) || (buffer.va && used + (int)sizeof entry > request.ifc_len))
+			if (!ip_is_v4(&interface->addresses[i].ip) ||
+			    (buffer.va && used + (int)sizeof entry > request.ifc_len))
 				continue;
 			memcpy(entry.ifr_name, interface->name, sizeof entry.ifr_name);
 			put_v4(&entry.ifr_addr, ip_to_v4(&interface->addresses[i].ip));

@@ -3,7 +3,6 @@
 
 #include <linux/capability.h>
 
-#define FIRST_UNPRIVILEGED_PORT 1024
 /* A sockaddr_in6 may stop short of its scope. */
 #define SHORT_V6_ADDRESS offsetof(struct sockaddr_in6, sin6_scope_id)
 
@@ -22,7 +21,8 @@ int inet_create(int family, int type, int protocol, struct socket **socket)
 	case SOCK_STREAM:
 		return !protocol || protocol == IPPROTO_TCP ? tcp_socket_create(family, socket) : -EPROTONOSUPPORT;
 	case SOCK_DGRAM:
-		if (protocol && protocol != IPPROTO_UDP && protocol != (family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6))
+		if (protocol && protocol != IPPROTO_UDP &&
+		    protocol != (family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6))
 			return -EPROTONOSUPPORT;
 		return udp_socket_create(family, protocol ? protocol : IPPROTO_UDP, socket);
 	case SOCK_RAW:

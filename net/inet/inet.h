@@ -8,6 +8,7 @@
 #include "net/family.h"
 #include "net/transport.h"
 
+#define FIRST_UNPRIVILEGED_PORT 1024
 #define FIRST_EPHEMERAL_PORT 32768
 #define LAST_EPHEMERAL_PORT 60999
 #define DEFAULT_HOP_LIMIT 64
@@ -36,7 +37,7 @@ struct port;
 
 struct inet_socket {
 	struct socket socket;
-	struct endpoint local, remote; /* remote.port is 0 until it connects */
+	struct endpoint local, remote;		/* remote.port is 0 until it connects */
 	bool address_is_chosen, port_is_chosen; /* by bind, so they outlast a connection */
 	struct port *port;
 	struct list in_port;

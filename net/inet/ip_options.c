@@ -55,7 +55,8 @@ void inet_options_init(struct inet_options *options)
 static struct membership *find_membership(const struct inet_socket *self, const struct ip_address *group, int index)
 {
 	for (size_t i = 0; i < self->membership_count; i++)
-		if (ip_equal(&self->memberships[i].group, group) && (!index || self->memberships[i].interface_index == index))
+		if (ip_equal(&self->memberships[i].group, group) &&
+		    (!index || self->memberships[i].interface_index == index))
 			return &self->memberships[i];
 	return NULL;
 }
@@ -119,7 +120,8 @@ static int change_v4_membership(struct inet_socket *self, struct option_value va
 	if (value.size < sizeof(struct ip_mreq))
 		return -EINVAL;
 	int index = parse_v4_request(value, &request);
-	return change_membership(self, (struct membership){ip_from_v4(ntohl(request.imr_multiaddr.s_addr)), index}, joining);
+	return change_membership(self, (struct membership){ip_from_v4(ntohl(request.imr_multiaddr.s_addr)), index},
+				 joining);
 }
 
 static int change_v6_membership(struct inet_socket *self, struct option_value value, bool joining)
@@ -141,8 +143,8 @@ static int change_any_membership(struct inet_socket *self, struct option_value v
 		return -EINVAL;
 	memcpy(&request, value.bytes, sizeof request);
 	memcpy(group.bytes, &request.gr_group, sizeof group.bytes);
-	return change_membership(self, (struct membership){socket_address_endpoint(&group).ip, (int)request.gr_interface},
-				 joining);
+	return change_membership(
+		self, (struct membership){socket_address_endpoint(&group).ip, (int)request.gr_interface}, joining);
 }
 
 static int set_v4_multicast_interface(struct inet_socket *self, struct option_value value)
@@ -203,7 +205,8 @@ int inet_set_option(struct socket *socket, int level, int name, struct option_va
 		return -ENOPROTOOPT;
 	if (name == MCAST_JOIN_GROUP || name == MCAST_LEAVE_GROUP)
 		return change_any_membership(inet_of(socket), value, name == MCAST_JOIN_GROUP);
-	return level == SOL_IP ? set_v4_option(inet_of(socket), name, value) : set_v6_option(inet_of(socket), name, value);
+	return level == SOL_IP ? set_v4_option(inet_of(socket), name, value)
+			       : set_v6_option(inet_of(socket), name, value);
 }
 
 static int get_path_mtu(const struct inet_socket *self, struct option_value *value)

@@ -5,6 +5,8 @@
 #include "net/inet/loopback.h"
 
 #include <linux/tcp.h>
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
 
 #include "fs/byte_queue.h"
 #include "lib/clock.h"
@@ -29,7 +31,6 @@ struct loopback_end {
 	struct waiter backlog_room; /* while the listener has none */
 	struct timer timer;	    /* ends that wait, and later the peer's corking */
 };
-
 
 static struct loopback_end *end_of(struct connection *connection)
 {
@@ -333,7 +334,8 @@ static int answer_echo(const struct datagram_header *request, const void *bytes,
 	header.destination = request->source;
 	header.hop_limit = DEFAULT_HOP_LIMIT;
 	memcpy(reply, bytes, size);
-	echo_make_reply(&header, reply, size);
+	bool is_v4 = header.protocol == IPPROTO_ICMP;
+	reply[0] = is_v4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
 	inet_deliver_datagram(&header, reply, size);
 	return 0;
 }

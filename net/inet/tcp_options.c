@@ -38,9 +38,9 @@ void tcp_socket_options_init(struct tcp_socket *self)
 	self->inet.socket.options.receive_buffer = TCP_RECEIVE_BUFFER;
 	self->options = (struct tcp_socket_options){
 		.quick_ack = 1,
-		.keep_idle = 7200,
-		.keep_interval = 75,
-		.keep_count = 9,
+		.keep_idle = TCP_KEEP_IDLE,
+		.keep_interval = TCP_KEEP_INTERVAL,
+		.keep_count = TCP_KEEP_COUNT,
 		.syn_count = 6,
 		.orphan_timeout = DEFAULT_ORPHAN_TIMEOUT,
 	};
@@ -136,7 +136,8 @@ int tcp_socket_get_option(struct socket *socket, int level, int name, struct opt
 	case TCP_MAXSEG:
 		return option_write_int(value, (int)describe(self).tcpi_snd_mss);
 	case TCP_CONGESTION:
-		return option_write(value, (const char[CONGESTION_NAME_BYTES]){TCP_CONGESTION_CONTROL}, CONGESTION_NAME_BYTES);
+		return option_write(value, (const char[CONGESTION_NAME_BYTES]){TCP_CONGESTION_CONTROL},
+				    CONGESTION_NAME_BYTES);
 	default:
 		return int_option_get(stored_options, &self->options, name, value);
 	}

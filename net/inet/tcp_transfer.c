@@ -78,14 +78,16 @@ static int await_peekable(struct tcp_socket *self, size_t wanted, struct patienc
 	}
 }
 
-static ssize_t receive_stream(struct tcp_socket *self, struct message *message, size_t wanted, struct patience *patience)
+static ssize_t receive_stream(struct tcp_socket *self, struct message *message, size_t wanted,
+			      struct patience *patience)
 {
 	ssize_t received = 0;
 	for (;;) {
 		struct connection *connection = self->connection;
 		ssize_t result = -EAGAIN;
 		if (connection && message->data.left)
-			result = connection->ops->receive(connection, &message->data, message->flags & (MSG_PEEK | MSG_TRUNC));
+			result = connection->ops->receive(connection, &message->data,
+							  message->flags & (MSG_PEEK | MSG_TRUNC));
 		else if (tcp_socket_status(self, false).readable)
 			return 0;
 		if (result > 0) {

@@ -238,7 +238,8 @@ static ssize_t receive_message(struct task *t, struct socket *socket, gaddr_t he
 		.data = vector.iter,
 		.flags = flags,
 		.address = header.name.va ? &address : NULL,
-		.control = {.bytes = control, .capacity = header.control.va ? MIN(header.control_size, sizeof control) : 0},
+		.control = {.bytes = control,
+			    .capacity = header.control.va ? MIN(header.control_size, sizeof control) : 0},
 	};
 	ssize_t received = socket_receive(socket, &message);
 	if (received < 0) {
