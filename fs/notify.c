@@ -1,5 +1,6 @@
 #include "fs/notify.h"
 
+#include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -22,6 +23,7 @@ struct inode_watch {
 	struct tree_node by_number;
 	struct list on_inode;
 	struct inotify *owner;
+	struct file *folder; /* for F_NOTIFY, in the place of owner */
 	struct inode *inode;
 	struct path held; /* the mount, and for a folder its entry: one that left the cache would return as another */
 	uint32_t mask;
@@ -75,7 +77,8 @@ static void enqueue(struct inode_watch *watch, uint32_t mask, uint32_t cookie, c
 static void detach(struct inode_watch *watch)
 {
 	struct inode *inode = watch->inode;
-	tree_remove(&watch->owner->watches, &watch->by_number);
+	if (watch->owner)
+		tree_remove(&watch->owner->watches, &watch->by_number);
 	list_remove(&watch->on_inode);
 	if (list_empty(&inode->watches->all)) {
 		heap_free(inode->watches);
@@ -89,7 +92,8 @@ static void detach(struct inode_watch *watch)
 
 static void end_watch(struct inode_watch *watch)
 {
-	enqueue(watch, IN_IGNORED, 0, NULL);
+	if (watch->owner)
+		enqueue(watch, IN_IGNORED, 0, NULL);
 	detach(watch);
 }
 
@@ -99,9 +103,11 @@ static void broadcast(struct inode *inode, uint32_t event, uint32_t cookie, cons
 	if (!inode->watches)
 		return;
 	list_for_each (watch, &inode->watches->all, struct inode_watch, on_inode) {
-		bool wanted = (watch->mask & event & IN_ALL_EVENTS) && !(watch->mask & unless);
-		if (wanted)
+		bool wanted = (watch->mask & event) && !(watch->mask & unless);
+		if (wanted && watch->owner)
 			enqueue(watch, event, cookie, name);
+		else if (wanted)
+			file_signal_owner(watch->folder, POLL_MSG);
 		if (event == IN_DELETE_SELF || (wanted && (watch->mask & IN_ONESHOT)))
 			end_watch(watch);
 	}
@@ -209,6 +215,7 @@ static const struct file_ops inotify_ops = {
 	.ioctl = inotify_ioctl,
 	.describe = inotify_describe,
 	.release = inotify_release,
+	.signals_io = true,
 };
 
 int inotify_create(int flags, struct file **file)
@@ -234,36 +241,41 @@ bool file_is_inotify(const struct file *file)
 	return file->ops == &inotify_ops;
 }
 
-static struct inode_watch *find_watch(const struct inotify *inotify, struct inode *inode)
+static struct inode_watch *find_watch(struct inode *inode, const struct inotify *owner, const struct file *folder)
 {
 	if (!inode->watches)
 		return NULL;
 	list_for_each (watch, &inode->watches->all, struct inode_watch, on_inode) {
-		if (watch->owner == inotify)
+		if (watch->owner == owner && watch->folder == folder)
 			return watch;
 	}
 	return NULL;
 }
 
-static int add_watch(struct inotify *inotify, const struct path *path, uint32_t mask)
+/* Gives a watch with no events and no owner yet. */
+static int add_watch(const struct path *path, struct inode_watch **added)
 {
 	struct inode *inode = path_inode(path);
-	if (notify_watch_count >= INOTIFY_MAX_WATCHES || inotify->last_number == INT_MAX)
+	if (notify_watch_count >= INOTIFY_MAX_WATCHES)
 		return -ENOSPC;
 	struct inode_watch *watch = heap_alloc(sizeof *watch);
-	if (watch && !inode->watches && (inode->watches = heap_alloc(sizeof *inode->watches)))
-		list_init(&inode->watches->all);
-	if (!watch || !inode->watches) {
-		heap_free(watch);
+	if (!watch)
 		return -ENOMEM;
+	if (!inode->watches) {
+		inode->watches = heap_alloc(sizeof *inode->watches);
+		if (!inode->watches) {
+			heap_free(watch);
+			return -ENOMEM;
+		}
+		list_init(&inode->watches->all);
 	}
-	*watch = (struct inode_watch){.owner = inotify, .inode = inode_get(inode), .mask = mask};
+	watch->inode = inode_get(inode);
 	watch->held = (struct path){path->mount, S_ISDIR(inode->mode) ? dentry_get(path->dentry) : NULL};
 	path->mount->refs++;
 	list_append(&inode->watches->all, &watch->on_inode);
-	tree_insert(&inotify->watches, &watch->by_number, ++inotify->last_number);
 	notify_watch_count++;
-	return inotify->last_number;
+	*added = watch;
+	return 0;
 }
 
 int inotify_watch(struct file *file, const struct path *path, uint32_t mask)
@@ -272,11 +284,17 @@ int inotify_watch(struct file *file, const struct path *path, uint32_t mask)
 	if (error)
 		return error;
 	uint32_t kept = mask & (IN_ALL_EVENTS | IN_ONESHOT | IN_EXCL_UNLINK);
-	struct inode_watch *watch = find_watch(file->state, path_inode(path));
-	if (!watch)
-		return add_watch(file->state, path, kept);
-	if (mask & IN_MASK_CREATE)
+	struct inotify *inotify = file->state;
+	struct inode_watch *watch = find_watch(path_inode(path), inotify, NULL);
+	if (watch && (mask & IN_MASK_CREATE))
 		return -EEXIST;
+	if (!watch) {
+		error = inotify->last_number == INT_MAX ? -ENOSPC : add_watch(path, &watch);
+		if (error)
+			return error;
+		watch->owner = inotify;
+		tree_insert(&inotify->watches, &watch->by_number, ++inotify->last_number);
+	}
 	watch->mask = kept | (mask & IN_MASK_ADD ? watch->mask : 0);
 	return (int)watch->by_number.key;
 }
@@ -288,5 +306,32 @@ int inotify_unwatch(struct file *file, int number)
 	if (!watch)
 		return -EINVAL;
 	end_watch(watch);
+	return 0;
+}
+
+void dnotify_clear(struct file *folder)
+{
+	struct inode_watch *watch = find_watch(folder->inode, NULL, folder);
+	if (watch)
+		detach(watch);
+}
+
+int dnotify_set(struct file *folder, uint32_t events, bool multishot)
+{
+	if (!events) {
+		dnotify_clear(folder);
+		return 0;
+	}
+	if (!S_ISDIR(folder->inode->mode) || !folder->opened_by_vfs)
+		return -ENOTDIR;
+	struct inode_watch *watch = find_watch(folder->inode, NULL, folder);
+	if (!watch) {
+		int error = add_watch(&folder->path, &watch);
+		if (error)
+			return error;
+		watch->folder = folder;
+		watch->mask = IN_ONESHOT;
+	}
+	watch->mask = (watch->mask | events) & ~(multishot ? IN_ONESHOT : 0);
 	return 0;
 }

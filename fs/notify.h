@@ -1,5 +1,6 @@
 /*
- * notify: inotify. The VFS and the read and write paths announce events here; it is nearly free with no watches.
+ * notify: inotify and F_NOTIFY. The VFS and the read and write paths announce events here; it is nearly free with no
+ * watches.
  *
  * Events are IN_* bits. Changes that the host makes to a shared folder are not seen.
  * Ownership: a watch holds its inode. Sleeping: only reading an inotify file.
@@ -10,6 +11,9 @@
 #include "fs/inode.h"
 
 enum { INOTIFY_MAX_QUEUED = 16384, INOTIFY_MAX_INSTANCES = 128, INOTIFY_MAX_WATCHES = 524288 };
+
+/* An event for F_NOTIFY alone: a rename within one folder. */
+#define NOTIFY_RENAME 0x1000
 
 extern uint32_t notify_watch_count;
 
@@ -40,3 +44,7 @@ bool file_is_inotify(const struct file *file);
 /* Returns the watch's number or a negative errno. */
 MUST_CHECK int inotify_watch(struct file *file, const struct path *path, uint32_t mask);
 MUST_CHECK int inotify_unwatch(struct file *file, int number);
+
+/* F_NOTIFY: events in an open folder signal its owner. They add to those asked for before; none at all clears. */
+MUST_CHECK int dnotify_set(struct file *folder, uint32_t events, bool multishot);
+void dnotify_clear(struct file *folder);

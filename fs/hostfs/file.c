@@ -94,8 +94,7 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 		return size;
 	*position = start + size;
 	hostfs_set_size(self, MAX(self->inode.size, *position));
-	error = file->flags & O_DSYNC ? hostfs_sync(file, true) : 0;
-	return error ?: size;
+	return size;
 }
 
 static int64_t hostfs_seek(struct file *file, int64_t offset, int whence)

@@ -122,10 +122,11 @@ void host_node_move(struct host_node *node, struct host_node *parent, const char
 	if (node->parent == parent && strcmp(node->name, name) == 0)
 		return;
 	char *copy = heap_strndup(name, NAME_MAX);
-	if (!copy)
-		return;
-	heap_free(node->name);
-	node->name = copy;
+	if (copy) {
+		heap_free(node->name);
+		node->name = copy;
+	}
+	/* The parent changes regardless: a node left behind could become its own ancestor. */
 	parent->refs++;
 	host_node_put(node->parent);
 	node->parent = parent;

@@ -244,6 +244,8 @@ static void notify_moved(struct dentry *from, struct dentry *to)
 	if (likely(!notify_watch_count))
 		return;
 	last_cookie = last_cookie + 1 ?: 1;
+	if (from->parent == to->parent)
+		notify_folder(from, NOTIFY_RENAME, 0);
 	notify_folder(from, IN_MOVED_FROM, last_cookie);
 	notify_folder(&(struct dentry){.parent = to->parent, .inode = from->inode, .name = to->name}, IN_MOVED_TO,
 		      last_cookie);

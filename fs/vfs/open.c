@@ -89,6 +89,8 @@ int vfs_open_unchecked(const struct path *path, int flags, struct file **file)
 void vfs_file_closed(struct file *file)
 {
 	count_open(file, -1);
+	if (file->inode->watches)
+		dnotify_clear(file);
 	notify_file(file, file_is_writable(file) ? IN_CLOSE_WRITE : IN_CLOSE_NOWRITE);
 }
 
@@ -115,7 +117,10 @@ static int open_new(const struct path *folder, const struct name *name, int flag
 	if (error)
 		return error;
 	path_inode(&made)->linkable = !name && !(flags & O_EXCL);
-	return vfs_open_unchecked(&made, flags, file);
+	error = vfs_open_unchecked(&made, flags, file);
+	if (!error)
+		(*file)->created = name;
+	return error;
 }
 
 static int open_or_create(struct walk *walk, int flags, uint32_t mode, struct file **file)
