@@ -4,6 +4,7 @@
 
 #include "fs/locks.h"
 #include "fs/memfs.h"
+#include "fs/notify.h"
 #include "fs/pipe.h"
 #include "fs/vfs.h"
 #include "kernel/caller.h"
@@ -204,6 +205,18 @@ static int set_lease(struct task *t, struct file *file, int fd, int type)
 	return error && lease_set(file, F_UNLCK) == 0 ? error : 0;
 }
 
+static int watch_folder(struct task *t, struct file *folder, int fd, unsigned wanted)
+{
+	uint32_t events = (wanted & DN_ACCESS ? IN_ACCESS : 0) | (wanted & DN_MODIFY ? IN_MODIFY : 0) |
+			  (wanted & DN_CREATE ? IN_CREATE | IN_MOVED_TO : 0) |
+			  (wanted & DN_DELETE ? IN_DELETE | IN_MOVED_FROM : 0) |
+			  (wanted & DN_RENAME ? NOTIFY_RENAME : 0) | (wanted & DN_ATTRIB ? IN_ATTRIB : 0);
+	if (!S_ISDIR(folder->inode->mode))
+		return events ? -ENOTDIR : 0;
+	int error = events ? file_owner_claim(t, folder, fd) : 0;
+	return error ? error : dnotify_set(folder, events, wanted & DN_MULTISHOT);
+}
+
 static long control_owner(struct task *t, struct file *file, int command, gaddr_t argument)
 {
 	struct f_owner_ex who = file_owner_get(file);
@@ -241,6 +254,8 @@ static long control_file(struct task *t, struct file *file, int fd, int command,
 		return lease_get(file);
 	case F_SETLEASE:
 		return set_lease(t, file, fd, number);
+	case F_NOTIFY:
+		return watch_folder(t, file, fd, number);
 	case F_GETPIPE_SZ:
 		return file_is_pipe(file) ? pipe_capacity(file) : -EBADF;
 	case F_SETPIPE_SZ:

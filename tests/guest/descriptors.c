@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "tests/guest/io_support.h"
 
@@ -197,4 +198,22 @@ TEST(descriptor_of_an_async_socket_signals_input_only_when_there_is_some)
 	EXPECT(!signal_came(SIGIO, NULL));
 	put(pair[1], "b");
 	EXPECT(signal_came(SIGIO, NULL));
+}
+
+TEST(descriptor_of_a_folder_signals_changes_once_or_always)
+{
+	int folder = open(".", O_RDONLY);
+	siginfo_t info;
+	block_signal(SIGRTMIN);
+	EXPECT_ERRNO(fcntl(make_file("f", ""), F_NOTIFY, DN_CREATE), ENOTDIR);
+	ASSERT(fcntl(folder, F_SETSIG, SIGRTMIN) == 0 && fcntl(folder, F_NOTIFY, DN_CREATE) == 0);
+	ASSERT(mkdir("a", 0700) == 0 && mkdir("b", 0700) == 0);
+	EXPECT(signal_came(SIGRTMIN, &info) && info.si_code == POLL_MSG && info.si_fd == folder);
+	EXPECT(!signal_came(SIGRTMIN, NULL));
+
+	ASSERT_EQ(fcntl(folder, F_NOTIFY, DN_RENAME | DN_MULTISHOT), 0);
+	ASSERT(rename("f", "g") == 0 && rename("g", "h") == 0 && rename("h", "a/h") == 0);
+	EXPECT(signal_came(SIGRTMIN, NULL) && signal_came(SIGRTMIN, NULL));
+	ASSERT(fcntl(folder, F_NOTIFY, 0) == 0 && rename("b", "c") == 0);
+	EXPECT(!signal_came(SIGRTMIN, NULL));
 }
