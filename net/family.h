@@ -51,7 +51,7 @@ struct socket_options {
 	int debug, reuse_address, reuse_port, dont_route, broadcast, keep_alive, urgent_inline, no_check;
 	int priority, mark, incoming_cpu, pass_credentials, timestamp_us, timestamp_ns;
 	int send_buffer, receive_buffer, receive_low_water, peek_offset, bound_interface;
-	bool send_buffer_is_set;
+	bool send_buffer_is_set, receive_buffer_is_set;
 	struct linger linger;
 	ktime_t send_timeout, receive_timeout; /* NO_DEADLINE: none */
 };

@@ -200,6 +200,7 @@ static int set_socket_option(struct socket *socket, int name, struct option_valu
 	case SO_RCVBUFFORCE:
 	case SO_RCVBUF:
 		options->receive_buffer = buffer_size(name == SO_RCVBUF ? number : MAX(number, 0), MIN_RECEIVE_BUFFER);
+		options->receive_buffer_is_set = true;
 		return 0;
 	case SO_RCVLOWAT:
 		options->receive_low_water = number < 0 ? INT_MAX : MAX(number, 1);

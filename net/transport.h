@@ -23,6 +23,7 @@ struct connection_options {
 	uint32_t user_timeout_ms, max_segment; /* 0: not set */
 	uint32_t syn_count;
 	uint8_t hop_limit, traffic_class;
+	bool receive_buffer_is_set; /* if not, a transport may let the buffer grow */
 	bool no_delay, cork, keep_alive, urgent_inline;
 };
 

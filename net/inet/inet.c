@@ -125,8 +125,7 @@ int inet_bind(struct socket *socket, const struct socket_address *address)
 	}
 	if (scope_of(address, &wanted.ip))
 		socket->options.bound_interface = scope_of(address, &wanted.ip);
-	self->address_is_chosen = !ip_equal(&wanted.ip, &IP_V6_ANY);
-	self->address_is_chosen &= socket->family == AF_INET6 || !ip_is_any(&wanted.ip);
+	self->address_is_chosen = !ip_is_any(&wanted.ip);
 	self->port_is_chosen = wanted.port != 0;
 	return 0;
 }

@@ -12,6 +12,7 @@
 #include "lib/clock.h"
 #include "lib/timer.h"
 #include "net/inet/inet.h"
+#include "net/stack/checksum.h"
 
 #define SEGMENT_BYTES 65483
 #define CORK_TIME (200 * NS_PER_MS)
@@ -336,6 +337,12 @@ static int answer_echo(const struct datagram_header *request, const void *bytes,
 	memcpy(reply, bytes, size);
 	bool is_v4 = header.protocol == IPPROTO_ICMP;
 	reply[0] = is_v4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
+	struct checksum sum = {0};
+	if (!is_v4)
+		sum = checksum_pseudo_header(&header.source.ip, &header.destination.ip, IPPROTO_ICMPV6, size);
+	checksum_add(&sum, reply, size);
+	uint16_t field = htons(checksum_finish(&sum));
+	memcpy(reply + offsetof(struct icmphdr, checksum), &field, sizeof field);
 	inet_deliver_datagram(&header, reply, size);
 	return 0;
 }

@@ -53,6 +53,7 @@ struct connection_options tcp_socket_connection_options(const struct tcp_socket 
 	return (struct connection_options){
 		.send_buffer = general->send_buffer_is_set ? general->send_buffer : TCP_GROWN_SEND_BUFFER,
 		.receive_buffer = general->receive_buffer,
+		.receive_buffer_is_set = general->receive_buffer_is_set,
 		.keep_idle_s = self->options.keep_idle,
 		.keep_interval_s = self->options.keep_interval,
 		.keep_count = self->options.keep_count,

@@ -189,8 +189,9 @@ static void remove_parcel(struct unix_socket *self, struct parcel *parcel)
 	self->queued_bytes -= parcel->size - parcel->consumed;
 	if (self->parcel_count-- > UNIX_MAX_DATAGRAMS)
 		waitq_wake(&self->room, POLLOUT);
+	bool was_writable = unix_is_writable(sender);
 	sender->unread_cost -= parcel->size + MESSAGE_OVERHEAD;
-	if (unix_is_writable(sender))
+	if (!was_writable && unix_is_writable(sender))
 		socket_wake(&sender->socket, SOCKET_WRITABLE);
 	unix_put(sender);
 	heap_free(parcel);
