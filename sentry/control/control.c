@@ -6,6 +6,7 @@
 
 #include "lib/charge.h"
 #include "lib/log.h"
+#include "net/link/link.h"
 #include "platform/platform.h"
 #include "sentry/control/endpoint.h"
 #include "sentry/spawn.h"
@@ -126,5 +127,6 @@ void control_serve(void *unused)
 		serve_request(world, &request);
 	while (holds)
 		waitq_park(&all_released);
+	link_flush();
 	loop_stop();
 }
