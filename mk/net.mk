@@ -4,3 +4,7 @@ HOST_LIBS += -lcares
 $(BUILD)/benchmarks/stream: $(BUILD)/obj/benchmarks/stream.c.o
 	@mkdir -p $(@D)
 	$(CC) -o $@ $^
+
+# Only calls of c-ares that we never make look up service names, which would bring those modules back.
+$(BUILD)/bin/glovebox: HOST_LIBS += \
+	$(foreach name,getservbyname getservbyname_r getservbyport getservbyport_r,-Wl,--defsym=$(name)=abort)

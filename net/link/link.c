@@ -11,6 +11,7 @@
 #include "lib/fiber.h"
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/network_protocol.h"
 #include "lib/random.h"
 #include "lib/timer.h"
 #include "net/stack/stack.h"

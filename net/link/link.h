@@ -6,7 +6,9 @@
  * Sleeping: only link_flush.
  */
 #pragma once
-#include "lib/network_protocol.h"
+#include "kernel/types.h"
+
+struct link_settings;
 
 /* Makes the interface, with its addresses and routes. Returns 0 or a negative errno. */
 MUST_CHECK int link_configure(const struct link_settings *settings);
