@@ -31,7 +31,8 @@ static void take_options(struct tcp *tcp, const struct connection_options *optio
 	uint32_t grown = options->receive_buffer_is_set ? 0 : tcp->options.receive_buffer;
 	tcp->options = *options;
 	tcp->options.send_buffer = MIN(MAX(options->send_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX);
-	tcp->options.receive_buffer = MAX(MIN(MAX(options->receive_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX), grown);
+	tcp->options.receive_buffer =
+		MAX(MIN(MAX(options->receive_buffer, MIN_BUFFER_BYTES), STREAM_BUFFER_MAX), grown);
 	tcp_update_mss(tcp);
 }
 
