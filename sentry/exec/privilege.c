@@ -2,6 +2,8 @@
 #include <linux/securebits.h>
 
 #include "fs/vfs.h"
+#include "fs/xattr.h"
+#include "lib/cursor.h"
 #include "sentry/exec/exec.h"
 #include "sentry/ptrace.h"
 #include "sentry/task/identity.h"
@@ -11,6 +13,32 @@ struct grant {
 	uint64_t permitted;
 	bool is_effective, is_from_file;
 };
+
+/* Returns 0, -EINVAL for a broken attribute, or -EPERM if the program counts on capabilities that it cannot get. */
+static int grant_from_file(struct grant *grant, const struct cred *cred, const struct path *program)
+{
+	const void *value;
+	size_t size;
+	if ((program->mount->flags & MOUNT_NOSUID) || xattr_get(program, "security.capability", &value, &size))
+		return 0;
+	struct cursor bytes = cursor_over(value, size);
+	uint32_t magic = cursor_le32(&bytes), revision = magic & VFS_CAP_REVISION_MASK;
+	uint64_t permitted = cursor_le32(&bytes);
+	uint64_t inheritable = cursor_le32(&bytes);
+	permitted |= (uint64_t)cursor_le32(&bytes) << 32;
+	inheritable |= (uint64_t)cursor_le32(&bytes) << 32;
+	uint32_t namespace_root = revision == VFS_CAP_REVISION_3 ? cursor_le32(&bytes) : 0;
+	if (bytes.bad || bytes.left || (revision != VFS_CAP_REVISION_2 && revision != VFS_CAP_REVISION_3))
+		return -EINVAL;
+	if (namespace_root != 0)
+		return 0;
+	*grant = (struct grant){
+		.permitted = (permitted & cred->cap_bounding) | (inheritable & cred->cap_inheritable),
+		.is_effective = magic & VFS_CAP_FLAGS_EFFECTIVE,
+		.is_from_file = true,
+	};
+	return grant->is_effective && (permitted & ALL_CAPABILITIES & ~grant->permitted) ? -EPERM : 0;
+}
 
 static void grant_to_root(struct grant *grant, const struct cred *cred)
 {
@@ -39,6 +67,9 @@ int exec_choose_cred(struct exec *exec)
 	if (!t->no_new_privileges)
 		vfs_exec_ids(exec->program.file, &cred->euid, &cred->egid);
 	struct grant grant = {0};
+	int error = grant_from_file(&grant, cred, &exec->program.file->path);
+	if (error)
+		return error;
 	grant_to_root(&grant, cred);
 
 	bool changes_id = cred->euid != old->uid || cred->egid != old->gid;
