@@ -146,7 +146,8 @@ int exec_follow_script(struct exec *exec, const struct file_head *head)
 	char *name_end = name + strcspn(name, " \t\n");
 	if (name_end == name || name_end == line + SCRIPT_LINE_BYTES)
 		return -ENOEXEC;
-	char *end = MIN(strchrnul(name, '\n'), line + SCRIPT_LINE_BYTES - 1);
+	char *end = strchr(name, '\n');
+	end = end ? end : line + SCRIPT_LINE_BYTES - 1;
 	while (end[-1] == ' ' || end[-1] == '\t')
 		end--;
 	*end = '\0';
