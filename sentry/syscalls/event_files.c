@@ -44,6 +44,17 @@ static int setting_out(struct task *t, gaddr_t to, struct timerfd_setting settin
 	return copy_out(t->mm, to, &shown, sizeof shown);
 }
 
+/* It may lie before the monotonic clock began: the periods since then count, and set the phase. */
+static ktime_t first_deadline(clockid_t clock, int flags, ktime_t value)
+{
+	if ((flags & TFD_TIMER_ABSTIME) && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_ALARM))
+		value -= clock_realtime();
+	else if (flags & TFD_TIMER_ABSTIME)
+		return MIN(value, NO_DEADLINE - 1);
+	ktime_t deadline = deadline_after(value);
+	return MIN(deadline, NO_DEADLINE - 1);
+}
+
 /* TFD_TIMER_CANCEL_ON_SET needs no work: a guest cannot set the clock. */
 SYSCALL(timerfd_settime, int, fd, int, flags, gaddr_t, new_setting, gaddr_t, old_setting)
 {
@@ -60,11 +71,8 @@ SYSCALL(timerfd_settime, int, fd, int, flags, gaddr_t, new_setting, gaddr_t, old
 		return -EBADF;
 	if (!file_is_timerfd(file))
 		return -EINVAL;
-	if (value) {
-		ktime_t deadline = flags & TFD_TIMER_ABSTIME ? time_to_deadline(timerfd_clock(file), value)
-							     : deadline_after(value);
-		setting.deadline = MIN(deadline, NO_DEADLINE - 1);
-	}
+	if (value)
+		setting.deadline = first_deadline(timerfd_clock(file), flags, value);
 	struct timerfd_setting old = timerfd_get(file);
 	timerfd_set(file, setting);
 	return old_setting.va ? setting_out(t, old_setting, old) : 0;
