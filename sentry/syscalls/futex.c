@@ -98,7 +98,7 @@ static long perform(struct task *t, const struct futex_call *call)
 	}
 }
 
-/* Reads an absolute time. Only NULL gives NO_DEADLINE, since a wait without one restarts differently. */
+/* Reads an absolute time. NULL gives NO_DEADLINE. */
 static int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from)
 {
 	*deadline = NO_DEADLINE;
@@ -109,7 +109,7 @@ static int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr
 	ktime_t time;
 	int error = timespec_in(t, &time, from);
 	if (!error)
-		*deadline = time_to_deadline(clock, MIN(time, NO_DEADLINE - 1));
+		*deadline = time_to_deadline(clock, time);
 	return error;
 }
 
@@ -137,6 +137,8 @@ SYSCALL(futex, gaddr_t, address, int, operation, uint32_t, value, gaddr_t, timeo
 		error = deadline_in(t, &call.deadline, realtime ? CLOCK_REALTIME : CLOCK_MONOTONIC, timeout);
 	if (error)
 		return error;
+	if (timeout.va) /* a wait with a timeout restarts differently, however far off that is */
+		call.deadline = MIN(call.deadline, NO_DEADLINE - 1);
 	return realtime && !chooses_clock ? -ENOSYS : perform(t, &call);
 }
 
