@@ -83,8 +83,9 @@ static ssize_t move_piece(struct file *file, struct iter *buffer, uint64_t offse
 
 static ssize_t move_all(struct file *file, struct iter *buffer, int64_t *position, bool write)
 {
+	const struct task *caller = current_task();
 	ssize_t total = 0;
-	while (buffer->left) {
+	while (buffer->left && !(caller && caller->killed)) {
 		ssize_t moved = move_piece(file, buffer, *position, write);
 		if (moved <= 0)
 			return total ? total : moved;

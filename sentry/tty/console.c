@@ -76,6 +76,9 @@ static bool transmit(struct console *console)
 	message.type = must_claim ? CONSOLE_CLAIM : CONSOLE_BYTES;
 	struct iter body = iter_sentry(message.body, sizeof message.body);
 	ssize_t size = byte_queue_peek(&d->output, 0, &body, must_claim ? 0 : discipline_showable(d));
+	/* The relay must see a CR together with its LF, to know that the pty added it. */
+	if (size == sizeof message.body && message.body[size - 1] == '\r')
+		size--;
 	if (note_result(console, write(console->channel.fd, &message, 1 + size), &console->may_send)) {
 		console->claim_is_sent |= must_claim;
 		byte_queue_drop(&d->output, size);

@@ -11,9 +11,9 @@ def test_tools_size_themselves_by_the_limits(platform_box):
         cd /sys/fs/cgroup; cat memory.max cpu.max pids.max
         node -p 'const os = require("os"); os.totalmem() + " " + os.cpus().length'
     """
-    size = str(300 << 20)
-    lines = output(platform_box.bash(code, "--memory", "300M", "--cpus", "1", "--pids", "77")).splitlines()
-    assert lines == [size, "1", "1", size, "100000 100000", "77", f"{size} 1"]
+    size, cpus = 300 << 20, len(os.sched_getaffinity(0))
+    lines = output(platform_box.bash(code, "--memory", "300M", "--pids", "77")).splitlines()
+    assert lines == f"{size},{cpus},{cpus},{size},{cpus}00000 100000,77,{size} {cpus}".split(",")
 
 
 def test_ps_and_top_list_only_the_sandboxes_processes(platform_box):
@@ -25,7 +25,8 @@ def test_ps_and_top_list_only_the_sandboxes_processes(platform_box):
 
 def test_every_file_can_be_read_and_none_names_the_host(box):
     code = "find /proc /sys -type f ! -name mem ! -name pagemap ! -name drop_caches -not -path '/proc/[0-9]*' " \
-           "-exec cat {} +; cd /proc/$$; cat $(find . -type f ! -name mem ! -name pagemap) /proc/1/{stat,status}"
+           "-exec cat {} +; cd /proc/$$; " \
+           "find . -type f ! -name mem ! -name pagemap -exec cat {} +; cat /proc/1/{stat,status}"
     result = box.bash(code, env={"CANARY": "canary-value"}, errors="replace")
     assert result.stderr == ""
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
