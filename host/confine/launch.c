@@ -1,11 +1,14 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "control/protocol.h"
@@ -14,7 +17,9 @@
 #include "host/descriptor.h"
 #include "lib/log.h"
 
-#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET)
+#define FIRST_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
+#define LATER_NAMESPACES (CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET)
+#define HELPER_STACK_BYTES (128 << 10)
 #define MAX_DESCRIPTORS 16384
 /* A guest process costs the host a stub, its mapping thread and a thread for the guest; some are kept spare. */
 #define HOST_TASKS_PER_TASK 4
@@ -24,6 +29,8 @@ struct child {
 	const struct launch *launch;
 	int program, status;
 	uint64_t capabilities;
+	int ruleset;
+	struct problem problem;
 };
 
 uint32_t launch_descriptor_limit(void)
@@ -77,33 +84,58 @@ static bool leave_the_monitor(struct problem *problem)
 	       problem_set(problem, "cannot give the sentry its own session: %m");
 }
 
-static bool give_up_rights(const struct child *child, int ruleset, struct problem *problem)
+static bool give_up_rights(const struct child *child, struct problem *problem)
 {
 	if (!set_limits(child->launch->config, problem) || !identity_drop_capabilities(child->capabilities, problem))
 		return false;
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
 		return problem_set(problem, "cannot set no_new_privs: %m");
-	return (landlock_allow(ruleset, child->program, false, LANDLOCK_RUN) && landlock_enforce(ruleset)) ||
+	return (landlock_allow(child->ruleset, child->program, false, LANDLOCK_RUN) &&
+		landlock_enforce(child->ruleset)) ||
 	       problem_set(problem, "cannot apply Landlock: %m");
+}
+
+/* Waits for the monitor's word that the ids are mapped. */
+static int prepare_files(void *argument)
+{
+	struct child *child = argument;
+	char mapped;
+	if (read(child->status, &mapped, 1) != 1)
+		return EXIT_FAILURE;
+	bool ok = (landlock_begin(&child->ruleset) ||
+		   problem_set(&child->problem, "cannot start a Landlock ruleset: %m")) &&
+		  grants_send(child->launch, child->ruleset, &child->problem);
+	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/*
+ * A network namespace and the files take about as long as each other, so a helper prepares the files meanwhile.
+ * It borrows our errno and heap: until it has ended, we make only these two calls.
+ */
+static bool isolate(struct child *child, struct problem *problem)
+{
+	static char stack[HELPER_STACK_BYTES] __attribute__((aligned(16)));
+	pid_t helper = clone(prepare_files, stack + sizeof stack, CLONE_VM | CLONE_FS | CLONE_FILES | SIGCHLD, child);
+	if (helper < 0)
+		return problem_set(problem, "cannot start the sentry: %m");
+	int status = -1, error = unshare(LATER_NAMESPACES) < 0 ? errno : 0;
+	waitpid(helper, &status, 0);
+	if (error)
+		return problem_set(
+			problem,
+			"cannot make network, ipc and uts namespaces: %s; see the sysctls user.max_*_namespaces",
+			strerror(error));
+	return status == 0 || problem_set(problem, "cannot prepare the sandbox's files");
 }
 
 /* Returns only on failure. */
 static void become_sentry(struct child *child, struct problem *problem)
 {
-	/* The word that the ids are mapped also shows that the monitor outlived the prctl. */
-	char mapped;
-	if (prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0 || read(child->status, &mapped, 1) != 1)
+	if (prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0 || !leave_the_monitor(problem) ||
+	    !isolate(child, problem) || !give_up_rights(child, problem) || !arrange_descriptors(child, problem))
 		return;
-	int ruleset;
-	if (!landlock_begin(&ruleset)) {
-		problem_set(problem, "cannot start a Landlock ruleset: %m");
-		return;
-	}
-	if (!leave_the_monitor(problem) || !grants_send(child->launch, ruleset, problem) ||
-	    !give_up_rights(child, ruleset, problem) || !arrange_descriptors(child, problem))
-		return;
-	/* A monitor that died after its word but before the prctl has hung up. */
-	if (recv(child->status, &mapped, 1, MSG_DONTWAIT) == 0)
+	/* A monitor that died before the prctl has hung up. */
+	if (recv(child->status, &(char){0}, 1, MSG_DONTWAIT) == 0)
 		return;
 	char *arguments[] = {"glovebox-sentry", NULL}, *environment[] = {NULL};
 	execveat(child->program, "", arguments, environment, AT_EMPTY_PATH);
@@ -124,13 +156,12 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 	AUTO_CLOSE int child_end = ends[1];
 	struct child child = {launch, program, child_end, identity_capabilities(config)};
 
-	pid_t pid =
-		(pid_t)syscall(SYS_clone, (long)(NAMESPACES | CLONE_PIDFD | SIGCHLD), NULL, &launch->pidfd, NULL, 0L);
+	pid_t pid = (pid_t)syscall(SYS_clone, (long)(FIRST_NAMESPACES | CLONE_PIDFD | SIGCHLD), NULL, &launch->pidfd,
+				   NULL, 0L);
 	if (pid == 0) {
-		struct problem failure = {0};
 		close(launch->status);
-		become_sentry(&child, &failure);
-		send(child.status, &failure, sizeof failure, MSG_NOSIGNAL);
+		become_sentry(&child, &child.problem);
+		send(child.status, &child.problem, sizeof child.problem, MSG_NOSIGNAL);
 		_exit(EXIT_GLOVEBOX_FAILED);
 	}
 	if (pid < 0 && (errno == EAGAIN || errno == ENOMEM || errno == EMFILE))
