@@ -13,6 +13,9 @@ int futex_locate(struct task *t, gaddr_t address, bool private, struct futex *fu
 {
 	if (address.va % sizeof(uint32_t))
 		return -EINVAL;
+	/* Linux finds a shared futex by its page, so there must be one. */
+	if (!private && !mm_word(t->mm, address, false))
+		return -EFAULT;
 	futex->address = address;
 	return mm_memory_key(t->mm, address, private, &futex->key);
 }

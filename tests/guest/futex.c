@@ -89,6 +89,8 @@ TEST(futex_is_one_word_through_two_mappings_and_two_after_fork)
 	EXPECT_EQ(wake(whole + 8, 1), 0);
 	EXPECT_EQ(wake(whole + 4096 + 8, 1), 1);
 	EXPECT_EQ(test_wait(child), 0);
+	ASSERT_EQ(ftruncate(fd, 4096), 0);
+	EXPECT_ERRNO(wake(half, 1), EFAULT);
 
 	child = start_waiter(&private, ~0);
 	EXPECT_EQ(wake(&private, 1), 0);
