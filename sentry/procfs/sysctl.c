@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 
+#include "fs/aio.h"
 #include "fs/fdtable.h"
 #include "fs/locks.h"
 #include "fs/notify.h"
@@ -203,6 +204,7 @@ static const struct entry mqueue_files[] = {
 };
 
 static const struct entry fs_files[] = {
+	NUMBER_FILE("aio-max-nr", AIO_MAX_REQUESTS),
 	NUMBER_FILE("file-max", INT64_MAX), /* only memory limits them */
 	FOLDER("inotify", inotify_files, NULL),
 	SETTING("lease-break-time", show_lease_break_time, store_lease_break_time),
@@ -211,6 +213,8 @@ static const struct entry fs_files[] = {
 	NUMBER_FILE("overflowgid", 65534),
 	NUMBER_FILE("overflowuid", 65534),
 	SETTING("pipe-max-size", show_pipe_max_size, store_pipe_max_size),
+	NUMBER_FILE("pipe-user-pages-hard", 0),
+	NUMBER_FILE("pipe-user-pages-soft", 0),
 	NUMBER_FILE("suid_dumpable", 0),
 	{0},
 };
