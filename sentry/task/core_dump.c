@@ -164,7 +164,7 @@ static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
 	return true;
 }
 
-static bool put_all(struct dump *dump)
+static void put_all(struct dump *dump)
 {
 	Elf64_Phdr *segments = (Elf64_Phdr *)dump->segments.bytes;
 	size_t count = dump->segments.size / sizeof *segments;
@@ -192,14 +192,11 @@ static bool put_all(struct dump *dump)
 	bool is_whole = put(dump, &header, sizeof header, 0) && put(dump, &notes, sizeof notes, sizeof header) &&
 			put(dump, segments, dump->segments.size, sizeof header + sizeof notes) &&
 			put(dump, dump->notes.bytes, dump->notes.size, notes.p_offset);
-	if (!is_whole)
-		return false;
 	for (size_t i = 0; i < count && is_whole; i++)
 		is_whole = put_memory(dump, &segments[i]);
-	/* Extends the file over a hole at its end. One cut short by the limit still counts as a dump. */
+	/* Extends the file over a hole at its end. */
 	if (is_whole)
 		put(dump, "", 1, end);
-	return true;
 }
 
 static bool write_core(struct dump *dump, const siginfo_t *cause)
@@ -213,7 +210,11 @@ static bool write_core(struct dump *dump, const siginfo_t *cause)
 	int error = vfs_unlink(NULL, CORE_NAME);
 	if (error && error != -ENOENT)
 		return false;
-	return vfs_open(NULL, CORE_NAME, O_WRONLY | O_CREAT | O_EXCL, 0600, &dump->file) == 0 && put_all(dump);
+	if (vfs_open(NULL, CORE_NAME, O_WRONLY | O_CREAT | O_EXCL, 0600, &dump->file))
+		return false;
+	/* One that a limit cuts short still counts as a dump. */
+	put_all(dump);
+	return true;
 }
 
 void task_dump_core(struct task *t, const siginfo_t *cause)

@@ -80,7 +80,7 @@ static void set_default_limits(struct rlimit limits[RLIM_NLIMITS])
 		limits[resource] = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
 	limits[RLIMIT_STACK].rlim_cur = 8 << 20;
 	limits[RLIMIT_CORE].rlim_cur = 0;
-	limits[RLIMIT_NOFILE] = (struct rlimit){1 << 16, FD_CEILING};
+	limits[RLIMIT_NOFILE] = (struct rlimit){1 << 14, FD_CEILING};
 	limits[RLIMIT_NPROC] = (struct rlimit){totals.task_limit, totals.task_limit};
 	limits[RLIMIT_SIGPENDING] = (struct rlimit){1 << 14, 1 << 14};
 	limits[RLIMIT_MEMLOCK] = (struct rlimit){8 << 20, 8 << 20};

@@ -374,6 +374,8 @@ TEST(process_crash_dumps_core_when_allowed)
 		test_skip("this machine keeps core files elsewhere");
 	EXPECT(waitpid(CHILD(abort()), &status, 0) > 0 && WTERMSIG(status) == SIGABRT && WCOREDUMP(status));
 	EXPECT(waitpid(CHILD(prctl(PR_SET_DUMPABLE, 0); abort()), &status, 0) > 0 && !WCOREDUMP(status));
+	ASSERT_EQ(setrlimit(RLIMIT_CORE, &(struct rlimit){4096, 4096}), 0);
+	EXPECT(waitpid(CHILD(abort()), &status, 0) > 0 && WCOREDUMP(status));
 	ASSERT_EQ(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), 0);
 	EXPECT(waitpid(CHILD(abort()), &status, 0) > 0 && !WCOREDUMP(status));
 }
