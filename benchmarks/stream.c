@@ -33,9 +33,11 @@ static void receive_stream(int listener, const struct sockaddr_in *address)
 	fflush(stdout);
 	int fd = accept(listener, NULL, NULL);
 	double start = now(), bytes = 0;
-	for (ssize_t size; (size = read(fd, buffer, sizeof buffer)); bytes += (double)size)
+	for (ssize_t size; (size = read(fd, buffer, sizeof buffer));) {
 		if (size < 0)
 			err(1, "read");
+		bytes += (double)size;
+	}
 	printf("%.0f\n", bytes / (now() - start) / 1e6);
 }
 

@@ -7,4 +7,4 @@ $(BUILD)/benchmarks/stream: $(BUILD)/obj/benchmarks/stream.c.o
 
 # Only calls of c-ares that we never make look up service names, which would bring those modules back.
 $(BUILD)/bin/glovebox: HOST_LIBS += \
-	$(foreach name,getservbyname getservbyname_r getservbyport getservbyport_r,-Wl,--defsym=$(name)=abort)
+	$(foreach name,getservbyname getservbyname_r getservbyport getservbyport_r,-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)

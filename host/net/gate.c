@@ -76,7 +76,8 @@ static bool allows(const struct network *network, struct destination *destinatio
 {
 	if (!allows_by_any_name(network, destination))
 		return false;
-	destination->is_own = ip_is_loopback(&destination->ip) || host_owns(&destination->ip);
+	struct ip_address final = final_address(&destination->ip);
+	destination->is_own = ip_is_loopback(&final) || host_owns(&final);
 	return !destination->is_own || policy_allows(&network->policy, destination);
 }
 

@@ -1,9 +1,7 @@
 /* Opens a veth or a tap for the sentry's packet stack. It changes nothing about the interface's addresses. */
 #include <fcntl.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/random.h>
 
 #include <linux/ethtool.h>
 #include <linux/if_packet.h>
@@ -14,8 +12,8 @@
 #include "host/net/network.h"
 
 #define MIN_MTU 1280
-#define MAC_IS_GROUP 1
 #define MAC_IS_LOCAL 2
+#define MAC_SPARE_BIT 4
 
 static bool is_unicast(const struct ip_address *ip)
 {
@@ -50,13 +48,9 @@ bool link_add_gateway(struct link_settings *link, const char *text, struct probl
 	return true;
 }
 
-/* The sandbox stands in for the host's kernel at this end of the pair, so it takes the interface's MAC address. */
-static bool attach_veth(int *fd, int any_socket, struct ifreq request, struct link_settings *link)
+static bool attach_veth(int *fd, int any_socket, struct ifreq request)
 {
 	int on = 1, queue = LINK_QUEUE_BYTES;
-	if (ioctl(any_socket, SIOCGIFHWADDR, &request) < 0)
-		return false;
-	memcpy(link->mac, request.ifr_hwaddr.sa_data, sizeof link->mac);
 	if (ioctl(any_socket, SIOCGIFINDEX, &request) < 0)
 		return false;
 	*fd = socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -73,12 +67,8 @@ static bool attach_veth(int *fd, int any_socket, struct ifreq request, struct li
 	       !bind(*fd, (struct sockaddr *)&address, sizeof address);
 }
 
-/* The sandbox is the far end of a tap's cable, and needs a MAC address of its own. */
-static bool attach_tap(int *fd, struct ifreq request, struct link_settings *link)
+static bool attach_tap(int *fd, struct ifreq request)
 {
-	if (getrandom(link->mac, sizeof link->mac, 0) < 0)
-		return false;
-	link->mac[0] = (link->mac[0] & ~MAC_IS_GROUP) | MAC_IS_LOCAL;
 	request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
 	*fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
 	return *fd >= 0 && !ioctl(*fd, TUNSETIFF, &request) &&
@@ -88,8 +78,14 @@ static bool attach_tap(int *fd, struct ifreq request, struct link_settings *link
 /* Returns what makes the interface unfit, or NULL. */
 static const char *inspect(int any_socket, struct ifreq request, struct link_settings *link, bool *is_tap)
 {
-	if (ioctl(any_socket, SIOCGIFMTU, &request) < 0)
+	if (ioctl(any_socket, SIOCGIFHWADDR, &request) < 0)
 		return "there is no such interface";
+	/* Not the interface's own, or a host that routes would forward our frames; the same each run, for peers'
+	 * caches. */
+	memcpy(link->mac, request.ifr_hwaddr.sa_data, sizeof link->mac);
+	link->mac[0] = (link->mac[0] ^ MAC_SPARE_BIT) | MAC_IS_LOCAL;
+	if (ioctl(any_socket, SIOCGIFMTU, &request) < 0)
+		return "its MTU cannot be read";
 	link->mtu = MIN(request.ifr_mtu, UINT16_MAX);
 	struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
 	request.ifr_data = (void *)&info;
@@ -102,8 +98,7 @@ static const char *inspect(int any_socket, struct ifreq request, struct link_set
 	if (ioctl(any_socket, SIOCGIFFLAGS, &request) < 0 || !(request.ifr_flags & IFF_UP))
 		return "it is down; bring it up with ip link set";
 	if (!*is_tap && !ioctl(any_socket, SIOCGIFADDR, &request))
-		return "the host has an address on it, and would answer in the sandbox's place; use the veth's other "
-		       "end";
+		return "the host has an address on it; give the sandbox the end of the veth that has none";
 	return link->address_count ? NULL : "the sandbox needs an address on it; add --link-address";
 }
 
@@ -120,7 +115,7 @@ int link_open(const char *name, struct link_settings *link, struct problem *prob
 		return -1;
 	}
 	int fd = -1;
-	if (is_tap ? attach_tap(&fd, request, link) : attach_veth(&fd, any_socket, request, link))
+	if (is_tap ? attach_tap(&fd, request) : attach_veth(&fd, any_socket, request))
 		return fd;
 	problem_set(problem, "--link '%s': cannot attach to it: %m%s", name,
 		    errno != EPERM ? ""

@@ -75,5 +75,5 @@ void resolver_free(struct network *network);
 /* link.c */
 MUST_CHECK bool link_add_address(struct link_settings *link, const char *text, struct problem *problem);
 MUST_CHECK bool link_add_gateway(struct link_settings *link, const char *text, struct problem *problem);
-/* Opens a veth or tap of our network namespace, and fills in its MAC address and MTU. Returns -1 on failure. */
+/* Opens a veth or tap of our network namespace, and fills in a MAC address and the MTU. Returns -1 on failure. */
 MUST_CHECK int link_open(const char *name, struct link_settings *link, struct problem *problem);

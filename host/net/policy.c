@@ -53,8 +53,7 @@ static const struct range ranges[] = {
 static const struct range other_ipv6 = {.class = ADDRESS_FORBIDDEN};
 static const struct ip_address nat64 = {{0, 0x64, 0xff, 0x9b}};
 
-/* A NAT64 gateway passes the connection on to the IPv4 address inside, so that is the one to judge. */
-static struct ip_address final_address(const struct ip_address *ip)
+struct ip_address final_address(const struct ip_address *ip)
 {
 	return ip_shares_prefix(ip, &nat64, IP_V4_PREFIX) ? ip_from_v4(ip_to_v4(ip)) : *ip;
 }

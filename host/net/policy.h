@@ -46,6 +46,8 @@ enum address_class {
 	ADDRESS_FORBIDDEN,  /* not one host's address: no rule opens it */
 };
 
+/* A NAT64 gateway passes a connection on to the IPv4 address inside, so that is the one to judge. */
+struct ip_address final_address(const struct ip_address *ip);
 enum address_class address_class(const struct ip_address *ip);
 /* Letters in lower case, digits, hyphens and underscores, in labels of 1 to 63. */
 bool is_host_name(const char *name);

@@ -149,15 +149,16 @@ static ssize_t stream_receive(struct connection *connection, struct iter *to, in
 }
 
 /* Points parts at the guest's bytes. Returns their count, or -EFAULT. */
-static int gather(struct iter from, size_t most, struct iovec *parts, size_t *total)
+static int gather(struct iter from, size_t most, struct iovec *parts)
 {
 	int count = 0;
-	for (*total = 0; count < MAX_WRITE_PARTS && *total < most; count++) {
-		ssize_t size = iter_span(&from, most - *total, false, &parts[count].iov_base);
+	for (; count < MAX_WRITE_PARTS && most; count++) {
+		ssize_t size = iter_span(&from, most, false, &parts[count].iov_base);
 		if (size <= 0)
 			return count ? count : (int)size;
 		iter_advance(&from, size);
-		*total += parts[count].iov_len = size;
+		parts[count].iov_len = size;
+		most -= size;
 	}
 	return count;
 }
@@ -172,11 +173,12 @@ static ssize_t stream_send(struct connection *connection, struct iter *from, int
 	ssize_t sent = 0;
 	while (stream->host_writable && from->left) {
 		struct iovec parts[MAX_WRITE_PARTS];
-		size_t total;
-		int count = gather(*from, NETWORK_MAX_BUFFER, parts, &total);
+		int count = gather(*from, NETWORK_MAX_BUFFER, parts);
 		if (count <= 0)
 			return sent ? sent : count;
 		ssize_t size = writev(stream->watch.fd, parts, count);
+		if (size < 0 && errno == EFAULT) /* a mapped host file has shrunk */
+			return sent ? sent : -EFAULT;
 		if (size < 0 && errno != EAGAIN) {
 			/* The host gives its error only once. What it still holds for us can be read as before. */
 			connection_failed(connection, errno);
@@ -184,7 +186,7 @@ static ssize_t stream_send(struct connection *connection, struct iter *from, int
 			read_ahead(stream);
 			break;
 		}
-		stream->host_writable = size == total;
+		stream->host_writable = size > 0;
 		if (size > 0) {
 			iter_advance(from, size);
 			sent += size;

@@ -112,6 +112,7 @@ struct tcp_receiver {
 	bool fin_seen, finished, ack_due;
 	bool interactive; /* our answers come soon enough to carry the acknowledgement */
 	ktime_t data_at, challenged_at;
+	unsigned quick_acks;
 	uint32_t read_lately; /* since measuring_since */
 	ktime_t measuring_since;
 	struct seq_range early[TCP_MAX_EARLY_RANGES]; /* beyond a hole; the most recently changed first */

@@ -70,7 +70,9 @@ void tcp_send_syn(struct tcp *tcp)
 /* The highest number that the peer's window is sure to take. */
 static uint32_t acceptable_seq(const struct tcp *tcp)
 {
-	return tcp_is_opening(tcp) ? tcp->send.next : seq_min(tcp->send.next, tcp->send.unacked + tcp->send.window + 1);
+	const struct tcp_sender *send = &tcp->send;
+	bool fin_sent = seq_before(send->end, send->next); /* a FIN needs no room */
+	return tcp_is_opening(tcp) ? send->next : seq_min(send->next, send->unacked + send->window + fin_sent);
 }
 
 /* Only empty segments carry SACK blocks, so options never change how much data fits. */

@@ -3,6 +3,7 @@
 
 /* What a reader may add to a round trip by having to be woken. */
 #define SCHEDULING_DELAY (200 * NS_PER_US)
+#define QUICK_ACKS 64
 
 uint32_t tcp_readable(const struct tcp *tcp)
 {
@@ -131,9 +132,14 @@ void tcp_receive_data(struct tcp *tcp, const struct segment *segment)
 	in_order = in_order && receive->next == data_end;
 	if (receive->fin_seen && receive->fin_at == receive->next)
 		take_fin(tcp);
-	/* Anything out of the ordinary is answered at once: the peer's loss recovery feeds on those answers. */
-	if (in_order)
+	/*
+	 * Anything out of the ordinary is answered at once: the peer's loss recovery feeds on those answers. So are
+	 * the segments after it, because one acknowledgement for all of a small window may be lost too.
+	 */
+	if (in_order && !receive->quick_acks) {
 		schedule_ack(tcp);
-	else
-		tcp_send_ack(tcp);
+		return;
+	}
+	receive->quick_acks = in_order ? receive->quick_acks - 1 : QUICK_ACKS;
+	tcp_send_ack(tcp);
 }

@@ -315,6 +315,24 @@ def test_localhost_5432_never_reaches_the_hosts_listener(net, options):
     assert log_of(net) == set()
 
 
+def test_an_allowed_network_opens_its_other_hosts_but_not_this_one(net):
+    neighbour = net.serve("unshare", "--net", "python3", "-uc", """
+import signal, socket
+listener = socket.create_server(("::", 80), family=socket.AF_INET6, dualstack_ipv6=True)
+print("listening")
+signal.pause()
+""")
+    net.require(f"ip link add near type veth peer far netns {neighbour.pid}", "make a veth")
+    for enter, device, number in ("", "near", 1), (f"nsenter --target={neighbour.pid} --net", "far", 2):
+        net.sh(f"""{enter} ip address add 198.51.100.{number}/24 dev {device}
+                   {enter} ip address add 2001:db8::{number}/64 dev {device} nodad
+                   {enter} ip link set {device} up""")
+    targets = [f"{network}{number}:80" for number in (2, 1) for network in ("198.51.100.", "2001:db8::")]
+    result = net.run("--allow-net", "198.51.100.0/24", "--allow-net", "[2001:db8::/64]:80", *probe(*targets))
+    assert output(result).split() == ["open"] * 2 + ["PermissionError"] * 2
+    assert log_of(net) == set()
+
+
 def test_a_name_that_is_not_allowed_is_never_looked_up(net):
     names = "secret.example", "wild.test", "x.loop.test", "absent.wild.test"
     result = net.run("--allow-net", "*.wild.test", "--allow-net", "loop.test", *probe(*(f"{n}:80" for n in names)))

@@ -15,7 +15,7 @@ ADDRESSES = f"ip address add {LINUX[4]}/24 dev $device; ip address add {LINUX[6]
 
 VETH = f"""
 ip link add guest type veth peer linux
-ip link set guest addrgenmode none arp off up
+ip link set guest up
 device=linux; ip link set linux up; {ADDRESSES}
 """
 TAP = f"""
@@ -40,7 +40,6 @@ table netdev loss {{
 }}
 END
 done
-ip link set guest arp off
 device=linux; {ADDRESSES}
 ip route add {GUEST[4]} dev linux rto_min 2ms quickack 1
 """
