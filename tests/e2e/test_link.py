@@ -41,7 +41,7 @@ table netdev loss {{
 END
 done
 device=linux; {ADDRESSES}
-ip route add {GUEST[4]} dev linux rto_min 2ms quickack 1
+ip route add {GUEST[4]} dev linux rto_min 2ms quickack 1 congctl reno
 """
 
 
