@@ -1,6 +1,7 @@
 /* When a page fault finds the sandbox full, the largest process is killed. */
 #include <inttypes.h>
 
+#include "fs/vfs.h"
 #include "lib/charge.h"
 #include "lib/log.h"
 #include "sentry/mm/mm.h"
@@ -55,11 +56,12 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 {
 	/* Ask first: reclaiming sleeps, and a process that ends meanwhile has made room. */
 	bool room_is_coming = any_process_is_ending();
-	if (attempts < PATIENCE && platform_reclaim())
+	bool is_patient = attempts % PATIENCE != 0;
+	if (is_patient && (platform_reclaim() || vfs_reclaim()))
 		return;
 	if (t->killed)
 		return;
-	if (attempts >= PATIENCE || !room_is_coming)
+	if (!is_patient || !room_is_coming)
 		kill_largest(t->process);
 	fiber_pause(PAUSE);
 }

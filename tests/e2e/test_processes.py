@@ -1,8 +1,9 @@
 """Starting and ending processes, as only the sandbox can show: the first command, broken programs, debuggers."""
 import shutil
+import subprocess
 
 import pytest
-from sandbox import output
+from sandbox import ROOT, output
 
 SEGFAULT = "int main(int count, char **words) { return *(volatile int *)0; }"
 HELLO = '#include <stdio.h>\nint main(void) { return puts("hello") < 0; }'
@@ -115,3 +116,8 @@ def test_gdb_breaks_steps_and_reads_a_core_file(platform_box):
     seen = output(platform_box.bash(script, "--in", "crash.c"))
     for expected in ("$1 = 3", "$2 = 7", "Program received signal SIGSEGV", "terminated with signal SIGSEGV", '"four"'):
         assert expected in seen
+
+
+def test_the_documented_syscall_table_is_current():
+    check = subprocess.run([ROOT / "scripts/syscall-table", "--check"], capture_output=True, text=True)
+    assert check.returncode == 0, check.stderr
