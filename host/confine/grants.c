@@ -1,8 +1,10 @@
 /* A granted tree is a detached mount: unlike a folder's descriptor, it has no ".." that leads out of it. */
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,6 +51,13 @@ static int open_share(const struct shared_tree *share, int ruleset, struct probl
 	if (tree < 0 || fstat(tree, &status) < 0 ||
 	    !landlock_allow(ruleset, tree, S_ISDIR(status.st_mode), share->writable ? LANDLOCK_WRITE : LANDLOCK_READ)) {
 		problem_set(problem, "--mount %s: %m", share->host);
+		return -1;
+	}
+	struct statfs filesystem;
+	if (fstatfs(tree, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC) {
+		problem_set(problem,
+			    "--mount %s: the host's /proc would lay the sentry open; copy what you need from it",
+			    share->host);
 		return -1;
 	}
 	if (S_ISDIR(status.st_mode))

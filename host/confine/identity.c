@@ -46,12 +46,27 @@ static bool map_all_ids(pid_t child, const char *name)
 	return theirs.size && !theirs.failed && write_setting(child, name, theirs.bytes);
 }
 
+/* /proc may belong to an outer pid namespace, where the number that clone gave is another process's. */
+static pid_t number_in_proc(int pidfd)
+{
+	static const char key[] = "\nPid:";
+	char path[48];
+	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_TEXT struct text info = {0};
+	const char *line = fd >= 0 && read_all(fd, &info, MAX_MAP_BYTES) && info.size ? strstr(info.bytes, key) : NULL;
+	return line ? (pid_t)strtol(line + strlen(key), NULL, 10) : -1;
+}
+
 /*
  * Capabilities act only on files whose owners have numbers in the namespace. So root, who may share anyone's files,
  * passes all ids on when it shares some; where it may not, and for everyone else, only the user's own exist.
  */
-bool identity_map(pid_t child, const struct sandbox_config *config, struct problem *problem)
+bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem)
 {
+	pid_t child = number_in_proc(pidfd);
+	if (child <= 0)
+		return problem_set(problem, "cannot find the sentry in /proc; is it mounted?");
 	bool all = geteuid() == 0 && config->mount_count;
 	if (write_setting(child, "setgroups", "deny") &&
 	    ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&

@@ -168,6 +168,6 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 		return problem_set(problem, "cannot start the sentry: %m");
 	if (pid < 0)
 		return problem_set(problem, "cannot make namespaces (%m). " NEEDS_USER_NAMESPACES);
-	return identity_map(pid, config, problem) &&
+	return identity_map(launch->pidfd, config, problem) &&
 	       (send(launch->status, "", 1, MSG_NOSIGNAL) == 1 || problem_set(problem, "cannot start the sentry: %m"));
 }

@@ -8,7 +8,7 @@
 	"in Docker, add --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
 
 /* In the monitor: makes the invoking user root of the child's user namespace. */
-MUST_CHECK bool identity_map(pid_t child, const struct sandbox_config *config, struct problem *problem);
+MUST_CHECK bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem);
 /* In the monitor: the capabilities that the shared trees call for, as bits. */
 uint64_t identity_capabilities(const struct sandbox_config *config);
 

@@ -19,19 +19,11 @@ static const char *const toolchain[] = {"/usr", "/bin", "/sbin", "/lib", "/lib32
 
 /* Nothing here may be a place where people keep tokens or keys. Each costs a start some 20 microseconds. */
 static const char *const public_files[] = {
-	"/etc/alternatives",
-	"/etc/ld.so.cache",
-	"/etc/fonts",
-	"/etc/matplotlibrc",
-	"/etc/mime.types",
-	"/etc/protocols",
-	"/etc/services",
-	"/etc/debian_version",
-	"/etc/ssl/certs",
-	"/etc/ssl/openssl.cnf",
-	"/etc/pki/ca-trust",
-	"/etc/pki/tls/certs",
-	"/etc/ca-certificates/extracted",
+	"/etc/alternatives",	"/etc/ld.so.cache",    "/etc/fonts",
+	"/etc/matplotlibrc",	"/etc/mime.types",     "/etc/protocols",
+	"/etc/services",	"/etc/debian_version", "/etc/maven/m2.conf",
+	"/etc/maven/logging",	"/etc/ssl/certs",      "/etc/ssl/openssl.cnf",
+	"/etc/pki/ca-trust",	"/etc/pki/tls/certs",  "/etc/ca-certificates/extracted",
 	"/etc/crypto-policies",
 };
 

@@ -71,7 +71,10 @@ void boot_machine(void)
 	rootfs_set_descriptor_budget(file_descriptors);
 	charge_set_limit(settings->memory_bytes);
 	memfs_set_disk_limit(settings->disk_bytes);
-	check(pool_init(settings->memory_bytes), "set the sandbox's memory aside");
+	int error = pool_init(settings->memory_bytes);
+	if (error)
+		boot_fail("cannot set the sandbox's memory aside: %s; lower --memory, or lift ulimit -v and -f",
+			  strerror(-error));
 	const char *obstacle = platform_start(settings->platform, !(settings->flags & CONFIGURE_NO_REWRITE));
 	if (obstacle)
 		boot_fail("%s", obstacle);

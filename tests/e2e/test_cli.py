@@ -50,6 +50,7 @@ def test_help_and_version(one_box):
     ("run --mount .:/a/../b -- true", "'..'"),
     ("run --mount .:/a --mount .:/a/ -- true", "another --mount"),
     ("run --mount absent:/data -- true", "--mount absent: No such file"),
+    ("run --mount /proc:/p -- true", "the host's /proc"),
     ("run --mount .:/work --in . -- true", "/work is a --mount"),
     ("run --workdir /absent -- true", "--workdir /absent: No such file"),
     ("run --out /dev/null/x -- true", "--out /dev/null/x: Not a directory"),
@@ -88,6 +89,11 @@ def test_without_user_namespaces_it_says_what_to_enable(one_box):
     if result.returncode == 77:
         pytest.skip("/proc/sys is read-only here")
     assert "user.max_user_namespaces" in error_line(result)
+
+
+def test_it_runs_where_proc_belongs_to_an_outer_pid_namespace(one_box):
+    inside = ["unshare", "--map-root-user", "--pid", "--fork"]
+    assert output(one_box.host(*inside, *one_box.command("--", "echo", "hi"))) == "hi\n"
 
 
 @pytest.mark.parametrize("name, code", [
