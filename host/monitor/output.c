@@ -13,6 +13,7 @@
 #include "host/problem.h"
 
 #define BUFFER_BYTES 65536
+#define WIDE_PIPE_BYTES (512 << 10)
 #define THREAD_STACK_BYTES (256 << 10)
 
 struct output {
@@ -64,7 +65,13 @@ static void *copy_all(void *argument)
 {
 	struct output *output = argument;
 	ssize_t size;
+	bool widened = false;
 	while (!output->error && (size = TEMP_FAILURE_RETRY(read(output->source, output->buffer, BUFFER_BYTES))) > 0) {
+		/* Pipe space is rationed per user, so only a stream that keeps its pipe full asks for more. */
+		if (size == BUFFER_BYTES && !widened) {
+			widened = true;
+			fcntl(output->source, F_SETPIPE_SZ, WIDE_PIPE_BYTES);
+		}
 		if (output->kind == OUTPUT_LOG)
 			pass_on_log(output, size);
 		else

@@ -10,11 +10,15 @@
 #include "sentry/control/control.h"
 #include "sentry/control/endpoint.h"
 
+/* A busy guest's output is gathered for this long, so that its small writes share one host write. */
+#define GATHER_TIME (200 * NS_PER_US)
+#define GATHER_BYTES 32768
+
 struct pump {
 	struct endpoint host;
 	struct file *pipe;
 	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
-	bool finishing;
+	bool finishing, gathering;
 	struct list link;
 	char buffer[INPUT_CHUNK_BYTES];
 };
@@ -23,7 +27,9 @@ static struct list pumps = LIST_INIT(pumps);
 
 static void pipe_changed(struct waiter *waiter, uint32_t events)
 {
-	waitq_wake(&container_of(waiter, struct pump, on_pipe)->host.changes, WAIT_ANY);
+	struct pump *pump = container_of(waiter, struct pump, on_pipe);
+	if (!pump->gathering || events & POLLHUP || pipe_unread(pump->pipe) >= GATHER_BYTES)
+		waitq_wake(&pump->host.changes, WAIT_ANY);
 }
 
 static void end_pump(struct pump *pump)
@@ -36,17 +42,28 @@ static void end_pump(struct pump *pump)
 	control_release();
 }
 
+static void gather(struct pump *pump, ktime_t deadline)
+{
+	pump->gathering = true;
+	(void)!waitq_sleep(&pump->host.changes, WAIT_ANY, deadline);
+	pump->gathering = false;
+}
+
 /* Ending closes the pipe's only reader, so the guest's next write raises SIGPIPE. */
 static void pump_output(void *argument)
 {
 	struct pump *pump = argument;
-	while (!pump->host.broken) {
+	for (ktime_t busy_until = 0; !pump->host.broken;) {
+		if (busy_until > clock_monotonic() && !pump->finishing && pipe_unread(pump->pipe) < GATHER_BYTES)
+			gather(pump, busy_until);
 		struct iter to = iter_sentry(pump->buffer, sizeof pump->buffer);
 		ssize_t size = file_read(pump->pipe, &to, NULL, IO_NONBLOCK);
 		if (size == -EAGAIN && !pump->finishing)
 			waitq_park(&pump->host.changes);
 		else if (size <= 0 || endpoint_write(&pump->host, pump->buffer, size) < 0)
 			break;
+		else
+			busy_until = deadline_after(GATHER_TIME);
 	}
 	end_pump(pump);
 }
@@ -107,7 +124,7 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, struct file
 	pump->pipe = ends[is_input];
 	pump->pipe->inode->uid = user->uid;
 	pump->pipe->inode->gid = user->gid;
-	pump->finishing = false;
+	pump->finishing = pump->gathering = false;
 	pump->on_pipe = (struct waiter){.events = WAIT_ANY, .notify = pipe_changed};
 	waitq_add(pump->pipe->readiness, &pump->on_pipe);
 	list_append(&pumps, &pump->link);
