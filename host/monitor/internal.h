@@ -5,9 +5,6 @@
 #include "host/monitor/output.h"
 #include "lib/message.h"
 
-/* How long a sentry that is being wound down may take over one step. */
-#define GRACE_TIME (5 * NS_PER_SEC)
-
 struct spawned {
 	struct guest_process process;
 	struct input *input;
@@ -44,6 +41,7 @@ __attribute__((format(printf, 2, 3))) bool monitor_fail(struct monitor *monitor,
 MUST_CHECK bool monitor_turn(struct monitor *monitor);
 /* Waits until fd is ready. */
 MUST_CHECK bool monitor_await_fd(struct monitor *monitor, int fd, uint32_t epoll_events);
+/* Lengthens the grace of a sentry that is being wound down. */
 void monitor_allow(struct monitor *monitor, ktime_t time);
 
 /* Sends a set-up message, or a request, whose id it sets. */

@@ -17,6 +17,9 @@
 #include "lib/clock.h"
 #include "lib/log.h"
 
+/* How long a sentry that is being wound down may take over one step, and over stopping once time is up. */
+#define GRACE_TIME (10 * NS_PER_SEC)
+#define OVERDUE_GRACE_TIME (3 * NS_PER_SEC)
 /* How long the last output may take once time is up. */
 #define HURRIED_TIME NS_PER_SEC
 
@@ -257,9 +260,12 @@ bool monitor_stop(struct monitor *monitor)
 		kill_sentry(monitor);
 		return false;
 	}
-	begin_grace(monitor, GRACE_TIME);
 	struct control_stop body = {.explain = monitor->outcome.ending == ENDING_TIMEOUT};
-	return ask_briefly(monitor, &(struct outgoing){.type = CONTROL_STOP, .body = &body, .body_size = sizeof body});
+	begin_grace(monitor, body.explain ? OVERDUE_GRACE_TIME : GRACE_TIME);
+	bool stopped =
+		ask_briefly(monitor, &(struct outgoing){.type = CONTROL_STOP, .body = &body, .body_size = sizeof body});
+	begin_grace(monitor, GRACE_TIME);
+	return stopped;
 }
 
 static bool output_is_pending(const struct monitor *monitor)

@@ -1,8 +1,11 @@
 """What the guest can see of the host, how the sentry is confined, and how a sandbox ends."""
+import contextlib
 import os
 import select
+import shutil
 import signal
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
@@ -130,3 +133,26 @@ def test_nothing_outlives_a_killed_sandbox(platform_box, victim):
         assert select.select([pidfd], [], [], 30)[0]
         os.close(pidfd)
     assert run.wait(30) == (-signal.SIGKILL if victim == "monitor" else 125)
+
+
+def test_nothing_outlives_a_monitor_killed_while_it_starts(one_box):
+    def survivors():
+        found = []
+        for link in Path("/proc").glob("[0-9]*/exe"):
+            with contextlib.suppress(OSError):
+                if link.readlink().parent == one_box.folder:
+                    found.append(link.parent.name)
+        return found
+
+    for program in one_box.program.parent.glob("glovebox*"):
+        shutil.copy(program, one_box.folder)
+    one_box.program = one_box.folder / "glovebox"
+    for step in range(60):
+        run = one_box.start("--", "sleep", "60")
+        time.sleep(step / 8000)
+        run.kill()
+        run.wait()
+    patience = time.monotonic() + 30
+    while survivors() and time.monotonic() < patience:
+        time.sleep(0.05)
+    assert survivors() == []
