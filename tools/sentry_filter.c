@@ -72,7 +72,7 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(futex), "waiting for work", {MASKED(1, FUTEX_COMMAND, FUTEX_WAIT)}},
 	{ALWAYS, CALL(futex), "libc's condition variables", {MASKED(1, FUTEX_COMMAND, FUTEX_WAIT_BITSET)}},
 	{ALWAYS, CALL(sched_yield), "handing the processor to a guest thread"},
-	{ALWAYS, CALL(sched_setaffinity), "moving itself to another processor", {IS(0, 0)}},
+	{ALWAYS, CALL(sched_setaffinity), "placing guest threads; the pid namespace holds no others"},
 	{ALWAYS, CALL(wait4), "reaping guest processes"},
 	{ALWAYS, CALL(kill), "ending guest processes; the pid namespace holds no others"},
 	{ALWAYS, CALL(tgkill), "interrupting guest threads"},

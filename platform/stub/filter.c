@@ -97,6 +97,7 @@ unsigned short filter_for_mapper(struct sock_filter *steps)
 		{SYS_clone, {IS(LOW(args[0]), CLONE_AS_THREAD)}},
 		/* A new carrier gives up its rights with these. */
 		{SYS_close_range},
+		{SYS_sched_setaffinity, {IS(LOW(args[0]), 0)}},
 		{SYS_sigaltstack},
 		{SYS_prctl, {IS(LOW(args[0]), PR_SET_SYSCALL_USER_DISPATCH)}},
 		{SYS_seccomp, {IS(LOW(args[0]), SECCOMP_SET_MODE_FILTER), IS(LOW(args[1]), 0)}},

@@ -33,6 +33,8 @@
 #define STATUS_CPU 4
 #define STATUS_SPIN_TICKS 8
 #define STATUS_YIELD_TICKS 12
+#define STATUS_HOST_CPUS 16
+#define CPU_SET_BYTES 128
 
 #define RING_ENTRIES 63
 #define RING_ENTRY_BYTES 64
@@ -76,6 +78,7 @@
 
 #ifndef __ASSEMBLER__
 #include <linux/filter.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/user.h>
 
@@ -93,6 +96,7 @@ struct stub_status {
 	uint32_t asleep; /* ring the doorbell after posting */
 	uint32_t cpu;
 	uint32_t spin_ticks, yield_ticks; /* until when a waiting carrier spins, and then yields, before it sleeps */
+	cpu_set_t host_cpus;
 };
 
 struct host_call {

@@ -100,8 +100,7 @@ void ring_ask_for_receipt(struct stub *stub)
 	if (!receipt_covers_ring(stub))
 		push_receipt(stub);
 	if (stub->requested == stub->last_ticket && stub->acknowledged != stub->requested) {
-		ring_push(stub,
-			  (struct host_call){SYS_write, {DOORBELL_FD, STUB_BASE + CONSTANT_ONE, sizeof(uint64_t)}});
+		ring_push(stub, (struct host_call){SYS_write, {DOORBELL_FD, STUB_BASE + CONSTANT_ONE, 1}});
 		stub->settled_at = stub->last_ticket;
 	}
 	/* No carrier is trusted to wake the mapper for this. */
@@ -189,6 +188,11 @@ void stub_changed(struct space *space)
 void stub_leave_waking_to_carrier(struct stub *stub)
 {
 	stub->woken_for = stub->last_ticket;
+}
+
+bool stub_seems_behind(const struct stub *stub)
+{
+	return __atomic_load_n(&stub->progress->done, __ATOMIC_RELAXED) != stub->last_ticket;
 }
 
 void stubs_collect(void)

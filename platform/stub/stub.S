@@ -135,6 +135,10 @@ new_carrier:
 	mov $-1, %esi
 	mov $2, %edx /* CLOSE_RANGE_UNSHARE */
 	required_call __NR_close_range
+	xor %edi, %edi /* the mapper may be tied to one processor */
+	mov $CPU_SET_BYTES, %esi
+	lea AT(STUB_STATUS + STATUS_HOST_CPUS), %rdx
+	host_call __NR_sched_setaffinity
 	lea MAILBOX_SIGNAL_STACK(%r15), %rdi
 	xor %esi, %esi
 	required_call __NR_sigaltstack
@@ -234,7 +238,7 @@ post:
 	je wait_for_answer
 	mov $DOORBELL_FD, %edi
 	lea AT(CONSTANT_ONE), %rsi
-	mov $8, %edx
+	mov $1, %edx
 	host_call __NR_write
 
 /* Spins while the sentry works on another processor, then yields, then sleeps. ebp: ours. ebx: when we began. */
@@ -254,6 +258,8 @@ wait_for_answer:
 	jae 2f
 	cmp AT(STUB_STATUS + STATUS_CPU), %ebp
 	je 2f
+	cmpl $0, AT(STUB_STATUS + STATUS_ASLEEP) /* it may be about to wake up here */
+	jne 2f
 	cmp $STATE_POSTED, %r12d
 	je 1b
 2:	host_call __NR_sched_yield

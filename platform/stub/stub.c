@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
@@ -20,7 +19,7 @@
 
 /* What the host spends on an empty process: the mapper, its address space and page tables. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 32 * 1024UL)
-enum { SPARE_STUBS = 2, DESCRIPTOR_TABLE_SIZE = 4096 };
+enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096, DESCRIPTOR_TABLE_SIZE = 4096 };
 
 struct stub_status *stub_status;
 static const struct stub_user *user;
@@ -194,24 +193,32 @@ bool stubs_are_busy(void)
 
 static void drain(struct watch *watch, uint32_t events)
 {
-	struct signalfd_siginfo discarded;
-	if (read(watch->fd, &discarded, sizeof discarded) > 0 && watch->fd != DOORBELL_FD)
-		stubs_reap();
+	char discarded[DOORBELL_BYTES];
+	ssize_t size = read(watch->fd, discarded, sizeof discarded);
+	(void)size;
+}
+
+static void reap_children(struct watch *watch, uint32_t events)
+{
+	drain(watch, events);
+	stubs_reap();
 }
 
 static bool watch_doorbell_and_children(void)
 {
-	static struct watch doorbell = {.fd = DOORBELL_FD, .ready = drain}, children = {.ready = drain};
+	static struct watch doorbell = {.ready = drain}, children = {.ready = reap_children};
 	sigset_t child_signal;
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
 	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &child_signal, NULL);
-	int bell = eventfd(0, EFD_NONBLOCK);
-	if (bell < 0 || dup2(bell, DOORBELL_FD) < 0)
+	/* A pipe, because the host prefers to wake its reader on the processor of the writer, who is about to wait. */
+	int ends[2];
+	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0 || ends[0] == DOORBELL_FD || dup2(ends[1], DOORBELL_FD) < 0 ||
+	    fcntl(DOORBELL_FD, F_SETPIPE_SZ, DOORBELL_BYTES) < 0)
 		return false;
-	if (bell != DOORBELL_FD)
-		close(bell);
+	close(ends[1]);
+	doorbell.fd = ends[0];
 	children.fd = signalfd(-1, &child_signal, SFD_NONBLOCK | SFD_CLOEXEC);
 	return children.fd >= 0 && loop_watch_input(&doorbell) == 0 && loop_watch_input(&children) == 0;
 }
@@ -233,6 +240,7 @@ const char *stubs_start(const struct stub_user *stub_user)
 	if (!status_page || !ring_open(&spawner))
 		return "the memory limit is too small to start; raise --memory";
 	stub_status = pool_bytes(status_page);
+	sched_getaffinity(0, sizeof stub_status->host_cpus, &stub_status->host_cpus);
 	if (!watch_doorbell_and_children())
 		return "the host has no descriptors to spare; raise the limit on open files";
 	grow_descriptor_table();

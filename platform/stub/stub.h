@@ -70,6 +70,8 @@ MUST_CHECK bool stub_has_room(struct stub *stub, unsigned count);
 /* These take one entry each. place is an offset from STUB_BASE. */
 void stub_map_own_pages(struct stub *stub, uint64_t place, pfn_t first, uint32_t count);
 void stub_clone_thread(struct stub *stub, uint32_t child, uint64_t tid_place, uint64_t argument);
+/* Whether the mapper has yet to say that it did all that is on the ring. The guest can lie about this. */
+bool stub_seems_behind(const struct stub *stub);
 /* Ends the process. Its contexts will stop as lost. */
 void stub_kill(struct stub *stub);
 

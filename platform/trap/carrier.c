@@ -55,7 +55,7 @@ struct carrier *carrier_create(struct trap_space *space)
 		return NULL;
 	}
 	carrier->space = space;
-	carrier->cpu = UINT32_MAX;
+	carrier->cpu = UNKNOWN_CPU;
 	carrier->place = STUB_CARRIERS + (uint64_t)space->carrier_count++ * STUB_CARRIER_BYTES;
 	uint64_t address = STUB_BASE + carrier->place;
 	carrier->mailbox = pool_bytes(carrier->pages[0]);
@@ -74,6 +74,11 @@ struct carrier *carrier_create(struct trap_space *space)
 bool carrier_is_awake(const struct carrier *carrier)
 {
 	return READ_ONCE(carrier->mailbox->state) != STATE_ASLEEP;
+}
+
+bool carrier_is_spinning(const struct carrier *carrier)
+{
+	return READ_ONCE(carrier->mailbox->state) == STATE_POSTED;
 }
 
 static void attach(struct carrier *carrier, struct trap_context *context)
@@ -169,4 +174,11 @@ void carrier_interrupt(struct carrier *carrier)
 	pid_t tid = READ_ONCE(carrier->mailbox->tid);
 	if (tid > 0 && !stub->space.lost)
 		syscall(SYS_tgkill, stub->pid, tid, INTERRUPT_SIGNAL);
+}
+
+pid_t carrier_host_thread(struct carrier *carrier)
+{
+	struct stub *stub = &carrier->space->stub;
+	pid_t tid = READ_ONCE(carrier->mailbox->tid);
+	return tid > 0 && !stub->space.lost && syscall(SYS_tgkill, stub->pid, tid, 0) == 0 ? tid : 0;
 }

@@ -1,5 +1,4 @@
 #include <sched.h>
-#include <x86intrin.h>
 
 #include "lib/clock.h"
 #include "lib/loop.h"
@@ -9,13 +8,9 @@
 #define HAND_OVER_PATIENCE (6 * NS_PER_US)
 /* For a space with more ready contexts than it may have carriers. */
 #define TIME_SLICE (2 * NS_PER_MS)
-#define SENTRY_SPIN (200 * NS_PER_US)
 #define FIRST_INTERRUPT_RETRY (50 * NS_PER_US)
 #define LAST_INTERRUPT_RETRY (5 * NS_PER_MS)
 enum {
-	/* In time-stamp ticks, of which a microsecond has two to four thousand. */
-	CARRIER_SPIN_TICKS = 15000,
-	CARRIER_YIELD_TICKS = 400000,
 	/* Some ten seconds of them. Only a thread that hides in the stub ignores so many. */
 	MOST_INTERRUPTS = 2000,
 };
@@ -23,25 +18,20 @@ enum {
 static struct list running = LIST_INIT(running);	   /* carriers */
 static struct list just_stopped = LIST_INIT(just_stopped); /* carriers whose stop is being served */
 static struct list spaces_waiting = LIST_INIT(spaces_waiting);
-static unsigned running_count, host_cpus, most_carriers;
+static unsigned running_count, most_carriers;
 static bool hand_over_pending;
-
-static uint32_t current_cpu(void)
-{
-	uint32_t cpu;
-	__asm__ volatile("lsl %1, %0" : "=r"(cpu) : "r"(CPU_SEGMENT));
-	return cpu;
-}
 
 static void start(struct carrier *carrier, struct trap_context *context)
 {
+	ktime_t now = clock_monotonic();
+	pacing_place(carrier, &running, now);
 	carrier_resume(carrier, context);
 	list_remove(&carrier->link);
 	list_append(&running, &carrier->link);
 	running_count++;
 	carrier->space->running_carriers++;
 	context->state = CONTEXT_RUNNING;
-	context_started(&context->base, clock_monotonic());
+	context_started(&context->base, now);
 }
 
 static void finish(struct trap_context *context)
@@ -52,7 +42,9 @@ static void finish(struct trap_context *context)
 		list_append(&just_stopped, &carrier->link);
 		running_count--;
 		carrier->space->running_carriers--;
-		context_stopped(&context->base, clock_monotonic());
+		ktime_t now = clock_monotonic();
+		pacing_note_stop(carrier, now);
+		context_stopped(&context->base, now);
 	}
 	list_remove(&context->link);
 	if (context->interrupts_sent)
@@ -74,9 +66,9 @@ static void end_time_slice(struct timer *timer)
 static struct carrier *find_carrier(struct trap_space *space, struct trap_context *context)
 {
 	struct carrier *idle = list_first(&space->idle_carriers, struct carrier, link);
-	if (idle && carrier_is_awake(idle))
+	if (idle && carrier_is_spinning(idle))
 		return idle;
-	if (space->running_carriers && running_count + 1 >= host_cpus && host_cpus > 1 &&
+	if (space->running_carriers && pacing_favours_hand_over(running_count) &&
 	    clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
 		hand_over_pending = true;
 		return NULL;
@@ -125,40 +117,14 @@ static void poll_guests(void)
 
 static bool spin(ktime_t idle_for)
 {
-	uint32_t cpu = current_cpu();
-	if (stub_status->cpu != cpu)
-		stub_status->cpu = cpu;
-	if (hand_over_pending) {
-		_mm_pause();
-		return true;
-	}
-	if (!running_count || running_count >= host_cpus || idle_for > SENTRY_SPIN)
-		return false;
-	bool in_the_way = stubs_are_busy() || idle_for > 10 * NS_PER_US;
-	list_for_each (carrier, &running, struct carrier, link)
-		in_the_way |= carrier->cpu == cpu;
-	if (in_the_way)
-		sched_yield();
-	else
-		_mm_pause();
-	return true;
-}
-
-static void set_asleep(bool asleep)
-{
-	__atomic_store_n(&stub_status->asleep, asleep, __ATOMIC_SEQ_CST);
-	if (!asleep)
-		stub_status->cpu = current_cpu();
+	return pacing_spin(&running, idle_for, hand_over_pending);
 }
 
 void dispatch_start(void)
 {
-	static const struct loop_source source = {.poll = poll_guests, .spin = spin, .set_asleep = set_asleep};
-	cpu_set_t allowed;
-	host_cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-	most_carriers = MIN(2 * host_cpus + 6, STUB_MOST_CARRIERS);
-	stub_status->spin_ticks = CARRIER_SPIN_TICKS;
-	stub_status->yield_ticks = CARRIER_YIELD_TICKS;
+	static const struct loop_source source = {.poll = poll_guests, .spin = spin, .set_asleep = pacing_set_asleep};
+	pacing_start();
+	most_carriers = MIN(2 * CPU_COUNT(&stub_status->host_cpus) + 6, STUB_MOST_CARRIERS);
 	loop_set_source(&source);
 }
 
@@ -168,7 +134,7 @@ void dispatch_run(struct trap_context *context, struct stop *stop)
 	struct carrier *carrier = context->carrier;
 	context->fiber = fiber_current();
 	context->stop = stop;
-	if (carrier && !space->is_short_of_carriers && stub_flush(&space->stub) && carrier_is_awake(carrier)) {
+	if (carrier && !space->is_short_of_carriers && stub_flush(&space->stub) && carrier_is_spinning(carrier)) {
 		start(carrier, context);
 	} else {
 		context->state = CONTEXT_WAITING;

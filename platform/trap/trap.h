@@ -13,6 +13,8 @@
 
 enum { CARRIER_PAGES = STUB_CARRIER_BYTES / PAGE_BYTES };
 
+#define UNKNOWN_CPU UINT32_MAX
+
 struct trap_space {
 	struct stub stub;
 	struct list carriers, idle_carriers; /* the latter with the most recently used first */
@@ -22,6 +24,7 @@ struct trap_space {
 	unsigned carrier_count, running_carriers, context_count;
 	bool is_short_of_carriers; /* then contexts take turns */
 	struct timer time_slice;
+	uint32_t mapper_cpu; /* 1 + the processor that the mapper is tied to, or 0 */
 };
 
 struct carrier {
@@ -64,6 +67,8 @@ bool context_map_page(struct trap_space *space, struct trap_context *context);
 struct carrier *carrier_create(struct trap_space *space);
 void carrier_free(struct carrier *carrier);
 bool carrier_is_awake(const struct carrier *carrier);
+/* Whether it expects an answer at once, and so still has its processor. */
+bool carrier_is_spinning(const struct carrier *carrier);
 /* The space's changes must be on the ring. */
 void carrier_resume(struct carrier *carrier, struct trap_context *context);
 /* Returns false while it runs guest code. Otherwise fills in its context's stop. */
@@ -71,8 +76,22 @@ bool carrier_collect(struct carrier *carrier);
 /* Tells a stopped carrier to give way rather than spin. */
 void carrier_stand_by(struct carrier *carrier);
 void carrier_interrupt(struct carrier *carrier);
+/* Its host thread, or 0 if the guest has hidden that. */
+pid_t carrier_host_thread(struct carrier *carrier);
 
-/* dispatch.c: which context runs where, and when the sentry spins. */
+/* pacing.c: who gets which of the host's processors, and who spins. `running` lists the carriers in guest code. */
+
+void pacing_start(void);
+/* Call just before resuming a carrier. */
+void pacing_place(struct carrier *carrier, const struct list *running, ktime_t now);
+void pacing_note_stop(const struct carrier *carrier, ktime_t now);
+/* Whether a ready context does better to wait a moment for a sibling's carrier than to wake another. */
+bool pacing_favours_hand_over(unsigned running_count);
+/* For struct loop_source. */
+bool pacing_spin(const struct list *running, ktime_t idle_for, bool hand_over_pending);
+void pacing_set_asleep(bool asleep);
+
+/* dispatch.c: which context runs on which carrier. */
 
 void dispatch_start(void);
 /* Sleeps until the context has stopped again. */

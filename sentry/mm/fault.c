@@ -301,6 +301,7 @@ static int serve_page_fault(struct mm *mm, struct stop *stop)
 	if (!vma)
 		return deliver(stop, SIGSEGV, SEGV_MAPERR);
 	bool write = was_write(stop);
+	stop->fault.error |= write ? PAGE_FAULT_WRITE : 0;
 	int needed = write ? PROT_WRITE : stop->fault.error & PAGE_FAULT_FETCH ? PROT_EXEC : PROT_ALL;
 	if (!(vma->prot & needed))
 		return deliver(stop, SIGSEGV, SEGV_ACCERR);
