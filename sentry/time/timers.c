@@ -6,6 +6,11 @@
 #include "lib/text.h"
 #include "sentry/signal/internal.h"
 
+/* In the whole sandbox, whatever RLIMIT_SIGPENDING says: all of them may come due at once. */
+#define MAX_POSIX_TIMERS 65536
+
+static unsigned posix_timer_count;
+
 struct process_timers {
 	struct process *process;
 	struct signal_timer intervals[ITIMER_PROF + 1];
@@ -153,6 +158,8 @@ static int take_id(struct process_timers *timers)
 /* Each timer counts as one queued signal from the start. */
 static struct posix_timer *allocate_posix_timer(struct task *t)
 {
+	if (posix_timer_count >= MAX_POSIX_TIMERS)
+		return NULL;
 	struct signal_quota *quota = signal_quota_take(t->cred->uid, task_rlimit(t, RLIMIT_SIGPENDING));
 	struct posix_timer *timer = quota && timers_of(t->process) ? heap_alloc(sizeof *timer) : NULL;
 	if (!timer) {
@@ -160,6 +167,7 @@ static struct posix_timer *allocate_posix_timer(struct task *t)
 		return NULL;
 	}
 	timer->quota = quota;
+	posix_timer_count++;
 	tree_insert(&t->process->signals.timers->posix, &timer->by_id, take_id(t->process->signals.timers));
 	return timer;
 }
@@ -210,6 +218,7 @@ void posix_timer_delete(struct posix_timer *timer)
 	guest_clock_release(&timer->timer.clock);
 	task_put(timer->timer.thread);
 	signal_quota_return(timer->quota);
+	posix_timer_count--;
 	heap_free(timer);
 }
 
