@@ -144,6 +144,8 @@ static void add_route(const struct route *route, uint8_t type, uint8_t table, co
 			      .rtm_type = type};
 	if (sink->is_dump)
 		fixed.rtm_protocol = is_direct ? RTPROT_KERNEL : RTPROT_BOOT;
+	else if (fixed.rtm_family == AF_INET)
+		fixed.rtm_flags = RTM_F_CLONED;
 	if (sink->is_dump && is_direct && fixed.rtm_family == AF_INET)
 		fixed.rtm_scope = type == RTN_LOCAL ? RT_SCOPE_HOST : RT_SCOPE_LINK;
 	struct netlink_message message;

@@ -1,6 +1,8 @@
 /*
  * NETLINK_ROUTE sockets. They speak only to the kernel, which answers at once. The network never changes, so
  * a member of a group has nothing to hear.
+ *
+ * NETLINK_SOCK_DIAG answers as a Linux without its modules does, which sends `ss` to /proc/net.
  */
 #include "lib/tree.h"
 #include "net/datagram.h"
@@ -21,11 +23,17 @@ struct netlink_socket {
 	int wants_packet_info, hides_overruns, short_errors, extended_errors, strict;
 };
 
-static struct tree ports;
+/* Each protocol numbers its own. */
+static struct tree ports_by_protocol[NETLINK_SOCK_DIAG + 1];
 
 static struct netlink_socket *netlink_of(struct socket *socket)
 {
 	return container_of(socket, struct netlink_socket, socket);
+}
+
+static struct tree *ports_of(const struct netlink_socket *self)
+{
+	return &ports_by_protocol[self->socket.protocol];
 }
 
 static void deliver(struct netlink_socket *self, const void *bytes, size_t size)
@@ -57,9 +65,9 @@ static void bind_if_needed(struct netlink_socket *self)
 	if (self->by_port.key)
 		return;
 	uint32_t port = caller_pid();
-	while (!port || tree_find(&ports, port))
+	while (!port || tree_find(ports_of(self), port))
 		port = FIRST_SPARE_PORT | turn++;
-	tree_insert(&ports, &self->by_port, port);
+	tree_insert(ports_of(self), &self->by_port, port);
 }
 
 static int parse_address(const struct socket_address *address, struct sockaddr_nl *parsed)
@@ -82,9 +90,9 @@ static int netlink_bind(struct socket *socket, const struct socket_address *addr
 	if (parse_address(address, &wanted) || (self->by_port.key && self->by_port.key != wanted.nl_pid))
 		return -EINVAL;
 	if (!self->by_port.key && wanted.nl_pid) {
-		if (tree_find(&ports, wanted.nl_pid))
+		if (tree_find(ports_of(self), wanted.nl_pid))
 			return -EADDRINUSE;
-		tree_insert(&ports, &self->by_port, wanted.nl_pid);
+		tree_insert(ports_of(self), &self->by_port, wanted.nl_pid);
 	}
 	bind_if_needed(self);
 	self->groups = (self->groups & ~(uint64_t)UINT32_MAX) | wanted.nl_groups;
@@ -172,7 +180,11 @@ static void serve_request(struct netlink_socket *self, const struct nlmsghdr *re
 	int error = 0;
 	if (request->nlmsg_flags & NLM_F_REQUEST && request->nlmsg_type >= NLMSG_MIN_TYPE && body.left) {
 		answer.sink.is_dump = request->nlmsg_flags & NLM_F_DUMP;
-		error = netlink_route_answer(request->nlmsg_type, body, &answer.sink);
+		error = -ENOENT;
+		if (self->socket.protocol == NETLINK_ROUTE)
+			error = netlink_route_answer(request->nlmsg_type, body, &answer.sink);
+		else
+			note_unsupported("netlink socket diagnostics");
 		flush(&answer);
 	}
 	if (!error && answer.sink.is_dump)
@@ -273,7 +285,7 @@ static void netlink_close(struct socket *socket)
 {
 	struct netlink_socket *self = netlink_of(socket);
 	if (self->by_port.key)
-		tree_remove(&ports, &self->by_port);
+		tree_remove(ports_of(self), &self->by_port);
 	datagram_queue_clear(&self->received);
 	heap_free(self);
 }
@@ -294,7 +306,7 @@ int netlink_create(int type, int protocol, struct socket **socket)
 {
 	if (type != SOCK_RAW && type != SOCK_DGRAM)
 		return -ESOCKTNOSUPPORT;
-	if (protocol != NETLINK_ROUTE) {
+	if (protocol != NETLINK_ROUTE && protocol != NETLINK_SOCK_DIAG) {
 		note_unsupported("netlink protocol %d", protocol);
 		return -EPROTONOSUPPORT;
 	}

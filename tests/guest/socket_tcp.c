@@ -248,12 +248,15 @@ TEST(tcp_close_delivers_all_that_was_sent)
 		struct pair pair = tcp_pair();
 		size_t sent = fill_socket(pair.near);
 		setsockopt(pair.near, SOL_SOCKET, SO_LINGER, &(struct linger){lingers, 20}, sizeof(struct linger));
+		struct pair ready = unix_pair(SOCK_STREAM);
 		pid_t reader = fork();
 		if (!reader) {
 			close(pair.near);
+			say(ready.far, "the last reference is yours");
 			drain_socket(pair.far, sent);
 			_exit(*hear(pair.far, 0));
 		}
+		hear(ready.near, 0);
 		EXPECT_EQ(close(pair.near), 0);
 		EXPECT_EQ(test_wait(reader), 0);
 	}

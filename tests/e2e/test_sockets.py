@@ -1,0 +1,63 @@
+"""Sockets as real programs use them, and under the memory limit. All traffic is the sandbox's own loopback."""
+import os
+from pathlib import Path
+
+from sandbox import output
+
+DOWNLOADS = int(os.environ.get("GLOVEBOX_DOWNLOADS", "5"))
+
+
+def test_download_through_a_proxy_never_stalls(platform_box):
+    script = platform_box.write("download.py", Path(__file__).with_name("proxied_download.py").read_bytes())
+    result = platform_box.run("--timeout", "15m", script, DOWNLOADS, timeout=930)
+    assert output(result) == f"{DOWNLOADS} intact\n"
+
+
+def test_ip_shows_loopback_alone(one_box):
+    shown = output(one_box.bash("ip -brief addr; ip route; ip route get 127.0.0.1"))
+    assert shown.split() == "lo UNKNOWN 127.0.0.1/8 ::1/128 local 127.0.0.1 dev lo src 127.0.0.1 cache".split()
+
+
+def test_changing_an_interface_is_refused_and_reported(one_box):
+    result, report = one_box.report("--", "ip", "link", "set", "lo", "down")
+    assert result.returncode != 0 and "Operation not permitted" in result.stderr
+    assert any("interfaces" in entry for entry in report["unsupported"])
+
+
+def test_ss_finds_a_listener_and_its_process(one_box):
+    result = one_box.python("import os, socket; s = socket.create_server(('127.0.0.1', 8123)); os.system('ss -Hltnp')")
+    assert output(result).startswith("LISTEN") and "127.0.0.1:8123" in result.stdout and "python3" in result.stdout
+    assert result.stderr == ""
+
+
+FILL_BUFFERS = """
+import errno, socket
+listener = socket.create_server(("127.0.0.1", 0))
+def tcp():
+    return socket.create_connection(listener.getsockname()), listener.accept()[0]
+block = bytes(65536)
+for make in (tcp, socket.socketpair):
+    pairs = [make() for _ in range(40)]
+    queued = refusals = 0
+    for near, far in pairs:
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+        try:
+            while True:
+                queued += near.send(block, socket.MSG_DONTWAIT)
+        except OSError as error:
+            assert error.errno in (errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS), error
+    for near, far in pairs:
+        far.close()
+        near.close()
+    near, far = make()
+    near.sendall(b"still works")
+    print(queued >> 20, far.recv(64).decode())
+"""
+
+
+def test_socket_buffers_count_against_memory_and_are_given_back(one_box):
+    lines = output(one_box.python(FILL_BUFFERS, "--memory", "96M")).splitlines()
+    assert len(lines) == 2
+    for line in lines:
+        megabytes, rest = line.split(" ", 1)
+        assert 16 < int(megabytes) < 96 and rest == "still works"
