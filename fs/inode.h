@@ -22,6 +22,7 @@ struct superblock {
 	uint32_t magic;	  /* f_type */
 	dev_t device;
 	uint32_t mounts;
+	bool read_only; /* no mount of it can be made writable */
 	struct dentry *root;
 	/* Optional: fills in the counts of blocks and files. */
 	int (*statfs)(struct superblock *sb, struct statfs *usage);

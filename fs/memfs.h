@@ -21,6 +21,11 @@ MUST_CHECK int memfs_create_memfd(const char *name, unsigned flags, struct file 
 MUST_CHECK int memfs_get_seals(struct file *file);
 MUST_CHECK int memfs_add_seals(struct file *file, unsigned seals);
 
+/* How many of the pages in [first, end) are in memory. 0 for a file of another kind. */
+uint64_t memfs_pages_within(struct file *file, uint64_t first, uint64_t end);
+
+/* Limits the contents of one in-memory filesystem. 0 lifts that. */
+void memfs_set_size(struct superblock *sb, uint64_t bytes);
 /* One limit for all in-memory filesystems together. */
 void memfs_set_disk_limit(uint64_t bytes);
 /* The bytes of contents in memory, with those of unlinked files. */

@@ -8,10 +8,12 @@
 #include "fs/inode.h"
 
 /* The values of statfs's ST_* and mount's MS_* flags. */
-enum mount_flags { MOUNT_READ_ONLY = 1, MOUNT_NOSUID = 2, MOUNT_NODEV = 4, MOUNT_NOEXEC = 8 };
+enum mount_flags { MOUNT_READ_ONLY = 1, MOUNT_NOSUID = 2, MOUNT_NODEV = 4, MOUNT_NOEXEC = 8, MOUNT_NOATIME = 1024 };
 
 struct mount {
 	uint32_t refs;
+	uint32_t watches; /* those of refs that do not make it busy */
+	uint32_t writers; /* regular files open for writing through it */
 	uint32_t id;
 	unsigned flags; /* MOUNT_* */
 	struct superblock *sb;
@@ -20,6 +22,7 @@ struct mount {
 	struct mount_namespace *namespace;
 	struct list link; /* in namespace->mounts */
 	struct list children, sibling;
+	struct mount *copy; /* scratch for mount_bind */
 };
 
 struct mount_namespace {
@@ -38,6 +41,10 @@ void mount_put(struct mount *mount); /* accepts NULL */
 MUST_CHECK int mount_attach(struct mount *mount, const struct path *point);
 /* Takes a mount and all those below it out of their namespace. */
 void mount_detach(struct mount *mount);
+/* Shows the tree below source at point too, and with recursive the mounts in it. Returns 0 or a negative errno. */
+MUST_CHECK int mount_bind(const struct path *source, const struct path *point, bool recursive);
+/* Returns 0, -EBUSY if a file is open for writing, or -EACCES if the filesystem is read-only. */
+MUST_CHECK int mount_set_flags(struct mount *mount, unsigned flags);
 /* The mount that covers a place, borrowed, or NULL. */
 struct mount *mount_covering(const struct path *place);
 
@@ -45,6 +52,18 @@ struct mount *mount_covering(const struct path *place);
 MUST_CHECK struct mount_namespace *mount_namespace_create(struct mount *root);
 struct mount_namespace *mount_namespace_get(struct mount_namespace *namespace);
 void mount_namespace_put(struct mount_namespace *namespace); /* accepts NULL */
+
+/* The number that statx, statmount and listmount use. Linux keeps those above all the old, reused ones. */
+static inline uint64_t mount_unique_id(const struct mount *mount)
+{
+	return (1UL << 31) + mount->id;
+}
+
+/* The types that /proc/filesystems lists, then NULL. */
+extern const char *const filesystem_types[];
+
+/* Appends where in its filesystem the mount's root is. */
+void mount_print_root(const struct mount *mount, struct text *out);
 
 enum mount_table { MOUNT_TABLE_MOUNTS, MOUNT_TABLE_MOUNTINFO };
 /* Appends /proc/PID/mounts or mountinfo, as a task with this root sees it. */

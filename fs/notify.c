@@ -86,6 +86,7 @@ static void detach(struct inode_watch *watch)
 	}
 	notify_watch_count--;
 	inode_put(inode);
+	watch->held.mount->watches--;
 	path_put(&watch->held);
 	heap_free(watch);
 }
@@ -272,6 +273,7 @@ static int add_watch(const struct path *path, struct inode_watch **added)
 	watch->inode = inode_get(inode);
 	watch->held = (struct path){path->mount, S_ISDIR(inode->mode) ? dentry_get(path->dentry) : NULL};
 	path->mount->refs++;
+	path->mount->watches++;
 	list_append(&inode->watches->all, &watch->on_inode);
 	notify_watch_count++;
 	*added = watch;

@@ -114,6 +114,8 @@ int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mount_flags)
 
 int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags)
 {
+	sb->mounts++; /* Its maker keeps it, whatever the guest unmounts. */
+	sb->read_only = mount_flags & MOUNT_READ_ONLY;
 	struct mount *mount = mount_create(sb->root, mount_flags);
 	return mount ? attach(path, mount) : -ENOMEM;
 }

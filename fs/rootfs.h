@@ -36,7 +36,7 @@ MUST_CHECK int rootfs_graft(const char *path, int host_fd, enum graft_owner owne
 MUST_CHECK int rootfs_mount_host(const char *path, int host_fd, bool writable);
 /* Mounts a new in-memory filesystem. mode is its root's permission bits. */
 MUST_CHECK int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mount_flags);
-/* Mounts a filesystem that has its root set, such as proc. */
+/* Mounts a filesystem that has its root set, such as proc. It lasts for good. */
 MUST_CHECK int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags);
 
 /* A folder that exists just gets the mode. */

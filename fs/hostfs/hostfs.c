@@ -453,6 +453,7 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 		return -ENOMEM;
 	}
 	superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
+	fs->sb.read_only = !writable;
 	fs->sb.statfs = hostfs_statfs;
 	fs->sb.destroy = hostfs_destroy_filesystem;
 	fs->tree.owners = OWNERS_INVOKER_IS_GUEST;

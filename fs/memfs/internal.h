@@ -13,8 +13,9 @@
 
 struct memfs {
 	struct superblock sb;
-	bool is_disk;	    /* counts against the disk limit */
-	struct list layers; /* of struct layer */
+	bool is_disk;		    /* counts against the disk limit */
+	uint64_t page_limit, pages; /* its own, within the disk limit */
+	struct list layers;	    /* of struct layer */
 };
 
 /* One grafted host tree. */

@@ -47,13 +47,25 @@ static uint64_t disk_room(void)
 	return disk_limit - MIN(disk_limit, disk_used());
 }
 
+static uint64_t own_room(const struct memfs *fs)
+{
+	return fs->page_limit - MIN(fs->page_limit, fs->pages);
+}
+
+void memfs_set_size(struct superblock *sb, uint64_t bytes)
+{
+	container_of(sb, struct memfs, sb)->page_limit = (bytes - 1) / PAGE_BYTES + 1;
+}
+
 uint64_t memfs_page_room(const struct memfs_inode *self)
 {
-	return (memfs_of(&self->inode)->is_disk ? disk_room() : UINT64_MAX) / PAGE_BYTES;
+	const struct memfs *fs = memfs_of(&self->inode);
+	return fs->is_disk ? MIN(disk_room() / PAGE_BYTES, own_room(fs)) : UINT64_MAX / PAGE_BYTES;
 }
 
 void memfs_count_pages(struct memfs_inode *self, uint64_t before)
 {
+	memfs_of(&self->inode)->pages += self->pages.count - before;
 	resident_pages += self->pages.count - before;
 	if (memfs_of(&self->inode)->is_disk)
 		disk_pages += self->pages.count - before;
@@ -127,8 +139,9 @@ int memfs_sync(struct file *file, bool data_only)
 static int memfs_statfs(struct superblock *sb, struct statfs *usage)
 {
 	uint64_t total = MIN(disk_limit, charge_usage()->limit), room = total - MIN(total, disk_used());
-	usage->f_blocks = total / PAGE_BYTES;
-	usage->f_bfree = usage->f_bavail = room / PAGE_BYTES;
+	const struct memfs *fs = container_of(sb, struct memfs, sb);
+	usage->f_blocks = MIN(total / PAGE_BYTES, fs->page_limit);
+	usage->f_bfree = usage->f_bavail = MIN(room / PAGE_BYTES, own_room(fs));
 	usage->f_ffree = room / RECORD_BYTES;
 	usage->f_files = usage->f_ffree + disk_records;
 	return 0;
@@ -153,6 +166,7 @@ int memfs_create(uint32_t mode, unsigned mount_flags, struct mount **mount)
 	fs->sb.statfs = memfs_statfs;
 	fs->sb.destroy = memfs_destroy;
 	fs->is_disk = true;
+	fs->page_limit = UINT64_MAX;
 	list_init(&fs->layers);
 	struct memfs_inode *root = memfs_inode_create(fs, S_IFDIR | (mode & ALLPERMS));
 	return mount_new_filesystem(&fs->sb, root ? &root->inode : NULL, mount_flags, mount);
@@ -199,6 +213,11 @@ int memfs_create_memfd(const char *name, unsigned flags, struct file **file)
 		self->seals = 0;
 	}
 	return 0;
+}
+
+uint64_t memfs_pages_within(struct file *file, uint64_t first, uint64_t end)
+{
+	return file->ops == &memfs_file_ops ? pages_count(&memfs_inode(file->inode)->pages, first, end) : 0;
 }
 
 int memfs_get_seals(struct file *file)

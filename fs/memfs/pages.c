@@ -103,3 +103,14 @@ uint64_t pages_next_hole(struct page_map *map, uint64_t from)
 		from += run.count;
 	return from;
 }
+
+uint64_t pages_count(const struct page_map *map, uint64_t first, uint64_t end)
+{
+	uint64_t count = 0;
+	struct tree_node *node = tree_at_or_after(&map->chunks, align_down(first, PAGES_PER_CHUNK));
+	for (; node && node->key < end; node = tree_next(node)) {
+		for (uint64_t index = MAX(first, node->key); index < MIN(end, node->key + PAGES_PER_CHUNK); index++)
+			count += chunk_of(node)->pages[index - node->key] != 0;
+	}
+	return count;
+}

@@ -33,3 +33,5 @@ void pages_drop(struct page_map *map, uint64_t first, uint64_t end);
 /* The first index from `from` on that has a page, or UINT64_MAX. */
 uint64_t pages_next_present(const struct page_map *map, uint64_t from);
 uint64_t pages_next_hole(struct page_map *map, uint64_t from);
+/* How many pages there are in [first, end). */
+uint64_t pages_count(const struct page_map *map, uint64_t first, uint64_t end);

@@ -47,7 +47,7 @@ int vfs_statfs(const struct path *path, struct statfs *usage)
 		.f_fsid = {{(int)sb->device}},
 		.f_namelen = NAME_MAX,
 		.f_frsize = PAGE_BYTES,
-		.f_flags = LINUX_ST_VALID | ST_RELATIME | path->mount->flags,
+		.f_flags = LINUX_ST_VALID | path->mount->flags | (path->mount->flags & MOUNT_NOATIME ? 0 : ST_RELATIME),
 	};
 	return sb->statfs ? sb->statfs(sb, usage) : 0;
 }
@@ -199,7 +199,7 @@ static bool is_after(struct timespec a, struct timespec b)
 void regular_note_access(struct file *file)
 {
 	struct inode *inode = file->inode;
-	if ((file->flags & O_NOATIME) || path_is_read_only(&file->path))
+	if ((file->flags & O_NOATIME) || (file->path.mount->flags & (MOUNT_READ_ONLY | MOUNT_NOATIME)))
 		return;
 	struct timespec now = inode_now();
 	if (!is_after(inode->atime, inode->mtime) || !is_after(inode->atime, inode->ctime) ||

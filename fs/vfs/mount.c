@@ -6,6 +6,8 @@
 
 enum { MOST_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
 
+const char *const filesystem_types[] = {"sysfs", "tmpfs", "proc", "cgroup2", "devpts", NULL};
+
 struct mount *mount_create(struct dentry *root, unsigned flags)
 {
 	static uint32_t last_id = 20;
@@ -100,6 +102,54 @@ void mount_detach(struct mount *mount)
 		at = child ? child : parent;
 	}
 	detach_leaf(mount);
+}
+
+/* Gives a borrowed copy. */
+static int attach_copy(const struct path *source, const struct path *point, struct mount **copy)
+{
+	*copy = mount_create(source->dentry, source->mount->flags);
+	int error = *copy ? mount_attach(*copy, point) : -ENOMEM;
+	mount_put(*copy);
+	return error;
+}
+
+/* A namespace lists each mount after the one that it stands on. */
+static int copy_submounts(const struct mount *source, struct mount *top)
+{
+	struct list *mounts = &top->namespace->mounts;
+	int error = 0;
+	for (struct mount *at = list_first(mounts, struct mount, link); at != top && !error;
+	     at = list_next(mounts, at, struct mount, link)) {
+		struct path point = {at->point.mount ? at->point.mount->copy : NULL, at->point.dentry};
+		at->copy = at == source ? top : NULL;
+		if (point.mount && dentry_is_within(point.dentry, point.mount->root))
+			error = attach_copy(&(struct path){at, at->root}, &point, &at->copy);
+	}
+	return error;
+}
+
+int mount_bind(const struct path *source, const struct path *point, bool recursive)
+{
+	if (!source->mount->namespace || source->mount->namespace != point->mount->namespace)
+		return -EINVAL;
+	if (!source->dentry->linked)
+		return -ENOENT;
+	struct mount *top;
+	int error = attach_copy(source, point, &top);
+	if (error || !recursive)
+		return error;
+	error = copy_submounts(source->mount, top);
+	if (error)
+		mount_detach(top);
+	return error;
+}
+
+int mount_set_flags(struct mount *mount, unsigned flags)
+{
+	if (flags & MOUNT_READ_ONLY ? mount->writers : mount->sb->read_only)
+		return flags & MOUNT_READ_ONLY ? -EBUSY : -EACCES;
+	mount->flags = flags;
+	return 0;
 }
 
 struct mount *mount_covering(const struct path *place)

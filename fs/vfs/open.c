@@ -39,10 +39,12 @@ static void count_open(struct file *file, int change)
 {
 	if (!S_ISREG(file->inode->mode))
 		return;
-	if (file_is_writable(file))
+	if (file_is_writable(file)) {
 		file->inode->writers += change;
-	else
+		file->path.mount->writers += change;
+	} else {
 		file->inode->readers += change;
+	}
 }
 
 static int open_by_type(struct file *file)
@@ -67,6 +69,9 @@ int vfs_open_unchecked(const struct path *path, int flags, struct file **file)
 	int error = S_ISREG(inode->mode) && inode->locks ? lease_break(inode, flags) : 0;
 	if (error)
 		return error;
+	/* The mount may have changed while a lease was waited for. */
+	if (S_ISREG(inode->mode) && (access_for(flags) & W_OK) && path_is_read_only(path))
+		return -EROFS;
 	if (inode->writers < 0 && (access_for(flags) & W_OK))
 		return -ETXTBSY;
 	struct file *opened = file_create(path, flags | LINUX_O_LARGEFILE, inode->file_ops ?: &no_file_ops);

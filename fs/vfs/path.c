@@ -66,27 +66,30 @@ void path_print(const struct path *path, struct text *out)
 		text_printf(out, " (deleted)");
 }
 
-/* Appends a path with octal escapes for what would break a line of fields. Appends nothing outside root. */
-static bool print_field(const struct path *root, const struct path *path, struct text *out)
+void mount_print_root(const struct mount *mount, struct text *out)
 {
-	AUTO_TEXT struct text name = {0};
-	if (!path_print_from(root, path, &name))
-		return false;
-	out->failed |= name.failed;
-	for (size_t i = 0; i < name.size; i++) {
-		if (strchr(" \t\n\\", name.bytes[i]))
-			text_printf(out, "\\%03o", name.bytes[i]);
+	struct mount whole = {.root = mount->sb->root};
+	path_print_from(&(struct path){&whole, whole.root}, &(struct path){&whole, mount->root}, out);
+}
+
+/* Uses octal escapes for what would break a line of fields. */
+static void print_escaped(const struct text *name, struct text *out)
+{
+	out->failed |= name->failed;
+	for (size_t i = 0; i < name->size; i++) {
+		if (strchr(" \t\n\\", name->bytes[i]))
+			text_printf(out, "\\%03o", name->bytes[i]);
 		else
-			text_append(out, &name.bytes[i], 1);
+			text_append(out, &name->bytes[i], 1);
 	}
-	return true;
 }
 
 static void print_options(const struct mount *mount, struct text *out)
 {
-	text_printf(out, " %s%s%s%s,relatime", mount->flags & MOUNT_READ_ONLY ? "ro" : "rw",
+	text_printf(out, " %s%s%s%s,%s", mount->flags & MOUNT_READ_ONLY ? "ro" : "rw",
 		    mount->flags & MOUNT_NOSUID ? ",nosuid" : "", mount->flags & MOUNT_NODEV ? ",nodev" : "",
-		    mount->flags & MOUNT_NOEXEC ? ",noexec" : "");
+		    mount->flags & MOUNT_NOEXEC ? ",noexec" : "",
+		    mount->flags & MOUNT_NOATIME ? "noatime" : "relatime");
 }
 
 static void print_mount_info(struct mount *mount, const char *point, struct text *out)
@@ -94,11 +97,12 @@ static void print_mount_info(struct mount *mount, const char *point, struct text
 	const struct superblock *sb = mount->sb;
 	uint32_t parent_id = mount->point.mount ? mount->point.mount->id : 1;
 	text_printf(out, "%u %u %u:%u ", mount->id, parent_id, major(sb->device), minor(sb->device));
-	struct mount whole = {.root = sb->root};
-	print_field(&(struct path){&whole, sb->root}, &(struct path){&whole, mount->root}, out);
+	AUTO_TEXT struct text root = {0};
+	mount_print_root(mount, &root);
+	print_escaped(&root, out);
 	text_printf(out, " %s", point);
 	print_options(mount, out);
-	text_printf(out, " - %s %s %s\n", sb->type, sb->type, mount->flags & MOUNT_READ_ONLY ? "ro" : "rw");
+	text_printf(out, " - %s %s %s\n", sb->type, sb->type, sb->read_only ? "ro" : "rw");
 }
 
 void mount_table_print(const struct path *root, enum mount_table format, struct text *out)
@@ -106,9 +110,11 @@ void mount_table_print(const struct path *root, enum mount_table format, struct 
 	if (!root->mount->namespace)
 		return;
 	list_for_each (mount, &root->mount->namespace->mounts, struct mount, link) {
+		AUTO_TEXT struct text name = {0};
 		AUTO_TEXT struct text point = {0};
-		if (!print_field(root, &(struct path){mount, mount->root}, &point))
+		if (!path_print_from(root, &(struct path){mount, mount->root}, &name))
 			continue;
+		print_escaped(&name, &point);
 		if (point.failed) {
 			out->failed = true;
 		} else if (format == MOUNT_TABLE_MOUNTINFO) {

@@ -2,6 +2,8 @@
 #include <sys/time.h>
 #include <utime.h>
 
+#include "abi/fs.h"
+#include "kernel/caller.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
@@ -170,4 +172,26 @@ SYSCALL(ftruncate, int, fd, int64_t, size)
 	if (!S_ISREG(file->inode->mode) || !file_is_writable(file))
 		return -EINVAL;
 	return vfs_setattr(&file->path, &(struct attributes){.set = ATTR_SIZE, .size = size});
+}
+
+/* No filesystem here keeps flags such as immutable. */
+static long refuse_inode_flags(struct task *t, int fd, gaddr_t name, size_t size, int flags)
+{
+	if (size < sizeof(struct linux_file_attr) || size > PAGE_BYTES)
+		return size > PAGE_BYTES ? -E2BIG : -EINVAL;
+	AUTO_PATH struct path path = {0};
+	int error = lookup_or_open_file(t, fd, name, flags, &path);
+	if (!error)
+		note_unsupported("inode flags");
+	return error ?: -EOPNOTSUPP;
+}
+
+SYSCALL(file_getattr, int, fd, gaddr_t, name, gaddr_t, result, size_t, size, int, flags)
+{
+	return refuse_inode_flags(t, fd, name, size, flags);
+}
+
+SYSCALL(file_setattr, int, fd, gaddr_t, name, gaddr_t, address, size_t, size, int, flags)
+{
+	return refuse_inode_flags(t, fd, name, size, flags);
 }

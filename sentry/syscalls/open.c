@@ -7,6 +7,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
+#include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task.h"
 
@@ -47,26 +48,10 @@ SYSCALL(creat, gaddr_t, name, uint32_t, mode)
 	return open_at(t, AT_FDCWD, name, O_CREAT | O_WRONLY | O_TRUNC, mode, 0);
 }
 
-/* A larger structure is a newer program's, and is fine if what it adds is zero. */
-static int import_how(struct task *t, struct open_how *how, gaddr_t address, size_t size)
-{
-	uint8_t extra[PAGE_BYTES];
-	if (size < sizeof *how || size > PAGE_BYTES)
-		return size < sizeof *how ? -EINVAL : -E2BIG;
-	size -= sizeof *how;
-	if (copy_in(t->mm, extra, gaddr_add(address, sizeof *how), size))
-		return -EFAULT;
-	for (size_t i = 0; i < size; i++) {
-		if (extra[i])
-			return -E2BIG;
-	}
-	return copy_in(t->mm, how, address, sizeof *how);
-}
-
 SYSCALL(openat2, int, dir_fd, gaddr_t, name, gaddr_t, address, size_t, size)
 {
 	struct open_how how;
-	int error = import_how(t, &how, address, size);
+	int error = size < sizeof how ? -EINVAL : extensible_in(t, &how, sizeof how, address, size);
 	if (error)
 		return error;
 	bool creates = how.flags & (O_CREAT | LINUX_O_TMPFILE);

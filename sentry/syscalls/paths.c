@@ -41,3 +41,14 @@ int path_of_fd(struct task *t, int fd, struct path *found)
 	*found = path_get(&file->path);
 	return 0;
 }
+
+int lookup_or_open_file(struct task *t, int fd, gaddr_t name, int at_flags, struct path *found)
+{
+	if (at_flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+		return -EINVAL;
+	char first = '\0';
+	bool is_empty = (at_flags & AT_EMPTY_PATH) && (!name.va || (!copy_in(t->mm, &first, name, 1) && !first));
+	if (!is_empty)
+		return lookup_at(t, fd, name, lookup_flags_for(at_flags & AT_SYMLINK_NOFOLLOW), found);
+	return fd == AT_FDCWD ? vfs_lookup(NULL, "", LOOKUP_EMPTY, found) : path_of_fd(t, fd, found);
+}

@@ -21,6 +21,9 @@ MUST_CHECK int lookup_at(struct task *t, int dir_fd, gaddr_t name, unsigned look
 /* The path of an open file that is not O_PATH. */
 MUST_CHECK int path_of_fd(struct task *t, int fd, struct path *found);
 
+/* Checks that at_flags is only AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. With the latter, no name means an open file. */
+MUST_CHECK int lookup_or_open_file(struct task *t, int fd, gaddr_t name, int at_flags, struct path *found);
+
 /* For calls that follow links unless AT_SYMLINK_NOFOLLOW, and know AT_EMPTY_PATH. */
 static inline unsigned lookup_flags_for(int at_flags)
 {

@@ -1,6 +1,8 @@
-/* Asking about files: stat, statfs, access and readlink. */
+/* Asking about files: stat, statfs, cachestat, access and readlink. */
 #include <linux/securebits.h>
 
+#include "abi/fs.h"
+#include "fs/memfs.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
@@ -71,7 +73,8 @@ SYSCALL(statx, int, dir_fd, gaddr_t, name, int, flags, unsigned, mask, gaddr_t, 
 		return error;
 	struct timespec birth = path_inode(&path)->btime;
 	struct statx answer = {
-		.stx_mask = STATX_BASIC_STATS | STATX_MNT_ID | (birth.tv_sec ? STATX_BTIME : 0),
+		.stx_mask = STATX_BASIC_STATS | (mask & LINUX_STATX_MNT_ID_UNIQUE ?: STATX_MNT_ID) |
+			    (birth.tv_sec ? STATX_BTIME : 0),
 		.stx_blksize = status.st_blksize,
 		.stx_attributes = path.dentry == path.mount->root ? STATX_ATTR_MOUNT_ROOT : 0,
 		.stx_nlink = status.st_nlink,
@@ -90,7 +93,7 @@ SYSCALL(statx, int, dir_fd, gaddr_t, name, int, flags, unsigned, mask, gaddr_t, 
 		.stx_rdev_minor = minor(status.st_rdev),
 		.stx_dev_major = major(status.st_dev),
 		.stx_dev_minor = minor(status.st_dev),
-		.stx_mnt_id = path.mount->id,
+		.stx_mnt_id = mask & LINUX_STATX_MNT_ID_UNIQUE ? mount_unique_id(path.mount) : path.mount->id,
 	};
 	return copy_out(t->mm, result, &answer, sizeof answer);
 }
@@ -111,6 +114,25 @@ SYSCALL(fstatfs, int, fd, gaddr_t, result)
 {
 	const struct file *file = fdtable_peek(t->fds, fd);
 	return file ? give_statfs(t, &file->path, result) : -EBADF;
+}
+
+/* In-memory pages have nowhere to be written back or evicted to, and the host's cache is not the guest's to see. */
+SYSCALL(cachestat, int, fd, gaddr_t, address, gaddr_t, result, unsigned, flags)
+{
+	AUTO_FILE struct file *file = fd_file(t, fd);
+	struct linux_cachestat_range range;
+	if (!file)
+		return -EBADF;
+	if (copy_in(t->mm, &range, address, sizeof range))
+		return -EFAULT;
+	if (!file_is_writable(file) && !inode_is_owner(file->inode, t->cred) &&
+	    inode_permission(file->inode, t->cred, W_OK))
+		return -EPERM;
+	if (flags)
+		return -EINVAL;
+	uint64_t end = range.size ? ((range.offset + range.size - 1) >> PAGE_SHIFT) + 1 : UINT64_MAX;
+	struct linux_cachestat counts = {.cached = memfs_pages_within(file, range.offset >> PAGE_SHIFT, end)};
+	return copy_out(t->mm, result, &counts, sizeof counts);
 }
 
 /* Returns a reference to the credentials of the real user, or NULL. */
