@@ -16,13 +16,15 @@ struct mount {
 	uint32_t writers; /* regular files open for writing through it */
 	uint32_t id;
 	unsigned flags; /* MOUNT_* */
+	bool is_locked; /* it guards part of a shared host folder, so nothing may uncover that */
 	struct superblock *sb;
 	struct dentry *root;
 	struct path point; /* what it covers; empty for a namespace's root and while detached */
 	struct mount_namespace *namespace;
 	struct list link; /* in namespace->mounts */
 	struct list children, sibling;
-	struct mount *copy; /* scratch for mount_bind */
+	struct list attached; /* among those of all namespaces */
+	struct mount *copy;   /* scratch for mount_bind */
 };
 
 struct mount_namespace {
@@ -45,6 +47,10 @@ void mount_detach(struct mount *mount);
 MUST_CHECK int mount_bind(const struct path *source, const struct path *point, bool recursive);
 /* Returns 0, -EBUSY if a file is open for writing, or -EACCES if the filesystem is read-only. */
 MUST_CHECK int mount_set_flags(struct mount *mount, unsigned flags);
+/* Whether the mount or one below it is locked. */
+bool mount_holds_locked(const struct mount *mount);
+/* Whether anything is mounted on entry or below it. */
+bool mount_point_within(const struct dentry *entry);
 /* The mount that covers a place, borrowed, or NULL. */
 struct mount *mount_covering(const struct path *place);
 

@@ -1,5 +1,6 @@
 #include "fs/rootfs.h"
 
+#include <linux/magic.h>
 #include <string.h>
 
 #include "fs/hostfs/hostfs.h"
@@ -96,6 +97,8 @@ static int attach(const char *path, struct mount *mount)
 	int error = provide(path, S_ISDIR(mount->root->inode->mode), &place);
 	if (!error)
 		error = path_equal(&place, &vfs_context()->root) ? -EBUSY : mount_attach(mount, &place);
+	if (!error)
+		mount->is_locked = place.mount->sb->magic == HOSTFS_SUPER_MAGIC;
 	mount_put(mount);
 	return error;
 }

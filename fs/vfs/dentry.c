@@ -171,13 +171,22 @@ static int ask_filesystem(struct dentry *parent, struct name name, struct dentry
 	return error;
 }
 
+/* The way to a mount is never forgotten: a folder that was looked up anew would show what the mount covers. */
+static bool is_outdated(struct dentry *entry)
+{
+	struct inode *dir = entry->parent->inode;
+	if (entry->mounts || dir->ops->revalidate(dir, entry))
+		return false;
+	return !entry->refs || !entry->inode || !mount_point_within(entry);
+}
+
 int dentry_lookup(struct dentry *parent, struct name name, struct dentry **found)
 {
 	if (unlikely(name.length > NAME_MAX))
 		return -ENAMETOOLONG;
 	struct inode *dir = parent->inode;
 	struct dentry *entry = dentry_cached(parent, name);
-	if (entry && dir->ops->revalidate && !entry->mounts && !dir->ops->revalidate(dir, entry)) {
+	if (entry && dir->ops->revalidate && is_outdated(entry)) {
 		dentry_unlink(entry);
 		entry = NULL;
 	}

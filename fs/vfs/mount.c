@@ -6,6 +6,8 @@
 
 enum { MOST_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
 
+static struct list attached_mounts = LIST_INIT(attached_mounts);
+
 const char *const filesystem_types[] = {"sysfs", "tmpfs", "proc", "cgroup2", "devpts", NULL};
 
 struct mount *mount_create(struct dentry *root, unsigned flags)
@@ -19,6 +21,7 @@ struct mount *mount_create(struct dentry *root, unsigned flags)
 	list_init(&mount->link);
 	list_init(&mount->children);
 	list_init(&mount->sibling);
+	list_init(&mount->attached);
 	mount->sb->mounts++;
 	return mount;
 }
@@ -77,6 +80,7 @@ int mount_attach(struct mount *mount, const struct path *point)
 	mount->point = path_get(&top);
 	top.dentry->mounts++;
 	list_append(&top.mount->children, &mount->sibling);
+	list_append(&attached_mounts, &mount->attached);
 	join(mount, namespace);
 	return 0;
 }
@@ -87,6 +91,7 @@ static void detach_leaf(struct mount *mount)
 		mount->point.dentry->mounts--;
 	list_remove(&mount->sibling);
 	list_remove(&mount->link);
+	list_remove(&mount->attached);
 	mount->namespace->mount_count--;
 	mount->namespace = NULL;
 	path_put(&mount->point);
@@ -122,8 +127,11 @@ static int copy_submounts(const struct mount *source, struct mount *top)
 	     at = list_next(mounts, at, struct mount, link)) {
 		struct path point = {at->point.mount ? at->point.mount->copy : NULL, at->point.dentry};
 		at->copy = at == source ? top : NULL;
-		if (point.mount && dentry_is_within(point.dentry, point.mount->root))
-			error = attach_copy(&(struct path){at, at->root}, &point, &at->copy);
+		if (!point.mount || !dentry_is_within(point.dentry, point.mount->root))
+			continue;
+		error = attach_copy(&(struct path){at, at->root}, &point, &at->copy);
+		if (!error)
+			at->copy->is_locked = at->is_locked;
 	}
 	return error;
 }
@@ -134,6 +142,10 @@ int mount_bind(const struct path *source, const struct path *point, bool recursi
 		return -EINVAL;
 	if (!source->dentry->linked)
 		return -ENOENT;
+	list_for_each (child, &source->mount->children, struct mount, sibling) {
+		if (!recursive && child->is_locked && dentry_is_within(child->point.dentry, source->dentry))
+			return -EINVAL;
+	}
 	struct mount *top;
 	int error = attach_copy(source, point, &top);
 	if (error || !recursive)
@@ -150,6 +162,26 @@ int mount_set_flags(struct mount *mount, unsigned flags)
 		return flags & MOUNT_READ_ONLY ? -EBUSY : -EACCES;
 	mount->flags = flags;
 	return 0;
+}
+
+bool mount_holds_locked(const struct mount *mount)
+{
+	list_for_each (other, &attached_mounts, struct mount, attached) {
+		for (const struct mount *at = other; other->is_locked && at; at = at->point.mount) {
+			if (at == mount)
+				return true;
+		}
+	}
+	return false;
+}
+
+bool mount_point_within(const struct dentry *entry)
+{
+	list_for_each (mount, &attached_mounts, struct mount, attached) {
+		if (mount->point.mount->sb == entry->inode->sb && dentry_is_within(mount->point.dentry, entry))
+			return true;
+	}
+	return false;
 }
 
 struct mount *mount_covering(const struct path *place)

@@ -165,7 +165,7 @@ SYSCALL(umount2, gaddr_t, target, int, flags)
 		return error;
 	if (!cred_capable(t->cred, CAP_SYS_ADMIN))
 		return -EPERM;
-	if (!is_mounted_root(&path))
+	if (!is_mounted_root(&path) || mount_holds_locked(path.mount))
 		return -EINVAL;
 	struct mount *mount = path.mount;
 	bool is_busy = mount->refs - mount->watches > 2; /* the namespace's reference, and path's */
