@@ -27,5 +27,7 @@ void sysv_print_shm(struct text *out);
 void sysv_print_sem(struct text *out);
 void sysv_print_msg(struct text *out);
 
-/* At exit: takes back the process's SEM_UNDO operations. */
+/* For CLONE_SYSVSEM. Returns 0 or -ENOMEM. */
+MUST_CHECK int semaphores_share_undos(struct process *child, struct process *parent);
+/* At exit: takes back the SEM_UNDO operations, unless another process still shares them. */
 void semaphores_undo(struct process *process);

@@ -19,6 +19,7 @@ struct process_timers;
 struct signal_actions;
 struct stop;
 struct task;
+struct undo_list;
 
 #define SIGNAL_COUNT 64
 #define SIGNAL_FIRST_REALTIME 32
@@ -67,9 +68,9 @@ struct task_signals {
 struct process_signals {
 	struct signal_actions *actions; /* counted: CLONE_SIGHAND shares them */
 	struct signal_queue queue;
-	struct process_timers *timers; /* NULL until one is used */
-	struct list semaphore_undos;   /* what SEM_UNDO takes back when the process exits */
-	int stop_signal;	       /* set from the start of a job-control stop until SIGCONT */
+	struct process_timers *timers;	   /* NULL until one is used */
+	struct undo_list *semaphore_undos; /* counted: CLONE_SYSVSEM shares it. NULL until it is needed */
+	int stop_signal;		   /* set from the start of a job-control stop until SIGCONT */
 };
 
 /* The life of a task. */

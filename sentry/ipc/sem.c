@@ -1,6 +1,6 @@
 /*
  * System V semaphores. Whoever changes a set carries out the requests that wait on it, so a sleeper cannot miss a
- * value that holds only for a moment. Undo records belong to the process.
+ * value that holds only for a moment. The threads of a process always share their undo records.
  */
 #include <string.h>
 #include <sys/sem.h>
@@ -25,15 +25,20 @@ struct semaphore {
 struct semaphore_set {
 	struct ipc_object object;
 	struct list waiting; /* of struct request, oldest first */
-	struct tree undos;   /* by pid */
+	struct tree undos;   /* by the address of their list */
 	time_t operated;
 	int count;
 	struct semaphore semaphores[];
 };
 
+struct undo_list {
+	uint32_t refs;
+	struct list undos;
+};
+
 struct undo {
 	struct tree_node in_set;
-	struct list in_process;
+	struct list in_list;
 	struct semaphore_set *set;
 	int16_t adjustments[];
 };
@@ -149,31 +154,61 @@ static void serve_waiting(struct semaphore_set *set)
 	while (serve_some(set, true));
 }
 
+static struct undo_list *undo_list_of(struct process *process)
+{
+	if (process->signals.semaphore_undos)
+		return process->signals.semaphore_undos;
+	struct undo_list *list = heap_alloc(sizeof *list);
+	if (!list)
+		return NULL;
+	list->refs = 1;
+	list_init(&list->undos);
+	process->signals.semaphore_undos = list;
+	return list;
+}
+
+int semaphores_share_undos(struct process *child, struct process *parent)
+{
+	struct undo_list *list = undo_list_of(parent);
+	if (!list)
+		return -ENOMEM;
+	list->refs++;
+	child->signals.semaphore_undos = list;
+	return 0;
+}
+
 /* Finds or makes the process's record. NULL without memory. */
 static struct undo *undo_for(struct semaphore_set *set, struct process *process)
 {
-	struct undo *undo = undo_at(tree_find(&set->undos, process->pid));
+	struct undo_list *list = undo_list_of(process);
+	if (!list)
+		return NULL;
+	struct undo *undo = undo_at(tree_find(&set->undos, (uintptr_t)list));
 	if (undo)
 		return undo;
 	undo = heap_alloc(sizeof *undo + set->count * sizeof *undo->adjustments);
 	if (!undo)
 		return NULL;
 	undo->set = set;
-	tree_insert(&set->undos, &undo->in_set, process->pid);
-	list_append(&process->signals.semaphore_undos, &undo->in_process);
+	tree_insert(&set->undos, &undo->in_set, (uintptr_t)list);
+	list_append(&list->undos, &undo->in_list);
 	return undo;
 }
 
 static void free_undo(struct undo *undo)
 {
 	tree_remove(&undo->set->undos, &undo->in_set);
-	list_remove(&undo->in_process);
+	list_remove(&undo->in_list);
 	heap_free(undo);
 }
 
 void semaphores_undo(struct process *process)
 {
-	list_for_each (undo, &process->signals.semaphore_undos, struct undo, in_process) {
+	struct undo_list *list = process->signals.semaphore_undos;
+	process->signals.semaphore_undos = NULL;
+	if (!list || --list->refs)
+		return;
+	list_for_each (undo, &list->undos, struct undo, in_list) {
 		struct semaphore_set *set = undo->set;
 		for (int i = 0; i < set->count; i++) {
 			int value = set->semaphores[i].value + undo->adjustments[i];
@@ -183,6 +218,7 @@ void semaphores_undo(struct process *process)
 		free_undo(undo);
 		serve_waiting(set);
 	}
+	heap_free(list);
 }
 
 /* The set may be gone when this returns. */

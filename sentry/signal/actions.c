@@ -86,12 +86,14 @@ int signal_init_process(struct process *process, struct process *parent, uint64_
 	else
 		actions = copy_actions(actions);
 	process->signals = (struct process_signals){.actions = actions};
-	list_init(&process->signals.semaphore_undos);
 	if (!actions)
 		return -ENOMEM;
 	if (clone_flags & CLONE_CLEAR_SIGHAND)
 		forget_handlers(actions);
-	return parent ? time_apply_cpu_limit(process) : 0;
+	if (!parent)
+		return 0;
+	int error = clone_flags & CLONE_SYSVSEM ? semaphores_share_undos(process, parent) : 0;
+	return error ? error : time_apply_cpu_limit(process);
 }
 
 void signal_init_task(struct task *t, struct task *parent, uint64_t clone_flags)

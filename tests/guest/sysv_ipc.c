@@ -1,4 +1,5 @@
 /* System V shared memory, semaphores and message queues. Each case removes what it makes. */
+#include <sched.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
@@ -117,6 +118,21 @@ TEST(sysv_sem_undo_frees_what_a_killed_process_held)
 	kill(holder, SIGKILL);
 	EXPECT_EQ(semop(id, &(struct sembuf){0, -1, 0}, 1), 0);
 	EXPECT_EQ(test_wait(holder), 128 + SIGKILL);
+	EXPECT_EQ(semctl(id, 0, IPC_RMID), 0);
+}
+
+TEST(sysv_sem_undo_waits_for_the_last_process_that_shares_it)
+{
+	int id = semget(IPC_PRIVATE, 1, 0600);
+	EXPECT_EQ(test_wait(CHILD({
+			  long sharer = syscall(SYS_clone, CLONE_SYSVSEM | SIGCHLD, NULL, NULL, NULL, 0L);
+			  if (!sharer)
+				  _exit(semop(id, &(struct sembuf){0, 3, SEM_UNDO}, 1));
+			  EXPECT_EQ(test_wait((pid_t)sharer), 0);
+			  EXPECT_EQ(semctl(id, 0, GETVAL), 3);
+		  })),
+		  0);
+	EXPECT_EQ(semctl(id, 0, GETVAL), 0);
 	EXPECT_EQ(semctl(id, 0, IPC_RMID), 0);
 }
 
