@@ -117,15 +117,17 @@ static int address_outgoing(const struct inet_socket *inet, const struct message
 		return error;
 	if (!ip_is_any(from) && (!interface_owning(from) || ip_is_v4(from) != ip_is_v4(to)))
 		return ip_is_v4(to) ? -ENETUNREACH : -EINVAL;
-	error = udp_route(inet, to, header->interface_index ? header->interface_index : index, &out->hop);
+	struct next_hop hop;
+	error = udp_route(inet, to, header->interface_index ? header->interface_index : index, &hop);
 	if (error == -ENETUNREACH && inet_fallback.unreachable)
 		inet_fallback.unreachable(&header->destination);
 	if (error)
 		return error;
 	if (!ip_is_any(from))
-		out->hop.source = *from;
-	header->source.ip = out->hop.source;
-	header->interface_index = out->hop.interface->index;
+		hop.source = *from;
+	out->hop = hop;
+	header->source.ip = hop.source;
+	header->interface_index = hop.interface->index;
 	return ip_is_loopback(from) && header->interface_index != LOOPBACK_INDEX ? -EINVAL : 0;
 }
 
