@@ -1,4 +1,4 @@
-/* madvise, mlock, msync and mincore: calls that visit each mapping in a range. */
+/* madvise, mseal, mlock, msync and mincore: calls that visit each mapping in a range. */
 #include <sys/resource.h>
 
 #include "fs/file.h"
@@ -58,8 +58,18 @@ static int punch_file(struct vma *vma, uint64_t start, uint64_t end)
 				   (int64_t)(end - start));
 }
 
+/* Discarding would change what a sealed, read-only mapping holds. */
+static bool seal_forbids(const struct vma *vma, int advice)
+{
+	bool discards = advice == MADV_FREE || advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED ||
+			advice == MADV_REMOVE || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
+	return discards && vma->flags & VMA_SEALED && !vma->file && !(vma->prot & PROT_WRITE);
+}
+
 static int advise(struct vma *vma, uint64_t start, uint64_t end, int advice)
 {
+	if (seal_forbids(vma, advice))
+		return -EPERM;
 	switch (advice) {
 	case MADV_FREE:
 	case MADV_DONTNEED:
@@ -107,6 +117,19 @@ int mm_advise(struct mm *mm, uint64_t address, uint64_t size, int advice)
 	if (address % PAGE_BYTES || (size && end <= address))
 		return -EINVAL;
 	return visit(mm, address, end, advise, advice);
+}
+
+static int seal(struct vma *vma, uint64_t start, uint64_t end, int unused)
+{
+	return change_flags(vma, start, end, VMA_SEALED, true) ? -ENOMEM : 0;
+}
+
+int mm_seal(struct mm *mm, uint64_t address, uint64_t size)
+{
+	uint64_t end = address + align_up(size, PAGE_BYTES);
+	if (address % PAGE_BYTES || (size && end <= address))
+		return -EINVAL;
+	return range_mapped_until(mm, address, end) < end ? -ENOMEM : visit(mm, address, end, seal, 0);
 }
 
 static int set_locked(struct vma *vma, uint64_t start, uint64_t end, int locked)

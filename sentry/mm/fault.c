@@ -199,7 +199,7 @@ static struct window choose_window(struct vma *vma, uint64_t page, bool for_writ
 	uint64_t above = below ? 0 : run_beside(vma, page, PAGE_BYTES, for_writing);
 	/* Pages that are never touched still count against the limit, so guess less as it nears. */
 	uint64_t affordable = MAX(align_down(charge_room() / 64, PAGE_BYTES), PAGE_BYTES);
-	struct window window = {.sequential = below || above};
+	struct window window = {.sequential = MAX(below, above) >= FIRST_WINDOW};
 	/* Copying is dearer than zeroing, and writes to what a fork left shared are often scattered. */
 	bool copies = for_writing && page_table_get(&vma->mm->table, page);
 	uint64_t size = MAX(MAX(below, above) * (copies ? 1 : WINDOW_GROWTH), FIRST_WINDOW);
@@ -250,7 +250,8 @@ void prepare_new_range(struct vma *vma, uint64_t start, uint64_t end)
 	bool is_private_data = vma->prot & PROT_WRITE && !(vma->flags & VMA_SHARED);
 	if (vma_host_file(vma))
 		mirror_range(vma, start, end, false);
-	if (is_private_data && may_copy_ahead(vma) && size <= EAGER_PRIVATE_BYTES && charge_room() > charge_usage()->limit / 2)
+	if (is_private_data && may_copy_ahead(vma) && size <= EAGER_PRIVATE_BYTES &&
+	    charge_room() > charge_usage()->limit / 2)
 		populate(vma, start, backed, true);
 	else if (vma->contents && !vma_host_file(vma) && size <= HUGE_PAGE_BYTES)
 		enter_file_pages(vma, start, backed, false);

@@ -26,6 +26,7 @@ enum vma_flags {
 	VMA_WIPE_ON_FORK = 1 << 6,
 	VMA_WAS_WRITABLE = 1 << 7, /* of a file: its private pages may be the guest's work */
 	VMA_OURS = 1 << 8,	   /* the vDSO or a trampoline: its pages cannot be made again */
+	VMA_SEALED = 1 << 9,
 };
 
 /* A run of pages with the same origin and rights. */
@@ -106,6 +107,7 @@ void vma_set_rights(struct vma *vma, int prot, unsigned flags);
 MUST_CHECK int vmas_split(struct mm *mm, uint64_t start, uint64_t end);
 /* Joins the neighbours in and next to the range that differ in nothing. */
 void vmas_merge(struct mm *mm, uint64_t start, uint64_t end);
+bool range_is_sealed(struct mm *mm, uint64_t start, uint64_t end); /* in any part */
 bool range_is_free(struct mm *mm, uint64_t start, uint64_t end);
 /* The end of the unbroken run of mappings from start, up to end. */
 uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end);

@@ -46,7 +46,7 @@ uint64_t choose_address(struct mm *mm, uint64_t hint, uint64_t size, int map_fla
 
 int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
 {
-	int error = vmas_split(mm, start, end);
+	int error = range_is_sealed(mm, start, end) ? -EPERM : vmas_split(mm, start, end);
 	for (struct vma *vma; !error && (vma = vma_from(mm, start)) && vma->start < end;) {
 		drop_pages(vma, vma->start, vma->end, false);
 		vma_remove(vma, dead);
@@ -126,7 +126,7 @@ static long place(struct mm *mm, const struct map_request *request, uint64_t siz
 		return -EPERM;
 	if (request->flags & MAP_FIXED_NOREPLACE && !range_is_free(mm, request->address, request->address + size))
 		return -EEXIST;
-	return (long)request->address;
+	return range_is_sealed(mm, request->address, request->address + size) ? -EPERM : (long)request->address;
 }
 
 static uint64_t bytes_mapped(struct mm *mm, uint64_t start, uint64_t end)
@@ -221,6 +221,8 @@ long mm_map(struct mm *mm, const struct map_request *request)
 
 static int protect_vma(struct vma *vma, int prot)
 {
+	if (vma->flags & VMA_SEALED)
+		return -EPERM;
 	if ((prot & PROT_WRITE && !(vma->flags & VMA_MAY_WRITE)) || (prot & PROT_EXEC && !(vma->flags & VMA_MAY_EXEC)))
 		return -EACCES;
 	if (prot == vma->prot)

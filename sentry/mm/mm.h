@@ -55,6 +55,8 @@ MUST_CHECK int mm_protect(struct mm *mm, uint64_t address, uint64_t size, int pr
 long mm_brk(struct mm *mm, uint64_t address);
 long mm_remap(struct mm *mm, uint64_t address, uint64_t old_size, uint64_t new_size, int flags, uint64_t target);
 int mm_advise(struct mm *mm, uint64_t address, uint64_t size, int advice);
+int mm_seal(struct mm *mm, uint64_t address, uint64_t size);
+long mm_remap_file_pages(struct mm *mm, uint64_t address, uint64_t size, uint64_t first_page);
 int mm_lock(struct mm *mm, uint64_t address, uint64_t size, bool lock, bool on_fault);
 int mm_lock_all(struct mm *mm, int flags); /* 0 unlocks */
 int mm_sync(struct mm *mm, uint64_t address, uint64_t size, int flags);

@@ -1,4 +1,5 @@
-/* mremap. */
+/* mremap and remap_file_pages. */
+#include "fs/file.h"
 #include "sentry/mm/internal.h"
 
 #ifndef MREMAP_DONTUNMAP
@@ -104,7 +105,7 @@ static int check_source(struct mm *mm, const struct move *move)
 static long remap(struct mm *mm, struct move *move, int flags, struct list *dead)
 {
 	bool must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
-	int error = vma_at(mm, move->from) ? 0 : -EFAULT;
+	int error = !vma_at(mm, move->from) ? -EFAULT : range_is_sealed(mm, move->from, move->from + 1) ? -EPERM : 0;
 	if (!error && flags & MREMAP_FIXED)
 		error = unmap_range(mm, move->to, move->to + move->new_size, dead);
 	if (!error && move->new_size < move->old_size) {
@@ -146,4 +147,22 @@ long mm_remap(struct mm *mm, uint64_t address, uint64_t old_size, uint64_t new_s
 	long result = remap(mm, &move, flags, &dead);
 	vmas_free(&dead);
 	return result;
+}
+
+/* As in today's Linux, this is a new fixed mapping of the same file. */
+long mm_remap_file_pages(struct mm *mm, uint64_t address, uint64_t size, uint64_t first_page)
+{
+	uint64_t start = align_down(address, PAGE_BYTES), end = start + align_down(size, PAGE_BYTES);
+	struct vma *first = vma_at(mm, start);
+	if (end <= start || first_page > INT64_MAX >> PAGE_SHIFT || !first || !(first->flags & VMA_SHARED) ||
+	    range_mapped_until(mm, start, end) < end)
+		return -EINVAL;
+	for_each_vma (vma, mm, start, end)
+		if (vma->file != first->file || vma->prot != first->prot || vma->flags != first->flags)
+			return -EINVAL;
+	AUTO_FILE struct file *file = file_get(first->file);
+	int flags = MAP_SHARED | MAP_FIXED | (first->flags & VMA_LOCKED ? MAP_LOCKED : 0);
+	long result = mm_map(
+		mm, &(struct map_request){start, end - start, first->prot, flags, file, first_page << PAGE_SHIFT});
+	return MIN(result, 0);
 }

@@ -219,6 +219,14 @@ void vmas_merge(struct mm *mm, uint64_t start, uint64_t end)
 	}
 }
 
+bool range_is_sealed(struct mm *mm, uint64_t start, uint64_t end)
+{
+	for_each_vma (vma, mm, start, end)
+		if (vma->flags & VMA_SEALED)
+			return true;
+	return false;
+}
+
 bool range_is_free(struct mm *mm, uint64_t start, uint64_t end)
 {
 	struct vma *vma = vma_from(mm, start);

@@ -40,6 +40,16 @@ SYSCALL(madvise, uint64_t, address, uint64_t, size, int, advice)
 	return mm_advise(t->mm, address, size, advice);
 }
 
+SYSCALL(mseal, uint64_t, address, uint64_t, size, uint64_t, flags)
+{
+	return flags ? -EINVAL : mm_seal(t->mm, address, size);
+}
+
+SYSCALL(remap_file_pages, uint64_t, address, uint64_t, size, uint64_t, prot, uint64_t, first_page)
+{
+	return prot ? -EINVAL : mm_remap_file_pages(t->mm, address, size, first_page);
+}
+
 SYSCALL(msync, uint64_t, address, uint64_t, size, int, flags)
 {
 	return mm_sync(t->mm, address, size, flags);

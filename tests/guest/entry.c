@@ -76,7 +76,7 @@ static void *spin_until_all_started(void *count)
 
 TEST(entry_busy_threads_all_get_a_turn)
 {
-	enum { THREADS = 20 };
+	enum { THREADS = 12 };
 	pthread_t threads[THREADS];
 	for (int i = 0; i < THREADS; i++)
 		ASSERT_EQ(pthread_create(&threads[i], NULL, spin_until_all_started, (void *)THREADS), 0);

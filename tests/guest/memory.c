@@ -321,3 +321,25 @@ TEST(memory_survives_a_long_run_of_changes)
 		}
 	}
 }
+
+TEST(memory_that_is_sealed_stays_as_it_is)
+{
+	enum { MSEAL = 462 };
+	char *area = map_anonymous(2 * PAGE, PROT_READ, MAP_PRIVATE);
+	if (syscall(MSEAL, area, PAGE, 0L) < 0 && errno == ENOSYS)
+		test_skip("this kernel lacks mseal");
+	EXPECT_ERRNO(munmap(area, 2 * PAGE), EPERM);
+	EXPECT_ERRNO(mprotect(area, PAGE, READ_WRITE), EPERM);
+	EXPECT_ERRNO(madvise(area, PAGE, MADV_DONTNEED), EPERM);
+	EXPECT_ERRNO(mremap(area, PAGE, 4 * PAGE, MREMAP_MAYMOVE), EPERM);
+	EXPECT_ERRNO(mmap(area, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0), EPERM);
+	EXPECT_EQ(munmap(area + PAGE, PAGE), 0);
+}
+
+TEST(memory_pages_of_a_shared_map_can_be_rearranged)
+{
+	char *area = map_anonymous(2 * PAGE, READ_WRITE, MAP_SHARED);
+	area[PAGE] = 3;
+	ASSERT_EQ(remap_file_pages(area, PAGE, 0, 1, 0), 0);
+	EXPECT_EQ(area[0], 3);
+}
