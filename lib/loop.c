@@ -83,42 +83,42 @@ static void dispatch_events(int count)
 	event_count = 0;
 }
 
+static void set_asleep(bool asleep)
+{
+	if (source && source->set_asleep)
+		source->set_asleep(asleep);
+}
+
 static void sleep_until_work(void)
 {
-	if (source) {
-		source->set_asleep(true);
-		source->poll();
-	}
+	set_asleep(true);
+	bool again = source && source->poll();
 	ktime_t now = clock_monotonic(), deadline = timers_fire(now);
 	int count = 0;
-	if (!fibers_are_runnable() && !stopping)
+	if (!again && !fibers_are_runnable() && !stopping)
 		count = wait_for_events(deadline == NO_DEADLINE ? NO_DEADLINE : MAX(deadline, now) - now);
-	if (source)
-		source->set_asleep(false);
+	set_asleep(false);
 	dispatch_events(count);
 }
 
 void loop_run(void)
 {
 	ktime_t idle_since = 0, host_polled_at = 0;
-	for (bool was_busy = true; !stopping;) {
-		if (source)
-			source->poll();
-		if (fibers_run())
-			was_busy = true;
+	while (!stopping) {
+		bool busy = source && source->poll();
+		busy |= fibers_run();
 		ktime_t now = clock_monotonic();
 		timers_fire(now);
 		if (now - host_polled_at > HOST_POLL_INTERVAL) {
 			host_polled_at = now;
 			dispatch_events(wait_for_events(0));
 		}
-		if (was_busy)
+		if (busy || fibers_are_runnable()) {
 			idle_since = now;
-		was_busy = fibers_are_runnable();
-		if (was_busy || stopping || (source && source->spin(now - idle_since)))
-			continue;
-		sleep_until_work();
-		host_polled_at = clock_monotonic();
+		} else if (!source || !source->spin || !source->spin(now - idle_since)) {
+			sleep_until_work();
+			host_polled_at = clock_monotonic();
+		}
 	}
 	stopping = false;
 }

@@ -25,10 +25,10 @@ MUST_CHECK int loop_watch_input(struct watch *watch);
 /* Call it before closing the descriptor. The watch may be freed at once, even from a callback. */
 void loop_unwatch(struct watch *watch);
 
-/* Work that arrives through shared memory, which no descriptor announces. */
+/* Work that arrives through shared memory, which no descriptor announces. Only poll is required. */
 struct loop_source {
-	/* Wakes the fibers that have work. */
-	void (*poll)(void);
+	/* Wakes the fibers that have work. Returns true to be called again before any sleep. */
+	bool (*poll)(void);
 	/* Nothing has run for idle_for. Pauses briefly and returns true, or returns false to let the loop sleep. */
 	bool (*spin)(ktime_t idle_for);
 	/* Called around a sleep. After set_asleep(true) the loop polls once more. */

@@ -4,7 +4,6 @@
  */
 #include <elf.h>
 #include <linux/audit.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -18,7 +17,6 @@
 #include "platform/stub/stub.h"
 #include "platform/xstate.h"
 
-#define POLL_TIME (30 * NS_PER_US)
 /* The host's area may hold state that we do not save, such as AMX tiles. */
 enum { HOST_XSTATE_BYTES = 16384, SYSCALL_STOP = SIGTRAP | 0x80 };
 
@@ -42,7 +40,6 @@ struct tracee {
 };
 
 static struct tree by_tid;
-static unsigned running_count;
 static uint8_t host_xstate[HOST_XSTATE_BYTES];
 
 static struct traced_space *traced_space_of(struct space *space)
@@ -60,7 +57,6 @@ static void note_stop(struct tracee *tracee, int status)
 	tracee->status = status;
 	if (tracee->is_running) {
 		tracee->is_running = false;
-		running_count--;
 		fiber_wake(tracee->waiter);
 	}
 }
@@ -127,7 +123,6 @@ static void destroy_context(struct context *context)
 static void await_stop(struct tracee *tracee)
 {
 	tracee->is_running = true;
-	running_count++;
 	while (tracee->is_running)
 		fiber_park();
 }
@@ -303,30 +298,17 @@ static void set_xstate(struct context *context, const void *area)
 	tracee->xstate_pending = true;
 }
 
-static void poll_stubs(void)
+/* Stops arrive by SIGCHLD, and a mapper rings the doorbell whenever it is waited for. */
+static bool poll_stubs(void)
 {
 	stubs_collect();
 	stubs_submit();
-}
-
-/* Asking is quicker than being woken by SIGCHLD. */
-static bool spin(ktime_t idle_for)
-{
-	if ((!running_count && !stubs_are_busy()) || idle_for > POLL_TIME)
-		return false;
-	if (!stubs_reap())
-		sched_yield();
-	return true;
-}
-
-static void set_asleep(bool asleep)
-{
-	/* Stops arrive by SIGCHLD, and mappers ring the doorbell whenever they are waited for. */
+	return false;
 }
 
 static const char *start(void)
 {
-	static const struct loop_source source = {.poll = poll_stubs, .spin = spin, .set_asleep = set_asleep};
+	static const struct loop_source source = {.poll = poll_stubs};
 	static const struct stub_user user = {
 		.size = sizeof(struct traced_space),
 		.traced = true,

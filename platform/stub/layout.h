@@ -33,7 +33,8 @@
 #define STATUS_CPU 4
 #define STATUS_SPIN_TICKS 8
 #define STATUS_YIELD_TICKS 12
-#define STATUS_HOST_CPUS 16
+#define STATUS_MAPPER_YIELDS 16
+#define STATUS_HOST_CPUS 24
 #define CPU_SET_BYTES 128
 
 #define RING_ENTRIES 63
@@ -57,6 +58,7 @@
 #define MAILBOX_CONTEXT 64
 #define MAILBOX_SELF 72
 #define MAILBOX_SIGNAL_STACK 80
+#define MAILBOX_LOST_SLICE 128
 #define MAILBOX_STACK_TOP 0x1000
 
 /* The carrier sets the first and the third, the sentry the others. */
@@ -71,6 +73,10 @@
 #define CONTEXT_ERROR 248
 #define CONTEXT_TRAP 256
 #define CONTEXT_XSTATE 512
+
+/* A posted detail holds the host signal, or 0; this bit; and above them the processor. */
+#define DETAIL_LOST_SLICE 0x80 /* a yield since the last post took this long: */
+#define LOST_SLICE_TICKS 4000000
 
 #define DOORBELL_FD 0
 #define INTERRUPT_SIGNAL 10 /* SIGUSR1 */
@@ -96,6 +102,7 @@ struct stub_status {
 	uint32_t asleep; /* ring the doorbell after posting */
 	uint32_t cpu;
 	uint32_t spin_ticks, yield_ticks; /* until when a waiting carrier spins, and then yields, before it sleeps */
+	uint32_t mapper_yields;
 	cpu_set_t host_cpus;
 };
 
@@ -118,7 +125,7 @@ struct stub_progress {
 
 struct mailbox {
 	uint32_t state;
-	uint32_t detail; /* posted: the processor << 8 | the host signal, or 0. Answered: the ticket to wait for */
+	uint32_t detail; /* in an answer, the ticket to wait for */
 	uint64_t rax, args[6];
 	uint64_t context, self;
 	stack_t signal_stack;
@@ -139,6 +146,7 @@ struct saved_context {
 
 _Static_assert(STUB_BASE == GUEST_CEILING, "the stub lies just above the guest");
 _Static_assert(STUB_CONSTANTS + sizeof(struct stub_constants) <= PAGE_BYTES, "the constants fit");
+_Static_assert(offsetof(struct stub_status, host_cpus) == STATUS_HOST_CPUS, "STATUS_HOST_CPUS");
 _Static_assert(offsetof(struct stub_ring, head) == RING_HEAD, "RING_HEAD");
 _Static_assert(offsetof(struct stub_progress, gs_taken) == PROGRESS_GS_TAKEN, "PROGRESS_GS_TAKEN");
 _Static_assert(offsetof(struct mailbox, signal_stack) == MAILBOX_SIGNAL_STACK, "MAILBOX_SIGNAL_STACK");

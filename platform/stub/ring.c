@@ -226,11 +226,6 @@ void stub_sync(struct space *space)
 		waitq_park(&stub->progressed);
 }
 
-bool rings_are_busy(void)
-{
-	return !list_empty(&busy);
-}
-
 bool rings_hurry_pages(void)
 {
 	bool any = false;

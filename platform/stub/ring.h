@@ -14,7 +14,5 @@ void ring_push(struct stub *stub, struct host_call call);
 void ring_ask_for_receipt(struct stub *stub);
 /* Whether all that is on the ring has been acknowledged. */
 bool ring_is_settled(const struct stub *stub);
-/* Whether any mapper has work. */
-bool rings_are_busy(void);
 /* Asks for receipts wherever released pages wait for one. Returns whether any do. */
 bool rings_hurry_pages(void);

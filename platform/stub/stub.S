@@ -220,7 +220,10 @@ post:
 	mov $CPU_SEGMENT, %eax
 	lsl %eax, %ebp
 	mov %ebp, %ecx
-	shl $8, %ecx
+	shl $1, %ecx
+	or MAILBOX_LOST_SLICE(%r15), %cl
+	movb $0, MAILBOX_LOST_SLICE(%r15)
+	shl $7, %ecx
 	or %r13d, %ecx
 	mov R_rax(%r14), %rax
 	mov R_rdx(%r14), %rdx
@@ -262,7 +265,16 @@ wait_for_answer:
 	jne 2f
 	cmp $STATE_POSTED, %r12d
 	je 1b
-2:	host_call __NR_sched_yield
+2:	mov %eax, %r8d
+	host_call __NR_sched_yield
+	rdtsc
+	sub %ebx, %eax
+	sub %r8d, %eax
+	cmp $LOST_SLICE_TICKS, %eax
+	jb 1b
+	cmp $STATE_POSTED, %r12d
+	jne 1b
+	movb $1, MAILBOX_LOST_SLICE(%r15)
 	jmp 1b
 3:	mov %r12d, %eax
 	mov $STATE_ASLEEP, %edx
@@ -282,7 +294,7 @@ answered:
 	lea AT(STUB_RING + RING_HEAD), %rdi
 	mov $EVERYONE, %edx
 	futex FUTEX_WAKE
-	mov $3, %ebp
+	mov AT(STUB_STATUS + STATUS_MAPPER_YIELDS), %ebp
 1:	cmp AT(STUB_PROGRESS + PROGRESS_DONE), %ebx
 	js mapped
 	je mapped

@@ -158,11 +158,10 @@ static void bury(struct stub *stub)
 	waitq_wake(&stubs_changed, WAIT_ANY);
 }
 
-bool stubs_reap(void)
+static void reap(void)
 {
-	bool any = false;
 	int status;
-	for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, NULL)) > 0; any = true) {
+	for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, NULL)) > 0;) {
 		if (pid == spawner.pid)
 			panic("the host ended the stub spawner (status %#x); Linux 5.11 or later is needed", status);
 		learn_pid();
@@ -172,7 +171,6 @@ bool stubs_reap(void)
 		else if (user->thread_changed)
 			user->thread_changed(pid, status);
 	}
-	return any;
 }
 
 bool stubs_reclaim(void)
@@ -186,11 +184,6 @@ bool stubs_reclaim(void)
 	return waited;
 }
 
-bool stubs_are_busy(void)
-{
-	return dying_count || rings_are_busy();
-}
-
 static void drain(struct watch *watch, uint32_t events)
 {
 	char discarded[DOORBELL_BYTES];
@@ -201,7 +194,7 @@ static void drain(struct watch *watch, uint32_t events)
 static void reap_children(struct watch *watch, uint32_t events)
 {
 	drain(watch, events);
-	stubs_reap();
+	reap();
 }
 
 static bool watch_doorbell_and_children(void)

@@ -78,10 +78,6 @@ void stub_kill(struct stub *stub);
 /* For the event loop, in this order: takes the mappers' receipts; hands them new work and wakes them. */
 void stubs_collect(void);
 void stubs_submit(void);
-/* Whether a mapper, the spawner or a dying stub may want a processor. */
-bool stubs_are_busy(void);
-/* Collects what wait4 has to say. Returns whether there was anything. */
-bool stubs_reap(void);
 
 static inline struct stub *stub_of(struct space *space)
 {

@@ -143,7 +143,8 @@ bool carrier_collect(struct carrier *carrier)
 	struct trap_context *context = carrier->context;
 	struct stop *stop = context->stop;
 	uint32_t detail = READ_ONCE(mailbox->detail);
-	int signal = (uint8_t)detail;
+	int signal = (int)detail & (DETAIL_LOST_SLICE - 1);
+	carrier->lost_slice = detail & DETAIL_LOST_SLICE;
 	carrier->cpu = detail >> 8;
 	context->base.regs.rax = READ_ONCE(mailbox->rax);
 	if (signal && signal != SIGSYS) {

@@ -24,7 +24,7 @@ static bool hand_over_pending;
 static void start(struct carrier *carrier, struct trap_context *context)
 {
 	ktime_t now = clock_monotonic();
-	pacing_place(carrier, &running, now);
+	pacing_place(carrier, &running, running_count, now);
 	carrier_resume(carrier, context);
 	list_remove(&carrier->link);
 	list_append(&running, &carrier->link);
@@ -96,7 +96,7 @@ static void serve_waiting(struct trap_space *space)
 	timer_cancel(&space->time_slice);
 }
 
-static void poll_guests(void)
+static bool poll_guests(void)
 {
 	/* Their fibers have had a turn and did not resume them, so they are blocked. */
 	list_for_each (carrier, &just_stopped, struct carrier, link) {
@@ -113,11 +113,12 @@ static void poll_guests(void)
 	list_for_each (carrier, &running, struct carrier, link)
 		if (carrier_collect(carrier))
 			finish(carrier->context);
+	return hand_over_pending;
 }
 
 static bool spin(ktime_t idle_for)
 {
-	return pacing_spin(&running, idle_for, hand_over_pending);
+	return pacing_spin(&running, idle_for);
 }
 
 void dispatch_start(void)

@@ -29,6 +29,7 @@
 /* In time-stamp ticks, of which a microsecond has two to four thousand. */
 #define CARRIER_SPIN_TICKS 15000
 #define CARRIER_YIELD_TICKS 400000
+#define MAPPER_YIELDS 3
 /* Guests crowd the sentry out once they want one part in so many of its processor. */
 enum { BECOMES_CROWDED = 5, STAYS_CROWDED = 50 };
 
@@ -55,6 +56,7 @@ static unsigned cpu_number(uint32_t cpu)
 static void set_courteous(bool courteous)
 {
 	is_courteous = courteous;
+	stub_status->mapper_yields = courteous ? 0 : MAPPER_YIELDS;
 	stub_status->spin_ticks = courteous ? 0 : CARRIER_SPIN_TICKS;
 	stub_status->yield_ticks = courteous ? 0 : CARRIER_YIELD_TICKS;
 }
@@ -67,11 +69,11 @@ void pacing_start(void)
 
 static void note_competition(ktime_t now)
 {
-	bool recurs = now - courteous_until < 4 * SHORTEST_COURTESY;
+	if (now < courteous_until)
+		return;
+	bool recurs = now - courteous_until < 8 * SHORTEST_COURTESY;
 	courtesy = recurs ? MIN(MAX(4 * courtesy, SHORTEST_COURTESY), LONGEST_COURTESY) : 0;
 	courteous_until = now + courtesy;
-	if (courtesy)
-		set_courteous(true);
 }
 
 static void count_computing(const struct carrier *carrier, ktime_t now)
@@ -84,6 +86,8 @@ static void count_computing(const struct carrier *carrier, ktime_t now)
 void pacing_note_stop(const struct carrier *carrier, ktime_t now)
 {
 	count_computing(carrier, now);
+	if (carrier->lost_slice)
+		note_competition(now);
 }
 
 static void review_load(const struct list *running, ktime_t now)
@@ -136,10 +140,12 @@ static void bring_mapper(struct trap_space *space, uint32_t cpu)
 	sched_setaffinity(space->stub.pid, sizeof only, &only);
 }
 
-void pacing_place(struct carrier *carrier, const struct list *running, ktime_t now)
+void pacing_place(struct carrier *carrier, const struct list *running, unsigned running_count, ktime_t now)
 {
-	if (is_courteous && now > courteous_until)
-		set_courteous(false);
+	/* Our own guests compete too, once they outnumber the processors. */
+	bool should_be_courteous = now < courteous_until || running_count > host_cpus;
+	if (is_courteous != should_be_courteous)
+		set_courteous(should_be_courteous);
 	if (host_cpus < 2)
 		return;
 	if (now - window_start > LOAD_WINDOW)
@@ -164,12 +170,12 @@ static void give_way(bool to_guest)
 		note_competition(now);
 }
 
-bool pacing_spin(const struct list *running, ktime_t idle_for, bool hand_over_pending)
+bool pacing_spin(const struct list *running, ktime_t idle_for)
 {
 	uint32_t cpu = current_cpu();
 	if (stub_status->cpu != cpu)
 		stub_status->cpu = cpu;
-	if (is_courteous && !hand_over_pending)
+	if (is_courteous)
 		return false;
 	unsigned count = 0;
 	bool in_the_way = false;
@@ -179,7 +185,7 @@ bool pacing_spin(const struct list *running, ktime_t idle_for, bool hand_over_pe
 	}
 	/* Yielding to one guest would leave the others' calls unseen until it stops. */
 	bool is_unwanted = count >= host_cpus && (in_the_way ? count > 1 : idle_for > COMPUTING);
-	if (!hand_over_pending && (idle_for > (count ? SENTRY_SPIN : SENTRY_LINGER) || is_unwanted))
+	if (idle_for > (count ? SENTRY_SPIN : SENTRY_LINGER) || is_unwanted)
 		return false;
 	if (in_the_way || idle_for > PURE_SPIN)
 		give_way(in_the_way);

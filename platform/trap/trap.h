@@ -32,7 +32,8 @@ struct carrier {
 	struct mailbox *mailbox;
 	struct trap_context *context; /* the one it runs, or ran last and still has in its registers */
 	struct list space_link, link;
-	uint32_t cpu; /* where it last posted */
+	uint32_t cpu;	 /* where it last posted */
+	bool lost_slice; /* it says that a yield cost it its turn */
 	uint64_t place;
 	pfn_t pages[CARRIER_PAGES];
 };
@@ -83,12 +84,12 @@ pid_t carrier_host_thread(struct carrier *carrier);
 
 void pacing_start(void);
 /* Call just before resuming a carrier. */
-void pacing_place(struct carrier *carrier, const struct list *running, ktime_t now);
+void pacing_place(struct carrier *carrier, const struct list *running, unsigned running_count, ktime_t now);
 void pacing_note_stop(const struct carrier *carrier, ktime_t now);
 /* Whether a ready context does better to wait a moment for a sibling's carrier than to wake another. */
 bool pacing_favours_hand_over(unsigned running_count);
 /* For struct loop_source. */
-bool pacing_spin(const struct list *running, ktime_t idle_for, bool hand_over_pending);
+bool pacing_spin(const struct list *running, ktime_t idle_for);
 void pacing_set_asleep(bool asleep);
 
 /* dispatch.c: which context runs on which carrier. */
