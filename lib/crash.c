@@ -26,9 +26,10 @@ static void print_trace(void)
 {
 	unw_context_t context;
 	unw_cursor_t cursor;
-	unw_get_accessors(unw_local_addr_space)->access_mem = read_word;
 	if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0)
 		return;
+	/* Only now: the first unw_init_local sets the accessors up. */
+	unw_get_accessors(unw_local_addr_space)->access_mem = read_word;
 	log_line("stack trace (addr2line -fpie glovebox-sentry names these):");
 	for (int frame = 0; frame < MAX_FRAMES && unw_step(&cursor) > 0; frame++) {
 		unw_word_t address = 0;
