@@ -5,6 +5,9 @@
 /* process.c */
 extern const struct family process_folders;
 
+/* namespaces.c */
+extern const struct family namespace_links;
+
 /* status.c */
 void show_stat(const struct view *view, struct text *out);
 void show_statm(const struct view *view, struct text *out);

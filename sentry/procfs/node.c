@@ -273,6 +273,11 @@ static const struct inode_ops file_node_ops = {
 static const struct inode_ops link_ops = {.readlink = read_link, .refresh = refresh, .setattr = setattr};
 static const struct inode_ops magic_link_ops = {.jump = jump, .refresh = refresh, .setattr = setattr};
 
+bool file_is_node_folder(const struct file *file)
+{
+	return file->ops == &folder_file_ops;
+}
+
 static void destroy_superblock(struct superblock *sb)
 {
 	heap_free(sb);

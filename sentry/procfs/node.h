@@ -96,7 +96,7 @@ MUST_CHECK int nodes_mount(const char *target, const char *type, uint32_t magic,
 /* For a store: reads one integer, with blanks around it. Returns 0 or -EINVAL. */
 MUST_CHECK int parse_integer(const char *text, long least, long most, long *value);
 
-/* The rest is between node.c and contents.c. */
+/* The rest is for those who start from an inode. */
 
 struct subject {
 	struct pid_namespace *pids; /* NULL where there is no task */
@@ -117,6 +117,7 @@ static inline struct node *node_of(struct inode *inode)
 	return container_of(inode, struct node, inode);
 }
 
+bool file_is_node_folder(const struct file *file);
 /* Returns false if the node's task is gone. */
 MUST_CHECK bool node_view(const struct node *node, struct view *view);
 /* Whether the caller passes the entry's NEEDS_INSPECTION, if it has that. */

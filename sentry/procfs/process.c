@@ -1,19 +1,16 @@
 /* The folder of a process or thread: its table, its links and its small files. */
 #include <linux/capability.h>
 #include <linux/oom.h>
-#include <stdio.h>
 
 #include "fs/fdtable.h"
-#include "fs/special.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
 #include "net/proc.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/files.h"
+#include "sentry/procfs/procfs.h"
 #include "sentry/time/timers.h"
 
-/* Linux hands out the numbers of namespaces from here on. */
-#define FIRST_NAMESPACE_INO 4026531834UL
 #define IDENTITY_MAP "         0          0 4294967295\n"
 
 static int jump_to(const struct path *place, struct path *to)
@@ -116,50 +113,6 @@ static const struct family descriptor_links = {
 static const struct family descriptor_infos = {
 	.next = next_descriptor,
 	.member = {"", S_IFREG | 0444, NEEDS_INSPECTION, .show = show_fdinfo},
-};
-
-static const struct {
-	const char *name, *kind;
-	unsigned number;
-} namespaces[] = {
-	{"cgroup", "cgroup", 1}, {"ipc", "ipc", 5},   {"mnt", "mnt", 7},
-	{"net", "net", 6},	 {"pid", "pid", 2},   {"pid_for_children", "pid", 2},
-	{"time", "time", 0},	 {"user", "user", 3}, {"time_for_children", "time", 0},
-	{"uts", "uts", 4},
-};
-
-static long next_namespace(const struct view *folder, long from)
-{
-	return from < (long)ARRAY_SIZE(namespaces) ? from : -1;
-}
-
-static const char *namespace_name(const struct view *folder, long number)
-{
-	return namespaces[number].name;
-}
-
-/* All the tasks that can see each other share each of their namespaces. */
-static int jump_to_namespace(const struct view *view, struct path *to)
-{
-	static const struct file_ops no_operations;
-	uint64_t ino = FIRST_NAMESPACE_INO + namespaces[view->number].number;
-	char name[32];
-	snprintf(name, sizeof name, "%s:[%lu]", namespaces[view->number].kind, ino);
-	AUTO_FILE struct file *file = pseudo_file_create(PSEUDO_NAMED, name, O_RDONLY, &no_operations);
-	if (!file)
-		return -ENOMEM;
-	struct inode *inode = file->inode;
-	inode->mode = S_IFREG | 0444;
-	inode->uid = inode->gid = 0;
-	inode->ino = ino;
-	inode->file_ops = &no_operations;
-	return jump_to(&file->path, to);
-}
-
-static const struct family namespace_links = {
-	.next = next_namespace,
-	.name = namespace_name,
-	.member = {"", S_IFLNK | 0777, NEEDS_INSPECTION, .jump = jump_to_namespace},
 };
 
 static long next_net_file(const struct view *folder, long from)
@@ -363,3 +316,14 @@ static struct task *find_any_task(const struct view *folder, long number)
 
 const struct family process_folders = {
 	.next = next_process, .find_task = find_any_task, .member = FOLDER("", task_files, NULL)};
+
+int procfs_folder_task(struct file *file, struct task **task)
+{
+	struct view view;
+	if (!file_is_node_folder(file) || node_of(file->inode)->entry != &process_folders.member)
+		return -EBADF;
+	if (!node_view(node_of(file->inode), &view))
+		return -ESRCH;
+	*task = view.task;
+	return 0;
+}

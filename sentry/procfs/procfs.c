@@ -21,6 +21,12 @@ static void show_thread_self(const struct view *view, struct text *out)
 		text_printf(out, "%d/task/%d", t->process->pid, t->tid);
 }
 
+static void show_filesystems(const struct view *view, struct text *out)
+{
+	for (size_t i = 0; filesystem_types[i]; i++)
+		text_printf(out, "nodev\t%s\n", filesystem_types[i]);
+}
+
 static void show_printed(const struct view *view, struct text *out)
 {
 	view->entry->print(out);
@@ -45,7 +51,7 @@ static const struct entry top_files[] = {
 	{"cpuinfo", S_IFREG | 0444, .show_next = show_next_cpuinfo},
 	FIXED_FILE("devices", "Character devices:\n  1 mem\n  5 /dev/tty\n  5 /dev/ptmx\n136 pts\n\nBlock devices:\n"),
 	FIXED_FILE("diskstats", ""),
-	FIXED_FILE("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n"),
+	SHOWN_FILE("filesystems", show_filesystems),
 	SHOWN_FILE("loadavg", show_loadavg),
 	PRINTED_FILE("locks", locks_print),
 	SHOWN_FILE("meminfo", show_meminfo),

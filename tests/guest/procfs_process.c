@@ -2,9 +2,12 @@
 #include <dirent.h>
 #include <elf.h>
 #include <limits.h>
+#include <linux/nsfs.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -278,6 +281,27 @@ TEST(procfs_namespaces_are_shared_with_a_child)
 	EXPECT(own.st_ino == childs.st_ino && own.st_dev == childs.st_dev);
 	snprintf(name, sizeof name, "pid:[%lu]", own.st_ino);
 	EXPECT_STREQ(target_of("/proc/self/ns/pid"), name);
+}
+
+TEST(procfs_namespace_files_answer_questions)
+{
+	int uts = open("/proc/self/ns/uts", O_RDONLY), user = open("/proc/self/ns/user", O_RDONLY);
+	uid_t owner;
+	EXPECT_EQ(ioctl(uts, NS_GET_NSTYPE), CLONE_NEWUTS);
+	EXPECT_ERRNO(ioctl(uts, NS_GET_PARENT), EINVAL);
+	EXPECT_ERRNO(ioctl(uts, NS_GET_OWNER_UID, &owner), EINVAL);
+	EXPECT_EQ(ioctl(user, NS_GET_OWNER_UID, &owner), 0);
+	EXPECT_ERRNO(ioctl(user, NS_GET_USERNS), EPERM);
+	EXPECT_ERRNO(ioctl(open("/proc/self/ns/pid", O_RDONLY), NS_GET_PARENT), EPERM);
+}
+
+TEST(procfs_tells_a_new_uts_namespace_apart)
+{
+	struct stat before, after;
+	ASSERT_EQ(stat("/proc/self/ns/uts", &before), 0);
+	if (unshare(CLONE_NEWUTS) < 0)
+		test_skip("needs CAP_SYS_ADMIN, to make a namespace");
+	EXPECT(stat("/proc/self/ns/uts", &after) == 0 && after.st_ino != before.st_ino);
 }
 
 TEST(procfs_hides_a_process_from_other_users)

@@ -2,6 +2,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
@@ -79,4 +80,17 @@ TEST(procfs_has_the_networks_files)
 	EXPECT(atoi(contents_of("/proc/sys/net/core/somaxconn")) > 0);
 	EXPECT_STREQ(contents_of("/sys/class/net/lo/ifindex"), "1\n");
 	EXPECT_ERRNO(access("/proc/sys/net/ipv4/somaxconn", F_OK), ENOENT);
+}
+
+TEST(procfs_lists_the_filesystems_that_the_sysfs_call_does)
+{
+	long count = syscall(SYS_sysfs, 3L), index = syscall(SYS_sysfs, 1L, "proc");
+	if (count < 0)
+		test_skip("this kernel is built without sysfs(2)");
+	char name[64];
+	EXPECT_EQ(occurrences(contents_of("/proc/filesystems"), "\n"), count);
+	EXPECT(syscall(SYS_sysfs, 2L, index, name) == 0 && strcmp(name, "proc") == 0);
+	EXPECT_ERRNO(syscall(SYS_sysfs, 1L, "none such"), EINVAL);
+	EXPECT_ERRNO(syscall(SYS_sysfs, 2L, count, name), EINVAL);
+	EXPECT_ERRNO(syscall(SYS_sysfs, 2L, index, NULL), EFAULT);
 }
