@@ -174,7 +174,7 @@ static const void *resource_of(const struct task *t, int kind, int fd)
 	case KCMP_SIGHAND:
 		return t->process->signals.actions;
 	case KCMP_SYSVSEM:
-		return &t->process->signals.semaphore_undos;
+		return t->process->signals.semaphore_undos;
 	default:
 		return NULL; /* KCMP_IO: no task has an I/O context */
 	}
