@@ -58,7 +58,8 @@ bool landlock_allow(int ruleset, int tree, bool is_folder, enum landlock_grant g
 		rights |= LANDLOCK_ACCESS_FS_WRITE_FILE | V3_TRUNCATE;
 	if (grant == LANDLOCK_WRITE && is_folder)
 		rights |= LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_DIR |
-			  LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SYM | V2_REFER;
+			  LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SYM | LANDLOCK_ACCESS_FS_MAKE_FIFO |
+			  LANDLOCK_ACCESS_FS_MAKE_SOCK | V2_REFER;
 	struct landlock_path_beneath_attr rule = {.allowed_access = rights & file_rights(version()), .parent_fd = tree};
 	return syscall(SYS_landlock_add_rule, (long)ruleset, (long)LANDLOCK_RULE_PATH_BENEATH, &rule, 0L) == 0;
 }

@@ -1,9 +1,11 @@
 """What the guest can see of the host, how the sentry is confined, and how a sandbox ends."""
 import contextlib
+import ctypes
 import os
 import select
 import shutil
 import signal
+import struct
 import subprocess
 import time
 import uuid
@@ -121,6 +123,22 @@ def test_a_sentry_crash_shows_a_trace_and_exits_125(platform_box):
     lines = run.stderr.read().splitlines()
     assert "SIGSEGV" in lines[0] and all(line.startswith("glovebox: ") for line in lines)
     assert sum(" #" in line for line in lines) >= 3 and "refused" not in "".join(lines)
+
+
+def test_a_refused_host_syscall_is_named(one_box):
+    """Filters stack, so the test's own makes a violation of a call that only the sentry uses."""
+    readlinkat, load, jump_if_equal, give, trap, allow = 267, 0x20, 0x15, 0x06, 0x30000, 0x7fff0000
+    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 1, readlinkat), (give, 0, 0, trap), (give, 0, 0, allow)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_long
+    set_no_new_privs, set_seccomp, filter_mode = 38, 22, 2
+
+    def install():
+        assert prctl(set_no_new_privs, word(1), word(0), word(0), word(0)) == 0
+        assert prctl(set_seccomp, word(filter_mode), struct.pack("HP", len(steps), ctypes.addressof(program))) == 0
+
+    result = one_box.run("--", "readlink", "/etc/mtab", preexec_fn=install)
+    assert result.returncode == 125 and f"refused host syscall {readlinkat}" in result.stderr
 
 
 @pytest.mark.parametrize("victim", ["monitor", "sentry"])

@@ -78,9 +78,16 @@ def test_a_mount_is_read_only_unless_asked(box):
     result = box.bash("cat /data/file; echo guest > /data/file", "--mount", "a:b:/data")
     assert result.stdout == "host\n" and "Read-only file system" in result.stderr
     code = "cd /data; mkdir d; echo guest >> file; mv file d; chmod 4755 d/file; ln -s d/file link; sync d/file"
-    box.bash(code, "--mount", "a:b:/data:rw")
+    output(box.bash(code, "--mount", "a:b:/data:rw"))
     assert (box.folder / "a:b/link").read_text() == "host\nguest\n"
     assert not (box.folder / "a:b/link").stat().st_mode & stat.S_ISUID
+
+
+def test_a_writable_mount_takes_fifos_and_sockets_but_no_devices(one_box):
+    code = """mkfifo fifo; python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("socket")'
+              mknod null c 1 3; stat -c %F *"""
+    one_box.mkdir("shared")
+    assert output(one_box.bash(code, "--mount", "shared:/work:rw")) == "fifo\nsocket\n"
 
 
 def test_single_files_and_nested_folders_can_be_mounted(box):

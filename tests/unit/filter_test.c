@@ -1,7 +1,6 @@
 /* The sentry's seccomp filter, tried on a child of this test with calls that harm nothing if they get through. */
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -9,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/log.h"
+#include "lib/util.h"
 #include "sentry/control/control.h"
 #include "tests/harness.h"
 
