@@ -4,6 +4,7 @@
 #include "lib/hash.h"
 #include "sentry/mm/mm.h"
 #include "sentry/pidfd.h"
+#include "sentry/procfs/procfs.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task.h"
@@ -56,9 +57,12 @@ SYSCALL(pidfd_send_signal, int, fd, int, signal, gaddr_t, given_info, unsigned, 
 	if (scope > PIDFD_SIGNAL_PROCESS_GROUP || (scope & (scope - 1)))
 		return -EINVAL;
 	AUTO_FILE struct file *file = fd_file(t, fd);
-	struct task *target = file ? pidfd_task(file) : NULL;
-	if (!target)
+	if (!file)
 		return -EBADF;
+	struct task *target = pidfd_task(file);
+	int error = target ? 0 : procfs_folder_task(file, &target);
+	if (error)
+		return error;
 	if (target->pids != t->pids)
 		return -EINVAL;
 	if (!scope)
@@ -66,7 +70,7 @@ SYSCALL(pidfd_send_signal, int, fd, int, signal, gaddr_t, given_info, unsigned, 
 	siginfo_t info = signal_info_from(t, signal);
 	if (scope == PIDFD_SIGNAL_THREAD)
 		info.si_code = SI_TKILL;
-	int error = given_info.va ? given_info_in(t, target, &info, given_info) : 0;
+	error = given_info.va ? given_info_in(t, target, &info, given_info) : 0;
 	if (error)
 		return error;
 	if (target->state == LIFE_REAPED)

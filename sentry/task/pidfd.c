@@ -98,5 +98,5 @@ struct task *pidfd_task(struct file *file)
 
 bool pidfd_is_thread(const struct file *file)
 {
-	return file->flags & PIDFD_THREAD;
+	return file->ops == &pidfd_ops && (file->flags & PIDFD_THREAD);
 }

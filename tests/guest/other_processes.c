@@ -3,6 +3,7 @@
 #include <linux/kcmp.h>
 #include <linux/sched.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -29,6 +30,17 @@ TEST(pidfd_signals_polls_and_waits)
 	EXPECT(waitid(P_PIDFD, fd, &info, WEXITED) == 0 && info.si_pid == child && info.si_status == SIGTERM);
 	EXPECT_ERRNO(syscall(SYS_pidfd_send_signal, fd, 0, NULL, 0), ESRCH);
 	EXPECT_ERRNO(waitid(P_PIDFD, fd, &info, WEXITED), ECHILD);
+}
+
+TEST(pidfd_signal_takes_a_folder_of_proc)
+{
+	char name[32];
+	pid_t child = CHILD(sleep_forever());
+	snprintf(name, sizeof name, "/proc/%d", child);
+	int fd = open(name, O_RDONLY);
+	EXPECT_EQ(syscall(SYS_pidfd_send_signal, fd, SIGTERM, NULL, 0), 0);
+	EXPECT_EQ(test_wait(child), 128 + SIGTERM);
+	EXPECT_ERRNO(syscall(SYS_pidfd_send_signal, fd, 0, NULL, 0), ESRCH);
 }
 
 TEST(pidfd_checks_its_arguments)
