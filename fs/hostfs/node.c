@@ -1,6 +1,7 @@
 #include "fs/hostfs/node.h"
 
 #include <limits.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -194,10 +195,30 @@ void host_node_unhold(struct host_node *node)
 	mark_used(node);
 }
 
+/* A host procfs inside a granted tree would show the sentry itself, memory and all. */
+static int check_filesystem(int dir_fd, const char *name, dev_t device)
+{
+	static dev_t last_allowed;
+	if (device == last_allowed)
+		return 0;
+	int fd = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	struct stat status;
+	struct statfs filesystem;
+	bool is_allowed = stat_descriptor(fd, &status) == 0 && status.st_dev == device &&
+			  fstatfs(fd, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC;
+	close(fd);
+	if (is_allowed)
+		last_allowed = device;
+	return is_allowed ? 0 : -EACCES;
+}
+
 int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status)
 {
 	int fd = host_node_open(folder, false);
-	return fd < 0 ? fd : (int)host_result(fstatat(fd, name, status, AT_SYMLINK_NOFOLLOW));
+	int error = fd < 0 ? fd : (int)host_result(fstatat(fd, name, status, AT_SYMLINK_NOFOLLOW));
+	return error || status->st_dev == folder->device ? error : check_filesystem(fd, name, status->st_dev);
 }
 
 int host_node_stat(struct host_node *node, struct stat *status)
@@ -223,9 +244,7 @@ static ssize_t read_some(int fd, struct iter *to, int64_t offset, size_t *wanted
 {
 	void *span;
 	ssize_t size = iter_span(to, to->left, true, &span);
-	if (size < 0)
-		return size;
-	bool in_place = size >= MIN(to->left, BOUNCE_BYTES / 4);
+	bool in_place = size > 0 && size >= MIN(to->left, BOUNCE_BYTES / 4);
 	*wanted = in_place ? size : MIN(to->left, BOUNCE_BYTES);
 	size = host_result(pread(fd, in_place ? span : bounce, *wanted, offset));
 	if (size <= 0)

@@ -3,7 +3,7 @@
  *
  * Descriptors are opened when needed and closed when too many are open, oldest first.
  * Trust:     the host may change its tree at any moment. Each host call names one component, never "..", and never
- *            follows a symbolic link. Only folders and regular files are kept open.
+ *            follows a symbolic link. Only folders and regular files are kept open. A procfs is -EACCES.
  * Ownership: counted; a node holds its parent.
  * Sleeping:  never. Functions that return int give a negative errno on failure.
  */

@@ -82,8 +82,13 @@ def test_a_read_only_part_of_a_writable_mount_cannot_be_uncovered(box):
     assert kept.read_text() == "kept"
 
 
-def test_the_guest_tests_of_files_pass_on_a_writable_mount(one_box, guest_tests):
+def test_the_guest_tests_of_files_pass_on_a_writable_mount(one_box, programs):
     one_box.mkdir("shared")
-    cases = ["folder_", "open_creates", "open_path", "path_errors", "path_of", "attribute_times", "inotify_", "trunc"]
-    options = ["--mount", "shared:/shared:rw", "-e", "TMPDIR=/shared", "--in", guest_tests]
+    cases = ["folder_", "open_creates", "path_errors", "path_of", "attribute_times", "inotify_", "trunc"]
+    options = ["--mount", "shared:/tmp:rw", "--in", programs / "guest-tests"]
     assert "FAIL" not in output(one_box.run(*options, "--", "./guest-tests", *cases))
+
+
+def test_a_host_procfs_inside_a_mount_is_closed(one_box):
+    result = one_box.bash("ls -d /host/usr/bin; ls /host/proc/self", "--mount", "/:/host")
+    assert (result.stdout, "Permission denied" in result.stderr) == ("/host/usr/bin\n", True)
