@@ -85,9 +85,9 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 		return 0;
 	int error = append ? hostfs_refresh(file->inode) : 0;
 	int64_t start = append ? self->inode.size : *position;
-	error = error ?: regular_limit_write(from, start);
-	if (error)
-		return error;
+	int fd = error ?: regular_limit_write(from, start) ?: open_node(self, true);
+	if (fd < 0)
+		return fd;
 	hostfs_drop_privilege(self);
 	ssize_t size = host_node_write(self->node, from, start, append);
 	if (size <= 0)

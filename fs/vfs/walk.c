@@ -7,6 +7,8 @@
 
 #define LOOKUP_CONFINED (LOOKUP_BENEATH | LOOKUP_IN_ROOT)
 
+enum { MOST_CLIMBED = 1 << 22 }; /* a walk cannot yield, and a guest can nest folders very deep */
+
 static int move_to(struct walk *walk, const struct path *place)
 {
 	if (likely(place->mount == walk->at.mount)) {
@@ -27,6 +29,18 @@ static void cross_mounts(struct path *place)
 		*place = (struct path){mount, mount->root};
 }
 
+/* A folder may have been moved out from under a mount that shows only part of its filesystem. */
+static int check_within_mount(struct walk *walk, const struct path *place)
+{
+	for (const struct dentry *at = place->dentry; at != place->mount->root; at = at->parent) {
+		if (!at)
+			return -ENOENT;
+		if (++walk->climbed > MOST_CLIMBED)
+			return -ELOOP;
+	}
+	return 0;
+}
+
 static int step_up(struct walk *walk)
 {
 	struct path place = walk->at;
@@ -35,10 +49,9 @@ static int step_up(struct walk *walk)
 	if (path_equal(&place, walk->root) || place.dentry == place.mount->root)
 		return walk->flags & LOOKUP_BENEATH ? -EXDEV : 0;
 	place.dentry = place.dentry->parent;
-	/* A folder may have been moved out from under a mount that shows only part of its filesystem. */
-	bool is_partial = place.mount->root != place.mount->sb->root;
-	if (!place.dentry || (is_partial && !dentry_is_within(place.dentry, place.mount->root)))
-		return -ENOENT;
+	int error = place.mount->root == place.mount->sb->root ? 0 : check_within_mount(walk, &place);
+	if (error)
+		return error;
 	cross_mounts(&place);
 	return move_to(walk, &place);
 }
@@ -162,7 +175,7 @@ int walk_begin(struct walk *walk, const struct cred *cred, const struct path *st
 	walk->at = path_get(*name == '/' ? walk->root : start);
 	walk->rest = name;
 	walk->trailing_slash = false;
-	walk->depth = 0;
+	walk->depth = walk->climbed = 0;
 	return walk_to_parent(walk);
 }
 

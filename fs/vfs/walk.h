@@ -25,7 +25,7 @@ struct walk {
 	const char *rest;
 	bool trailing_slash;
 
-	unsigned depth, links;
+	unsigned depth, links, climbed;
 	const char *pending[MOST_LINKS]; /* what follows each link that is being resolved */
 	struct followed_link {
 		struct inode *inode;

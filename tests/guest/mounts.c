@@ -72,7 +72,11 @@ TEST(mount_bind_shows_a_tree_twice_with_flags_of_its_own)
 	EXPECT_ERRNO(chmod("plain/file", 0600), EROFS);
 	EXPECT_ERRNO(access("plain/file", X_OK), EACCES);
 	EXPECT_EQ(unlink("a/file"), 0);
-	EXPECT_EQ(umount("plain"), 0);
+	make_folder("a/sub");
+	int sub = open("plain/sub", O_PATH);
+	ASSERT_EQ(rename("a/sub", "moved-out"), 0);
+	EXPECT_ERRNO(openat(sub, "..", O_PATH), ENOENT);
+	EXPECT(close(sub) == 0 && umount("plain") == 0);
 	leave_filesystem();
 }
 

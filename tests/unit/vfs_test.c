@@ -7,7 +7,7 @@
 #include "fs/rootfs.h"
 #include "fs/vfs/walk.h"
 #include "lib/charge.h"
-#include "platform/pool.h"
+#include "platform/mappable.h"
 #include "tests/harness.h"
 
 enum { SEEDS = 12, CALLS = 1500, MOST_BYTES = 600 << 10, OPEN_FILES = 24, DESCRIPTOR_BUDGET = 64 };
@@ -368,6 +368,25 @@ TEST(vfs_many_open_files_take_few_host_descriptors)
 	}
 	for (int i = 0; i < 2 * FILES; i++)
 		file_put(files[i / 2][i % 2]);
+}
+
+TEST(vfs_mapping_follows_a_descriptor_that_is_reopened_for_writing)
+{
+	set_up();
+	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("."), true), 0);
+	struct file *files[DESCRIPTOR_BUDGET + 1];
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+		char name[32];
+		sprintf(name, "/mount/%zu", i);
+		ASSERT_EQ(vfs_open(NULL, name, O_CREAT | O_RDWR, 0644, &files[i]), 0);
+	}
+	struct mappable *contents;
+	ASSERT_EQ(files[0]->ops->mappable(files[0], false, &contents), 0);
+	EXPECT(!host_file_is_writable(contents->host));
+	EXPECT_EQ(file_write_at(files[0], "x", 1, 0), 1);
+	EXPECT(host_file_is_writable(contents->host));
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+		file_put(files[i]);
 }
 
 TEST(vfs_never_follows_a_link_that_the_host_swaps_in)
