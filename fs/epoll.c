@@ -17,7 +17,7 @@ struct epoll {
 	struct list ready;	 /* the items that may have events */
 	struct list sleepers;	 /* newest first: its cache is the warmest */
 	struct waitq readiness;
-	uint64_t last_wake;
+	uint64_t told_at;   /* looks, when its watchers last heard of a change */
 	uint64_t last_walk; /* the walk that found depth */
 	int depth;
 };
@@ -41,6 +41,7 @@ struct sleeper {
 };
 
 static const struct file_ops epoll_ops;
+static uint64_t looks = 1; /* at the ready list of any set */
 
 static struct epoll *as_epoll(const struct file *file)
 {
@@ -62,18 +63,16 @@ static bool wake_one_sleeper(struct epoll *epoll)
 	return sleeper;
 }
 
-/* A change passes through each set once, however many paths lead there. */
+/*
+ * Watchers that were told need not be told again until somebody has looked at a set. So a change passes through
+ * each set once, however many paths lead there.
+ */
 static void wake_watchers(struct epoll *epoll)
 {
-	static uint64_t wake;
-	static int depth;
-	wake += depth == 0;
-	if (epoll->last_wake == wake)
+	if (epoll->told_at == looks)
 		return;
-	epoll->last_wake = wake;
-	depth++;
+	epoll->told_at = looks;
 	waitq_wake(&epoll->readiness, POLL_READABLE);
-	depth--;
 }
 
 /* Returns whether that woke a sleeper. */
@@ -238,6 +237,7 @@ static int harvest(struct epoll *epoll, struct iter *to)
 {
 	struct list reported = LIST_INIT(reported);
 	int count = 0;
+	looks++;
 	for (struct item *item; to->left && (item = list_first(&epoll->ready, struct item, in_ready));) {
 		struct epoll_event event = {item_events(item), {.u64 = item->data}};
 		if (event.events && iter_put(to, &event, sizeof event) != sizeof event) {
@@ -282,6 +282,7 @@ int epoll_collect(struct file *set, struct iter *to, ktime_t deadline)
 static uint32_t epoll_poll(struct file *file)
 {
 	struct epoll *epoll = file->state;
+	looks++;
 	for (struct item *item; (item = list_first(&epoll->ready, struct item, in_ready));) {
 		if (item_events(item))
 			return POLL_READABLE;

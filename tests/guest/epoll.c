@@ -1,5 +1,6 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include "tests/guest/io_support.h"
 
@@ -192,4 +193,49 @@ TEST(epoll_wait_ends_for_a_signal_that_its_mask_allows)
 	EXPECT_EQ(syscall(SYS_epoll_pwait2, (long)set, &event, 1L, &(struct timespec){0, 1000}, NULL, 8L), 0);
 	EXPECT_ERRNO(epoll_pwait(set, &event, 1, -1, &none), EINTR);
 	EXPECT(!signal_came(SIGUSR1, NULL));
+}
+
+/* Adds file under ever new numbers until the set refuses, as Linux does once too many paths lead to one file. */
+static int watch_many_times(int set, int file, int most)
+{
+	int count = 0;
+	for (int error = 0, fd = 64; !error && fd < most; fd++) {
+		ASSERT_EQ(dup2(file, fd), fd);
+		error = epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN});
+		ASSERT(!error || errno == EINVAL);
+		count += !error;
+		close(fd);
+	}
+	return count;
+}
+
+TEST(epoll_wake_ends_however_many_paths_it_has)
+{
+	struct rlimit limit;
+	ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	limit.rlim_cur = limit.rlim_max < 4096 ? limit.rlim_max : 4096;
+	ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+	struct ends ends = make_pipe(0);
+	int inner = epoll_create1(0), outer = epoll_create1(0);
+	ASSERT(watch_many_times(inner, ends.read, (int)limit.rlim_cur) > 0);
+	bool nested = watch_many_times(outer, inner, (int)limit.rlim_cur) > 0;
+	for (int i = 0; i < 2000; i++) /* along every path, these would outlast the case */
+		put(ends.write, "x");
+	struct epoll_event event;
+	EXPECT_EQ(epoll_wait(inner, &event, 1, 0), 1);
+	EXPECT_EQ(epoll_wait(outer, &event, 1, 0), nested);
+}
+
+TEST(epoll_passes_each_edge_through_a_nested_set)
+{
+	struct ends ends = make_pipe(0);
+	int inner = epoll_create1(0), outer = epoll_create1(0);
+	struct epoll_event event = {EPOLLIN | EPOLLET};
+	ASSERT_EQ(epoll_ctl(inner, EPOLL_CTL_ADD, ends.read, &event), 0);
+	ASSERT_EQ(epoll_ctl(outer, EPOLL_CTL_ADD, inner, &event), 0);
+	for (int round = 0; round < 3; round++) {
+		put(ends.write, "x");
+		EXPECT_EQ(epoll_wait(outer, &event, 1, 0), 1);
+		EXPECT_EQ(epoll_wait(outer, &event, 1, 0), 0);
+	}
 }
