@@ -29,6 +29,7 @@ struct pipe {
 	uint32_t readers, writers;
 	uint32_t reader_opens, writer_opens; /* ever: a partner may come and go while an open sleeps */
 	bool borrowed;			     /* the first bytes are on their way to another file */
+	bool reader_refused;		     /* somebody looked for them meanwhile */
 	struct waitq readable, writable, either;
 };
 
@@ -54,8 +55,9 @@ static size_t room(const struct pipe *pipe)
 	return pipe->capacity - MIN(used(pipe), pipe->capacity);
 }
 
-static bool has_data(const struct pipe *pipe)
+static bool look_for_data(struct pipe *pipe)
 {
+	pipe->reader_refused = pipe->borrowed;
 	return pipe->bytes.size && !pipe->borrowed;
 }
 
@@ -92,7 +94,7 @@ ssize_t pipe_await_data(struct file *file, unsigned io_flags)
 {
 	struct pipe *pipe = pipe_of(file);
 	for (int error = 0;; error = waitq_sleep(&pipe->readable, WAIT_ANY, NO_DEADLINE)) {
-		if (has_data(pipe) || (!pipe->writers && !pipe->bytes.size))
+		if (look_for_data(pipe) || (!pipe->writers && !pipe->bytes.size))
 			return (ssize_t)pipe->bytes.size;
 		if (error || (io_flags & IO_NONBLOCK))
 			return error ? error : -EAGAIN;
@@ -128,7 +130,7 @@ void pipe_return(struct file *file, size_t consumed)
 	struct pipe *pipe = pipe_of(file);
 	pipe->borrowed = false;
 	consume(pipe, consumed);
-	if (pipe->bytes.size || !pipe->writers)
+	if (pipe->reader_refused && (pipe->bytes.size || !pipe->writers))
 		announce(pipe, &pipe->readable, POLL_READABLE);
 }
 
@@ -210,11 +212,11 @@ static ssize_t pipe_write(struct file *file, struct iter *from, int64_t *positio
 
 static uint32_t pipe_poll(struct file *file)
 {
-	const struct pipe *pipe = pipe_of(file);
+	struct pipe *pipe = pipe_of(file);
 	const struct fifo_reader *early = file->state;
 	uint32_t events = 0;
 	if (file_is_readable(file)) {
-		if (has_data(pipe))
+		if (look_for_data(pipe))
 			events |= POLL_READABLE;
 		if (!pipe->writers && !(early && early->writer_opens == pipe->writer_opens))
 			events |= POLLHUP;

@@ -1,3 +1,4 @@
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -120,4 +121,43 @@ TEST(splice_copy_file_range_copies_within_and_between_files)
 	EXPECT_ERRNO(copy_file_range(open(".", O_RDONLY), NULL, out, NULL, 1, 0), EISDIR);
 	EXPECT_ERRNO(copy_file_range(in, NULL, open("out", O_WRONLY | O_APPEND), NULL, 1, 0), EBADF);
 	EXPECT_ERRNO(copy_file_range(in, NULL, out, NULL, -1, 0), EOVERFLOW);
+}
+
+TEST(splice_and_tee_make_no_edge_on_the_pipe_they_read)
+{
+	struct ends from = make_pipe(0), to = make_pipe(0);
+	int set = epoll_create1(0), file = make_file("file", "");
+	struct epoll_event event = {EPOLLIN | EPOLLET};
+	ASSERT_EQ(epoll_ctl(set, EPOLL_CTL_ADD, from.read, &event), 0);
+	put(from.write, "abc");
+	ASSERT_EQ(epoll_wait(set, &event, 1, 0), 1);
+	EXPECT_EQ(tee(from.read, to.write, 3, 0), 3);
+	EXPECT_EQ(epoll_wait(set, &event, 1, 0), 0);
+	EXPECT_EQ(splice(from.read, NULL, to.write, NULL, 1, 0), 1);
+	EXPECT_EQ(epoll_wait(set, &event, 1, 0), 0);
+	EXPECT_EQ(splice(from.read, NULL, file, NULL, 1, 0), 1);
+	EXPECT_EQ(epoll_wait(set, &event, 1, 0), 0);
+}
+
+TEST(splice_that_blocks_leaves_the_rest_to_a_waiting_reader)
+{
+	static char filler[4096];
+	int sockets[2];
+	ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
+	while (send(sockets[0], filler, sizeof filler, MSG_DONTWAIT) > 0)
+		continue;
+	struct ends from = make_pipe(0);
+	put(from.write, "ab");
+	pid_t splicer = fork();
+	if (splicer == 0)
+		_exit(splice(from.read, NULL, sockets[0], NULL, 1, 0) != 1);
+	await_sleep(splicer);
+	pid_t reader = fork();
+	if (reader == 0)
+		_exit(strcmp(take(from.read, 2), "b") != 0);
+	usleep(20000); /* Linux does not show this wait as an ordinary sleep */
+	while (recv(sockets[1], filler, sizeof filler, MSG_DONTWAIT) > 0)
+		continue;
+	EXPECT_EQ(test_wait(splicer), 0);
+	EXPECT_EQ(test_wait(reader), 0);
 }
