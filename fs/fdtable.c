@@ -4,6 +4,7 @@
 
 #include "fs/locks.h"
 #include "lib/charge.h"
+#include "lib/fiber.h"
 
 #define WORD_BITS 64
 
@@ -187,8 +188,11 @@ static struct file *exchange(struct fdtable *table, int fd, struct file *file, b
 
 static void finish_close(struct fdtable *table, struct file *file)
 {
+	bool scanned_locks = file->inode->locks;
 	locks_descriptor_closed(file, table);
 	file_put(file);
+	if (scanned_locks) /* callers close up to a million descriptors in a row */
+		fiber_yield_if_due();
 }
 
 int fdtable_install(struct fdtable *table, struct file *file, int lowest, uint64_t limit, bool cloexec)

@@ -4,7 +4,7 @@
  * Trust:     any int may arrive as fd. It is never a host descriptor.
  * Ownership: counted, one reference per task that uses it. Each filled slot holds one reference to its file.
  *            The table is also the owner of POSIX record locks, which closing a descriptor drops.
- * Sleeping:  only when a file's last reference is dropped, so a slot is emptied before its file is released.
+ * Sleeping:  only when a descriptor is closed, so a slot is emptied before its file is released.
  */
 #pragma once
 #include "fs/file.h"
