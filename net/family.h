@@ -133,6 +133,8 @@ MUST_CHECK int unix_create(int type, int protocol, struct socket **socket);
 MUST_CHECK int inet_create(int family, int type, int protocol, struct socket **socket);
 MUST_CHECK int netlink_create(int type, int protocol, struct socket **socket);
 void unix_join_pair(struct socket *first, struct socket *second);
+/* While this holds, everybody's passed files wait their turn to be dropped, so a close must not linger. */
+bool passed_files_are_being_freed(void);
 
 /* Serves the SIOCGIF* requests. Returns -ENOTTY for others. */
 long interface_ioctl(const struct socket *socket, unsigned request, gaddr_t argument);

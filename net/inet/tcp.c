@@ -357,7 +357,7 @@ static void tcp_close(struct socket *socket)
 	/* Bytes that nobody read are lost, and the peer must know. */
 	bool reset = self->state == STATE_SYN_SENT || (setting->l_onoff && !setting->l_linger) ||
 		     tcp_socket_status(self, false).readable;
-	if (!reset && setting->l_onoff && caller_pid())
+	if (!reset && setting->l_onoff && caller_pid() && !passed_files_are_being_freed())
 		linger(self, setting->l_linger);
 	detach(self, reset);
 	inet_release(&self->inet);

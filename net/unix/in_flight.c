@@ -15,7 +15,7 @@
 
 static struct list flying_sockets = LIST_INIT(flying_sockets);
 static size_t flying_files;
-static bool collection_is_due;
+static bool collection_is_due, is_freeing;
 
 struct passed_files *passed_files_create(size_t capacity)
 {
@@ -26,7 +26,6 @@ struct passed_files *passed_files_create(size_t capacity)
 void passed_files_free(struct passed_files *set)
 {
 	static struct passed_files *doomed;
-	static bool is_freeing;
 	for (struct passed_files *next; set; set = next) {
 		next = set->next_to_free;
 		set->next_to_free = doomed;
@@ -43,6 +42,11 @@ void passed_files_free(struct passed_files *set)
 	}
 	is_freeing = false;
 	unix_collect_soon();
+}
+
+bool passed_files_are_being_freed(void)
+{
+	return is_freeing;
 }
 
 static struct unix_socket *unix_of_file(const struct file *file)

@@ -61,3 +61,23 @@ def test_socket_buffers_count_against_memory_and_are_given_back(one_box):
     for line in lines:
         megabytes, rest = line.split(" ", 1)
         assert 16 < int(megabytes) < 96 and rest == "still works"
+
+
+DROP_LINGERING_SOCKET = """
+import contextlib, socket, struct
+listener = socket.create_server(("127.0.0.1", 0))
+stuck = socket.create_connection(listener.getsockname())
+stuck.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+with contextlib.suppress(BlockingIOError):
+    while True:
+        stuck.send(bytes(65536), socket.MSG_DONTWAIT)
+near, far = socket.socketpair()
+socket.send_fds(near, [b"x"], [stuck.fileno()])
+stuck.close()
+far.close()
+print("closed")
+"""
+
+
+def test_socket_dropped_in_flight_does_not_linger(one_box):
+    assert output(one_box.python(DROP_LINGERING_SOCKET, "--timeout", "30")) == "closed\n"
