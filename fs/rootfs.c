@@ -61,33 +61,13 @@ static int provide(const char *path, bool is_folder, struct path *found)
 	return error ?: vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 }
 
-/* Makes way for a new file, since an image may have one of that name. */
-static int vacate(const char *path)
+int rootfs_graft(const char *path, int host_fd)
 {
-	int error = vfs_unlink(NULL, path);
-	return error == -ENOENT ? make_parents(path) : error;
-}
-
-static int set_mode(const struct path *path, uint32_t mode)
-{
-	if ((path_inode(path)->mode & ALLPERMS) == mode)
-		return 0;
-	return vfs_setattr(path, &(struct attributes){.set = ATTR_MODE, .mode = mode});
-}
-
-int rootfs_graft(const char *path, int host_fd, enum graft_owner owner)
-{
-	struct stat status;
 	AUTO_PATH struct path place = {0};
-	int error = (int)host_result(fstatat(host_fd, "", &status, AT_EMPTY_PATH));
-	if (!error && !S_ISDIR(status.st_mode))
-		error = vacate(path);
-	error = error ?: provide(path, S_ISDIR(status.st_mode), &place);
-	if (error) {
+	int error = provide(path, true, &place);
+	if (error)
 		close(host_fd);
-		return error;
-	}
-	return lower_graft(place.dentry, host_fd, owner == GRAFT_GUEST_OWNS ? OWNERS_ALL_GUEST : OWNERS_AS_ON_HOST);
+	return error ?: lower_graft(place.dentry, host_fd);
 }
 
 /* Takes the mount over. */
@@ -129,26 +109,7 @@ int rootfs_add_folder(const char *path, uint32_t mode)
 	int error = provide(path, true, &place);
 	if (error)
 		return error;
-	return S_ISDIR(path_inode(&place)->mode) ? set_mode(&place, mode) : -ENOTDIR;
-}
-
-int rootfs_add_file(const char *path, uint32_t mode, const void *bytes, size_t size)
-{
-	AUTO_FILE struct file *file = NULL;
-	int error = vacate(path) ?: vfs_open(NULL, path, O_WRONLY | O_CREAT | O_EXCL, mode, &file);
-	if (error)
-		return error;
-	ssize_t written = file_write_at(file, bytes, size, 0);
-	return written < 0 ? (int)written : written < size ? -ENOSPC : set_mode(&file->path, mode);
-}
-
-int rootfs_add_symlink(const char *path, const char *target)
-{
-	return vacate(path) ?: vfs_symlink(NULL, path, target);
-}
-
-int rootfs_add_device(const char *path, uint32_t mode, dev_t device)
-{
-	AUTO_PATH struct path made = {0};
-	return vacate(path) ?: vfs_mknod(NULL, path, S_IFCHR | mode, device, &made) ?: set_mode(&made, mode);
+	if (!S_ISDIR(path_inode(&place)->mode))
+		return -ENOTDIR;
+	return vfs_setattr(&place, &(struct attributes){.set = ATTR_MODE, .mode = mode});
 }

@@ -3,8 +3,8 @@
  *
  * Paths are absolute, in the caller's root, and missing folders on the way are made. No umask applies.
  * Functions give 0 or a negative errno.
- * Trust:     a host descriptor is a folder (O_PATH serves), or a regular file that is really open: for reading, and
- *            for writing too if the mount is writable. Nothing above it is ever reached.
+ * Trust:     a host descriptor is a folder (O_PATH serves), or for a mount a regular file that is really open: for
+ *            reading, and for writing too if the mount is writable. Nothing above it is ever reached.
  * Ownership: host descriptors are taken over, even on failure.
  * Sleeping:  never.
  */
@@ -22,16 +22,8 @@ void rootfs_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid,
 /* How many host descriptors the filesystems may hold. The default, 512, fits the usual RLIMIT_NOFILE. */
 void rootfs_set_descriptor_budget(uint32_t count);
 
-enum graft_owner {
-	GRAFT_HOST_OWNERS, /* as on the host */
-	GRAFT_GUEST_OWNS,  /* all of it belongs to the guest's user, as a copy would */
-};
-
-/*
- * Shows a host tree or file at path, as part of the in-memory filesystem: changes stay in memory. If path is a folder
- * already, as "/" is, it keeps its entries and gains the tree's.
- */
-MUST_CHECK int rootfs_graft(const char *path, int host_fd, enum graft_owner owner);
+/* Shows a host tree in an empty folder, as part of the in-memory filesystem: changes stay in memory. */
+MUST_CHECK int rootfs_graft(const char *path, int host_fd);
 /* Shares a host tree or file: changes pass both ways. It is always nosuid and nodev. */
 MUST_CHECK int rootfs_mount_host(const char *path, int host_fd, bool writable);
 /* Mounts a new in-memory filesystem. mode is its root's permission bits. */
@@ -41,7 +33,3 @@ MUST_CHECK int rootfs_mount(const char *path, struct superblock *sb, unsigned mo
 
 /* A folder that exists just gets the mode. */
 MUST_CHECK int rootfs_add_folder(const char *path, uint32_t mode);
-MUST_CHECK int rootfs_add_file(const char *path, uint32_t mode, const void *bytes, size_t size);
-MUST_CHECK int rootfs_add_symlink(const char *path, const char *target);
-/* A character device. */
-MUST_CHECK int rootfs_add_device(const char *path, uint32_t mode, dev_t device);

@@ -456,7 +456,7 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 	fs->sb.read_only = !writable;
 	fs->sb.statfs = hostfs_statfs;
 	fs->sb.destroy = hostfs_destroy_filesystem;
-	fs->tree.owners = OWNERS_INVOKER_IS_GUEST;
+	fs->tree.is_shared = true;
 	unsigned flags = MOUNT_NOSUID | MOUNT_NODEV | (writable ? 0 : MOUNT_READ_ONLY);
 	return mount_new_filesystem(&fs->sb, make_inode(fs, node, &status), flags, mount);
 }

@@ -37,9 +37,9 @@ uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_in
 	return tree->devices[i].base + host_ino;
 }
 
-static uint32_t shown_id(enum host_owners owners, uint32_t id, uint32_t invoker_id, uint32_t guest_id)
+static uint32_t shown_id(const struct host_tree *tree, uint32_t id, uint32_t invoker_id, uint32_t guest_id)
 {
-	if (owners == OWNERS_ALL_GUEST || (owners == OWNERS_INVOKER_IS_GUEST && id == invoker_id))
+	if (tree->is_shared && id == invoker_id)
 		return guest_id;
 	return id == OVERFLOW_ID ? 0 : id;
 }
@@ -47,8 +47,8 @@ static uint32_t shown_id(enum host_owners owners, uint32_t id, uint32_t invoker_
 void host_tree_show(const struct host_tree *tree, const struct stat *status, struct inode *inode)
 {
 	inode->mode = status->st_mode;
-	inode->uid = shown_id(tree->owners, status->st_uid, invoker.host_uid, invoker.guest_uid);
-	inode->gid = shown_id(tree->owners, status->st_gid, invoker.host_gid, invoker.guest_gid);
+	inode->uid = shown_id(tree, status->st_uid, invoker.host_uid, invoker.guest_uid);
+	inode->gid = shown_id(tree, status->st_gid, invoker.host_gid, invoker.guest_gid);
 	inode->nlink = status->st_nlink;
 	inode->rdev = status->st_rdev;
 	inode->size = status->st_size;

@@ -9,15 +9,9 @@
 
 enum { HOST_TREE_DEVICES = 16 };
 
-enum host_owners {
-	OWNERS_AS_ON_HOST,
-	OWNERS_INVOKER_IS_GUEST, /* the invoking user's files are the guest user's */
-	OWNERS_ALL_GUEST,
-};
-
-/* Zero it and set owners. */
+/* A zeroed one is ready. */
 struct host_tree {
-	enum host_owners owners;
+	bool is_shared; /* the invoking user's files show as the guest user's */
 	uint32_t device_count;
 	struct {
 		dev_t device;

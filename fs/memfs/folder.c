@@ -34,13 +34,6 @@ static void list_at(struct dentry *entry, struct memfs_inode *folder, uint64_t p
 		tree_insert(&folder->listed, &entry->listed, position);
 }
 
-void memfs_relist(struct dentry *entry)
-{
-	uint64_t position = position_of(entry);
-	unlist(entry);
-	list_at(entry, folder_of(entry), position);
-}
-
 /* A host folder may not count its subfolders, so a count never falls below an empty folder's. */
 static void changed_folder(struct dentry *folder, const struct inode *added, const struct inode *removed)
 {
@@ -57,7 +50,7 @@ static void add_entry(struct dentry *entry, struct inode *inode)
 {
 	dentry_attach(entry, inode);
 	entry->pinned = true;
-	memfs_relist(entry);
+	list_at(entry, folder_of(entry), position_of(entry));
 	changed_folder(entry->parent, inode, NULL);
 }
 

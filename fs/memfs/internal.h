@@ -85,8 +85,6 @@ int memfs_sync(struct file *file, bool data_only);
 
 extern const struct inode_ops memfs_folder_ops, memfs_lower_folder_ops;
 extern const struct file_ops memfs_folder_file_ops;
-/* Puts an entry in its folder's order or takes it out, as `hides` says. */
-void memfs_relist(struct dentry *entry);
 
 /* contents.c */
 
@@ -108,5 +106,5 @@ MUST_CHECK int lower_map(struct memfs_inode *self);
 /* Copies the first size bytes into memory and lets go of the host file. Does nothing to a file without one. */
 MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
 void lower_forget(struct memfs_inode *self);
-/* Makes a host tree or file the origin of an in-memory folder or empty file. Takes fd over, even on failure. */
-MUST_CHECK int lower_graft(struct dentry *entry, int fd, enum host_owners owners);
+/* Makes a host tree the origin of an empty in-memory folder. Takes fd over, even on failure. */
+MUST_CHECK int lower_graft(struct dentry *entry, int fd);

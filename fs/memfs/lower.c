@@ -2,8 +2,6 @@
 #include <string.h>
 
 #include "fs/memfs/internal.h"
-#include "fs/vfs.h"
-#include "fs/vfs/dentry.h"
 #include "lib/charge.h"
 
 void lower_forget(struct memfs_inode *self)
@@ -25,7 +23,6 @@ static int set_origin(struct memfs_inode *self, struct layer *layer, struct host
 	if (!origin)
 		return -ENOMEM;
 	*origin = (struct origin){.layer = layer, .node = node, .owner = self};
-	lower_forget(self);
 	self->origin = origin;
 	host_tree_show(&layer->tree, status, &self->inode);
 	if (S_ISDIR(status->st_mode)) {
@@ -187,24 +184,7 @@ int lower_copy_up(struct memfs_inode *self, int64_t size)
 	return 0;
 }
 
-/* What the folder holds already comes before the new origin's files of the same names. */
-static void merge_entries(struct dentry *folder, struct host_node *node)
-{
-	vfs_reclaim();
-	list_for_each (child, &folder->children, struct dentry, sibling) {
-		struct stat status;
-		if (!child->inode) {
-			dentry_unlink(child);
-			continue;
-		}
-		child->hides = host_node_stat_child(node, child->name, &status) == 0;
-		child->pinned = true;
-		folder->inode->nlink += S_ISDIR(child->inode->mode) && !child->hides;
-		memfs_relist(child);
-	}
-}
-
-int lower_graft(struct dentry *entry, int fd, enum host_owners owners)
+int lower_graft(struct dentry *entry, int fd)
 {
 	struct inode *inode = entry->inode;
 	struct stat status;
@@ -212,23 +192,13 @@ int lower_graft(struct dentry *entry, int fd, enum host_owners owners)
 	int error = host_node_adopt(fd, false, &status, &node);
 	if (error)
 		return error;
-	if (inode->ops->destroy != memfs_inode_destroy || (inode->mode & S_IFMT) != (status.st_mode & S_IFMT)) {
-		host_node_put(node);
-		return -EINVAL;
-	}
-	struct layer *layer = heap_alloc(sizeof *layer);
-	if (layer) {
-		layer->tree.owners = owners;
+	bool fits = node->is_folder && inode->ops == &memfs_folder_ops && list_empty(&entry->children);
+	struct layer *layer = fits ? heap_alloc(sizeof *layer) : NULL;
+	if (layer)
 		list_append(&memfs_of(inode)->layers, &layer->link);
-	}
 	if (!layer || set_origin(memfs_inode(inode), layer, node, &status)) {
 		host_node_put(node);
-		return -ENOMEM;
+		return fits ? -ENOMEM : -EINVAL;
 	}
-	entry->pinned = true;
-	if (!node->is_folder)
-		inode->nlink = 1;
-	else if (!list_empty(&entry->children))
-		merge_entries(entry, node);
 	return 0;
 }

@@ -119,7 +119,7 @@ static void take_root(struct message *message)
 	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
 	/* The invoking user is root of the sentry's user namespace. */
 	rootfs_set_owners(0, 0, world.settings.uid, world.settings.gid);
-	check(rootfs_graft("/", message_take_fd(message), GRAFT_HOST_OWNERS), "make the root");
+	check(rootfs_graft("/", message_take_fd(message)), "make the root");
 	make_folders();
 	mount_kernel_filesystems();
 }

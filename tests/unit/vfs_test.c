@@ -290,7 +290,7 @@ static void run_round(unsigned seed, bool is_shared)
 	model.top = open_tree_at(reference);
 	begin_round();
 	int fd = open_tree_at(given);
-	ASSERT_EQ(is_shared ? rootfs_mount_host("/x/y", fd, true) : rootfs_graft("/x/y", fd, GRAFT_HOST_OWNERS), 0);
+	ASSERT_EQ(is_shared ? rootfs_mount_host("/x/y", fd, true) : rootfs_graft("/x/y", fd), 0);
 	struct path top;
 	ASSERT(vfs_lookup(NULL, "/x/y", 0, &top) == 0 && fs_context_chdir(vfs_context(), &top) == 0);
 	for (int i = 1; i <= CALLS; i++) {
@@ -349,7 +349,7 @@ TEST(vfs_many_open_files_take_few_host_descriptors)
 	char name[32];
 	set_up();
 	ASSERT_EQ(mkdir("tree", 0755), 0);
-	ASSERT_EQ(rootfs_graft("/lower/tree", open_tree_at("tree"), GRAFT_HOST_OWNERS), 0);
+	ASSERT_EQ(rootfs_graft("/lower/tree", open_tree_at("tree")), 0);
 	ASSERT_EQ(rootfs_mount_host("/mount/tree", open_tree_at("tree"), false), 0);
 	int descriptors = count_host_descriptors();
 	for (int i = 0; i < FILES; i++) {
@@ -396,7 +396,7 @@ TEST(vfs_never_follows_a_link_that_the_host_swaps_in)
 	write_host_file("tree/file", "inside");
 	write_host_file("tree/folder/file", "inside");
 	write_host_file("outside/file", "canary");
-	ASSERT_EQ(rootfs_graft("/lower", open_tree_at("tree"), GRAFT_HOST_OWNERS), 0);
+	ASSERT_EQ(rootfs_graft("/lower", open_tree_at("tree")), 0);
 	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("tree"), true), 0);
 	static const char *const names[] = {"/lower/file", "/mount/file", "/lower/folder", "/mount/folder"};
 	struct path found[ARRAY_SIZE(names)];
@@ -424,7 +424,7 @@ TEST(vfs_cache_of_names_keeps_to_its_share_of_memory)
 	enum { LIMIT = 8 << 20 };
 	set_up();
 	charge_set_limit(LIMIT);
-	ASSERT_EQ(rootfs_graft("/lower", open_tree_at("."), GRAFT_HOST_OWNERS), 0);
+	ASSERT_EQ(rootfs_graft("/lower", open_tree_at(".")), 0);
 	size_t before = charge_usage()->heap;
 	for (int i = 0; i < 20000; i++) {
 		char name[32];
