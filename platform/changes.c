@@ -2,25 +2,65 @@
 
 #include "lib/charge.h"
 
-/* Below the host's usual vm.max_map_count, 65,530. */
-enum { MOST_HOST_MAPPINGS = 60000 };
+enum {
+	/* With the stub's own mappings, still below the host's usual vm.max_map_count of 65,530. */
+	MOST_HOST_MAPPINGS = 48000,
+	/* Another process can queue changes here without waiting for them. */
+	MOST_UNSUBMITTED = 4096,
+	RUNS_PER_RELEASE = 24,
+};
+
+static const struct change unmap_all = {.kind = CHANGE_UNMAP, .size = GUEST_CEILING};
 
 static bool extends(const struct change *last, const struct change *next)
 {
-	bool addresses_follow = next->kind == CHANGE_RELEASE || last->address + last->size == next->address;
-	bool offsets_follow = next->kind == CHANGE_UNMAP || last->offset + last->size == next->offset;
-	return last->kind == next->kind && last->prot == next->prot && last->file == next->file && addresses_follow &&
-	       offsets_follow;
+	return last->kind == next->kind && last->prot == next->prot && last->file == next->file &&
+	       last->address + last->size == next->address &&
+	       (next->kind == CHANGE_UNMAP || last->offset + last->size == next->offset);
 }
 
 static bool replaces(const struct change *last, const struct change *next)
 {
-	return last->kind != CHANGE_RELEASE && next->kind != CHANGE_RELEASE && next->address <= last->address &&
+	return last->kind != CHANGE_RELEASE && next->address <= last->address &&
 	       next->address + next->size >= last->address + last->size;
 }
 
-static void append(struct changes *queue, const struct change *change)
+static struct change *append(struct changes *queue, const struct change *change, size_t runs)
 {
+	struct change *added = heap_alloc_overdrawn(sizeof *added + runs * sizeof *added->runs);
+	*added = *change;
+	*(queue->unsubmitted ? &queue->newest->next : &queue->unsubmitted) = added;
+	return queue->newest = added;
+}
+
+static void discard(struct change *change)
+{
+	host_file_put(change->file);
+	heap_free(change);
+}
+
+/* Swaps every unsubmitted mapping change for one that unmaps all. Faults bring back what is still in use. */
+static void start_over(struct changes *queue)
+{
+	struct change *change = queue->unsubmitted;
+	queue->unsubmitted = NULL;
+	append(queue, &unmap_all, 0);
+	for (struct change *next; change; change = next) {
+		next = change->next;
+		change->next = NULL;
+		if (change->kind == CHANGE_RELEASE)
+			queue->newest = queue->newest->next = change;
+		else
+			discard(change);
+	}
+	queue->host_mappings = queue->backlog = 0;
+}
+
+void changes_add(struct changes *queue, const struct change *change)
+{
+	if (change->size == GUEST_CEILING || queue->host_mappings > MOST_HOST_MAPPINGS ||
+	    queue->backlog > MOST_UNSUBMITTED)
+		start_over(queue);
 	struct change *last = queue->unsubmitted ? queue->newest : NULL;
 	if (last && extends(last, change)) {
 		last->size += change->size;
@@ -28,62 +68,61 @@ static void append(struct changes *queue, const struct change *change)
 	}
 	if (change->file)
 		host_file_get(change->file);
+	queue->host_mappings += change->kind == CHANGE_UNMAP ? 1 : 2;
 	if (last && replaces(last, change)) {
 		host_file_put(last->file);
 		*last = *change;
-		return;
+	} else {
+		append(queue, change, 0);
+		queue->backlog++;
 	}
-	struct change *added = heap_alloc_overdrawn(sizeof *added);
-	*added = *change;
-	*(queue->oldest ? &queue->newest->next : &queue->oldest) = added;
-	queue->newest = added;
-	if (!queue->unsubmitted)
-		queue->unsubmitted = added;
 }
 
-void changes_add(struct changes *queue, const struct change *change)
+void changes_release(struct changes *queue, pfn_t first, uint32_t count)
 {
-	if (change->kind == CHANGE_RELEASE) {
-		queue->held_bytes += change->size;
-	} else if (change->size == GUEST_CEILING) {
-		queue->host_mappings = 0;
-	} else {
-		if (queue->host_mappings > MOST_HOST_MAPPINGS) { /* faults bring back what is still in use */
-			append(queue, &(struct change){.kind = CHANGE_UNMAP, .size = GUEST_CEILING});
-			queue->host_mappings = 0;
-		}
-		queue->host_mappings += change->kind == CHANGE_UNMAP ? 1 : 2;
-	}
-	append(queue, change);
+	struct change *last = queue->unsubmitted ? queue->newest : NULL;
+	if (!last || last->kind != CHANGE_RELEASE || last->size == RUNS_PER_RELEASE)
+		last = append(queue, &(struct change){.kind = CHANGE_RELEASE}, RUNS_PER_RELEASE);
+	if (last->size && last->runs[last->size - 1].first + last->runs[last->size - 1].count == first)
+		last->runs[last->size - 1].count += count;
+	else
+		last->runs[last->size++] = (struct page_run){first, count};
+	queue->held_pages += count;
 }
 
 void changes_submit(struct changes *queue, uint32_t ticket)
 {
-	queue->unsubmitted->ticket = ticket;
-	queue->unsubmitted = queue->unsubmitted->next;
+	struct change *change = queue->unsubmitted;
+	queue->unsubmitted = change->next;
+	if (!queue->unsubmitted)
+		queue->backlog = 0;
+	change->ticket = ticket;
+	change->next = NULL;
+	*(queue->submitted ? &queue->last_submitted->next : &queue->submitted) = change;
+	queue->last_submitted = change;
 }
 
 static void retire_oldest(struct changes *queue)
 {
-	struct change *change = queue->oldest;
-	queue->oldest = change->next;
-	if (change->kind == CHANGE_RELEASE) {
-		pool_put_run(change->offset >> PAGE_SHIFT, change->size >> PAGE_SHIFT);
-		queue->held_bytes -= change->size;
+	struct change *change = queue->submitted;
+	queue->submitted = change->next;
+	for (size_t i = 0; change->kind == CHANGE_RELEASE && i < change->size; i++) {
+		pool_put_run(change->runs[i].first, change->runs[i].count);
+		queue->held_pages -= change->runs[i].count;
 	}
-	host_file_put(change->file);
-	heap_free(change);
+	discard(change);
 }
 
 void changes_retire(struct changes *queue, uint32_t ticket)
 {
-	while (queue->oldest != queue->unsubmitted && (int32_t)(ticket - queue->oldest->ticket) >= 0)
+	while (queue->submitted && (int32_t)(ticket - queue->submitted->ticket) >= 0)
 		retire_oldest(queue);
 }
 
 void changes_retire_all(struct changes *queue)
 {
-	queue->unsubmitted = NULL;
-	while (queue->oldest)
+	while (queue->unsubmitted)
+		changes_submit(queue, 0);
+	while (queue->submitted)
 		retire_oldest(queue);
 }

@@ -55,33 +55,32 @@ void space_destroy(struct space *space)
 	backend->destroy_space(space);
 }
 
-static void add_change(struct space *space, struct change change)
+static void add_change(struct space *space, const struct change *change)
 {
-	changes_add(&space->changes, &change);
+	changes_add(&space->changes, change);
 	backend->changed(space);
 }
 
 void space_map_pool(struct space *space, uint64_t address, uint64_t size, int prot, pfn_t first)
 {
-	add_change(space, (struct change){CHANGE_MAP_POOL, prot, address, size, (uint64_t)first << PAGE_SHIFT});
+	add_change(space, &(struct change){CHANGE_MAP_POOL, prot, address, size, (uint64_t)first << PAGE_SHIFT});
 }
 
 void space_map_file(struct space *space, uint64_t address, uint64_t size, int prot, struct host_file *file,
 		    uint64_t offset)
 {
-	add_change(space, (struct change){CHANGE_MAP_FILE, prot, address, size, offset, file});
+	add_change(space, &(struct change){CHANGE_MAP_FILE, prot, address, size, offset, file});
 }
 
 void space_unmap(struct space *space, uint64_t address, uint64_t size)
 {
-	add_change(space, (struct change){.kind = CHANGE_UNMAP, .address = address, .size = size});
+	add_change(space, &(struct change){.kind = CHANGE_UNMAP, .address = address, .size = size});
 }
 
 void space_release(struct space *space, pfn_t first, uint32_t count)
 {
-	add_change(space, (struct change){.kind = CHANGE_RELEASE,
-					  .offset = (uint64_t)first << PAGE_SHIFT,
-					  .size = (uint64_t)count << PAGE_SHIFT});
+	changes_release(&space->changes, first, count);
+	backend->changed(space);
 }
 
 void space_sync(struct space *space)

@@ -230,7 +230,7 @@ bool rings_hurry_pages(void)
 {
 	bool any = false;
 	list_for_each (stub, &busy, struct stub, busy_link) {
-		if (stub->space.changes.held_bytes && !stub->space.lost) {
+		if (stub->space.changes.held_pages && !stub->space.lost) {
 			stub_flush(stub);
 			ring_ask_for_receipt(stub);
 			any = true;

@@ -77,7 +77,10 @@ next_entry:
 	cmp AT(STUB_RING + RING_HEAD), %r12d
 	je ring_is_empty
 	mov ENTRY_CHILD(%rbx), %r13d
+	mov (%rbx), %r14
 	call_entry
+	cmp $__NR_write, %r14 /* a guest can fill the doorbell, which then has rung already */
+	je 2f
 	test %r13d, %r13d
 	jz 1f
 	test %rax, %rax

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "lib/charge.h"
 #include "lib/clock.h"
@@ -10,7 +11,7 @@
 #include "lib/timer.h"
 #include "lib/util.h"
 #include "platform/platform.h"
-#include "platform/stub/layout.h"
+#include "platform/stub/ring.h"
 #include "tests/harness.h"
 
 #define CODE 0x400000UL
@@ -110,8 +111,11 @@ PLATFORM_TEST(frees_a_page_only_after_unmapping_it)
 PLATFORM_TEST(holds_more_mappings_than_the_host_allows)
 {
 	enum { MAPPINGS = 70000 };
-	for (uint64_t i = 0; i < MAPPINGS; i++)
+	for (uint64_t i = 0; i < MAPPINGS; i++) {
 		space_map_pool(space, DATA + 2 * i * PAGE_BYTES, PAGE_BYTES, PROT_READ, code_page);
+		if (i % 1000 == 0)
+			space_sync(space);
+	}
 	space_map_pool(space, CODE, PAGE_BYTES, PROT_READ | PROT_EXEC, code_page);
 	context_regs(context)->rdi = DATA + 2 * (MAPPINGS - 1) * PAGE_BYTES;
 	RUN("\x8a\x07\x0f\x05"); /* mov (%rdi), %al; syscall */
@@ -158,6 +162,19 @@ PLATFORM_TEST(refuses_host_calls_made_from_the_stub)
 		}
 	}
 	EXPECT(sites > 10);
+}
+
+PLATFORM_TEST(outlives_a_full_doorbell)
+{
+	struct stub *stub = stub_of(space);
+	while (write(DOORBELL_FD, "", 1) == 1)
+		continue;
+	/* The loop, which would empty the pipe, does not run until the mapper has tried to ring. */
+	ring_ask_for_receipt(stub);
+	for (ktime_t deadline = deadline_after(10 * NS_PER_SEC); stub_seems_behind(stub);)
+		ASSERT(clock_monotonic() < deadline);
+	RUN("\x0f\x05");
+	EXPECT_EQ(stop.kind, STOP_SYSCALL);
 }
 
 PLATFORM_TEST(keeps_its_code_and_commands_read_only)

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "lib/charge.h"
 #include "lib/util.h"
@@ -49,7 +50,7 @@ TEST(pool_page_waits_for_its_unmapping)
 	pfn_t page = pool_alloc(POOL_STALE);
 	pool_get(page);
 	changes_add(&queue, &(struct change){.kind = CHANGE_UNMAP, .address = 0x10000, .size = PAGE_BYTES});
-	changes_add(&queue, &(struct change){.kind = CHANGE_RELEASE, .offset = page * PAGE_BYTES, .size = PAGE_BYTES});
+	changes_release(&queue, page, 1);
 	changes_retire(&queue, 0);
 	EXPECT_EQ(pool_references(page), 2);
 	changes_submit(&queue, 1);
@@ -58,5 +59,38 @@ TEST(pool_page_waits_for_its_unmapping)
 	EXPECT_EQ(pool_references(page), 2);
 	changes_retire(&queue, 1);
 	EXPECT_EQ(pool_references(page), 1);
-	EXPECT(!queue.oldest && !queue.held_bytes);
+	EXPECT(!queue.submitted && !queue.held_pages);
+}
+
+TEST(pool_changes_that_nobody_submits_stay_few)
+{
+	struct changes queue = {0};
+	start_pool();
+	changes_release(&queue, pool_alloc(POOL_STALE), 1);
+	for (uint64_t i = 0; i < 1000000; i++)
+		changes_add(&queue,
+			    &(struct change){.kind = CHANGE_UNMAP, .address = 2 * i * PAGE_BYTES, .size = PAGE_BYTES});
+	EXPECT(charge_usage()->peak < 1 << 20);
+	EXPECT(queue.unsubmitted->size == GUEST_CEILING && queue.unsubmitted->next->kind == CHANGE_RELEASE);
+	changes_retire_all(&queue);
+	EXPECT_EQ(charge_usage()->used, 0);
+}
+
+TEST(pool_free_pages_make_way_for_the_heap)
+{
+	static pfn_t taken[LIMIT / PAGE_BYTES];
+	start_pool();
+	for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
+		*(char *)pool_bytes(taken[i] = pool_alloc(POOL_STALE)) = 1;
+	for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
+		if (i % 256) /* no chunk becomes wholly free */
+			pool_put(taken[i]);
+	ASSERT(charge(LIMIT / 2));
+	struct stat pool;
+	ASSERT_EQ(fstat(pool_fd(), &pool), 0);
+	EXPECT(pool.st_blocks * 512 <= LIMIT / 2);
+	EXPECT_EQ(*(char *)pool_bytes(taken[256]), 1);
+	uncharge(LIMIT / 2);
+	for (pfn_t page; (page = pool_alloc(POOL_ZEROED));)
+		ASSERT_EQ(*(char *)pool_bytes(page), 0);
 }
