@@ -7,6 +7,7 @@
 #include "lib/log.h"
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
+static void (*on_growth)(void);
 
 void charge_set_limit(size_t bytes)
 {
@@ -34,6 +35,13 @@ static void add(size_t bytes)
 {
 	usage.used += bytes;
 	usage.peak = MAX(usage.peak, usage.used);
+	if (on_growth)
+		on_growth();
+}
+
+void charge_on_growth(void (*relieve)(void))
+{
+	on_growth = relieve;
 }
 
 bool charge(size_t bytes)

@@ -18,6 +18,9 @@ void charge_set_limit(size_t bytes);
 const struct charge_usage *charge_usage(void);
 size_t charge_room(void);
 
+/* relieve is called as use grows, so that a cache of uncharged memory can shrink to fit what room is left. */
+void charge_on_growth(void (*relieve)(void));
+
 /* For memory that is not on the heap. Returns false, charging nothing, past the limit. */
 MUST_CHECK bool charge(size_t bytes);
 void uncharge(size_t bytes);

@@ -1,6 +1,6 @@
 /*
  * A buddy allocator over chunks of one huge page. Freed pages stay resident, since a fresh one costs ten
- * times as much; whole free chunks go back to the host when they stay unused or the limit needs the room.
+ * times as much; they go back to the host when a whole chunk stays unused, or the limit needs the room.
  */
 #include "platform/pool.h"
 
@@ -29,16 +29,19 @@ struct page {
 	pfn_t next, prev; /* for the first page of a free block */
 	uint8_t list;	  /* 1 + the list that this page's block is on, or 0 */
 	bool dirty;	  /* may hold something other than zeros */
+	bool punched;	  /* free, and given back to the host */
 };
 
 char *pool_base;
 static int memfd = -1;
 static struct page *pages;
 static pfn_t free_lists[LISTS];
-static pfn_t frontier, capacity; /* pages from frontier on were never used */
-static size_t free_pages;	 /* resident ones */
-static size_t unneeded_pages;	 /* the least that free_pages has been since the trim timer was armed */
+static pfn_t frontier, capacity;	 /* pages from frontier on were never used */
+static size_t free_pages, punched_pages; /* in the chunks we hold, and those of them that are not resident */
+static size_t unneeded_pages;		 /* the least that free_pages has been since the trim timer was armed */
 static struct timer trim_timer;
+
+static void fit_limit(void);
 
 int pool_init(size_t memory_limit)
 {
@@ -47,6 +50,7 @@ int pool_init(size_t memory_limit)
 	memfd = memfd_create("glovebox-pool", MFD_CLOEXEC);
 	if (memfd < 0 || ftruncate(memfd, (off_t)size) < 0)
 		return -errno;
+	charge_on_growth(fit_limit);
 	capacity = size >> PAGE_SHIFT;
 	frontier = CHUNK_PAGES;
 	int reserve = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -104,18 +108,55 @@ static void free_run(pfn_t first, uint32_t count)
 	}
 }
 
+static void punch(pfn_t first, uint32_t count)
+{
+	uint32_t resident = 0;
+	for (pfn_t page = first; page < first + count; page++)
+		resident += !pages[page].punched;
+	if (!resident || fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)first << PAGE_SHIFT,
+				   (off_t)count << PAGE_SHIFT) < 0)
+		return;
+	punched_pages += resident;
+	for (pfn_t page = first; page < first + count; page++) {
+		pages[page].punched = true;
+		pages[page].dirty = false;
+	}
+}
+
 /* Gives one wholly free chunk back to the host. */
 static bool drop_chunk(void)
 {
 	pfn_t chunk = free_lists[CHUNK_ORDER];
-	if (!chunk || fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)chunk << PAGE_SHIFT,
-				HUGE_PAGE_BYTES) < 0)
+	if (chunk)
+		punch(chunk, CHUNK_PAGES);
+	if (!chunk || !pages[chunk].punched)
 		return false;
 	unlink_block(chunk);
-	memset(&pages[chunk], 0, CHUNK_PAGES * sizeof *pages);
+	for (pfn_t page = chunk; page < chunk + CHUNK_PAGES; page++) {
+		punched_pages -= pages[page].punched;
+		pages[page].punched = false;
+	}
 	push(ABSENT, chunk);
 	free_pages -= CHUNK_PAGES;
 	return true;
+}
+
+static size_t idle_bytes(void)
+{
+	return (free_pages - punched_pages) << PAGE_SHIFT;
+}
+
+/* Free pages are resident but not charged, so they must go as other things take their room. */
+static void fit_limit(void)
+{
+	if (likely(idle_bytes() <= charge_room() + 2 * HUGE_PAGE_BYTES))
+		return;
+	size_t goal = charge_room() / 2; /* well below, because finding them is a search */
+	while (idle_bytes() > goal && drop_chunk())
+		continue;
+	for (int order = CHUNK_ORDER - 1; order >= 0; order--)
+		for (pfn_t block = free_lists[order]; block && idle_bytes() > goal; block = pages[block].next)
+			punch(block, 1U << order);
 }
 
 static void trim(struct timer *timer);
@@ -170,7 +211,7 @@ static int choose_order(uint32_t count)
 	if (order <= CHUNK_ORDER)
 		return order;
 	/* Scraps are resident though not charged, so they are used up before the host is asked for too much. */
-	bool host_has_room = (free_pages << PAGE_SHIFT) < charge_room();
+	bool host_has_room = idle_bytes() < charge_room();
 	if ((host_has_room || !free_pages) && add_chunk())
 		return CHUNK_ORDER;
 	for (order = wanted - 1; order >= 0 && !free_lists[order];)
@@ -191,11 +232,13 @@ pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 {
 	size_t affordable = MAX(charge_room() >> PAGE_SHIFT, 1);
 	uint32_t taken = MIN(MIN(MAX(*count, 1), POOL_MAX_RUN), affordable);
-	int order = charge_room() >= PAGE_BYTES ? choose_order(taken) : 0;
-	if (order < 0)
-		return 0;
-	taken = MIN(taken, 1U << order);
 	if (!charge((size_t)taken << PAGE_SHIFT))
+		return 0;
+	int order = choose_order(taken);
+	uint32_t missing = order < 0 ? taken : taken - MIN(taken, 1U << order);
+	uncharge((size_t)missing << PAGE_SHIFT);
+	taken -= missing;
+	if (order < 0)
 		return 0;
 	pfn_t first = free_lists[order];
 	unlink_block(first);
@@ -204,8 +247,10 @@ pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 	unneeded_pages = MIN(unneeded_pages, free_pages);
 	if (fill == POOL_ZEROED)
 		zero_dirty_pages(first, taken);
-	for (pfn_t page = first; page < first + taken; page++)
+	for (pfn_t page = first; page < first + taken; page++) {
+		punched_pages -= pages[page].punched;
 		pages[page] = (struct page){.refs = 1, .dirty = true};
+	}
 	*count = taken;
 	return first;
 }
