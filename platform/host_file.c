@@ -21,7 +21,7 @@ struct host_file {
 static struct window {
 	struct list link; /* in its file's list, if bytes is set */
 	char *bytes;
-	uint64_t offset;
+	uint64_t offset, last_used;
 	volatile bool damaged; /* zeros stand in for a page that the host took away */
 } windows[WINDOWS];
 
@@ -49,8 +49,10 @@ static void close_window(struct window *window)
 
 static struct window *open_window(struct host_file *file, uint64_t offset)
 {
-	static unsigned next;
-	struct window *window = &windows[next++ % WINDOWS];
+	struct window *window = windows;
+	for (struct window *other = windows; other < windows + WINDOWS; other++)
+		if (other->last_used < window->last_used)
+			window = other;
 	close_window(window);
 	crash_on_bus_error(survive_truncation);
 	int prot = PROT_READ | (file->writable ? PROT_WRITE : 0);
@@ -100,12 +102,13 @@ bool host_file_is_writable(const struct host_file *file)
 void *host_file_page(struct host_file *file, uint64_t offset)
 {
 	uint64_t start = align_down(offset, WINDOW_BYTES), within = align_down(offset, PAGE_BYTES) - start;
-	list_for_each (window, &file->windows, struct window, link) {
-		if (window->damaged)
-			close_window(window);
-		else if (window->offset == start)
-			return window->bytes + within;
-	}
-	struct window *window = open_window(file, start);
-	return window ? window->bytes + within : NULL;
+	static uint64_t uses;
+	struct window *found = NULL;
+	list_for_each (window, &file->windows, struct window, link)
+		if (window->offset == start && !window->damaged)
+			found = window;
+	if (!found && !(found = open_window(file, start)))
+		return NULL;
+	found->last_used = ++uses;
+	return found->bytes + within;
 }

@@ -18,7 +18,7 @@ int host_file_fd(const struct host_file *file);
 bool host_file_is_writable(const struct host_file *file);
 
 /*
- * Returns the sentry's own view of the page at offset, or NULL. Valid until the next call here.
+ * Returns the sentry's own view of the page at offset, or NULL. Valid for the next hundred calls.
  * If the host has truncated the file, the page reads as zeros.
  */
 void *host_file_page(struct host_file *file, uint64_t offset);

@@ -74,7 +74,7 @@ struct stop {
 #define TRAP_PAGE_FAULT 14
 #define PAGE_FAULT_WRITE 0x2
 #define PAGE_FAULT_FETCH 0x10
-#define PAGE_FAULT_UNKNOWN 0x10000 /* a read or a write: mm_handle_fault works out which */
+#define PAGE_FAULT_UNKNOWN 0x10000 /* of unknown kind; with PAGE_FAULT_FETCH, it may have been that */
 
 /* The registers start as zero, but for valid segments and flags; vector state is the initial one. NULL without memory.
  */

@@ -48,7 +48,7 @@ MUST_CHECK ssize_t iter_zero(struct iter *to, size_t size);
 
 /*
  * Points *span at the next contiguous bytes, at most size, for a host call to fill or drain in place.
- * Returns their count, 0 at the end, or -EFAULT. Does not advance. Valid until the fiber sleeps.
+ * Returns their count, 0 at the end, or -EFAULT. Does not advance. The last 64 spans are valid until the fiber sleeps.
  */
 MUST_CHECK ssize_t iter_span(struct iter *it, size_t size, bool for_writing, void **span);
 void iter_advance(struct iter *it, size_t size);

@@ -234,7 +234,7 @@ static bool describe_stop(struct tracee *tracee, struct stop *stop)
 		describe_fault(&info, stop);
 		if (stop->fault.trap == TRAP_PAGE_FAULT && stop->fault.address - regs->rip < 16 &&
 		    (stop->fault.address == regs->rip || stop->fault.address % PAGE_BYTES == 0))
-			stop->fault.error = PAGE_FAULT_FETCH;
+			stop->fault.error |= PAGE_FAULT_FETCH;
 	}
 	return true;
 }

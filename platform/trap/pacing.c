@@ -133,7 +133,7 @@ static void bring_mapper(struct trap_space *space, uint32_t cpu)
 		return;
 	space->mapper_cpu = cpu + 1;
 	cpu_set_t only = stub_status->host_cpus;
-	if (cpu != UNKNOWN_CPU) {
+	if (CPU_ISSET(cpu_number(cpu), &only)) {
 		CPU_ZERO(&only);
 		CPU_SET(cpu_number(cpu), &only);
 	}

@@ -93,7 +93,7 @@ static int advise(struct vma *vma, uint64_t start, uint64_t end, int advice)
 	case MADV_POPULATE_WRITE: {
 		if (!(vma->prot & (advice == MADV_POPULATE_WRITE ? PROT_WRITE : PROT_READ)))
 			return -EINVAL;
-		int error = populate(vma, start, end, advice == MADV_POPULATE_WRITE);
+		int error = populate_mapped(vma->mm, start, end, advice == MADV_POPULATE_WRITE);
 		return error == -ENXIO ? -EFAULT : error;
 	}
 	default: /* a hint, which Linux too is free to ignore */
@@ -139,7 +139,7 @@ static int set_locked(struct vma *vma, uint64_t start, uint64_t end, int locked)
 
 static int bring_in(struct vma *vma, uint64_t start, uint64_t end, int unused)
 {
-	return vma->prot && populate(vma, start, end, vma->prot & PROT_WRITE) == -ENOMEM ? -EAGAIN : 0;
+	return populate_mapped(vma->mm, start, end, true) == -ENOMEM ? -EAGAIN : 0;
 }
 
 static uint64_t bytes_locked(struct mm *mm, uint64_t start, uint64_t end)
@@ -179,6 +179,7 @@ int mm_lock_all(struct mm *mm, int flags)
 	if (flags & MCL_CURRENT && !may_lock(mm, mm->virtual_bytes - mm->locked_bytes))
 		return -ENOMEM;
 	mm->new_flags = flags & MCL_FUTURE ? VMA_LOCKED : 0;
+	mm->locks_on_fault = flags & MCL_ONFAULT;
 	if (!flags || flags & MCL_CURRENT)
 		visit(mm, 0, GUEST_CEILING, set_locked, flags != 0);
 	if (flags & MCL_CURRENT && !(flags & MCL_ONFAULT))

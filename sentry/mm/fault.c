@@ -14,7 +14,7 @@
 #define FIRST_WINDOW (8 * PAGE_BYTES)
 #define STACK_STEP (32 * PAGE_BYTES)
 #define EAGER_PRIVATE_BYTES (40 * PAGE_BYTES)
-enum { WINDOW_GROWTH = 3, RECLAIM_TRIES = 3 };
+enum { WINDOW_GROWTH = 3, RECLAIM_TRIES = 3, ZERO_PAGES = 64 };
 
 static uint64_t end_of_contents(const struct vma *vma)
 {
@@ -169,6 +169,39 @@ int populate(struct vma *vma, uint64_t start, uint64_t end, bool for_writing)
 	return error || backed == end ? error : -ENXIO;
 }
 
+int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writing)
+{
+	int error = 0;
+	for (struct vma *vma; !error && start < end && (vma = vma_at(mm, start)); fiber_yield_if_due()) {
+		uint64_t stop = MIN(end, vma->prot ? MIN(vma->end, leaf_end(start)) : vma->end);
+		if (vma->prot)
+			error = populate(vma, start, stop, for_writing && vma->prot & PROT_WRITE);
+		start = stop;
+	}
+	return error;
+}
+
+/* Lets anonymous memory be read without making it. Returns false without memory. */
+static bool enter_zeros(struct vma *vma, uint64_t start, uint64_t end)
+{
+	static pfn_t zeros;
+	static uint32_t count = ZERO_PAGES;
+	struct page_table *table = &vma->mm->table;
+	if (!zeros)
+		zeros = pool_alloc_run(&count, POOL_ZEROED);
+	if (!zeros || !page_table_reserve(table, start))
+		return false;
+	for (uint64_t address = start; address < end; address += PAGE_BYTES) {
+		pfn_t page = zeros + (address >> PAGE_SHIFT) % count;
+		if (!page_table_get(table, address)) {
+			pool_get(page);
+			page_table_set(table, address, page | PTE_FILE);
+		}
+	}
+	mirror_range(vma, start, end, false);
+	return true;
+}
+
 /* How many bytes next to a page, in one direction, were brought in the same way. */
 static uint64_t run_beside(struct vma *vma, uint64_t page, int64_t step, bool for_writing)
 {
@@ -180,6 +213,11 @@ static uint64_t run_beside(struct vma *vma, uint64_t page, int64_t step, bool fo
 		length += PAGE_BYTES;
 	}
 	return length;
+}
+
+static bool memory_is_plentiful(void)
+{
+	return charge_room() > charge_usage()->limit / 4 * 3;
 }
 
 /* A page copied before it is written would miss later writes to its file. */
@@ -210,7 +248,7 @@ static struct window choose_window(struct vma *vma, uint64_t page, bool for_writ
 		window.start = page - MIN(page, MIN(size, affordable) - PAGE_BYTES);
 		window.end = page + PAGE_BYTES;
 	} else {
-		bool plenty = charge_room() > charge_usage()->limit / 4 * 3 || (copies && affordable > FIRST_WINDOW);
+		bool plenty = memory_is_plentiful() || (copies && affordable > FIRST_WINDOW);
 		size = plenty ? FIRST_WINDOW : PAGE_BYTES;
 		window.start = align_down(page, size);
 		window.end = window.start + size;
@@ -227,6 +265,9 @@ int fault_in(struct vma *vma, uint64_t address, bool for_writing)
 		return -ENXIO;
 	vma->mm->faults++;
 	struct window window = choose_window(vma, page, for_writing);
+	/* What is read is usually written next, so while memory is plentiful one fault serves for both. */
+	if (!vma->contents && !for_writing && !memory_is_plentiful() && enter_zeros(vma, window.start, window.end))
+		return 0;
 	if (vma->contents && !vma_host_file(vma) && (vma->flags & VMA_SHARED || !for_writing)) {
 		/* Pages that the file has already cost nothing more, so take many. */
 		if (!window.sequential)
@@ -285,14 +326,19 @@ static int deliver(struct stop *stop, int signal, int code)
 }
 
 /*
- * Whether a fault was a write, where the platform cannot say. The host had nothing there if it says MAPERR, so
- * mapping the page for reading is tried first. ACCERR on a readable page can only be a write.
+ * Works out a fault's kind where the platform cannot say. If the host had nothing there, mapping the page for
+ * reading is tried first. If it had, the page was readable, so this was a write or a fetch.
  */
-static bool was_write(const struct stop *stop)
+static uint32_t fault_kind(const struct vma *vma, const struct stop *stop)
 {
-	if (stop->fault.error & PAGE_FAULT_UNKNOWN)
-		return stop->fault.code == SEGV_ACCERR;
-	return stop->fault.error & PAGE_FAULT_WRITE;
+	uint32_t error = stop->fault.error;
+	if (!(error & PAGE_FAULT_UNKNOWN))
+		return error;
+	if (stop->fault.code != SEGV_ACCERR)
+		return 0;
+	bool awaits_copy = vma->prot & PROT_WRITE && needs_private_page(vma, stop->fault.address);
+	return error & PAGE_FAULT_FETCH && !(vma->prot & PROT_EXEC) && !awaits_copy ? PAGE_FAULT_FETCH
+										    : PAGE_FAULT_WRITE;
 }
 
 static int serve_page_fault(struct mm *mm, struct stop *stop)
@@ -301,8 +347,8 @@ static int serve_page_fault(struct mm *mm, struct stop *stop)
 	struct vma *vma = address < GUEST_CEILING ? vma_for_access(mm, address) : NULL;
 	if (!vma)
 		return deliver(stop, SIGSEGV, SEGV_MAPERR);
-	bool write = was_write(stop);
-	stop->fault.error |= write ? PAGE_FAULT_WRITE : 0;
+	stop->fault.error = fault_kind(vma, stop);
+	bool write = stop->fault.error & PAGE_FAULT_WRITE;
 	int needed = write ? PROT_WRITE : stop->fault.error & PAGE_FAULT_FETCH ? PROT_EXEC : PROT_ALL;
 	if (!(vma->prot & needed))
 		return deliver(stop, SIGSEGV, SEGV_ACCERR);

@@ -67,6 +67,7 @@ struct mm {
 	struct page_table table;
 	uint64_t mmap_top;  /* searches for room go down from here */
 	unsigned new_flags; /* VMA_LOCKED after mlockall(MCL_FUTURE) */
+	bool locks_on_fault;
 	uint64_t virtual_bytes, peak_virtual_bytes, data_bytes, stack_bytes, locked_bytes, faults;
 	uint32_t freezes; /* forks that keep running threads from writing to private memory */
 	struct mm_image image;
@@ -142,6 +143,8 @@ struct vma *vma_for_access(struct mm *mm, uint64_t address);
 MUST_CHECK int fault_in(struct vma *vma, uint64_t address, bool for_writing);
 /* The same for exactly a range, with no guessing. */
 int populate(struct vma *vma, uint64_t start, uint64_t end, bool for_writing);
+/* The same for whatever is mapped in a range, as its rights allow, stopping at a hole. Sleeps. */
+int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writing);
 /* Gives a new mapping the pages that are cheaper made now than faulted, and tells the host. */
 void prepare_new_range(struct vma *vma, uint64_t start, uint64_t end);
 /* Swaps in a fresh copy of a page, with some bytes changed: running threads see all of the change or none. */

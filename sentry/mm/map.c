@@ -34,11 +34,12 @@ bool may_grow(struct mm *mm, uint64_t size, int prot, unsigned flags)
 
 uint64_t choose_address(struct mm *mm, uint64_t hint, uint64_t size, int map_flags)
 {
+	uint64_t end = map_flags & MAP_32BIT ? LOW_2G_END : GUEST_CEILING;
+	hint = hint ? MAX(align_down(hint, PAGE_BYTES), GUEST_FLOOR) : 0;
+	if (hint && hint < end && size <= end - hint && find_room(mm, size, PAGE_BYTES, hint, hint + size))
+		return hint;
 	if (map_flags & MAP_32BIT)
 		return find_room(mm, size, PAGE_BYTES, LOW_2G_START, LOW_2G_END);
-	hint = hint ? MAX(align_down(hint, PAGE_BYTES), GUEST_FLOOR) : 0;
-	if (hint && range_is_valid(hint, size) && find_room(mm, size, PAGE_BYTES, hint, hint + size))
-		return hint;
 	/* The host maps a huge page of the pool with one entry only at an aligned address. */
 	uint64_t address = size >= HUGE_PAGE_BYTES ? find_room(mm, size, HUGE_PAGE_BYTES, 0, mm->mmap_top) : 0;
 	return address ? address : find_room(mm, size, PAGE_BYTES, 0, mm->mmap_top);
@@ -164,11 +165,10 @@ static long map_model(struct mm *mm, const struct map_request *request, struct v
 	if (!vma)
 		return -ENOMEM;
 	prepare_new_range(vma, model->start, model->end);
-	bool wants_pages =
-		(request->flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE || model->flags & VMA_LOCKED;
-	if (wants_pages && vma->prot)
-		populate(vma, vma->start, vma->end, vma->prot & PROT_WRITE);
 	vmas_merge(mm, model->start, model->end);
+	bool is_locked_now = request->flags & MAP_LOCKED || (mm->new_flags & VMA_LOCKED && !mm->locks_on_fault);
+	if (is_locked_now || (request->flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE)
+		populate_mapped(mm, model->start, model->end, true);
 	return address;
 }
 

@@ -120,7 +120,7 @@ void drop_pages(struct vma *vma, uint64_t start, uint64_t end, bool keep_private
 {
 	struct mm *mm = vma->mm;
 	/* A file may have been the host's until a moment ago. */
-	if (vma->contents || page_table_next(&mm->table, start, end) < end)
+	if ((vma->contents && vma->prot) || page_table_next(&mm->table, start, end) < end)
 		space_unmap(mm->space, start, end - start);
 	release_pages(mm, start, end, keep_private);
 }

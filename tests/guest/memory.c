@@ -296,6 +296,16 @@ TEST(memory_reservations_cost_nothing)
 	EXPECT_EQ(munmap(area, 1L << 44), 0);
 }
 
+TEST(memory_that_is_only_read_costs_nothing)
+{
+	long size = 3L << 30, sum = 0;
+	volatile char *area = map_anonymous(size, READ_WRITE, MAP_PRIVATE | MAP_NORESERVE);
+	for (long at = 0; at < size; at += 16 * PAGE)
+		sum += area[at];
+	area[size - 16 * PAGE] = 1;
+	EXPECT(sum == 0 && area[size - 16 * PAGE] == 1 && area[size - 80 * PAGE] == 0);
+}
+
 /* Seeded, against a model of each page's first byte. */
 TEST(memory_survives_a_long_run_of_changes)
 {
