@@ -25,7 +25,8 @@ struct ip_options {
 struct inet_options {
 	struct ip_options v4, v6;
 	int v6_only, bind_without_port, dont_fragment;
-	struct in_addr multicast_source; /* the address that named v4.multicast_interface */
+	int wants_header_options, wants_raw_header_options; /* no datagram comes with any */
+	struct in_addr multicast_source;		    /* the address that named v4.multicast_interface */
 };
 
 struct membership {

@@ -18,6 +18,8 @@ static const struct int_option v4_options[] = {
 	{IP_RECVTTL, FIELD(v4.wants_hop_limit), OPTION_FLAG},
 	{IP_RECVTOS, FIELD(v4.wants_traffic_class), OPTION_FLAG},
 	{IP_RECVORIGDSTADDR, FIELD(v4.wants_destination), OPTION_FLAG},
+	{IP_RECVOPTS, FIELD(wants_header_options), OPTION_FLAG},
+	{IP_RETOPTS, FIELD(wants_raw_header_options), OPTION_FLAG},
 	{IP_BIND_ADDRESS_NO_PORT, FIELD(bind_without_port), OPTION_FLAG},
 	{0},
 };

@@ -123,6 +123,7 @@ TEST(udp_control_messages_describe_an_ipv4_arrival)
 	struct receipt receipt;
 	set_int(server, IPPROTO_IP, IP_PKTINFO, 1);
 	set_int(server, IPPROTO_IP, IP_RECVTTL, 1);
+	EXPECT_EQ(set_int(server, IPPROTO_IP, IP_RETOPTS, 1), 0);
 	set_int(server, SOL_SOCKET, SO_TIMESTAMP, 1);
 	EXPECT_ERRNO(send_with_control(client, "x", IPPROTO_IP, IP_TTL, &(int){0}, sizeof(int)), EINVAL);
 	EXPECT_EQ(send_with_control(client, "x", IPPROTO_IP, IP_TTL, &(int){17}, sizeof(int)), 1);
