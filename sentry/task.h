@@ -81,7 +81,7 @@ struct process {
 
 	bool exiting;	 /* every thread has been told to end */
 	int exit_status; /* as wait encodes it */
-	bool killed_for_memory;
+	bool killed_for_memory, got_sigkill;
 	struct task *execing;	   /* the thread that waits for the others to exit */
 	uint32_t traced_zombies;   /* threads that their tracers must wait for before the process can be reaped */
 	bool stopped;		   /* by job control */
@@ -95,6 +95,7 @@ struct process {
 	ktime_t start_time; /* on the monotonic clock */
 	int oom_score_adjust;
 	bool huge_pages_disabled;
+	uint32_t parent_exec_count; /* as it was when exit_signal was chosen */
 	uint32_t exec_count, coredump_filter;
 	int barriers; /* the membarrier commands it has registered for */
 	struct process_signals signals;
@@ -152,6 +153,7 @@ struct task {
 	int parent_death_signal;
 	uint32_t personality;
 	bool no_new_privileges, is_changing_program;
+	bool was_undumpable; /* the address space that it last let go of */
 	uint8_t machine_check_policy;
 	struct usage usage; /* what task_usage cannot read from the context and fiber */
 	ktime_t start_time;
@@ -200,6 +202,7 @@ struct task *process_live_thread(struct process *process);
 
 /* Whether no member has a parent in another group of the same session. */
 bool group_is_orphaned(const struct process_group *group);
+bool task_is_dumpable(const struct task *t);
 /* Linux's ptrace access check, which also guards /proc/PID and process_vm_readv. */
 bool task_may_inspect(const struct task *t, struct task *target, bool by_filesystem_ids);
 

@@ -15,6 +15,13 @@
 #define SECURE_STACK_LIMIT (8UL << 20)
 #define UNSAFE_PERSONALITY (READ_IMPLIES_EXEC | ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
 
+static void close_file(struct exec *exec)
+{
+	if (exec->file)
+		inode_allow_write(exec->file->inode);
+	file_put(exec->file);
+}
+
 void exec_free(struct exec *exec)
 {
 	if (exec->fresh_context)
@@ -24,7 +31,7 @@ void exec_free(struct exec *exec)
 	elf_free(&exec->interpreter);
 	elf_free(&exec->program);
 	heap_free(exec->strings.bytes);
-	file_put(exec->file);
+	close_file(exec);
 }
 
 int exec_open(struct exec *exec, const struct path *start, const char *name, unsigned lookup_flags)
@@ -33,7 +40,12 @@ int exec_open(struct exec *exec, const struct path *start, const char *name, uns
 	int error = vfs_open_exec(start, name, lookup_flags, &file);
 	if (error)
 		return error;
-	file_put(exec->file);
+	error = inode_deny_write(file->inode);
+	if (error) {
+		file_put(file);
+		return error;
+	}
+	close_file(exec);
 	exec->file = file;
 	return 0;
 }
@@ -61,14 +73,15 @@ static int prepare_interpreter(struct exec *exec, struct file_head *head)
 	if (error || !name[0])
 		return error;
 	memcpy(exec->interpreter_name, name, strlen(name) + 1);
-	error = exec_open(exec, NULL, name, LOOKUP_FOLLOW);
+	AUTO_FILE struct file *file = NULL;
+	error = vfs_open_exec(NULL, name, LOOKUP_FOLLOW, &file);
 	if (!error)
-		error = file_read_head(exec->file, head);
+		error = file_read_head(file, head);
 	if (error)
 		return error;
 	if (head->size < sizeof(Elf64_Ehdr))
 		return -EIO;
-	error = elf_parse(&exec->interpreter, exec->file, head);
+	error = elf_parse(&exec->interpreter, file, head);
 	return error == -ENOEXEC ? -ELIBBAD : error;
 }
 
@@ -142,15 +155,28 @@ static void take_identity(struct exec *exec)
 
 static int load_image(struct exec *exec)
 {
-	struct process *process = exec->task->process;
+	struct task *t = exec->task;
+	struct process *process = t->process;
 	process->has_execed = true;
 	process->exec_count++;
 	process->exit_signal = SIGCHLD;
 	process->barriers = 0;
+	bool was_dumpable = task_is_dumpable(t);
 	enter_empty_address_space(exec);
 	take_identity(exec);
-	task_set_program(exec->task, exec->program.file);
-	return exec_build_image(exec);
+	/* What was hidden stays so until the old program's descriptors are closed. */
+	struct mm_image *image = mm_image(t->mm);
+	int dumpable = image->dumpable;
+	image->dumpable = dumpable && was_dumpable;
+	task_set_program(t, exec->program.file);
+	int error = exec_build_image(exec);
+	if (!error)
+		error = fdtable_unshare(&t->fds);
+	if (error)
+		return error;
+	fdtable_close_on_exec(t->fds);
+	image->dumpable = dumpable;
+	return 0;
 }
 
 int exec_load(struct exec *exec)
@@ -165,17 +191,15 @@ static int pass_point_of_no_return(struct exec *exec)
 {
 	struct task *t = exec->task;
 	int error = task_become_only_thread(t);
+	/* While this slept, other threads may have given reasons not to gain privilege. */
+	if (!error && exec->fresh_mm)
+		error = exec_choose_cred(exec);
 	if (!error)
 		error = signal_exec(t);
 	if (error)
 		return error;
 	task_release_waiters(t);
-	error = load_image(exec);
-	if (!error)
-		error = fdtable_unshare(&t->fds);
-	if (!error)
-		fdtable_close_on_exec(t->fds);
-	return error;
+	return load_image(exec);
 }
 
 int exec_replace(struct exec *exec)

@@ -21,7 +21,7 @@ struct exec {
 	struct task *task;
 	const char *name;	  /* as the caller gave it; borrowed */
 	bool name_dies_with_exec; /* it goes through a close-on-exec descriptor, so no interpreter could open it */
-	struct file *file;
+	struct file *file;	  /* the script or program reached so far; nobody may write to it meanwhile */
 	struct exec_strings strings;
 	char interpreter_name[PATH_MAX]; /* the last one tried, or "" */
 	struct elf program, interpreter; /* interpreter.file is NULL for a static program */
@@ -49,7 +49,7 @@ MUST_CHECK int exec_replace(struct exec *exec);
 
 /* If head begins a script, rewrites the arguments and interpreter_name. -ENOEXEC if it does not. */
 MUST_CHECK int exec_follow_script(struct exec *exec, const struct file_head *head);
-/* Works out cred, is_secure and is_readable. */
+/* Works out cred, is_secure and is_readable. The answer is final only once the task has no siblings. */
 MUST_CHECK int exec_choose_cred(struct exec *exec);
 /* Fills the task's empty address space and points its registers at the program. */
 MUST_CHECK int exec_build_image(struct exec *exec);

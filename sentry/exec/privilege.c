@@ -54,13 +54,14 @@ static void grant_to_root(struct grant *grant, const struct cred *cred)
 static bool must_not_gain(struct task *t)
 {
 	return t->no_new_privileges || (t->tracee && !t->tracee->tracer_is_privileged) ||
-	       t->fs->refs > t->process->thread_count + (t->process->thread_count == 0);
+	       t->fs->refs > MAX(t->process->thread_count, 1);
 }
 
 int exec_choose_cred(struct exec *exec)
 {
 	struct task *t = exec->task;
 	const struct cred *old = t->cred;
+	cred_put(exec->cred);
 	struct cred *cred = exec->cred = cred_copy(old);
 	if (!cred)
 		return -ENOMEM;

@@ -65,7 +65,7 @@ static int word_out(struct task *t, gaddr_t to, uint64_t word)
 
 static int access_memory(struct task *t, struct task *target, gaddr_t address, uint64_t *word, bool write)
 {
-	if (mm_image(target->mm)->dumpable != 1 && !target->tracee->tracer_is_privileged)
+	if (!task_is_dumpable(target) && !target->tracee->tracer_is_privileged)
 		return -EIO;
 	return mm_force_access(target->mm, address, word, sizeof *word, write) == sizeof *word ? 0 : -EIO;
 }

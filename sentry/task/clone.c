@@ -171,14 +171,24 @@ static int start_with_pidfd(struct task *child, struct task *t, const struct clo
 	return error;
 }
 
+/* Whether the group may have been signalled while the child was being made. A timer's signal would starve fork. */
+static bool child_may_have_missed_signal(const struct task *t)
+{
+	const sigmask_t for_jobs = SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) |
+				   SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) |
+				   SIGNAL_BIT(SIGTTOU);
+	const struct process_signals *shared = &t->process->signals;
+	return fiber_interrupted() && (shared->stop_signal || (shared->queue.pending & ~t->signals.blocked & for_jobs));
+}
+
 static int build(struct task *child, struct task *t, const struct clone_request *request)
 {
 	inherit_attributes(child, t);
 	int error = inherit_resources(child, t, request->flags);
 	if (!error)
 		error = inherit_processor(child, t, request);
-	if (!error && t->killed)
-		error = -EINTR;
+	if (!error && (t->killed || child_may_have_missed_signal(t)))
+		error = -ERESTARTNOINTR;
 	if (!error)
 		error = ptrace_prepare_child(t, child, request);
 	if (error)
@@ -197,10 +207,12 @@ static void publish(struct task *child, struct task *t, const struct clone_reque
 	} else if (request->flags & CLONE_PARENT) {
 		child->process->exit_signal = parent->exit_signal;
 		child->process->parent_tid = parent->parent_tid;
+		child->process->parent_exec_count = parent->parent_exec_count;
 		parent = parent->parent;
 	} else {
 		child->process->exit_signal = request->exit_signal;
 		child->process->parent_tid = t->tid;
+		child->process->parent_exec_count = parent->exec_count;
 	}
 	/* Only now, since a sibling may have filtered every thread while this one slept. */
 	seccomp_inherit(child, t);

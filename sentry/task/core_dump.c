@@ -126,7 +126,7 @@ static void list_mappings(struct dump *dump)
 
 static bool put(struct dump *dump, const void *bytes, size_t size, uint64_t offset)
 {
-	return offset <= dump->limit && size <= dump->limit - offset &&
+	return !dump->task->process->got_sigkill && offset <= dump->limit && size <= dump->limit - offset &&
 	       file_write_at(dump->file, bytes, size, (int64_t)offset) == (ssize_t)size;
 }
 
@@ -220,7 +220,7 @@ static bool write_core(struct dump *dump, const siginfo_t *cause)
 void task_dump_core(struct task *t, const siginfo_t *cause)
 {
 	struct dump dump = {.task = t, .limit = task_rlimit(t, RLIMIT_CORE)};
-	if (dump.limit < PAGE_BYTES || mm_image(t->mm)->dumpable != 1 || t->process->exit_status != cause->si_signo)
+	if (dump.limit < PAGE_BYTES || !task_is_dumpable(t) || t->process->exit_status != cause->si_signo)
 		return;
 	if (write_core(&dump, cause))
 		t->process->exit_status |= WCOREFLAG;

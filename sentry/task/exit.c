@@ -18,6 +18,7 @@ void process_kill(struct process *process, int status)
 {
 	if (process->state != LIFE_RUNNING || process_is_init(process))
 		return;
+	process->got_sigkill |= status == SIGKILL;
 	if (!process->exiting) {
 		process->exiting = true;
 		process->exit_status = status;
@@ -69,8 +70,9 @@ void process_announce_end(struct process *process)
 		process_notify(leader->tracee->tracer->process, leader, SIGCHLD, process->exit_status);
 		return;
 	}
-	bool unwanted =
-		process_is_init(parent) || process_notify(parent, leader, process->exit_signal, process->exit_status);
+	/* The parent's new program, which may be more privileged, never asked for another signal. */
+	int signal = process->parent_exec_count == parent->exec_count ? process->exit_signal : SIGCHLD;
+	bool unwanted = process_is_init(parent) || process_notify(parent, leader, signal, process->exit_status);
 	if (unwanted && !leader->tracee)
 		process_reap(process);
 }
@@ -183,8 +185,10 @@ static void replace_leader(struct task *t)
 	struct task *old = process->leader;
 	list_for_each (child, &process->children, struct process, in_parent)
 		child->parent_tid = process->pid;
-	if (old->tracee)
+	if (old->tracee) {
+		waitq_wake(&old->tracee->tracer->process->child_events, WAIT_ANY);
 		ptrace_unlink(old);
+	}
 	renumber(old, t->tid);
 	renumber(t, process->pid);
 	t->start_time = old->start_time;

@@ -171,6 +171,7 @@ void task_drop_address_space(struct task *t)
 	struct context *context = t->context;
 	struct mm *mm = t->mm;
 	task_note_peak_memory(t);
+	t->was_undumpable = !task_is_dumpable(t);
 	t->context = NULL;
 	t->mm = NULL;
 	if (context) {
@@ -212,6 +213,13 @@ struct task *process_live_thread(struct process *process)
 	return list_first(&process->threads, struct task, in_process);
 }
 
+bool task_is_dumpable(const struct task *t)
+{
+	if (t->mm)
+		return mm_image(t->mm)->dumpable == 1;
+	return !t->was_undumpable || t->state != LIFE_RUNNING;
+}
+
 bool task_may_inspect(const struct task *t, struct task *target, bool by_filesystem_ids)
 {
 	if (t->process == target->process || cred_capable(t->cred, CAP_SYS_PTRACE))
@@ -223,7 +231,7 @@ bool task_may_inspect(const struct task *t, struct task *target, bool by_filesys
 		return false;
 	if (gid != theirs->gid || gid != theirs->egid || gid != theirs->sgid)
 		return false;
-	if (target->mm && mm_image(target->mm)->dumpable != 1)
+	if (!task_is_dumpable(target))
 		return false;
 	return !(theirs->cap_permitted & ~(by_filesystem_ids ? ours->cap_effective : ours->cap_permitted));
 }

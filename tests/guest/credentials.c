@@ -3,6 +3,8 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <sys/auxv.h>
 #include <sys/fsuid.h>
@@ -148,6 +150,26 @@ TEST(credentials_follow_the_setuid_bit_unless_told_not_to)
 	EXPECT_EQ(run_copy(), IS_ROOT | IS_SECURE | MAY_KILL | MAY_CHOWN);
 	ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
 	EXPECT_EQ(run_copy(), 0);
+}
+
+static void *keep_own_directories(void *gate)
+{
+	gate_open(*(struct gate *)gate, unshare(CLONE_FS));
+	sleep_forever();
+}
+
+TEST(credentials_stay_low_while_another_process_shares_the_directories)
+{
+	copy_tests(04750);
+	give_up_root();
+	struct gate gate = gate_create();
+	pid_t child = (pid_t)syscall(SYS_clone, (long)(CLONE_FS | SIGCHLD), 0L, 0L, 0L, 0L);
+	if (child == 0) {
+		pthread_t thread;
+		ASSERT(pthread_create(&thread, NULL, keep_own_directories, &gate) == 0 && gate_await(gate) == 0);
+		_exit(execl("./copy", "copy", "--helper", "credentials_tell", NULL));
+	}
+	EXPECT_EQ(test_wait(child) & ~IS_SECURE, 0);
 }
 
 TEST(credentials_bounding_set_limits_root)

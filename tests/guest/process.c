@@ -140,6 +140,26 @@ TEST(process_wait_tells_clone_children_apart)
 	EXPECT_EQ(waitpid(child, NULL, __WCLONE), child);
 }
 
+static int await_gate(void *gate)
+{
+	return gate_await(*(struct gate *)gate);
+}
+
+TEST_HELPER(process_release_child)
+{
+	int status;
+	gate_open((struct gate){{-1, 20}}, 4);
+	return waitpid(-1, &status, __WALL) > 0 ? WEXITSTATUS(status) : 1;
+}
+
+TEST(process_exit_signal_does_not_reach_the_parents_next_program)
+{
+	struct gate gate = gate_create();
+	ASSERT_EQ(dup2(gate.ends[1], 20), 20);
+	pid_t parent = CHILD(clone_running(await_gate, SIGKILL, &gate); exec_helper("process_release_child", NULL));
+	EXPECT_EQ(test_wait(parent), 4);
+}
+
 TEST(process_wait_checks_its_arguments)
 {
 	siginfo_t info;
