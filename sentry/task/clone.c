@@ -7,6 +7,7 @@
 #include "fs/vfs.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
+#include "sentry/ipc.h"
 #include "sentry/mm/mm.h"
 #include "sentry/pidfd.h"
 #include "sentry/ptrace.h"
@@ -315,5 +316,8 @@ int task_unshare(struct task *t, uint64_t flags)
 		error = fdtable_unshare(&t->fds);
 	if (!error && (flags & CLONE_NEWUTS))
 		error = unshare_uts(t);
+	/* The list is the process's, and other threads may be waiting with it. */
+	if (!error && (flags & CLONE_SYSVSEM) && t->process->thread_count == 1)
+		semaphores_undo(t->process);
 	return error;
 }

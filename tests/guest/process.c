@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/sem.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <xmmintrin.h>
@@ -85,6 +86,17 @@ TEST(process_unshare_ends_sharing)
 	EXPECT_EQ(fcntl(fd, F_GETFD), 0);
 	EXPECT_EQ(umask(022), 022);
 	EXPECT_ERRNO(unshare(CLONE_VFORK), EINVAL);
+}
+
+TEST(process_unshare_takes_back_semaphore_operations)
+{
+	int set = semget(IPC_PRIVATE, 1, 0600);
+	ASSERT(set >= 0);
+	EXPECT_EQ(semop(set, &(struct sembuf){0, 1, SEM_UNDO}, 1), 0);
+	EXPECT_EQ(unshare(CLONE_SYSVSEM), 0);
+	EXPECT_EQ(semctl(set, 0, GETVAL), 0);
+	EXPECT_EQ(semop(set, &(struct sembuf){0, 1, SEM_UNDO}, 1), 0);
+	semctl(set, 0, IPC_RMID);
 }
 
 static long clone3_with(struct clone_args args)
