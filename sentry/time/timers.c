@@ -114,8 +114,10 @@ int time_apply_cpu_limit(struct process *process)
 	if (!timers)
 		return -ENOMEM;
 	/* Not at once: a process that is being forked is not whole yet. */
-	timer_arm(&timers->cpu_limit, guest_clock_next_look(&timers->intervals[ITIMER_PROF].clock, 0),
-		  enforce_cpu_limit);
+	ktime_t look = guest_clock_next_look(&timers->intervals[ITIMER_PROF].clock, 0);
+	/* Nor later than was planned, or setting the limit over and over would put it off for ever. */
+	if (!timer_is_armed(&timers->cpu_limit) || look < (ktime_t)timers->cpu_limit.node.key)
+		timer_arm(&timers->cpu_limit, look, enforce_cpu_limit);
 	return 0;
 }
 

@@ -176,3 +176,12 @@ TEST(timer_rlimit_cpu_warns_and_then_kills)
 		  })),
 		  128 + SIGKILL);
 }
+
+TEST(timer_rlimit_cpu_is_not_put_off_by_setting_it_again)
+{
+	EXPECT_EQ(test_wait(CHILD({
+			  while (now_on(CLOCK_PROCESS_CPUTIME_ID) < 100 * MILLISECOND)
+				  ASSERT_EQ(setrlimit(RLIMIT_CPU, &(struct rlimit){0, 0}), 0);
+		  })),
+		  128 + SIGKILL);
+}
