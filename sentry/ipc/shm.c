@@ -105,11 +105,19 @@ long sysv_shmget(struct task *t, key_t key, size_t size, int flags)
 	return size > as_segment(found)->size ? -EINVAL : ipc_join(t, found, flags);
 }
 
+static struct file *backing_of(const struct file *file)
+{
+	return ((const struct attachment *)file->state)->segment->contents;
+}
+
 static int attachment_mappable(struct file *file, bool shared_write, struct mappable **contents)
 {
-	const struct attachment *attachment = file->state;
-	struct file *backing = attachment->segment->contents;
-	return backing->ops->mappable(backing, shared_write, contents);
+	return backing_of(file)->ops->mappable(backing_of(file), shared_write, contents);
+}
+
+static int attachment_allocate(struct file *file, int mode, int64_t offset, int64_t size)
+{
+	return backing_of(file)->ops->allocate(backing_of(file), mode, offset, size);
 }
 
 static void note_detach(struct segment *segment)
@@ -128,7 +136,11 @@ static void attachment_release(struct file *file)
 	destroy_if_abandoned(segment);
 }
 
-static const struct file_ops attachment_ops = {.mappable = attachment_mappable, .release = attachment_release};
+static const struct file_ops attachment_ops = {
+	.mappable = attachment_mappable,
+	.allocate = attachment_allocate,
+	.release = attachment_release,
+};
 
 static struct file *open_attachment(struct segment *segment, bool read_only)
 {

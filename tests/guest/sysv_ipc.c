@@ -62,6 +62,17 @@ TEST(sysv_shm_attaches_where_it_is_told)
 	EXPECT_EQ(shmctl(id, IPC_RMID, NULL), 0);
 }
 
+TEST(sysv_shm_gives_pages_back_on_madv_remove)
+{
+	int id = shmget(IPC_PRIVATE, 8192, 0600);
+	char *memory = shmat(id, NULL, 0);
+	EXPECT_EQ(shmctl(id, IPC_RMID, NULL), 0);
+	ASSERT(memory != MAP_FAILED);
+	memory[0] = memory[4096] = 'x';
+	EXPECT_EQ(madvise(memory, 4096, MADV_REMOVE), 0);
+	EXPECT(memory[0] == 0 && memory[4096] == 'x');
+}
+
 TEST(sysv_objects_are_closed_to_other_users)
 {
 	require_root();
