@@ -40,6 +40,8 @@ MUST_CHECK int timespec_out(struct task *t, gaddr_t to, ktime_t time);
 MUST_CHECK int timeval_out(struct task *t, gaddr_t to, ktime_t time);
 /* Reads a relative timespec as a deadline. NULL gives NO_DEADLINE. */
 MUST_CHECK int timeout_in(struct task *t, ktime_t *deadline, gaddr_t from);
+/* The same for an absolute one, on CLOCK_REALTIME or CLOCK_MONOTONIC. */
+MUST_CHECK int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from);
 
 /* Reads any clock, processor-time ones included. Returns 0 or -EINVAL. */
 MUST_CHECK int time_read(struct task *t, clockid_t id, ktime_t *now);

@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <string.h>
 
+#include "fs/fdtable.h"
 #include "fs/special.h"
 #include "fs/vfs.h"
 #include "lib/charge.h"
@@ -31,6 +32,8 @@ struct message {
 
 struct listener {
 	struct process *process; /* NULL: there is none */
+	uint32_t exec_count;
+	int fd; /* the descriptor that it asked through */
 	struct abi_sigevent event;
 	struct file *socket;
 	uint8_t cookie[COOKIE_BYTES];
@@ -65,6 +68,19 @@ static void dismiss_listener(struct mqueue *queue, uint8_t reason)
 	listener.cookie[COOKIE_BYTES - 1] = reason;
 	netlink_deliver(listener.socket, listener.cookie, sizeof listener.cookie);
 	file_put(listener.socket);
+}
+
+/* A request ends when its descriptor is closed, and at exec: the next program may be another user's. */
+static void dismiss_departed_listener(struct mqueue *queue)
+{
+	const struct listener *listener = &queue->listener;
+	if (!listener->process)
+		return;
+	const struct task *thread = process_live_thread(listener->process);
+	const struct file *file = thread && thread->fds ? fdtable_peek(thread->fds, listener->fd) : NULL;
+	if (!file || !file_is_mqueue(file) || file->state != queue ||
+	    listener->exec_count != listener->process->exec_count)
+		dismiss_listener(queue, COOKIE_REMOVED);
 }
 
 static void tell_listener(struct task *sender, struct mqueue *queue)
@@ -107,7 +123,8 @@ static void destroy_if_unused(struct mqueue *queue)
 
 static ssize_t read_status(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
 {
-	const struct mqueue *queue = file->state;
+	struct mqueue *queue = file->state;
+	dismiss_departed_listener(queue);
 	const struct listener *listener = &queue->listener;
 	AUTO_TEXT struct text status = {0};
 	text_printf(&status, "QSIZE:%-10ld NOTIFY:%-5d SIGNO:%-5d NOTIFY_PID:%-6d\n", queue->bytes,
@@ -305,7 +322,10 @@ int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, un
 	queue->bytes += (long)size;
 	waitq_wake(&queue->changes, POLL_READABLE);
 	/* Messages that waiting receivers are about to take do not count. */
-	if (queue->listener.process && queue->count == queue->waiting_receivers + 1)
+	if (queue->count != queue->waiting_receivers + 1)
+		return 0;
+	dismiss_departed_listener(queue);
+	if (queue->listener.process)
 		tell_listener(t, queue);
 	return 0;
 }
@@ -352,15 +372,15 @@ static int take_cookie(struct task *t, struct listener *listener)
 	return error;
 }
 
-int mqueue_notify(struct task *t, struct file *file, const struct abi_sigevent *event)
+int mqueue_notify(struct task *t, int fd, struct file *file, const struct abi_sigevent *event)
 {
 	struct mqueue *queue = file->state;
-	const struct process *current = queue->listener.process;
-	if (current && (current->state != LIFE_RUNNING || (!event && current == t->process)))
+	dismiss_departed_listener(queue);
+	if (!event && queue->listener.process == t->process)
 		dismiss_listener(queue, COOKIE_REMOVED);
 	if (!event)
 		return 0;
-	struct listener listener = {.event = *event};
+	struct listener listener = {.exec_count = t->process->exec_count, .fd = fd, .event = *event};
 	int error = event->notify == SIGEV_THREAD ? take_cookie(t, &listener) : 0;
 	if (error)
 		return error;

@@ -27,5 +27,5 @@ MUST_CHECK int mqueue_send(struct task *t, struct file *file, gaddr_t text, size
 MUST_CHECK ssize_t mqueue_receive(struct task *t, struct file *file, gaddr_t text, size_t capacity, unsigned *priority,
 				  ktime_t deadline);
 struct mq_attr mqueue_attributes(const struct file *file);
-/* Asks to be told when the empty queue gets a message, or with NULL stops asking. */
-MUST_CHECK int mqueue_notify(struct task *t, struct file *file, const struct abi_sigevent *event);
+/* Asks to be told when the empty queue gets a message, or with NULL stops asking. fd is the descriptor of file. */
+MUST_CHECK int mqueue_notify(struct task *t, int fd, struct file *file, const struct abi_sigevent *event);

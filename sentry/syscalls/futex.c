@@ -98,21 +98,6 @@ static long perform(struct task *t, const struct futex_call *call)
 	}
 }
 
-/* Reads an absolute time. NULL gives NO_DEADLINE. */
-static int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from)
-{
-	*deadline = NO_DEADLINE;
-	if (!from.va)
-		return 0;
-	if (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC)
-		return -EINVAL;
-	ktime_t time;
-	int error = timespec_in(t, &time, from);
-	if (!error)
-		*deadline = time_to_deadline(clock, time);
-	return error;
-}
-
 SYSCALL(futex, gaddr_t, address, int, operation, uint32_t, value, gaddr_t, timeout, gaddr_t, second_address, uint32_t,
 	third_value)
 {

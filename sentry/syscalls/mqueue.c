@@ -39,18 +39,10 @@ static struct file *queue_file(struct task *t, int fd)
 	return file && file_is_mqueue(file) ? file_get(file) : NULL;
 }
 
-static int wall_deadline_in(struct task *t, ktime_t *deadline, gaddr_t from)
-{
-	ktime_t time = NO_DEADLINE;
-	int error = from.va ? timespec_in(t, &time, from) : 0;
-	*deadline = time_to_deadline(CLOCK_REALTIME, time);
-	return error;
-}
-
 SYSCALL(mq_timedsend, int, fd, gaddr_t, text, size_t, size, unsigned, priority, gaddr_t, timeout)
 {
 	ktime_t deadline;
-	int error = wall_deadline_in(t, &deadline, timeout);
+	int error = deadline_in(t, &deadline, CLOCK_REALTIME, timeout);
 	if (error)
 		return error;
 	if (priority >= MQUEUE_PRIORITIES)
@@ -62,7 +54,7 @@ SYSCALL(mq_timedsend, int, fd, gaddr_t, text, size_t, size, unsigned, priority, 
 SYSCALL(mq_timedreceive, int, fd, gaddr_t, text, size_t, capacity, gaddr_t, priority_out, gaddr_t, timeout)
 {
 	ktime_t deadline;
-	int error = wall_deadline_in(t, &deadline, timeout);
+	int error = deadline_in(t, &deadline, CLOCK_REALTIME, timeout);
 	if (error)
 		return error;
 	AUTO_FILE struct file *file = queue_file(t, fd);
@@ -89,7 +81,7 @@ SYSCALL(mq_notify, int, fd, gaddr_t, event_in)
 	if (event_in.va && !is_valid_event(&event))
 		return -EINVAL;
 	AUTO_FILE struct file *file = queue_file(t, fd);
-	return file ? mqueue_notify(t, file, event_in.va ? &event : NULL) : -EBADF;
+	return file ? mqueue_notify(t, fd, file, event_in.va ? &event : NULL) : -EBADF;
 }
 
 SYSCALL(mq_getsetattr, int, fd, gaddr_t, new_attributes, gaddr_t, old_attributes)

@@ -73,6 +73,20 @@ ktime_t time_to_deadline(clockid_t clock, ktime_t time)
 	return MAX(deadline_after(left), 0);
 }
 
+int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from)
+{
+	*deadline = NO_DEADLINE;
+	if (!from.va)
+		return 0;
+	if (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC)
+		return -EINVAL;
+	ktime_t time;
+	int error = timespec_in(t, &time, from);
+	if (!error)
+		*deadline = time_to_deadline(clock, time);
+	return error;
+}
+
 ktime_t time_until(ktime_t deadline)
 {
 	ktime_t now = clock_monotonic();

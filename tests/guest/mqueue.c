@@ -2,6 +2,7 @@
 #include <mqueue.h>
 #include <poll.h>
 #include <semaphore.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "tests/guest/signal_helpers.h"
@@ -75,6 +76,35 @@ TEST(mqueue_notifies_once_and_only_when_nobody_is_receiving)
 	siginfo_t info = take(SIGUSR1);
 	EXPECT(info.si_code == SI_MESGQ && info.si_int == 42 && info.si_pid == getpid());
 	EXPECT_EQ(mq_notify(queue, &event), 0);
+}
+
+TEST(mqueue_stops_notifying_a_process_that_closes_its_descriptor)
+{
+	mqd_t queue = open_unnamed(0), copy = dup(queue);
+	struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+	change_mask(SIG_BLOCK, SIGUSR1);
+	ASSERT(mq_notify(copy, &event) == 0 && close(copy) == 0);
+	EXPECT_EQ(test_wait(CHILD(EXPECT_EQ(mq_notify(queue, &event), 0))), 0);
+	copy = dup(queue);
+	ASSERT(mq_notify(copy, &event) == 0 && close(copy) == 0);
+	EXPECT(mq_send(queue, "a", 1, 0) == 0 && !is_pending(SIGUSR1));
+}
+
+TEST_HELPER(mqueue_send_after_exec)
+{
+	return mq_send((mqd_t)strtol(argv[1], NULL, 10), "a", 1, 0) != 0;
+}
+
+TEST(mqueue_sends_no_signal_to_a_later_program)
+{
+	mqd_t queue = open_unnamed(0);
+	char number[16];
+	snprintf(number, sizeof number, "%d", queue);
+	ASSERT_EQ(fcntl(queue, F_SETFD, 0), 0);
+	struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+	EXPECT_EQ(
+		test_wait(CHILD(ASSERT_EQ(mq_notify(queue, &event), 0), exec_helper("mqueue_send_after_exec", number))),
+		0);
 }
 
 static void post(union sigval semaphore)
