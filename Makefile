@@ -22,6 +22,10 @@ SENTRY_SOURCES := $(call sources,platform fs net sentry)
 HOST_SOURCES := $(call sources,host)
 SENTRY_LIBS = -lunwind -llzma -lm -pthread
 HOST_LIBS := -ljansson
+# What only the other programs link, so that `glovebox run` does not pay for it at start-up.
+PROGRAM_LIBS :=
+# Each program outside the sentry has a main.c, and takes from these only what it reaches.
+HOST_PARTS := $(BUILD)/obj/host/panic.c.o $(BUILD)/host.a $(BUILD)/lib.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -37,7 +41,10 @@ $(BUILD)/obj/%.o: % | $(GENERATED)
 $(BUILD)/lib.a: $(call objects,obj,$(LIB_SOURCES))
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/bin/glovebox: $(call objects,obj,$(HOST_SOURCES)) $(BUILD)/lib.a
+$(BUILD)/host.a: $(call objects,obj,$(filter-out %/main.c,$(HOST_SOURCES)))
+	rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/bin/glovebox: $(BUILD)/obj/host/cli/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
 
