@@ -54,7 +54,7 @@ void aio_end(struct file *context)
 		free_request(list_first(&aio->polling, struct aio_request, link));
 	while (!list_empty(&aio->finished))
 		free_request(list_first(&aio->finished, struct aio_request, link));
-	waitq_wake(&aio->changes, WAIT_ANY);
+	waitq_wake(&aio->changes, WAKE_ANY);
 }
 
 static pfn_t blank_page(struct mappable *contents, uint64_t index, bool fill)
@@ -131,7 +131,7 @@ void aio_finish(struct aio_request *request, int64_t result)
 	request->event.res = result;
 	list_remove(&request->link);
 	list_append(&request->aio->finished, &request->link);
-	waitq_wake(&request->aio->changes, WAIT_ANY);
+	waitq_wake(&request->aio->changes, WAKE_ANY);
 	if (request->doorbell)
 		eventfd_signal(request->doorbell);
 }
@@ -177,7 +177,7 @@ long aio_collect(struct file *context, struct iter *to, long least, ktime_t dead
 	struct aio *aio = context->state;
 	long count = 0;
 	for (int why = deadline == DO_NOT_WAIT ? -ETIMEDOUT : 0;;
-	     why = waitq_sleep(&aio->changes, WAIT_ANY, deadline)) {
+	     why = waitq_sleep(&aio->changes, WAKE_ANY, deadline)) {
 		for (; to->left >= sizeof(struct io_event) && !list_empty(&aio->finished); count++) {
 			struct aio_request *request = list_first(&aio->finished, struct aio_request, link);
 			if (iter_put(to, &request->event, sizeof request->event) != sizeof request->event)

@@ -48,7 +48,7 @@ void file_destroy(struct file *file)
 static int take_position(struct file *file)
 {
 	while (unlikely(file->position_busy)) {
-		int error = waitq_sleep(&position_waiters, WAIT_ANY, NO_DEADLINE);
+		int error = waitq_sleep(&position_waiters, WAKE_ANY, NO_DEADLINE);
 		if (error)
 			return error == -ERESTARTSYS ? -ERESTARTNOINTR : error;
 	}
@@ -60,7 +60,7 @@ static void release_position(struct file *file)
 {
 	file->position_busy = false;
 	if (unlikely(!list_empty(&position_waiters.waiters)))
-		waitq_wake(&position_waiters, WAIT_ANY);
+		waitq_wake(&position_waiters, WAKE_ANY);
 }
 
 typedef ssize_t transfer_op(struct file *file, struct iter *it, int64_t *position, unsigned io_flags);

@@ -135,7 +135,7 @@ static int await_free(struct inode_locks *locks, const struct lock *request, boo
 				return -EDEADLK;
 			list_append(&blocked_requests, &blocked.link);
 		}
-		int error = waitq_sleep(&locks->changes, WAIT_ANY, NO_DEADLINE);
+		int error = waitq_sleep(&locks->changes, WAKE_ANY, NO_DEADLINE);
 		list_remove(&blocked.link);
 		if (error)
 			return error;
@@ -206,7 +206,7 @@ static int apply(struct inode_locks *locks, const struct lock *request)
 		}
 	}
 	if (request->type != F_WRLCK)
-		waitq_wake(&locks->changes, WAIT_ANY);
+		waitq_wake(&locks->changes, WAKE_ANY);
 	return 0;
 }
 
@@ -235,7 +235,7 @@ int lock_set(struct inode *inode, const struct lock *request, bool wait)
 
 static void change_lease(struct inode_locks *locks, struct lease *lease, int type)
 {
-	waitq_wake(&locks->changes, WAIT_ANY);
+	waitq_wake(&locks->changes, WAKE_ANY);
 	if (type == F_UNLCK) {
 		list_remove(&lease->link);
 		heap_free(lease);
@@ -254,7 +254,7 @@ void locks_drop(struct inode *inode, const void *owner)
 	list_for_each (held, &locks->held, struct held_lock, link) {
 		if (held->lock.owner == owner) {
 			remove_lock(locks, held);
-			waitq_wake(&locks->changes, WAIT_ANY);
+			waitq_wake(&locks->changes, WAKE_ANY);
 		}
 	}
 	list_for_each (lease, &locks->leases, struct lease, link) {
@@ -350,7 +350,7 @@ int lease_break(struct inode *inode, int open_flags)
 	for (ktime_t deadline; press_holders(locks, target, &deadline);) {
 		if (open_flags & O_NONBLOCK)
 			return -EAGAIN;
-		if (waitq_sleep(&locks->changes, WAIT_ANY, deadline) == -ERESTARTSYS)
+		if (waitq_sleep(&locks->changes, WAKE_ANY, deadline) == -ERESTARTSYS)
 			return -ERESTARTSYS;
 	}
 	return 0;

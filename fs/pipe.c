@@ -93,7 +93,7 @@ static void consume(struct pipe *pipe, size_t size)
 ssize_t pipe_await_data(struct file *file, unsigned io_flags)
 {
 	struct pipe *pipe = pipe_of(file);
-	for (int error = 0;; error = waitq_sleep(&pipe->readable, WAIT_ANY, NO_DEADLINE)) {
+	for (int error = 0;; error = waitq_sleep(&pipe->readable, WAKE_ANY, NO_DEADLINE)) {
 		if (look_for_data(pipe) || (!pipe->writers && !pipe->bytes.size))
 			return (ssize_t)pipe->bytes.size;
 		if (error || (io_flags & IO_NONBLOCK))
@@ -136,7 +136,7 @@ void pipe_return(struct file *file, size_t consumed)
 
 static ssize_t await_room_for(struct pipe *pipe, size_t size, unsigned io_flags)
 {
-	for (int error = 0;; error = waitq_sleep(&pipe->writable, WAIT_ANY, NO_DEADLINE)) {
+	for (int error = 0;; error = waitq_sleep(&pipe->writable, WAKE_ANY, NO_DEADLINE)) {
 		if (!pipe->readers) {
 			if (!(io_flags & IO_NOSIGNAL))
 				caller_raise(SIGPIPE);

@@ -40,7 +40,7 @@ int waitq_sleep(struct waitq *queue, uint32_t events, ktime_t deadline)
 
 void waitq_park(struct waitq *queue)
 {
-	struct sleeper sleeper = {.waiter = {.events = WAIT_ANY, .notify = wake_sleeper}, .fiber = fiber_current()};
+	struct sleeper sleeper = {.waiter = {.events = WAKE_ANY, .notify = wake_sleeper}, .fiber = fiber_current()};
 	waitq_add(queue, &sleeper.waiter);
 	fiber_park();
 	waitq_remove(&sleeper.waiter);
@@ -55,7 +55,7 @@ void mutex_init(struct mutex *mutex)
 int mutex_lock(struct mutex *mutex)
 {
 	while (mutex->held) {
-		int error = waitq_sleep(&mutex->waiters, WAIT_ANY, NO_DEADLINE);
+		int error = waitq_sleep(&mutex->waiters, WAKE_ANY, NO_DEADLINE);
 		if (error)
 			return error;
 	}
@@ -66,5 +66,5 @@ int mutex_lock(struct mutex *mutex)
 void mutex_unlock(struct mutex *mutex)
 {
 	mutex->held = false;
-	waitq_wake(&mutex->waiters, WAIT_ANY);
+	waitq_wake(&mutex->waiters, WAKE_ANY);
 }

@@ -2,15 +2,13 @@
  * wait: queues of parties that want to hear of a change, and a lock for state that spans a sleep.
  *
  * A waiter's callback runs inside waitq_wake. It must not sleep, and may remove itself but no other waiter.
- * Events are POLL* bits where the queue is a file's; other users pass WAIT_ANY.
+ * Events are POLL* bits where the queue is a file's; other users pass WAKE_ANY.
  */
 #pragma once
 #include "lib/fiber.h"
 #include "lib/list.h"
 
-#include <sys/wait.h>
-#undef WAIT_ANY
-#define WAIT_ANY UINT32_MAX
+#define WAKE_ANY UINT32_MAX
 
 struct waitq {
 	struct list waiters;

@@ -101,7 +101,7 @@ static void file_changed(struct waiter *waiter, uint32_t events)
 	static bool sending;
 	if (sending)
 		return;
-	if (events == WAIT_ANY)
+	if (events == WAKE_ANY)
 		events = file_poll(owner->file);
 	sending = true;
 	if (events & (POLL_READABLE | POLLRDHUP))

@@ -300,7 +300,7 @@ static void on_connect_timeout(struct timer *timer)
 static void await_backlog_room(struct loopback_end *self)
 {
 	ktime_t seconds = (2L << MIN(self->options.syn_count, LONGEST_SYN_BACKOFF)) - 1;
-	self->backlog_room = (struct waiter){.events = WAIT_ANY, .notify = on_backlog_room};
+	self->backlog_room = (struct waiter){.events = WAKE_ANY, .notify = on_backlog_room};
 	waitq_add(&inet_backlog_room, &self->backlog_room);
 	timer_arm(&self->timer, deadline_after(seconds * NS_PER_SEC), on_connect_timeout);
 }

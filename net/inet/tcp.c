@@ -162,7 +162,7 @@ static int tcp_listen(struct socket *socket, unsigned backlog)
 		self->state = STATE_LISTEN;
 	}
 	self->backlog = backlog;
-	waitq_wake(&inet_backlog_room, WAIT_ANY);
+	waitq_wake(&inet_backlog_room, WAKE_ANY);
 	return 0;
 }
 
@@ -187,7 +187,7 @@ static int tcp_accept(struct socket *socket, struct socket **accepted, struct so
 	*accepted = &served->inet.socket;
 	*peer = inet_address(&served->inet, &served->inet.remote, 0);
 	if (self->unaccepted_count == self->backlog)
-		waitq_wake(&inet_backlog_room, WAIT_ANY);
+		waitq_wake(&inet_backlog_room, WAKE_ANY);
 	return 0;
 }
 
@@ -199,7 +199,7 @@ static void stop_listening(struct tcp_socket *self)
 		detach(served, true);
 		socket_close(&served->inet.socket);
 	}
-	waitq_wake(&inet_backlog_room, WAIT_ANY);
+	waitq_wake(&inet_backlog_room, WAKE_ANY);
 }
 
 /* Makes the socket as good as new, but for its options and what bind chose. */

@@ -118,7 +118,7 @@ static void collect_receipt(struct stub *stub)
 		return;
 	stub->acknowledged = ticket;
 	changes_retire(&stub->space.changes, ticket);
-	waitq_wake(&stub->progressed, WAIT_ANY);
+	waitq_wake(&stub->progressed, WAKE_ANY);
 }
 
 bool stub_has_room(struct stub *stub, unsigned count)

@@ -103,7 +103,7 @@ static void finish_fork(struct waiter *waiter, uint32_t events)
 	}
 	forking = NULL;
 	fork_if_wanted();
-	waitq_wake(&stubs_changed, WAIT_ANY);
+	waitq_wake(&stubs_changed, WAKE_ANY);
 }
 
 int stub_create(struct space **space)
@@ -152,10 +152,10 @@ static void bury(struct stub *stub)
 	spare_count -= is_spare;
 	dying_count -= stub->destroyed;
 	user->lost(stub);
-	waitq_wake(&stub->progressed, WAIT_ANY);
+	waitq_wake(&stub->progressed, WAKE_ANY);
 	if (stub->destroyed || is_spare)
 		free_stub(stub);
-	waitq_wake(&stubs_changed, WAIT_ANY);
+	waitq_wake(&stubs_changed, WAKE_ANY);
 }
 
 static void reap(void)
@@ -238,7 +238,7 @@ const char *stubs_start(const struct stub_user *stub_user)
 		return "the host has no descriptors to spare; raise the limit on open files";
 	grow_descriptor_table();
 	ring_push(&spawner, (struct host_call){SYS_munmap, {0, GUEST_CEILING}}); /* its scaffold */
-	spawner_waiter = (struct waiter){.events = WAIT_ANY, .notify = finish_fork};
+	spawner_waiter = (struct waiter){.events = WAKE_ANY, .notify = finish_fork};
 	waitq_add(&spawner.progressed, &spawner_waiter);
 	fork_if_wanted();
 	spawner.pid = spawner_start(status_page, spawner.ring_page, user->traced);

@@ -23,7 +23,7 @@ void control_hold(void)
 void control_release(void)
 {
 	if (--holds == 0)
-		waitq_wake(&all_released, WAIT_ANY);
+		waitq_wake(&all_released, WAKE_ANY);
 }
 
 /* The sentry sends no descriptors, so write serves and its filter can do without sendmsg. */

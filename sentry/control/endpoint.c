@@ -8,7 +8,7 @@ static void changed(struct watch *watch, uint32_t epoll_events)
 	struct endpoint *endpoint = container_of(watch, struct endpoint, watch);
 	if (epoll_events & (EPOLLERR | EPOLLHUP))
 		endpoint->broken = true;
-	waitq_wake(&endpoint->changes, WAIT_ANY);
+	waitq_wake(&endpoint->changes, WAKE_ANY);
 }
 
 int endpoint_open(struct endpoint *endpoint, int fd)

@@ -130,7 +130,7 @@ static void mark_over(struct process *process, void *argument)
 {
 	struct started *started = argument;
 	started->over = true;
-	waitq_wake(&started->changes, WAIT_ANY);
+	waitq_wake(&started->changes, WAKE_ANY);
 }
 
 static void report_end(void *argument)

@@ -29,7 +29,7 @@ static void pipe_changed(struct waiter *waiter, uint32_t events)
 {
 	struct pump *pump = container_of(waiter, struct pump, on_pipe);
 	if (!pump->gathering || events & POLLHUP || pipe_unread(pump->pipe) >= GATHER_BYTES)
-		waitq_wake(&pump->host.changes, WAIT_ANY);
+		waitq_wake(&pump->host.changes, WAKE_ANY);
 }
 
 static void end_pump(struct pump *pump)
@@ -45,7 +45,7 @@ static void end_pump(struct pump *pump)
 static void gather(struct pump *pump, ktime_t deadline)
 {
 	pump->gathering = true;
-	(void)!waitq_sleep(&pump->host.changes, WAIT_ANY, deadline);
+	(void)!waitq_sleep(&pump->host.changes, WAKE_ANY, deadline);
 	pump->gathering = false;
 }
 
@@ -80,7 +80,7 @@ static uint32_t deliver(struct pump *pump, size_t size)
 	while (guest_may_read(pump) && (from.left || pipe_unread(pump->pipe))) {
 		ssize_t count = from.left ? file_write(pump->pipe, &from, NULL, IO_NONBLOCK | IO_NOSIGNAL) : -EAGAIN;
 		if (count == -ENOMEM) /* Memory is freed with no word to us. */
-			(void)!waitq_sleep(&pump->host.changes, WAIT_ANY, deadline_after(10 * NS_PER_MS));
+			(void)!waitq_sleep(&pump->host.changes, WAKE_ANY, deadline_after(10 * NS_PER_MS));
 		else if (count < 0)
 			waitq_park(&pump->host.changes);
 	}
@@ -125,7 +125,7 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, struct file
 	pump->pipe->inode->uid = user->uid;
 	pump->pipe->inode->gid = user->gid;
 	pump->finishing = pump->gathering = false;
-	pump->on_pipe = (struct waiter){.events = WAIT_ANY, .notify = pipe_changed};
+	pump->on_pipe = (struct waiter){.events = WAKE_ANY, .notify = pipe_changed};
 	waitq_add(pump->pipe->readiness, &pump->on_pipe);
 	list_append(&pumps, &pump->link);
 	control_hold();
@@ -142,6 +142,6 @@ void streams_finish(void)
 {
 	list_for_each (pump, &pumps, struct pump, link) {
 		pump->finishing = true;
-		waitq_wake(&pump->host.changes, WAIT_ANY);
+		waitq_wake(&pump->host.changes, WAKE_ANY);
 	}
 }

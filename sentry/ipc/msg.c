@@ -232,7 +232,7 @@ static int change_queue(struct task *t, int id, gaddr_t buffer)
 	if (error)
 		return error;
 	as_queue(object)->capacity = wanted.msg_qbytes;
-	waitq_wake(&as_queue(object)->changes, WAIT_ANY);
+	waitq_wake(&as_queue(object)->changes, WAKE_ANY);
 	return 0;
 }
 
@@ -244,7 +244,7 @@ static int remove_queue(struct task *t, int id)
 		return error;
 	list_for_each (message, &as_queue(object)->messages, struct message, in_queue)
 		heap_free(message);
-	waitq_wake(&as_queue(object)->changes, WAIT_ANY);
+	waitq_wake(&as_queue(object)->changes, WAKE_ANY);
 	ipc_remove(&queues, object);
 	return 0;
 }

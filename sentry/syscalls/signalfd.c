@@ -57,7 +57,7 @@ static ssize_t signalfd_read(struct file *file, struct iter *to, int64_t *positi
 		while (!(signal_pending(t) & mask_of(file))) {
 			if (total || io_flags & IO_NONBLOCK)
 				return total ? total : -EAGAIN;
-			int error = waitq_sleep(&signal_arrivals, WAIT_ANY, NO_DEADLINE);
+			int error = waitq_sleep(&signal_arrivals, WAKE_ANY, NO_DEADLINE);
 			if (error && !(signal_pending(t) & mask_of(file)))
 				return error;
 		}

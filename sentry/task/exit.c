@@ -186,7 +186,7 @@ static void replace_leader(struct task *t)
 	list_for_each (child, &process->children, struct process, in_parent)
 		child->parent_tid = process->pid;
 	if (old->tracee) {
-		waitq_wake(&old->tracee->tracer->process->child_events, WAIT_ANY);
+		waitq_wake(&old->tracee->tracer->process->child_events, WAKE_ANY);
 		ptrace_unlink(old);
 	}
 	renumber(old, t->tid);

@@ -40,7 +40,7 @@ bool process_notify(struct process *to, struct task *child, int signal, int stat
 		info.si_status &= 0x7f;
 	info.si_utime = ticks_from_ktime(child->process->ended_threads.user_time);
 	info.si_stime = ticks_from_ktime(child->process->ended_threads.system_time);
-	waitq_wake(&to->child_events, WAIT_ANY);
+	waitq_wake(&to->child_events, WAKE_ANY);
 	return signal_notify_parent(to, &info);
 }
 
@@ -197,6 +197,6 @@ int task_wait(struct task *t, const struct wait_request *request, struct wait_re
 			return 0;
 		if (error)
 			return error;
-		error = waitq_sleep(&t->process->child_events, WAIT_ANY, NO_DEADLINE);
+		error = waitq_sleep(&t->process->child_events, WAKE_ANY, NO_DEADLINE);
 	}
 }

@@ -102,7 +102,7 @@ static void serve(void *argument)
 	waitq_remove(&console->on_tty);
 	tty_close_master(tty);
 	console->fiber = NULL;
-	waitq_wake(&console->ended, WAIT_ANY);
+	waitq_wake(&console->ended, WAKE_ANY);
 }
 
 static void on_channel_event(struct watch *watch, uint32_t epoll_events)
@@ -128,7 +128,7 @@ static int start_serving(struct console *console)
 		loop_unwatch(&console->channel);
 		return -ENOMEM;
 	}
-	console->on_tty = (struct waiter){.events = WAIT_ANY, .notify = on_tty_event};
+	console->on_tty = (struct waiter){.events = WAKE_ANY, .notify = on_tty_event};
 	waitq_add(&console->tty->master_events, &console->on_tty);
 	return 0;
 }

@@ -56,7 +56,7 @@ void tty_hang_up(struct tty *tty)
 	tty->hang_ups++;
 	discipline_flush_input(&tty->discipline);
 	tty_hang_up_session(tty);
-	waitq_wake(&tty->slave_events, WAIT_ANY);
+	waitq_wake(&tty->slave_events, WAKE_ANY);
 	tty_announce(tty);
 }
 
@@ -95,7 +95,7 @@ static void announce(struct tty *tty, uint32_t to_master, uint32_t to_slave)
 
 void tty_announce(struct tty *tty)
 {
-	announce(tty, WAIT_ANY, WAIT_ANY);
+	announce(tty, WAKE_ANY, WAKE_ANY);
 }
 
 void tty_claim(struct tty *tty)
@@ -143,7 +143,7 @@ static ssize_t master_write(struct file *file, struct iter *from, int64_t *posit
 	ssize_t total = 0;
 	while (from->left) {
 		ssize_t result = discipline_type(&tty->discipline, from);
-		announce(tty, POLL_READABLE | POLLPRI, WAIT_ANY);
+		announce(tty, POLL_READABLE | POLLPRI, WAKE_ANY);
 		if (result == 0)
 			result = wait_for(&tty->master_events, POLLOUT, io_flags, NO_DEADLINE);
 		else if (result > 0 && fiber_interrupted())
@@ -227,7 +227,7 @@ static ssize_t slave_read(struct file *file, struct iter *to, int64_t *position,
 			result = deadline ? wait_for(&tty->slave_events, POLLIN, io_flags, deadline) : -ETIMEDOUT;
 		} else if ((result = discipline_read(d, to)) >= 0) {
 			total += result;
-			announce(tty, WAIT_ANY & ~POLLHUP, 0);
+			announce(tty, WAKE_ANY & ~POLLHUP, 0);
 			if (discipline_is_canonical(d) || total >= d->settings.c_cc[VMIN])
 				break;
 			deadline = read_deadline(d, total);
@@ -281,7 +281,7 @@ static void slave_release(struct file *file)
 	heap_free(slave);
 	if (--tty->slave_count == 0) {
 		tty->slaves_gone = true;
-		waitq_wake(&tty->master_events, WAIT_ANY);
+		waitq_wake(&tty->master_events, WAKE_ANY);
 	}
 	tty_put(tty);
 }
