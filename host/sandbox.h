@@ -4,6 +4,7 @@
 
 #define MAX_MOUNTS 64
 #define MAX_SERVICES 4
+#define MILLICPUS_PER_CPU 1000
 
 struct shared_tree {
 	const char *host;
@@ -22,7 +23,8 @@ struct sandbox_config {
 	uint64_t memory_bytes, disk_bytes;
 	uint64_t max_output_bytes; /* 0: no limit */
 	uint32_t max_tasks;
-	ktime_t timeout; /* 0: none */
+	uint32_t millicpus;	   /* 0: all processors */
+	ktime_t timeout, cpu_time; /* 0: none */
 	bool trace, no_rewrite;
 	struct guest_user user;
 	struct shared_tree mounts[MAX_MOUNTS]; /* an outer one comes before those inside it */

@@ -8,7 +8,10 @@
 
 static const int forwarded[] = {SIGINT, SIGQUIT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP};
 
-/* Ctrl-Z stops the guest along with glovebox. SIGTSTP itself does the stopping, so an orphaned job carries on. */
+/*
+ * Ctrl-Z stops the whole sandbox along with glovebox, which cannot hold it to its limits meanwhile.
+ * SIGTSTP itself does the stopping, so an orphaned job carries on.
+ */
 static void suspend(struct forwarder *forwarder)
 {
 	sigset_t stop;
@@ -16,9 +19,11 @@ static void suspend(struct forwarder *forwarder)
 	sigaddset(&stop, SIGTSTP);
 	if (forwarder->process)
 		monitor_signal(forwarder->monitor, forwarder->process, SIGSTOP, true);
+	monitor_freeze(forwarder->monitor, true);
 	raise(SIGTSTP);
 	sigprocmask(SIG_UNBLOCK, &stop, NULL);
 	sigprocmask(SIG_BLOCK, &stop, NULL);
+	monitor_freeze(forwarder->monitor, false);
 	if (forwarder->process)
 		monitor_signal(forwarder->monitor, forwarder->process, SIGCONT, true);
 }

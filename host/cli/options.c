@@ -12,6 +12,8 @@
 #define MIN_MEMORY (8ULL << 20)
 #define MAX_MEMORY (1ULL << 40)
 #define MAX_PIDS 1000000
+#define MIN_MILLICPUS 10
+#define MAX_MILLICPUS (1024UL * MILLICPUS_PER_CPU)
 
 /* One use of an option. */
 struct given {
@@ -165,10 +167,28 @@ static bool take_max_output(const struct given *given)
 	return take_size(given, &given->options->sandbox.max_output_bytes);
 }
 
+static bool take_time(const struct given *given, ktime_t *time)
+{
+	return parse_time(given->value, time) || reject(given, "not a time; write it as 30, 500ms, 5m or 1h");
+}
+
 static bool take_timeout(const struct given *given)
 {
-	return parse_time(given->value, &given->options->sandbox.timeout) ||
-	       reject(given, "not a time; write it as 30, 500ms, 5m or 1h");
+	return take_time(given, &given->options->sandbox.timeout);
+}
+
+static bool take_cpu_time(const struct given *given)
+{
+	return take_time(given, &given->options->sandbox.cpu_time);
+}
+
+static bool take_cpus(const struct given *given)
+{
+	uint64_t millicpus;
+	if (!parse_thousandths(given->value, &millicpus) || millicpus < MIN_MILLICPUS || millicpus > MAX_MILLICPUS)
+		return reject(given, "give a number from 0.01 to 1024, such as 2 or 0.5");
+	given->options->sandbox.millicpus = millicpus;
+	return true;
 }
 
 static bool take_pids(const struct given *given)
@@ -215,7 +235,9 @@ static const struct option_spec specs[] = {
 	{"user", 'u', "USER[:GROUP]", take_user, "the guest's user, by name or number (root)"},
 	{"memory", 'm', "SIZE", take_memory, "all memory, in-memory files included (1G)"},
 	{"disk", 0, "SIZE", take_disk, "in-memory files alone (three quarters of memory)"},
+	{"cpus", 0, "N", take_cpus, "processors to keep busy at most; fractions too (all)"},
 	{"timeout", 0, "TIME", take_timeout, "wall-clock time; 0 lifts it (5m)"},
+	{"cpu-time", 0, "TIME", take_cpu_time, "processor time, of all processes together (no limit)"},
 	{"pids", 0, "N", take_pids, "processes and threads (1024)"},
 	{"max-output", 0, "SIZE", take_max_output, "standard output and error together; 0 lifts it (1G)"},
 	{"net", 0, "none|public", take_network, "public: all but private and local addresses (none)"},
@@ -229,7 +251,7 @@ static const struct option_spec specs[] = {
 	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
 	{"no-rewrite", 0, NULL, take_no_rewrite, "never patch the guest's syscall sites; slower"},
 	{"help", 'h', NULL, take_help, "show this"},
-	{"image"}, {"cpus"}, {"cpu-time"}, {"workspace"}, {"secret"}, {"save-image"},
+	{"image"}, {"workspace"}, {"secret"}, {"save-image"},
 };
 // clang-format on
 

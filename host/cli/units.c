@@ -77,3 +77,8 @@ bool parse_count(const char *text, uint64_t *count)
 {
 	return !strchr(text, '.') && parse_amount(text, &(struct unit){{""}, 1}, 1, count);
 }
+
+bool parse_thousandths(const char *text, uint64_t *thousandths)
+{
+	return parse_amount(text, &(struct unit){{""}, 1000}, 1, thousandths);
+}

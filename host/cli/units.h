@@ -7,3 +7,5 @@ MUST_CHECK bool parse_size(const char *text, uint64_t *bytes);
 /* 30, 30s, 500ms, 1.5m, 1h, 1d. */
 MUST_CHECK bool parse_time(const char *text, ktime_t *time);
 MUST_CHECK bool parse_count(const char *text, uint64_t *count);
+/* 2, 0.5 or .25, in thousandths. */
+MUST_CHECK bool parse_thousandths(const char *text, uint64_t *thousandths);

@@ -45,6 +45,11 @@ struct verdict verdict_reach(const struct sandbox_config *config, const struct o
 		verdict = (struct verdict){EXIT_TIMED_OUT, "timeout"};
 		problem_set(&verdict.why, "timed out after %gs; raise --timeout, or lift it with 0",
 			    (double)config->timeout / NS_PER_SEC);
+	} else if (outcome->ending == ENDING_CPU_TIME) {
+		verdict = (struct verdict){EXIT_KILLED, "cpu-time"};
+		problem_set(&verdict.why,
+			    "killed: more than %gs of processor time; raise --cpu-time, or lift it with 0",
+			    (double)config->cpu_time / NS_PER_SEC);
 	} else if (outcome->ending == ENDING_OUTPUT) {
 		struct amount limit = amount_of(config->max_output_bytes);
 		verdict = (struct verdict){EXIT_KILLED, "output"};

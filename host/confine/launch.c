@@ -164,6 +164,7 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 		send(child.status, &child.problem, sizeof child.problem, MSG_NOSIGNAL);
 		_exit(EXIT_GLOVEBOX_FAILED);
 	}
+	launch->pid = pid;
 	if (pid < 0 && (errno == EAGAIN || errno == ENOMEM || errno == EMFILE))
 		return problem_set(problem, "cannot start the sentry: %m");
 	if (pid < 0)

@@ -15,6 +15,7 @@ struct launch {
 	int log;		     /* borrowed; becomes the sentry's descriptor 2 */
 
 	/* Results. The caller closes the descriptors and reaps the process, even after a failure. */
+	pid_t pid;
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */
 };

@@ -1,6 +1,7 @@
 /* internal: what the monitor's own files share. */
 #pragma once
 #include "host/monitor/input.h"
+#include "host/monitor/meter.h"
 #include "host/monitor/monitor.h"
 #include "host/monitor/output.h"
 #include "lib/message.h"
@@ -12,11 +13,20 @@ struct spawned {
 	struct list link;
 };
 
+struct throttle {
+	struct meter meter;
+	struct event_alarm alarm;
+	ktime_t looked_at, balance;
+	long host_cpus;
+	bool frozen;
+};
+
 struct monitor {
 	const struct sandbox_config *config;
 	struct events *events;
 	struct outcome outcome;
 	ktime_t start_time;
+	pid_t sentry; /* also names the session and process group of the whole sandbox */
 
 	struct event_watch control; /* active while the sentry is believed */
 	struct event_watch death;   /* its pidfd; active until it has exited */
@@ -27,6 +37,7 @@ struct monitor {
 	struct event_alarm deadline, grace;
 	bool winding_down; /* waits end with the grace, no longer with the ending */
 	bool out_of_grace;
+	struct throttle throttle;
 
 	struct output_budget budget;
 	struct output *log;
@@ -43,6 +54,10 @@ MUST_CHECK bool monitor_turn(struct monitor *monitor);
 MUST_CHECK bool monitor_await_fd(struct monitor *monitor, int fd, uint32_t epoll_events);
 /* Lengthens the grace of a sentry that is being wound down. */
 void monitor_allow(struct monitor *monitor, ktime_t time);
+
+/* Between these, the limits on processor time hold. */
+MUST_CHECK bool throttle_start(struct monitor *monitor);
+void throttle_stop(struct monitor *monitor);
 
 /* Sends a set-up message, or a request, whose id it sets. */
 MUST_CHECK bool control_tell(struct monitor *monitor, const struct outgoing *message);

@@ -154,15 +154,22 @@ struct monitor *monitor_create(const struct sandbox_config *config)
 	return monitor;
 }
 
+static uint32_t visible_cpus(const struct sandbox_config *config)
+{
+	cpu_set_t cpus;
+	if (config->millicpus)
+		return (config->millicpus + MILLICPUS_PER_CPU - 1) / MILLICPUS_PER_CPU;
+	return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+}
+
 static bool send_configuration(struct monitor *monitor)
 {
 	const struct sandbox_config *config = monitor->config;
-	cpu_set_t cpus;
 	struct control_configure body = {
 		.memory_bytes = config->memory_bytes,
 		.disk_bytes = config->disk_bytes,
 		.max_tasks = config->max_tasks,
-		.cpus = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE,
+		.cpus = visible_cpus(config),
 		.uid = config->user.uid,
 		.gid = config->user.gid,
 		.max_descriptors = launch_descriptor_limit(),
@@ -202,6 +209,7 @@ static bool start_sentry(struct monitor *monitor)
 	struct launch launch = {monitor->config, monitor->control.fd, sentry_end, log};
 	bool launched = launch_sentry(&launch, &monitor->outcome.problem);
 	AUTO_CLOSE int status = launch.status;
+	monitor->sentry = launch.pid;
 	monitor->death.fd = launch.pidfd;
 	if (launched && events_watch(monitor->events, &monitor->death, EPOLLIN) < 0)
 		return monitor_fail(monitor, "cannot watch the sentry: %m");
@@ -224,7 +232,7 @@ bool monitor_start(struct monitor *monitor)
 	monitor->start_time = events_now();
 	if (config->timeout)
 		events_set_alarm(monitor->events, &monitor->deadline, ktime_add(monitor->start_time, config->timeout));
-	bool ok = start_sentry(monitor);
+	bool ok = start_sentry(monitor) && throttle_start(monitor);
 	for (size_t i = 0; ok && i < config->service_count; i++) {
 		struct service *service = config->services[i];
 		ok = !service->ops->start || service->ops->start(service, monitor, &monitor->outcome.problem);
@@ -256,11 +264,13 @@ bool monitor_stop(struct monitor *monitor)
 {
 	monitor->winding_down = true;
 	events_cancel_alarm(&monitor->deadline); /* Copying files out is not the guest's time. */
+	throttle_stop(monitor);
 	if (!monitor->sealed) {
 		kill_sentry(monitor);
 		return false;
 	}
-	struct control_stop body = {.explain = monitor->outcome.ending == ENDING_TIMEOUT};
+	enum ending ending = monitor->outcome.ending;
+	struct control_stop body = {.explain = ending == ENDING_TIMEOUT || ending == ENDING_CPU_TIME};
 	begin_grace(monitor, body.explain ? OVERDUE_GRACE_TIME : GRACE_TIME);
 	bool stopped =
 		ask_briefly(monitor, &(struct outgoing){.type = CONTROL_STOP, .body = &body, .body_size = sizeof body});
@@ -307,7 +317,10 @@ static void reap_sentry(struct monitor *monitor, bool expected)
 	if (monitor->death.active || !monitor->sealed)
 		kill_sentry(monitor);
 	TEMP_FAILURE_RETRY(syscall(SYS_waitid, (long)P_PIDFD, (long)monitor->death.fd, &end, (long)WEXITED, &usage));
-	monitor->outcome.cpu_time = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
+	/* The host leaves out stubs that the sentry had not yet reaped. Without a meter, the sentry's word helps. */
+	struct outcome *outcome = &monitor->outcome;
+	ktime_t at_least = outcome->cpu_time ?: (ktime_t)MIN(outcome->used.guest_cpu_ns, INT64_MAX);
+	outcome->cpu_time = MAX(nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime), at_least);
 	if (end.si_code == CLD_EXITED && (end.si_status || !expected) && !monitor->outcome.problem.exit_code)
 		monitor_fail(monitor, "the sentry crashed; this is a bug in glovebox");
 	else if (end.si_code != CLD_EXITED && monitor->outcome.ending == ENDING_NONE)
@@ -343,8 +356,7 @@ void monitor_report(struct monitor *monitor, json_t *report)
 {
 	const struct outcome *outcome = &monitor->outcome;
 	report_number(report, "wall_ms", outcome->wall_time / NS_PER_MS);
-	/* The host leaves out guest processes that the sentry had not yet reaped when it ended. */
-	report_number(report, "cpu_ms", MAX((uint64_t)outcome->cpu_time, outcome->used.guest_cpu_ns) / NS_PER_MS);
+	report_number(report, "cpu_ms", outcome->cpu_time / NS_PER_MS);
 	report_number(report, "peak_memory_bytes", outcome->used.peak_memory_bytes);
 	json_object_set_new(report, "platform", json_string(monitor->config->platform));
 	report_number(report, "syscalls", outcome->used.syscalls);

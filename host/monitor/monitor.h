@@ -16,6 +16,7 @@ enum ending {
 	ENDING_NONE,
 	ENDING_FAILURE, /* see the problem */
 	ENDING_TIMEOUT,
+	ENDING_CPU_TIME,
 	ENDING_OUTPUT,
 	ENDING_INTERRUPTED,
 };
@@ -64,9 +65,11 @@ struct guest_process {
 MUST_CHECK struct guest_process *monitor_spawn(struct monitor *monitor, const struct process_config *config);
 /* Returns whether the process exited. */
 bool monitor_wait(struct monitor *monitor, const struct guest_process *process);
-/* These two do not wait, so callbacks may use them. */
+/* These three do not wait, so callbacks may use them. */
 void monitor_signal(struct monitor *monitor, const struct guest_process *process, int signal, bool whole_group);
 void monitor_interrupt(struct monitor *monitor);
+/* Stops or continues the sentry and its stubs on the host, unknown to the guest. */
+void monitor_freeze(struct monitor *monitor, bool frozen);
 
 /* Kills every guest process. Files can still be fetched if it returns true. */
 bool monitor_stop(struct monitor *monitor);

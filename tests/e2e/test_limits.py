@@ -2,9 +2,13 @@
 import os
 import signal
 import subprocess
+import time
 
+import pytest
 from sandbox import output
-from test_isolation import start_idle
+from test_isolation import children, start_idle, status_of
+
+SPIN = "while :; do :; done"
 
 
 def test_timeout_ends_a_guest_that_ignores_signals_and_keeps_its_files(platform_box):
@@ -22,6 +26,59 @@ def test_timeout_holds_when_the_sentry_hangs(one_box):
 
 def test_timeout_holds_when_nobody_reads_the_output(one_box):
     assert one_box.start("--timeout", "300ms", "--", "yes", stderr=subprocess.STDOUT).wait(30) == 124
+
+
+@pytest.mark.parametrize("code", [
+    pytest.param(f"trap '' XCPU TERM; ({SPIN}) & {SPIN}", id="living"),
+    pytest.param("while :; do (for ((i = 0; i < 2000; i++)); do :; done); done", id="dead"),
+])
+def test_cpu_time_counts_every_process(platform_box, code):
+    limits = ["--cpu-time", "400ms", "--timeout", "30s", "--out", "out"]
+    result, report = platform_box.report(*limits, "--", "bash", "-c", f"touch /out/partial; {code}")
+    assert (result.returncode, report["reason"], report["files_out"]) == (137, "cpu-time", ["partial"])
+    assert "--cpu-time" in result.stderr and 400 <= report["cpu_ms"] < 1200
+
+
+def test_cpu_time_leaves_out_sleep(one_box):
+    assert output(one_box.bash("sleep 0.6; echo woke", "--cpu-time", "400ms")) == "woke\n"
+
+
+def test_cpus_holds_a_busy_guest_to_its_share_and_does_not_disturb_it(platform_box):
+    code = f"({SPIN}) & ({SPIN}) & for i in {{1..10}}; do sleep 0.05; seq 1000 | tail -1; done"
+    result, report = platform_box.report("--cpus", "0.4", "--", "bash", "-c", code)
+    assert output(result) == "1000\n" * 10
+    assert report["cpu_ms"] < 0.4 * report["wall_ms"] + 250
+
+
+def test_the_timeout_reaches_a_throttled_sandbox(one_box):
+    result, report = one_box.report("--cpus", "0.01", "--timeout", "500ms", "--", "bash", "-c", SPIN)
+    assert (result.returncode, report["reason"]) == (124, "timeout") and report["syscalls"] > 0
+
+
+@pytest.mark.parametrize("cpus, seen", [("0.5", 1), ("1", 1), ("2.1", 3)])
+def test_the_guest_sees_cpus_rounded_up(one_box, cpus, seen):
+    code = "nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo"
+    assert output(one_box.bash(code, "--cpus", cpus)) == f"{seen}\n" * 3
+
+
+def test_no_guest_runs_unwatched_while_glovebox_is_suspended(one_box):
+    def wait_for_state(stopped):
+        patience = time.monotonic() + 30
+        while any(status_of(pid)["State"].startswith("T") != stopped for pid in processes):
+            assert time.monotonic() < patience
+            time.sleep(0.01)
+
+    run = one_box.start("--", "bash", "-c", f"set -m; (echo ready; {SPIN}) & read",
+                        stdin=subprocess.PIPE, preexec_fn=os.setpgrp)
+    assert run.stdout.readline() == "ready\n"
+    [sentry] = children(run.pid)
+    processes = [run.pid, sentry, *children(sentry)]
+    run.send_signal(signal.SIGTSTP)
+    wait_for_state(stopped=True)
+    run.send_signal(signal.SIGCONT)
+    wait_for_state(stopped=False)
+    run.communicate("\n", timeout=30)
+    assert run.returncode == 0
 
 
 def test_memory_kills_the_guest_and_says_so(platform_box):
