@@ -75,6 +75,8 @@ struct inode_ops {
 	 * release is not called. Without it, devices and FIFOs open by their type.
 	 */
 	int (*open)(struct file *file);
+	/* Whether a regular file cannot run, whatever its mode and mount say. */
+	bool (*forbids_exec)(struct inode *inode);
 	/* Appends a symbolic link's target. Not needed where inode->target is set. */
 	int (*readlink)(struct inode *inode, struct text *target);
 	/* A magic link: gives a new reference to where it leads. readlink defaults to that place's name. */

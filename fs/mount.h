@@ -49,8 +49,8 @@ MUST_CHECK int mount_bind(const struct path *source, const struct path *point, b
 MUST_CHECK int mount_set_flags(struct mount *mount, unsigned flags);
 /* Whether the mount or one below it is locked. */
 bool mount_holds_locked(const struct mount *mount);
-/* Whether anything is mounted on entry or below it. */
-bool mount_point_within(const struct dentry *entry);
+/* Whether a locked mount stands on entry or below it. */
+bool mount_locked_within(const struct dentry *entry);
 /* The mount that covers a place, borrowed, or NULL. */
 struct mount *mount_covering(const struct path *place);
 

@@ -47,6 +47,13 @@ static inline bool path_equal(const struct path *a, const struct path *b)
 	return a->dentry == b->dentry && a->mount == b->mount;
 }
 
+/* Whether a regular file may be neither run nor mapped as code. */
+static inline bool path_is_noexec(const struct path *path)
+{
+	struct inode *inode = path_inode(path);
+	return (path->mount->flags & MOUNT_NOEXEC) || (inode->ops->forbids_exec && inode->ops->forbids_exec(inode));
+}
+
 /* Appends the name that /proc/PID/fd shows, seen from the caller's root: "/a/b (deleted)", "pipe:[7]". */
 void path_print(const struct path *path, struct text *out);
 /* Appends the name below root, with no remark. Returns false if path is outside it: the name is then the full one. */

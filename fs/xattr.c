@@ -9,6 +9,8 @@
 #include "kernel/caller.h"
 #include "lib/charge.h"
 
+#define CAPABILITIES "security.capability"
+
 enum { MOST_PER_INODE = 1024 }; /* they are searched in turn */
 
 struct xattrs {
@@ -44,7 +46,7 @@ static int may_use(const struct path *path, const char *name, int access)
 	} else if (has_prefix(name, "trusted.")) {
 		error = cred_capable(cred, CAP_SYS_ADMIN) ? 0 : access == W_OK ? -EPERM : -ENODATA;
 	} else if (has_prefix(name, "security.")) {
-		int needed = strcmp(name, "security.capability") == 0 ? CAP_SETFCAP : CAP_SYS_ADMIN;
+		int needed = strcmp(name, CAPABILITIES) == 0 ? CAP_SETFCAP : CAP_SYS_ADMIN;
 		error = access == W_OK && !cred_capable(cred, needed) ? -EPERM : 0;
 	}
 	if (error)
@@ -130,6 +132,15 @@ int xattr_list(const struct path *path, struct text *names)
 			text_append(names, at->name, strlen(at->name) + 1);
 	}
 	return names->failed ? -ENOMEM : 0;
+}
+
+void xattr_drop_capabilities(struct inode *inode)
+{
+	size_t before;
+	struct xattrs **link = find(inode, CAPABILITIES, &before), *found = *link;
+	if (found)
+		*link = found->next;
+	heap_free(found);
 }
 
 void xattr_free_all(struct inode *inode)

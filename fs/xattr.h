@@ -15,5 +15,7 @@ MUST_CHECK int xattr_remove(const struct path *path, const char *name);
 /* Appends the names that the caller may see, each with its NUL. */
 MUST_CHECK int xattr_list(const struct path *path, struct text *names);
 
+/* A change of contents or owner takes a program's capabilities away. */
+void xattr_drop_capabilities(struct inode *inode);
 /* For inode_put. */
 void xattr_free_all(struct inode *inode);

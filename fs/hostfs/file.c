@@ -24,6 +24,13 @@ static int open_node(struct hostfs_inode *self, bool writable)
 	return fd;
 }
 
+/* Returns the descriptor. */
+static int begin_change(struct hostfs_inode *self)
+{
+	int fd = open_node(self, true);
+	return fd < 0 ? fd : hostfs_drop_privilege(self) ?: fd;
+}
+
 int hostfs_open(struct file *file)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
@@ -36,8 +43,11 @@ int hostfs_open(struct file *file)
 
 int hostfs_hold(struct hostfs_inode *self)
 {
-	int fd = self->is_held ? 0 : host_node_hold(self->node);
-	self->is_held = fd >= 0;
+	int fd = open_node(self, self->inode.writers > 0);
+	if (fd >= 0 && !self->is_held) {
+		fd = host_node_hold(self->node);
+		self->is_held = fd >= 0;
+	}
 	return MIN(fd, 0);
 }
 
@@ -60,9 +70,16 @@ static void hostfs_release(struct file *file)
 	close_if_unused(self);
 }
 
+bool hostfs_forbids_exec(struct inode *inode)
+{
+	bool forbids = host_node_forbids_exec(hostfs_inode(inode)->node);
+	close_if_unused(hostfs_inode(inode));
+	return forbids;
+}
+
 int hostfs_truncate(struct hostfs_inode *self, int64_t size)
 {
-	int fd = open_node(self, true);
+	int fd = begin_change(self);
 	int error = fd < 0 ? fd : (int)host_result(ftruncate(fd, size));
 	if (!error)
 		hostfs_set_size(self, size);
@@ -85,10 +102,9 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 		return 0;
 	int error = append ? hostfs_refresh(file->inode) : 0;
 	int64_t start = append ? self->inode.size : *position;
-	int fd = error ?: regular_limit_write(from, start) ?: open_node(self, true);
+	int fd = error ?: regular_limit_write(from, start) ?: begin_change(self);
 	if (fd < 0)
 		return fd;
-	hostfs_drop_privilege(self);
 	ssize_t size = host_node_write(self->node, from, start, append);
 	if (size <= 0)
 		return size;
@@ -106,10 +122,14 @@ static int64_t hostfs_seek(struct file *file, int64_t offset, int whence)
 static int hostfs_mappable(struct file *file, bool shared_write, struct mappable **contents)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
-	int fd = open_node(self, shared_write);
-	int error = fd < 0 ? fd : hostfs_hold(self) ?: hostfs_refresh(file->inode);
-	if (error)
-		return error;
+	int error = hostfs_hold(self) ?: hostfs_refresh(file->inode);
+	int fd = error ?: shared_write ? begin_change(self) : 0;
+	if (fd < 0)
+		return fd;
+	/* The host drops a program's file capabilities at a call that changes it, but not at a store to a mapping. */
+	bool is_program = self->host_mode & (S_IXUSR | S_IXGRP | S_IXOTH);
+	if (shared_write && is_program && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 1) && errno != EOPNOTSUPP)
+		return -errno;
 	self->contents.host = self->node->file;
 	*contents = &self->contents;
 	return 0;
@@ -146,7 +166,7 @@ static int hostfs_allocate(struct file *file, int mode, int64_t offset, int64_t 
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	bool grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + size > self->inode.size;
 	int error = grows ? regular_may_grow(offset + size) : 0;
-	int fd = error ?: open_node(self, true);
+	int fd = error ?: begin_change(self);
 	error = fd < 0 ? fd : (int)host_result(fallocate(fd, mode, offset, size));
 	return error ?: hostfs_refresh(file->inode);
 }

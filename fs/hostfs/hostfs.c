@@ -68,18 +68,25 @@ static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_
 	return 0;
 }
 
-void hostfs_drop_privilege(struct hostfs_inode *self)
+int hostfs_drop_privilege(struct hostfs_inode *self)
 {
+	if (self->host_mode & PRIVILEGE_BITS) {
+		if (fchmod(host_file_fd(self->node->file), self->host_mode & (ACCESSPERMS | S_ISVTX)))
+			return -errno;
+		self->host_mode &= ~PRIVILEGE_BITS;
+	}
 	uint32_t mode = regular_mode_after_write(&self->inode);
 	struct override *override = mode != self->inode.mode ? find_override(&self->inode) : NULL;
 	if (override)
 		override->privilege_bits = mode & PRIVILEGE_BITS;
 	self->inode.mode = mode;
+	return 0;
 }
 
 static void show(struct inode *inode, const struct stat *status)
 {
 	host_tree_show(&filesystem_of(inode)->tree, status, inode);
+	hostfs_inode(inode)->host_mode = status->st_mode;
 	hostfs_set_size(hostfs_inode(inode), status->st_size);
 	const struct override *override = find_override(inode);
 	if (!override)
@@ -176,9 +183,19 @@ static bool hostfs_revalidate(struct inode *dir, struct dentry *entry)
 	return true;
 }
 
+/* For calls that go by name, on behalf of a descriptor: another file may have taken the name since. */
+static int check_name(struct host_node *node)
+{
+	struct stat status;
+	if (!node->parent)
+		return 0;
+	return host_node_stat_child(node->parent, node->name, &status) ?: host_node_is(node, &status) ? 0 : -ESTALE;
+}
+
 static int hostfs_readlink(struct inode *inode, struct text *target)
 {
-	return host_node_readlink(node_of(inode)->parent, node_of(inode)->name, target);
+	struct host_node *node = node_of(inode);
+	return check_name(node) ?: host_node_readlink(node->parent, node->name, target);
 }
 
 static int hostfs_list(struct file *file, struct dir_sink *sink)
@@ -283,8 +300,10 @@ static void before_losing_name(struct inode *inode)
 static void after_losing_name(struct inode *inode)
 {
 	inode->nlink = S_ISDIR(inode->mode) || !inode->nlink ? 0 : inode->nlink - 1;
-	if (!inode->nlink)
-		forget_override(filesystem_of(inode), find_override(inode));
+	if (inode->nlink)
+		return;
+	forget_override(filesystem_of(inode), find_override(inode));
+	node_of(inode)->ino = 0; /* The host may give the number to another file. */
 }
 
 static int hostfs_remove(struct inode *dir, struct dentry *entry)
@@ -316,7 +335,7 @@ static int hostfs_rename(struct dentry *from, struct dentry *to, unsigned flags)
 
 static int open_by_name(struct host_node *node, int flags)
 {
-	int fd = host_node_open(node->parent ?: node, false);
+	int fd = check_name(node) ?: host_node_open(node->parent ?: node, false);
 	const char *name = node->parent ? node->name : ".";
 	return fd < 0 ? fd : (int)host_result(openat(fd, name, flags | O_NOFOLLOW | O_CLOEXEC));
 }
@@ -360,7 +379,7 @@ static int change_times(struct host_node *node, const struct attributes *change)
 				   time_for_host(change, ATTR_MTIME, change->mtime)};
 	if (node->file && !node->is_folder)
 		return (int)host_result(futimens(host_file_fd(node->file), times));
-	int fd = host_node_open(node->parent ?: node, false);
+	int fd = check_name(node) ?: host_node_open(node->parent ?: node, false);
 	return fd < 0 ? fd
 		      : (int)host_result(utimensat(fd, node->parent ? node->name : ".", times, AT_SYMLINK_NOFOLLOW));
 }
@@ -397,6 +416,7 @@ static const struct inode_ops folder_ops = {
 static const struct inode_ops file_ops = {
 	.refresh = hostfs_refresh,
 	.open = hostfs_open,
+	.forbids_exec = hostfs_forbids_exec,
 	.setattr = hostfs_setattr,
 	.destroy = hostfs_destroy,
 };

@@ -20,6 +20,7 @@ struct hostfs_inode {
 	struct hash_node by_number; /* regular files only, so that hard links share locks and mappings */
 	struct mappable contents;
 	uint32_t open_files;
+	uint32_t host_mode;
 	bool is_held; /* mapped or removed, so its descriptor stays until the last file closes */
 };
 
@@ -32,11 +33,12 @@ extern const struct file_ops hostfs_file_ops;
 MUST_CHECK int hostfs_open(struct file *file);
 MUST_CHECK int hostfs_refresh(struct inode *inode);
 MUST_CHECK int hostfs_truncate(struct hostfs_inode *self, int64_t size);
+MUST_CHECK bool hostfs_forbids_exec(struct inode *inode);
 /* Keeps the descriptor of an open file. */
 int hostfs_hold(struct hostfs_inode *self);
 /* Records a size that the host has, and tells mappings of pages that are gone. */
 void hostfs_set_size(struct hostfs_inode *self, int64_t size);
-/* Clears the setuid and setgid bits as a write does. */
-void hostfs_drop_privilege(struct hostfs_inode *self);
+/* Before an open node's contents change: clears the setuid and setgid bits, on the host whoever the caller is. */
+MUST_CHECK int hostfs_drop_privilege(struct hostfs_inode *self);
 /* A file_ops.sync for files and folders. */
 MUST_CHECK int hostfs_sync(struct file *file, bool data_only);

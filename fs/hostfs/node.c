@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -193,6 +194,17 @@ void host_node_unhold(struct host_node *node)
 {
 	held_count -= --node->holds == 0;
 	mark_used(node);
+}
+
+bool host_node_forbids_exec(struct host_node *node)
+{
+	struct statfs filesystem;
+	int fd = node->knows_mount ? -1 : host_node_open(node, false);
+	if (fd >= 0 && fstatfs(fd, &filesystem) == 0) {
+		node->knows_mount = true;
+		node->is_on_noexec_mount = filesystem.f_flags & ST_NOEXEC;
+	}
+	return node->is_on_noexec_mount;
 }
 
 /* A host procfs inside a granted tree would show the sentry itself, memory and all. */

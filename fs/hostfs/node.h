@@ -21,6 +21,7 @@ struct host_node {
 	struct list by_age;
 	bool is_folder;
 	bool is_exact; /* another file that took its name will not do */
+	bool knows_mount, is_on_noexec_mount;
 	dev_t device;
 	uint64_t ino;
 	int64_t size; /* when it was last opened */
@@ -47,6 +48,8 @@ void host_node_close(struct host_node *node);
 MUST_CHECK int host_node_hold(struct host_node *node);
 void host_node_unhold(struct host_node *node);
 
+/* Whether the host would refuse to map the file as code. */
+bool host_node_forbids_exec(struct host_node *node);
 MUST_CHECK int host_node_stat(struct host_node *node, struct stat *status);
 MUST_CHECK int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status);
 /* Appends the target of a symbolic link. */

@@ -4,6 +4,7 @@
 
 #include "fs/memfs/internal.h"
 #include "fs/vfs/regular.h"
+#include "fs/xattr.h"
 #include "lib/charge.h"
 
 #define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
@@ -200,6 +201,7 @@ static int begin_change(struct file *file)
 	int error = lower_copy_up(self, self->inode.size);
 	if (error)
 		return error;
+	xattr_drop_capabilities(&self->inode);
 	self->inode.mode = regular_mode_after_write(&self->inode);
 	inode_touch(&self->inode);
 	return 0;

@@ -130,6 +130,7 @@ static int memfs_remove(struct inode *dir, struct dentry *entry)
 	inode->nlink = S_ISDIR(inode->mode) || !inode->nlink ? 0 : inode->nlink - 1;
 	inode->ctime = dir->ctime;
 	memfs_drop_record(memfs_inode(inode));
+	lower_name_removed(memfs_inode(inode));
 	return 0;
 }
 

@@ -23,12 +23,14 @@ struct layer {
 	struct list link;
 	struct host_tree tree;
 	struct hash_table linked_files; /* those with several names on the host */
+	struct list kept; /* of those, the ones that lost a name: the others may not have been looked up yet */
 };
 
 struct origin {
 	struct layer *layer;
 	struct host_node *node;	    /* for a folder, and for a regular file until it is copied */
 	struct hash_node by_number; /* if is_indexed */
+	struct list kept;	    /* holds a reference to owner */
 	struct memfs_inode *owner;
 	uint32_t open_files;
 	bool is_indexed;
@@ -105,6 +107,9 @@ MUST_CHECK ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t
 MUST_CHECK int lower_map(struct memfs_inode *self);
 /* Copies the first size bytes into memory and lets go of the host file. Does nothing to a file without one. */
 MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
+/* Call it after lowering the link count. */
+void lower_name_removed(struct memfs_inode *self);
 void lower_forget(struct memfs_inode *self);
+void lower_destroy_layers(struct memfs *fs);
 /* Makes a host tree the origin of an empty in-memory folder. Takes fd over, even on failure. */
 MUST_CHECK int lower_graft(struct dentry *entry, int fd);

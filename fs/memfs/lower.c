@@ -22,7 +22,7 @@ static int set_origin(struct memfs_inode *self, struct layer *layer, struct host
 	struct origin *origin = heap_alloc(sizeof *origin);
 	if (!origin)
 		return -ENOMEM;
-	*origin = (struct origin){.layer = layer, .node = node, .owner = self};
+	*origin = (struct origin){.layer = layer, .node = node, .owner = self, .kept = LIST_INIT(origin->kept)};
 	self->origin = origin;
 	host_tree_show(&layer->tree, status, &self->inode);
 	if (S_ISDIR(status->st_mode)) {
@@ -32,6 +32,31 @@ static int set_origin(struct memfs_inode *self, struct layer *layer, struct host
 		self->contents.immutable = true;
 	}
 	return 0;
+}
+
+void lower_name_removed(struct memfs_inode *self)
+{
+	struct origin *origin = self->origin;
+	if (!origin || !origin->is_indexed)
+		return;
+	bool was_kept = !list_empty(&origin->kept);
+	if (self->inode.nlink && !was_kept) {
+		list_append(&origin->layer->kept, &origin->kept);
+		inode_get(&self->inode);
+	} else if (!self->inode.nlink && was_kept) {
+		list_remove(&origin->kept);
+		inode_put(&self->inode);
+	}
+}
+
+void lower_destroy_layers(struct memfs *fs)
+{
+	list_for_each (layer, &fs->layers, struct layer, link) {
+		list_for_each (origin, &layer->kept, struct origin, kept)
+			inode_put(&origin->owner->inode);
+		hash_destroy(&layer->linked_files);
+		heap_free(layer);
+	}
 }
 
 static struct inode *find_linked_file(struct layer *layer, uint64_t number)
@@ -138,6 +163,8 @@ int lower_map(struct memfs_inode *self)
 {
 	if (self->contents.host)
 		return 0;
+	if (host_node_forbids_exec(self->origin->node))
+		return lower_copy_up(self, self->inode.size);
 	int fd = host_node_hold(self->origin->node);
 	if (fd < 0)
 		return fd == -ENFILE ? lower_copy_up(self, self->inode.size) : fd;
@@ -194,8 +221,10 @@ int lower_graft(struct dentry *entry, int fd)
 		return error;
 	bool fits = node->is_folder && inode->ops == &memfs_folder_ops && list_empty(&entry->children);
 	struct layer *layer = fits ? heap_alloc(sizeof *layer) : NULL;
-	if (layer)
+	if (layer) {
+		list_init(&layer->kept);
 		list_append(&memfs_of(inode)->layers, &layer->link);
+	}
 	if (!layer || set_origin(memfs_inode(inode), layer, node, &status)) {
 		host_node_put(node);
 		return fits ? -ENOMEM : -EINVAL;

@@ -6,6 +6,7 @@
 #include "fs/memfs/internal.h"
 #include "fs/vfs.h"
 #include "fs/vfs/dentry.h"
+#include "fs/xattr.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
 
@@ -126,6 +127,8 @@ int memfs_setattr(struct dentry *entry, const struct attributes *change)
 	int error = change->set & ATTR_SIZE ? memfs_truncate(self, change->size) : 0;
 	if (error)
 		return error;
+	if ((change->set & (ATTR_SIZE | ATTR_CHOWN)) && !S_ISDIR(self->inode.mode))
+		xattr_drop_capabilities(&self->inode);
 	entry->pinned = true;
 	inode_apply(&self->inode, change);
 	return 0;
@@ -150,10 +153,7 @@ static int memfs_statfs(struct superblock *sb, struct statfs *usage)
 static void memfs_destroy(struct superblock *sb)
 {
 	struct memfs *fs = container_of(sb, struct memfs, sb);
-	list_for_each (layer, &fs->layers, struct layer, link) {
-		hash_destroy(&layer->linked_files);
-		heap_free(layer);
-	}
+	lower_destroy_layers(fs);
 	heap_free(fs);
 }
 

@@ -55,7 +55,7 @@ int vfs_statfs(const struct path *path, struct statfs *usage)
 int vfs_access(const struct path *path, const struct cred *cred, int access)
 {
 	struct inode *inode = path_inode(path);
-	if ((access & X_OK) && S_ISREG(inode->mode) && (path->mount->flags & MOUNT_NOEXEC))
+	if ((access & X_OK) && S_ISREG(inode->mode) && path_is_noexec(path))
 		return -EACCES;
 	bool is_stored = S_ISREG(inode->mode) || S_ISDIR(inode->mode) || S_ISLNK(inode->mode);
 	if ((access & W_OK) && is_stored && path_is_read_only(path))

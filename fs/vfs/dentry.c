@@ -171,13 +171,13 @@ static int ask_filesystem(struct dentry *parent, struct name name, struct dentry
 	return error;
 }
 
-/* The way to a mount is never forgotten: a folder that was looked up anew would show what the mount covers. */
+/* The way to a locked mount is never forgotten: a folder that was looked up anew would show what it covers. */
 static bool is_outdated(struct dentry *entry)
 {
 	struct inode *dir = entry->parent->inode;
 	if (entry->mounts || dir->ops->revalidate(dir, entry))
 		return false;
-	return !entry->refs || !entry->inode || !mount_point_within(entry);
+	return !entry->refs || !entry->inode || !mount_locked_within(entry);
 }
 
 int dentry_lookup(struct dentry *parent, struct name name, struct dentry **found)

@@ -175,10 +175,11 @@ bool mount_holds_locked(const struct mount *mount)
 	return false;
 }
 
-bool mount_point_within(const struct dentry *entry)
+bool mount_locked_within(const struct dentry *entry)
 {
 	list_for_each (mount, &attached_mounts, struct mount, attached) {
-		if (mount->point.mount->sb == entry->inode->sb && dentry_is_within(mount->point.dentry, entry))
+		if (mount->is_locked && mount->point.mount->sb == entry->inode->sb &&
+		    dentry_is_within(mount->point.dentry, entry))
 			return true;
 	}
 	return false;

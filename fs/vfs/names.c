@@ -222,6 +222,12 @@ static int may_reparent(struct dentry *entry, const struct dentry *other)
 	return rewrites ? inode_permission(entry->inode, caller_cred(), W_OK) : 0;
 }
 
+/* Moving a locked mount away would free its host path for the guest to fill. */
+static bool is_fixed(const struct dentry *entry)
+{
+	return entry->mounts || (entry->inode && S_ISDIR(entry->inode->mode) && mount_locked_within(entry));
+}
+
 static int may_rename(struct dentry *from, struct dentry *to, bool exchange)
 {
 	bool is_folder = S_ISDIR(from->inode->mode);
@@ -235,7 +241,7 @@ static int may_rename(struct dentry *from, struct dentry *to, bool exchange)
 	if (!from->parent->inode->ops->rename || !to->parent->inode->ops->rename)
 		return -EPERM;
 	error = may_reparent(from, to) ?: exchange ? may_reparent(to, from) : 0;
-	return !error && (from->mounts || to->mounts) ? -EBUSY : error;
+	return !error && (is_fixed(from) || is_fixed(to)) ? -EBUSY : error;
 }
 
 static void notify_moved(struct dentry *from, struct dentry *to)

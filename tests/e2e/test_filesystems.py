@@ -55,6 +55,21 @@ def test_a_writable_mount_keeps_owners_and_setuid_bits_from_the_host(box):
     assert found == {"file": (0o755, box.uid), "folder": (0o750, box.uid), "fifo": (0o644, box.uid)}
 
 
+def test_a_host_file_loses_its_setuid_bit_before_the_guest_can_change_it(box):
+    program = box.write("shared/program", "host", 0o6755)
+    code = "import mmap; file = open('/shared/program', 'r+b'); mmap.mmap(file.fileno(), 0)[:] = b'mine'"
+    output(box.python(code, "--mount", "shared:/shared:rw"))
+    assert (program.read_text(), stat.S_IMODE(program.stat().st_mode)) == ("mine", 0o755)
+
+
+def test_a_program_on_a_noexec_host_folder_is_refused(one_box):
+    one_box.mkdir("shared")
+    code = "/shared/true; echo $?"
+    set_up = 'mount -t tmpfs -o noexec none shared && cp /bin/true shared && exec "$@"'
+    guest = one_box.command("--mount", "shared:/shared", "--", "bash", "-c", code)
+    assert output(one_box.host("unshare", "-rm", "sh", "-c", set_up, "sh", *guest)) == "126\n"
+
+
 def test_links_and_fifos_in_a_mount_stay_inside_the_sandbox(box):
     canary = box.write("canary", "secret")
     shared = box.mkdir("shared")
@@ -74,7 +89,8 @@ def test_a_read_only_part_of_a_writable_mount_cannot_be_uncovered(box):
         mkdir /plain /deep; mount --bind /shared /plain; mount --rbind /shared /deep
         exec 3</deep; umount -l /deep; umount /shared/a/kept /deep/a/kept; mount -o remount,bind,rw /shared/a/kept
         chmod 0 /shared; ls /shared/a; chmod 755 /shared
-        for top in /shared /plain /deep /proc/self/fd/3; do echo changed >$top/a/kept/file; done
+        mkdir /shared/x /side; mount --bind /shared/x /side; mv /shared/a /shared/x/a; mkdir -p /shared/a/kept
+        for top in /shared /plain /deep /side /proc/self/fd/3; do echo changed >$top/a/kept/file; done
         cat /deep/a/kept/file
     """
     result = box.bash(code, "--mount", "shared:/shared:rw", "--mount", "shared/a/kept:/shared/a/kept:ro")

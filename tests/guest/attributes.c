@@ -43,6 +43,18 @@ TEST(attribute_setuid_bit_goes_with_chown_and_writes)
 	EXPECT_EQ(status_of_fd(fd).st_mode, S_IFREG | 0755);
 }
 
+TEST(attribute_capabilities_go_with_any_change)
+{
+	static const uint32_t capabilities[5] = {0x02000000, 1};
+	int fd = make_file("file", "");
+	for (int change = 0; change < 3; change++) {
+		if (fsetxattr(fd, "security.capability", capabilities, sizeof capabilities, 0) != 0)
+			test_skip("needs CAP_SETFCAP and extended attributes");
+		ASSERT((change == 0 ? write(fd, "x", 1) : change == 1 ? ftruncate(fd, 0) : fchown(fd, 0, 0)) >= 0);
+		EXPECT_ERRNO(fgetxattr(fd, "security.capability", NULL, 0), ENODATA);
+	}
+}
+
 TEST(attribute_access_asks_for_the_real_user)
 {
 	require_root();

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fs/memfs.h"
+#include "fs/notify.h"
 #include "fs/rootfs.h"
 #include "fs/vfs/walk.h"
 #include "lib/charge.h"
@@ -96,6 +97,9 @@ static void plant_tree(const char *path, unsigned seed)
 			ASSERT(write(fd, bytes, size) == size && close(fd) == 0);
 		else if (kind == 3)
 			(void)!symlinkat(target, top, name);
+		else if (kind == 4)
+			for (int try = 0; try < 20 && linkat(top, target, top, name, 0) != 0; try++)
+				pick_name(target);
 		else
 			mkdirat(top, name, 0755);
 	}
@@ -370,23 +374,67 @@ TEST(vfs_many_open_files_take_few_host_descriptors)
 		file_put(files[i / 2][i % 2]);
 }
 
+/* Opens so many new files that the first loses its host descriptor. */
+static void crowd_out_first(struct file *files[DESCRIPTOR_BUDGET + 1])
+{
+	for (int i = 0; i <= DESCRIPTOR_BUDGET; i++) {
+		char name[32];
+		sprintf(name, "/mount/%d", i);
+		ASSERT_EQ(vfs_open(NULL, name, O_CREAT | O_RDWR, 0644, &files[i]), 0);
+	}
+}
+
 TEST(vfs_mapping_follows_a_descriptor_that_is_reopened_for_writing)
 {
 	set_up();
 	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("."), true), 0);
 	struct file *files[DESCRIPTOR_BUDGET + 1];
-	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		char name[32];
-		sprintf(name, "/mount/%zu", i);
-		ASSERT_EQ(vfs_open(NULL, name, O_CREAT | O_RDWR, 0644, &files[i]), 0);
-	}
+	crowd_out_first(files);
 	struct mappable *contents;
 	ASSERT_EQ(files[0]->ops->mappable(files[0], false, &contents), 0);
-	EXPECT(!host_file_is_writable(contents->host));
 	EXPECT_EQ(file_write_at(files[0], "x", 1, 0), 1);
 	EXPECT(host_file_is_writable(contents->host));
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
 		file_put(files[i]);
+}
+
+TEST(vfs_removed_file_stays_writable_after_its_descriptor_was_closed)
+{
+	set_up();
+	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("."), true), 0);
+	struct file *files[DESCRIPTOR_BUDGET + 1];
+	crowd_out_first(files);
+	ASSERT_EQ(vfs_unlink(NULL, "/mount/0"), 0);
+	EXPECT_EQ(file_write_at(files[0], "x", 1, 0), 1);
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+		file_put(files[i]);
+}
+
+TEST(vfs_change_by_descriptor_spares_the_file_that_took_its_name)
+{
+	set_up();
+	write_host_file("first", "");
+	write_host_file("second", "");
+	AUTO_PATH struct path first = {0};
+	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("."), true), 0);
+	ASSERT(vfs_lookup(NULL, "/mount/first", 0, &first) == 0);
+	ASSERT_EQ(vfs_rename(NULL, "/mount/second", NULL, "/mount/first", 0), 0);
+	EXPECT_EQ(vfs_setattr(&first, &(struct attributes){.set = ATTR_MODE, .mode = 0666}), -ESTALE);
+	EXPECT_EQ(vfs_setattr(&first, &(struct attributes){.set = ATTR_MTIME}), -ESTALE);
+}
+
+TEST(vfs_watch_on_a_lower_file_outlasts_the_cache)
+{
+	set_up();
+	write_host_file("file", "");
+	AUTO_FILE struct file *watcher = NULL;
+	AUTO_PATH struct path path = {0};
+	ASSERT(rootfs_graft("/lower", open_tree_at(".")) == 0 && vfs_lookup(NULL, "/lower/file", 0, &path) == 0);
+	ASSERT(inotify_create(0, &watcher) == 0 && inotify_watch(watcher, &path, IN_ATTRIB) == 1);
+	path_put(&path);
+	vfs_reclaim();
+	ASSERT_EQ(chmod_by_name("/lower/file", 0600), 0);
+	EXPECT(file_poll(watcher) & POLLIN);
 }
 
 TEST(vfs_never_follows_a_link_that_the_host_swaps_in)
