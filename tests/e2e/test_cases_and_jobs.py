@@ -1,4 +1,5 @@
 """Small programs for single behaviours (tests/cases) and real work (tests/jobs). Each ends by printing `ok`."""
+import functools
 import re
 import subprocess
 
@@ -17,9 +18,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("job", chosen, ids=lambda job: job.stem)
 
 
-def is_installed(package):
-    status = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status}", package], capture_output=True, text=True)
-    return status.stdout.startswith("installed")
+@functools.cache
+def installed_packages():
+    """Their names, and the names that they provide."""
+    listing = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package} ${Provides}\n"],
+                             capture_output=True, text=True).stdout.replace(",", " ")
+    return {name for line in listing.splitlines() if line.startswith("installed") for name in line.split()[1:]}
 
 
 def last_line(box, script):
@@ -34,6 +38,6 @@ def test_case(box, case):
 
 def test_job(box, job):
     needs = re.search(r"^# needs: (.*)", job.read_text(), re.M)[1].split()
-    if missing := [package for package in needs if not is_installed(package)]:
+    if missing := [package for package in needs if package not in installed_packages()]:
         pytest.skip(f"{job.stem} needs {' '.join(missing)}: run scripts/install-packages jobs")
     assert last_line(box, job) == "ok"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Packs two packages, installs them with npm, again from the lock file, and runs their scripts.
-# needs: nodejs
+# needs: nodejs npm
 set -euo pipefail
 for v in $(compgen -e); do unset "$v" 2>/dev/null || true; done
 export PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 PYTHONDONTWRITEBYTECODE=1
