@@ -1,4 +1,5 @@
 /* Modes, owners, times, sizes, holes, seals and extended attributes. */
+#include <stdint.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
