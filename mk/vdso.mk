@@ -8,4 +8,4 @@ $(VDSO): sentry/vdso/vdso.c sentry/vdso/vdso.lds include/abi/vdso.h
 	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -fno-stack-protector -fcf-protection=none -nostdlib -shared -s -o $@ $< \
 		-Wl,-T,sentry/vdso/vdso.lds,-soname,linux-vdso.so.1,--hash-style=both,--eh-frame-hdr,--build-id=none,--no-undefined
 
-$(foreach flavour,obj asan,$(BUILD)/$(flavour)/sentry/mm/vdso.c.o): $(VDSO)
+$(foreach flavour,obj asan fuzz-objects,$(BUILD)/$(flavour)/sentry/mm/vdso.c.o): $(VDSO)
