@@ -9,6 +9,7 @@
 
 #define MAX_FILE_BYTES (1 << 20)
 #define MAX_VARIABLES 16384
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define BLANKS " \t\r"
 
 static char **find(const struct words *environment, const char *name, size_t length)
@@ -56,6 +57,20 @@ bool environment_set(struct words *environment, const char *setting, struct prob
 bool environment_default(struct words *environment, const char *name, const char *value, struct problem *problem)
 {
 	return find(environment, name, strlen(name)) || put(environment, name, strlen(name), value, problem);
+}
+
+bool environment_complete(struct words *environment, const char *home, const char *terminal_type,
+			  struct problem *problem)
+{
+	return environment_default(environment, "PATH", DEFAULT_PATH, problem) &&
+	       environment_default(environment, "HOME", home, problem) &&
+	       environment_default(environment, "LANG", "C.UTF-8", problem) &&
+	       (!terminal_type || environment_default(environment, "TERM", terminal_type, problem));
+}
+
+const char *environment_terminal_type(void)
+{
+	return getenv("TERM") ?: "xterm";
 }
 
 static bool is_line_end(const char *at)

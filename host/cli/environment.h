@@ -8,5 +8,10 @@ MUST_CHECK bool environment_set(struct words *environment, const char *setting, 
 /* Sets name unless it is set. */
 MUST_CHECK bool environment_default(struct words *environment, const char *name, const char *value,
 				    struct problem *problem);
+/* Sets PATH, HOME, LANG and, unless terminal_type is NULL, TERM, where they are not set. */
+MUST_CHECK bool environment_complete(struct words *environment, const char *home, const char *terminal_type,
+				     struct problem *problem);
+/* The host's TERM, or a common one. */
+const char *environment_terminal_type(void);
 /* Reads lines as .env files and shells write them. Nothing is expanded or run. Errors never show a value. */
 MUST_CHECK bool environment_load(struct words *environment, const char *path, struct problem *problem);

@@ -311,14 +311,15 @@ static bool take_program(struct run_options *options, char **words, struct probl
 	return true;
 }
 
-bool options_parse(struct run_options *options, char **words, struct problem *problem)
+/* Leaves options->arguments at the first word that is no option. */
+static bool take_options(struct run_options *options, char **words, ktime_t timeout, struct problem *problem)
 {
 	*options = (struct run_options){
 		.sandbox = {.platform = "trap",
 			    .memory_bytes = 1 << 30,
 			    .max_output_bytes = 1 << 30,
 			    .max_tasks = 1024,
-			    .timeout = 300 * NS_PER_SEC,
+			    .timeout = timeout,
 			    .user = GUEST_ROOT},
 		.workdir = WORK_FOLDER,
 		.network = network_service_create(),
@@ -334,7 +335,24 @@ bool options_parse(struct run_options *options, char **words, struct problem *pr
 		return problem_set(problem, "--disk is more than --memory, which holds the files; raise --memory too");
 	if (!sandbox->disk_bytes)
 		sandbox->disk_bytes = sandbox->memory_bytes / 4 * 3;
-	return options->help || take_program(options, words, problem);
+	options->arguments = words;
+	return true;
+}
+
+bool options_parse(struct run_options *options, char **words, struct problem *problem)
+{
+	return take_options(options, words, 300 * NS_PER_SEC, problem) &&
+	       (options->help || take_program(options, options->arguments, problem));
+}
+
+bool options_parse_lasting(struct run_options *options, char **words, struct problem *problem)
+{
+	if (!take_options(options, words, 0, problem))
+		return false;
+	if (!options->help && options->arguments[0])
+		return problem_set(problem, "%s: a new sandbox takes only options; run commands in it with 'glovebox exec'",
+				   options->arguments[0]);
+	return !options->language || problem_set(problem, "--lang goes with 'glovebox run' and a script");
 }
 
 void options_free(struct run_options *options)

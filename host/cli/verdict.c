@@ -55,8 +55,10 @@ struct verdict verdict_reach(const struct sandbox_config *config, const struct o
 		verdict = (struct verdict){EXIT_KILLED, "output"};
 		problem_set(&verdict.why, "killed: more than %g%s of output; raise --max-output, or lift it with 0",
 			    limit.number, limit.unit);
-	} else if (outcome->ending == ENDING_INTERRUPTED) {
+	} else if (outcome->ending == ENDING_INTERRUPTED && interrupted_by) {
 		verdict = (struct verdict){EXIT_SIGNAL_BASE + interrupted_by, "signaled"};
+	} else if (outcome->ending == ENDING_INTERRUPTED && !outcome->problem.exit_code) {
+		verdict = (struct verdict){0, "destroyed"};
 	} else if (outcome->ending == ENDING_NONE && process && process->exited) {
 		verdict = judge_exit(config, &process->end);
 	}

@@ -28,6 +28,11 @@ struct events *monitor_events(struct monitor *monitor)
 	return monitor->events;
 }
 
+const struct outcome *monitor_outcome(const struct monitor *monitor)
+{
+	return &monitor->outcome;
+}
+
 void monitor_end(struct monitor *monitor, enum ending ending)
 {
 	if (monitor->outcome.ending == ENDING_NONE)

@@ -77,6 +77,8 @@ bool monitor_stop(struct monitor *monitor);
 bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label);
 /* Passes on the remaining output and ends the sentry. The outcome lasts until destroy. */
 const struct outcome *monitor_finish(struct monitor *monitor);
+/* As it stands so far. */
+const struct outcome *monitor_outcome(const struct monitor *monitor);
 /* After finish: adds all that the monitor and its services know. */
 void monitor_report(struct monitor *monitor, json_t *report);
 void monitor_destroy(struct monitor *monitor);
