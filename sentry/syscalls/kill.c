@@ -1,6 +1,9 @@
 /* Syscalls that send signals. */
 #include "sentry/mm/mm.h"
+#include "sentry/pidfd.h"
+#include "sentry/procfs/procfs.h"
 #include "sentry/signal/internal.h"
+#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
 
 enum reach { TO_THREAD, TO_PROCESS };
@@ -114,4 +117,43 @@ SYSCALL(rt_tgsigqueueinfo, pid_t, pid, pid_t, tid, int, signal, gaddr_t, details
 	if (pid <= 0 || tid <= 0)
 		return -EINVAL;
 	return is_forgery(t, tid, &info) ? -EPERM : send_to_thread(t, pid, tid, &info);
+}
+
+/* Unlike the calls above, pidfd_send_signal wants the details to name the signal too. */
+static int matching_info_in(struct task *t, const struct task *target, siginfo_t *info, gaddr_t from)
+{
+	int signal = info->si_signo;
+	*info = (siginfo_t){0};
+	if (copy_in(t->mm, info, from, SIGINFO_CARRIED_BYTES))
+		return -EFAULT;
+	if (info->si_signo != signal)
+		return -EINVAL;
+	return is_forgery(t, target->tid, info) ? -EPERM : 0;
+}
+
+SYSCALL(pidfd_send_signal, int, fd, int, signal, gaddr_t, details, unsigned, scope)
+{
+	if (scope > PIDFD_SIGNAL_PROCESS_GROUP || (scope & (scope - 1)))
+		return -EINVAL;
+	AUTO_FILE struct file *file = fd_file(t, fd);
+	if (!file)
+		return -EBADF;
+	struct task *target = pidfd_task(file);
+	int error = target ? 0 : procfs_folder_task(file, &target);
+	if (error)
+		return error;
+	if (target->pids != t->pids)
+		return -EINVAL;
+	enum reach reach = scope == PIDFD_SIGNAL_THREAD || (!scope && pidfd_is_thread(file)) ? TO_THREAD : TO_PROCESS;
+	siginfo_t info = signal_info_from(t, signal);
+	if (reach == TO_THREAD)
+		info.si_code = SI_TKILL;
+	error = details.va ? matching_info_in(t, target, &info, details) : 0;
+	if (error)
+		return error;
+	if (target->state == LIFE_REAPED)
+		return -ESRCH;
+	if (scope == PIDFD_SIGNAL_PROCESS_GROUP)
+		return kill_group(t, group_find(t->pids, target->tid), &info);
+	return send_checked(t, target, reach, &info);
 }

@@ -4,13 +4,9 @@
 #include "lib/hash.h"
 #include "sentry/mm/mm.h"
 #include "sentry/pidfd.h"
-#include "sentry/procfs/procfs.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task.h"
-
-/* The part of a siginfo_t that Linux keeps. */
-#define SIGINFO_KEPT_BYTES 48
 
 SYSCALL(pidfd_open, pid_t, pid, unsigned, flags)
 {
@@ -23,68 +19,6 @@ SYSCALL(pidfd_open, pid_t, pid, unsigned, flags)
 		return -ENOENT;
 	AUTO_FILE struct file *file = pidfd_create(target, (int)flags);
 	return file ? fd_install(t, file, O_CLOEXEC) : -ENOMEM;
-}
-
-static int signal_own_group(struct task *t, const struct task *leader, const siginfo_t *info)
-{
-	struct process_group *group = group_find(leader->pids, leader->tid);
-	int error = -ESRCH;
-	if (!group)
-		return error;
-	list_for_each (member, &group->members, struct process, in_group) {
-		if (signal_is_permitted(t, member->leader, info->si_signo))
-			error = info->si_signo ? signal_send_process(member, info) : 0;
-		else if (error)
-			error = -EPERM;
-	}
-	return error;
-}
-
-static int given_info_in(struct task *t, const struct task *target, siginfo_t *info, gaddr_t from)
-{
-	int signal = info->si_signo;
-	*info = (siginfo_t){0};
-	if (copy_in(t->mm, info, from, SIGINFO_KEPT_BYTES))
-		return -EFAULT;
-	if (info->si_signo != signal)
-		return -EINVAL;
-	/* Nobody may pose as the kernel or as kill, but to itself. */
-	return target != t && (info->si_code >= 0 || info->si_code == SI_TKILL) ? -EPERM : 0;
-}
-
-SYSCALL(pidfd_send_signal, int, fd, int, signal, gaddr_t, given_info, unsigned, scope)
-{
-	if (scope > PIDFD_SIGNAL_PROCESS_GROUP || (scope & (scope - 1)))
-		return -EINVAL;
-	AUTO_FILE struct file *file = fd_file(t, fd);
-	if (!file)
-		return -EBADF;
-	struct task *target = pidfd_task(file);
-	int error = target ? 0 : procfs_folder_task(file, &target);
-	if (error)
-		return error;
-	if (target->pids != t->pids)
-		return -EINVAL;
-	if (!scope)
-		scope = pidfd_is_thread(file) ? PIDFD_SIGNAL_THREAD : PIDFD_SIGNAL_THREAD_GROUP;
-	siginfo_t info = signal_info_from(t, signal);
-	if (scope == PIDFD_SIGNAL_THREAD)
-		info.si_code = SI_TKILL;
-	error = given_info.va ? given_info_in(t, target, &info, given_info) : 0;
-	if (error)
-		return error;
-	if (target->state == LIFE_REAPED)
-		return -ESRCH;
-	if ((unsigned)signal > SIGNAL_COUNT)
-		return -EINVAL;
-	if (scope == PIDFD_SIGNAL_PROCESS_GROUP)
-		return signal_own_group(t, target, &info);
-	if (!signal_is_permitted(t, target, signal))
-		return -EPERM;
-	if (!signal)
-		return 0;
-	return scope == PIDFD_SIGNAL_THREAD ? signal_send_task(target, &info)
-					    : signal_send_process(target->process, &info);
 }
 
 SYSCALL(pidfd_getfd, int, pidfd, int, fd, unsigned, flags)
