@@ -33,6 +33,7 @@ enum io_flags {
 	IO_NOSIGNAL = 4, /* a broken pipe raises no SIGPIPE */
 	IO_NOAPPEND = 8, /* for file_write only: disregard O_APPEND */
 	IO_SYNC = 16,	 /* for file_write only: sync afterwards */
+	IO_HURRIED = 32, /* a splice that asked not to block; of the files it reads, only a unix stream heeds that */
 };
 
 /* Events to announce and report: Linux always sets these bits in pairs. */

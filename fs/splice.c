@@ -60,7 +60,8 @@ static ssize_t pipe_to_file(struct file *in, struct file *out, int64_t *position
 
 static ssize_t file_to_pipe(struct file *in, int64_t *position, struct file *out, size_t size, unsigned io_flags)
 {
-	ssize_t room = pipe_await_room(out, flags_for(out, io_flags));
+	io_flags = flags_for(out, io_flags);
+	ssize_t room = pipe_await_room(out, io_flags);
 	if (room < 0)
 		return room;
 	size = MIN(size, (size_t)room);
@@ -68,7 +69,7 @@ static ssize_t file_to_pipe(struct file *in, int64_t *position, struct file *out
 	if (!buffer)
 		return -ENOMEM;
 	struct iter it = iter_sentry(buffer, size);
-	ssize_t got = file_read(in, &it, position, 0);
+	ssize_t got = file_read(in, &it, position, io_flags & IO_NONBLOCK ? IO_HURRIED : 0);
 	if (got <= 0)
 		return got;
 	it = iter_sentry(buffer, got);

@@ -15,8 +15,11 @@ static ssize_t socket_read(struct file *file, struct iter *to, int64_t *position
 {
 	if (!to->left)
 		return 0;
+	struct socket *socket = file->state;
+	if (io_flags & IO_HURRIED && socket->family == AF_UNIX && socket->type == SOCK_STREAM)
+		io_flags |= IO_NONBLOCK;
 	struct message message = {.data = *to, .flags = message_flags(io_flags)};
-	ssize_t received = socket_receive(file->state, &message);
+	ssize_t received = socket_receive(socket, &message);
 	*to = message.data;
 	if (message.files)
 		passed_files_free(message.files);

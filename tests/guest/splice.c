@@ -61,6 +61,14 @@ TEST(splice_keeps_what_the_other_side_refuses)
 	EXPECT_STREQ(take(ends.read, 9), "socket");
 }
 
+TEST(splice_need_not_wait_for_a_blocking_unix_stream)
+{
+	int pair[2];
+	ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+	EXPECT_ERRNO(splice(pair[0], NULL, make_pipe(0).write, NULL, 99, SPLICE_F_NONBLOCK), EAGAIN);
+	EXPECT_ERRNO(splice(pair[0], NULL, make_pipe(O_NONBLOCK).write, NULL, 99, 0), EAGAIN);
+}
+
 TEST(splice_tee_and_vmsplice_copy)
 {
 	struct ends first = make_pipe(0), second = make_pipe(0);
