@@ -37,6 +37,9 @@ static const struct {
 	{"etc/hosts",
 	 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOST_NAME "\n"},
 	{"etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
+	{"etc/pam.d/other", /* There are no passwords, so root may become anyone and nobody else may. */
+	 "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\n"
+	 "password required pam_deny.so\nsession required pam_permit.so\n"},
 	{"etc/resolv.conf", "nameserver 127.0.0.53\n"},
 	{"etc/timezone", "Etc/UTC\n"},
 };
@@ -134,8 +137,8 @@ static bool make_etc(const struct guest_user *user)
 	AUTO_TEXT struct text passwd = {0}, group = {0};
 	users_print_passwd(&passwd, user);
 	users_print_group(&group, user);
-	bool ok = !passwd.failed && !group.failed && mkdir("etc", 0755) == 0 && make_file("etc/passwd", passwd.bytes) &&
-		  make_file("etc/group", group.bytes);
+	bool ok = !passwd.failed && !group.failed && mkdir("etc", 0755) == 0 && mkdir("etc/pam.d", 0755) == 0 &&
+		  make_file("etc/passwd", passwd.bytes) && make_file("etc/group", group.bytes);
 	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_files); i++)
 		ok = make_file(made_up_files[i].path, made_up_files[i].contents);
 	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_links); i++)

@@ -1,6 +1,8 @@
 /* The one syscall table. A handler that no file defines is a null weak symbol. */
 #include "sentry/syscalls/table.h"
 
+#include <sys/syscall.h>
+
 #include "kernel/caller.h"
 #include "lib/util.h"
 
@@ -40,7 +42,7 @@ static long refuse(long number)
 	const struct syscall_description *call = syscall_describe(number);
 	if (call && !noted[number]) {
 		noted[number] = true;
-		note_unsupported("%s", call->name);
+		note_unsupported("%s%s", call->name, number == SYS_rseq ? " (harmless: glibc probes for it)" : "");
 	} else if (!call && number > 0 && (number & X32_BIT)) {
 		note_unsupported("x32 syscall %ld", number & ~X32_BIT);
 	} else if (!call) {

@@ -87,7 +87,7 @@ def test_memory_kills_the_largest_process_not_the_one_that_asked(one_box):
 def test_unknown_syscalls_are_named_in_the_report(one_box):
     code = "import ctypes; [ctypes.CDLL(None).syscall(number) for number in (999, 999, 298, 0x40000027)]"
     _, report = one_box.report("--", "python3", "-c", code)
-    named = [name for name in report["unsupported"] if name != "rseq"]
+    named = [name for name in report["unsupported"] if name != "rseq (harmless: glibc probes for it)"]
     assert named == ["syscall 999", "perf_event_open", "x32 syscall 39"]
 
 
@@ -121,3 +121,8 @@ def test_gdb_breaks_steps_and_reads_a_core_file(platform_box):
 def test_the_documented_syscall_table_is_current():
     check = subprocess.run([ROOT / "scripts/syscall-table", "--check"], capture_output=True, text=True)
     assert check.returncode == 0, check.stderr
+
+
+def test_only_root_may_su(one_box):
+    code = "su -s /bin/sh nobody -c 'id -un; su -c id root || echo refused'; runuser -u daemon -- id -un"
+    assert output(one_box.bash(code)) == "nobody\nrefused\ndaemon\n"
