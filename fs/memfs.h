@@ -28,5 +28,7 @@ uint64_t memfs_pages_within(struct file *file, uint64_t first, uint64_t end);
 void memfs_set_size(struct superblock *sb, uint64_t bytes);
 /* One limit for all in-memory filesystems together. */
 void memfs_set_disk_limit(uint64_t bytes);
+/* How much of that limit is used. */
+uint64_t memfs_disk_bytes(void);
 /* The bytes of contents in memory, with those of unlinked files. */
 uint64_t memfs_resident_bytes(void);

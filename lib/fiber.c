@@ -28,7 +28,7 @@ struct fiber {
 	ktime_t run_time;
 	uint64_t sleeps;
 	void (*run)(void *argument);
-	void *argument, *owner;
+	void *argument, *owner, *deputy;
 } __attribute__((aligned(64)));
 
 void fiber_switch(void **save_stack, void *load_stack);
@@ -145,6 +145,16 @@ void fiber_set_owner(struct fiber *fiber, void *owner)
 void *fiber_current_owner(void)
 {
 	return current ? current->owner : NULL;
+}
+
+void fiber_set_deputy(struct fiber *fiber, void *deputy)
+{
+	fiber->deputy = deputy;
+}
+
+void *fiber_current_deputy(void)
+{
+	return current ? current->deputy : NULL;
 }
 
 void fiber_park(void)

@@ -55,6 +55,7 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(read), "streams, transfers and doorbells"},
 	{ALWAYS, CALL(write), "the same, the log and answers to the monitor"},
 	{ALWAYS, CALL(recvmsg), "the monitor's messages, with their descriptors"},
+	{ALWAYS, CALL(shutdown), "half-closing a connection that the monitor handed over"},
 	{ALWAYS, CALL(close), "descriptors"},
 	{ALWAYS, CALL(epoll_ctl), "the event loop"},
 	{ALWAYS, CALL(epoll_pwait2), "the event loop's sleep"},
@@ -110,7 +111,6 @@ static const struct rule allowed[] = {
 	{FILTER_WRITABLE_MOUNTS, CALL(utimensat), "changing times"},
 
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
-	{FILTER_NETWORK, CALL(shutdown), "half-closing them"},
 
 	{FILTER_PTRACE, CALL(ptrace), "running guest threads; the pid namespace holds no others"},
 };

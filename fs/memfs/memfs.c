@@ -38,14 +38,14 @@ uint64_t memfs_resident_bytes(void)
 	return resident_pages * PAGE_BYTES;
 }
 
-static uint64_t disk_used(void)
+uint64_t memfs_disk_bytes(void)
 {
 	return disk_pages * PAGE_BYTES + disk_records * RECORD_BYTES;
 }
 
 static uint64_t disk_room(void)
 {
-	return disk_limit - MIN(disk_limit, disk_used());
+	return disk_limit - MIN(disk_limit, memfs_disk_bytes());
 }
 
 static uint64_t own_room(const struct memfs *fs)
@@ -141,7 +141,7 @@ int memfs_sync(struct file *file, bool data_only)
 
 static int memfs_statfs(struct superblock *sb, struct statfs *usage)
 {
-	uint64_t total = MIN(disk_limit, charge_usage()->limit), room = total - MIN(total, disk_used());
+	uint64_t total = MIN(disk_limit, charge_usage()->limit), room = total - MIN(total, memfs_disk_bytes());
 	const struct memfs *fs = container_of(sb, struct memfs, sb);
 	usage->f_blocks = MIN(total / PAGE_BYTES, fs->page_limit);
 	usage->f_bfree = usage->f_bavail = MIN(room / PAGE_BYTES, own_room(fs));

@@ -2,6 +2,7 @@
 #include "kernel/caller.h"
 
 #include "fs/vfs.h"
+#include "sentry/deputy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/identity.h"
 
@@ -16,13 +17,19 @@ static struct cred sentry_cred = {
 struct cred *caller_cred(void)
 {
 	struct task *t = current_task();
-	return t ? t->cred : &sentry_cred;
+	if (t)
+		return t->cred;
+	const struct deputy *deputy = fiber_current_deputy();
+	return deputy ? deputy->cred : &sentry_cred;
 }
 
 struct fs_context *caller_fs(void)
 {
 	struct task *t = current_task();
-	return t ? t->fs : NULL;
+	if (t)
+		return t->fs;
+	const struct deputy *deputy = fiber_current_deputy();
+	return deputy ? deputy->fs : NULL;
 }
 
 pid_t caller_pid(void)

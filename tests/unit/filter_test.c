@@ -61,7 +61,6 @@ TEST(filter_widens_only_for_features_in_use)
 	} cases[] = {
 		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_WRONLY},
 		{FILTER_WRITABLE_MOUNTS, SYS_unlinkat},
-		{FILTER_NETWORK, SYS_shutdown},
 		{FILTER_PTRACE, SYS_ptrace},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
