@@ -32,7 +32,7 @@ void rootfs_set_descriptor_budget(uint32_t count)
 	host_node_set_budget(count);
 }
 
-static int make_parents(const char *path)
+int rootfs_make_parents(const char *path)
 {
 	char prefix[PATH_MAX];
 	if (strlen(path) >= sizeof prefix)
@@ -54,20 +54,30 @@ static int provide(const char *path, bool is_folder, struct path *found)
 	int error = vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 	if (error != -ENOENT)
 		return error;
-	error = make_parents(path);
+	error = rootfs_make_parents(path);
 	if (!error)
 		error = is_folder ? vfs_mkdir(NULL, path, FOLDER_MODE)
 				  : vfs_mknod(NULL, path, S_IFREG | FILE_MODE, 0, NULL);
 	return error ?: vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 }
 
-int rootfs_graft(const char *path, int host_fd)
+static int graft(const char *path, bool is_folder, int host_fd)
 {
 	AUTO_PATH struct path place = {0};
-	int error = provide(path, true, &place);
+	int error = provide(path, is_folder, &place);
 	if (error)
 		close(host_fd);
 	return error ?: lower_graft(place.dentry, host_fd);
+}
+
+int rootfs_graft(const char *path, int host_fd)
+{
+	return graft(path, true, host_fd);
+}
+
+int rootfs_graft_file(const char *path, int host_fd)
+{
+	return graft(path, false, host_fd);
 }
 
 /* Takes the mount over. */

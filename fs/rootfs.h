@@ -3,8 +3,8 @@
  *
  * Paths are absolute, in the caller's root, and missing folders on the way are made. No umask applies.
  * Functions give 0 or a negative errno.
- * Trust:     a host descriptor is a folder (O_PATH serves), or for a mount a regular file that is really open: for
- *            reading, and for writing too if the mount is writable. Nothing above it is ever reached.
+ * Trust:     a host descriptor is a folder (O_PATH serves), or a regular file that is really open: for reading,
+ *            and for writing too if it is a writable mount. Nothing above it is ever reached.
  * Ownership: host descriptors are taken over, even on failure.
  * Sleeping:  never.
  */
@@ -24,6 +24,8 @@ void rootfs_set_descriptor_budget(uint32_t count);
 
 /* Shows a host tree in an empty folder, as part of the in-memory filesystem: changes stay in memory. */
 MUST_CHECK int rootfs_graft(const char *path, int host_fd);
+/* The same for one regular file, in the place of an empty one. */
+MUST_CHECK int rootfs_graft_file(const char *path, int host_fd);
 /* Shares a host tree or file: changes pass both ways. It is always nosuid and nodev. */
 MUST_CHECK int rootfs_mount_host(const char *path, int host_fd, bool writable);
 /* Mounts a new in-memory filesystem. mode is its root's permission bits. */
@@ -31,5 +33,6 @@ MUST_CHECK int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mou
 /* Mounts a filesystem that has its root set, such as proc. It lasts for good. */
 MUST_CHECK int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags);
 
+MUST_CHECK int rootfs_make_parents(const char *path);
 /* A folder that exists just gets the mode. */
 MUST_CHECK int rootfs_add_folder(const char *path, uint32_t mode);

@@ -19,7 +19,7 @@ const char *malloc_conf = "narenas:1,background_thread:false,dirty_decay_ms:1000
 
 int main(void)
 {
-	if (getpid() != 1 || fcntl(SENTRY_CONTROL_FD, F_GETFD) < 0) {
+	if (getsid(0) != getpid() || fcntl(SENTRY_CONTROL_FD, F_GETFD) < 0) {
 		log_line("glovebox: glovebox-sentry is not run by hand; use 'glovebox run'");
 		return EXIT_GLOVEBOX_FAILED;
 	}

@@ -41,7 +41,6 @@ struct rule {
 		argument, SCMP_CMP_MASKED_EQ, (uint32_t)(mask), (uint32_t)(value) \
 	}
 #define IS(argument, value) MASKED(argument, UINT32_MAX, value)
-#define HAS(argument, bits) MASKED(argument, bits, bits)
 #define LACKS(argument, bits) MASKED(argument, bits, 0)
 
 #define SETID (S_ISUID | S_ISGID)
@@ -94,7 +93,8 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(readlinkat), "reading their links"},
 	{ALWAYS, CALL(pread64), "reading their contents"},
 
-	{FILTER_WRITABLE_MOUNTS, CALL(openat), "writing and creating; never setuid", {HAS(2, O_NOFOLLOW), LACKS(3, SETID)}},
+	{FILTER_WRITABLE_MOUNTS, CALL(openat), "writing and creating; never setuid, and never truncating",
+	 {MASKED(2, O_NOFOLLOW | O_TRUNC, O_NOFOLLOW), LACKS(3, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(pwritev2), "writing and appending"},
 	{FILTER_WRITABLE_MOUNTS, CALL(ftruncate), "changing sizes"},
 	{FILTER_WRITABLE_MOUNTS, CALL(fsync), "the guest's fsync"},

@@ -111,5 +111,5 @@ MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
 void lower_name_removed(struct memfs_inode *self);
 void lower_forget(struct memfs_inode *self);
 void lower_destroy_layers(struct memfs *fs);
-/* Makes a host tree the origin of an empty in-memory folder. Takes fd over, even on failure. */
+/* Makes a host tree or file the origin of an empty in-memory one. Takes fd over, even on failure. */
 MUST_CHECK int lower_graft(struct dentry *entry, int fd);

@@ -219,7 +219,8 @@ int lower_graft(struct dentry *entry, int fd)
 	int error = host_node_adopt(fd, false, &status, &node);
 	if (error)
 		return error;
-	bool fits = node->is_folder && inode->ops == &memfs_folder_ops && list_empty(&entry->children);
+	bool fits = node->is_folder ? inode->ops == &memfs_folder_ops && list_empty(&entry->children)
+				    : inode->ops->open == lower_open && !inode->size && !memfs_inode(inode)->origin;
 	struct layer *layer = fits ? heap_alloc(sizeof *layer) : NULL;
 	if (layer) {
 		list_init(&layer->kept);

@@ -1,4 +1,7 @@
-/* A granted tree is a detached mount: unlike a folder's descriptor, it has no ".." that leads out of it. */
+/*
+ * A granted tree is a detached mount: unlike a folder's descriptor, it has no ".." that leads out of it.
+ * Without namespaces it is a plain descriptor, and only its Landlock rule bounds it.
+ */
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -26,6 +29,11 @@ static int detach_copy(const char *path, bool writable)
 	return tree;
 }
 
+static int open_grant(const struct launch *launch, const char *path, bool writable)
+{
+	return launch->has_namespaces ? detach_copy(path, writable) : open(path, O_PATH | O_CLOEXEC);
+}
+
 static bool send_tree(const struct launch *launch, struct outgoing *message, int tree)
 {
 	message->fds = &tree;
@@ -44,10 +52,10 @@ static int reopen(int tree, bool writable)
 }
 
 /* Returns the descriptor that the sentry is to have, or -1. */
-static int open_share(const struct shared_tree *share, int ruleset, struct problem *problem)
+static int open_share(const struct launch *launch, const struct shared_tree *share, int ruleset, struct problem *problem)
 {
 	struct stat status;
-	int tree = detach_copy(share->host, share->writable);
+	int tree = open_grant(launch, share->host, share->writable);
 	if (tree < 0 || fstat(tree, &status) < 0 ||
 	    !landlock_allow(ruleset, tree, S_ISDIR(status.st_mode), share->writable ? LANDLOCK_WRITE : LANDLOCK_READ)) {
 		problem_set(problem, "--mount %s: %m", share->host);
@@ -88,9 +96,11 @@ static bool enter_new_tmpfs(unsigned long flags)
 
 static bool send_world(const struct launch *launch, int ruleset, struct problem *problem)
 {
+	if (!launch->has_namespaces)
+		return world_describe(launch, ruleset, problem);
 	if (!enter_new_tmpfs(0))
 		return problem_set(problem, "cannot mount a tmpfs for the sandbox's files: %m");
-	if (!world_build(&launch->config->user, problem))
+	if (!world_build(launch, problem))
 		return false;
 	AUTO_CLOSE int tree = detach_copy(".", false);
 	if (tree < 0 && errno == ENOSYS)
@@ -111,16 +121,14 @@ static bool enter_empty_root(struct problem *problem)
 
 bool grants_send(const struct launch *launch, int ruleset, struct problem *problem)
 {
-	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-		return problem_set(problem, "cannot change mounts (%m). " NEEDS_USER_NAMESPACES);
 	/* Shares are opened first, while names on the host still mean what the user meant. Exec closes them. */
 	const struct sandbox_config *config = launch->config;
 	int trees[MAX_MOUNTS];
 	for (size_t i = 0; i < config->mount_count; i++)
-		if ((trees[i] = open_share(&config->mounts[i], ruleset, problem)) < 0)
+		if ((trees[i] = open_share(launch, &config->mounts[i], ruleset, problem)) < 0)
 			return false;
 	bool ok = send_world(launch, ruleset, problem);
 	for (size_t i = 0; ok && i < config->mount_count; i++)
 		ok = send_share(launch, &config->mounts[i], trees[i], problem);
-	return ok && enter_empty_root(problem);
+	return ok && (!launch->has_namespaces || enter_empty_root(problem));
 }

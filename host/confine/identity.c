@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "host/confine/steps.h"
@@ -46,8 +47,7 @@ static bool map_all_ids(pid_t child, const char *name)
 	return theirs.size && !theirs.failed && write_setting(child, name, theirs.bytes);
 }
 
-/* /proc may belong to an outer pid namespace, where the number that clone gave is another process's. */
-static pid_t number_in_proc(int pidfd)
+pid_t identity_number_in_proc(int pidfd)
 {
 	static const char key[] = "\nPid:";
 	char path[48];
@@ -64,7 +64,7 @@ static pid_t number_in_proc(int pidfd)
  */
 bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem)
 {
-	pid_t child = number_in_proc(pidfd);
+	pid_t child = identity_number_in_proc(pidfd);
 	if (child <= 0)
 		return problem_set(problem, "cannot find the sentry in /proc; is it mounted?");
 	bool all = geteuid() == 0 && config->mount_count;
@@ -72,7 +72,7 @@ bool identity_map(int pidfd, const struct sandbox_config *config, struct problem
 	    ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&
 	    ((all && map_all_ids(child, "gid_map")) || map_one_id(child, "gid_map", getegid())))
 		return true;
-	return problem_set(problem, "cannot map user ids (%m). " NEEDS_USER_NAMESPACES);
+	return problem_set(problem, "cannot map user ids: %m");
 }
 
 uint64_t identity_capabilities(const struct sandbox_config *config)
@@ -86,11 +86,25 @@ uint64_t identity_capabilities(const struct sandbox_config *config)
 	return geteuid() == 0 ? needed : 0;
 }
 
-/* Root's capabilities after exec are the bounding set. The kernel says EINVAL past the last one that it knows. */
+/* Under no_new_privs, exec gives nothing that is not permitted already. */
+static bool keep_only(uint64_t kept)
+{
+	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct halves[2];
+	if (syscall(SYS_capget, &header, halves) < 0)
+		return false;
+	for (int i = 0; i < 2; i++) {
+		uint32_t left = halves[i].permitted & (uint32_t)(kept >> 32 * i);
+		halves[i] = (struct __user_cap_data_struct){.effective = left, .permitted = left};
+	}
+	return syscall(SYS_capset, &header, halves) == 0;
+}
+
+/* The bounding set ends with EINVAL past the last one that the kernel knows, or with EPERM if we have none to lose. */
 bool identity_drop_capabilities(uint64_t kept, struct problem *problem)
 {
 	for (unsigned long capability = 0; capability < 64; capability++)
 		if (!(kept >> capability & 1) && prctl(PR_CAPBSET_DROP, capability, 0L, 0L, 0L) < 0)
-			return errno == EINVAL || problem_set(problem, "cannot drop capabilities: %m");
-	return true;
+			break;
+	return keep_only(kept) || problem_set(problem, "cannot drop capabilities: %m");
 }

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -14,8 +15,10 @@
 #include "control/protocol.h"
 #include "host/confine/landlock.h"
 #include "host/confine/steps.h"
+#include "host/confine/warden.h"
 #include "host/descriptor.h"
 #include "lib/log.h"
+#include "lib/message.h"
 
 #define FIRST_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
 #define LATER_NAMESPACES (CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET)
@@ -49,10 +52,12 @@ static bool set_limit(int resource, rlim_t value)
 	return setrlimit(resource, &limit) == 0;
 }
 
-static bool set_limits(const struct sandbox_config *config, struct problem *problem)
+/* Outside a user namespace, a limit on processes would count all of the user's. */
+static bool set_limits(const struct launch *launch, struct problem *problem)
 {
+	rlim_t tasks = (rlim_t)launch->config->max_tasks * HOST_TASKS_PER_TASK + SPARE_HOST_TASKS;
 	if (set_limit(RLIMIT_CORE, 0) && set_limit(RLIMIT_MEMLOCK, 0) && set_limit(RLIMIT_NOFILE, MAX_DESCRIPTORS) &&
-	    set_limit(RLIMIT_NPROC, (rlim_t)config->max_tasks * HOST_TASKS_PER_TASK + SPARE_HOST_TASKS))
+	    (!launch->has_namespaces || set_limit(RLIMIT_NPROC, tasks)))
 		return true;
 	return problem_set(problem, "cannot limit the sentry's resources: %m");
 }
@@ -86,7 +91,7 @@ static bool leave_the_monitor(struct problem *problem)
 
 static bool give_up_rights(const struct child *child, struct problem *problem)
 {
-	if (!set_limits(child->launch->config, problem) || !identity_drop_capabilities(child->capabilities, problem))
+	if (!set_limits(child->launch, problem) || !identity_drop_capabilities(child->capabilities, problem))
 		return false;
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
 		return problem_set(problem, "cannot set no_new_privs: %m");
@@ -95,7 +100,7 @@ static bool give_up_rights(const struct child *child, struct problem *problem)
 	       problem_set(problem, "cannot apply Landlock: %m");
 }
 
-/* Waits for the monitor's word that the ids are mapped. */
+/* Waits for the monitor's word that the ids are mapped, or the warden is ready. */
 static int prepare_files(void *argument)
 {
 	struct child *child = argument;
@@ -128,11 +133,32 @@ static bool isolate(struct child *child, struct problem *problem)
 	return status == 0 || problem_set(problem, "cannot prepare the sandbox's files");
 }
 
+/* Tells the monitor whether this kind of confinement works here, as an errno, before anything is sent to the sentry. */
+static bool try_the_host(const struct child *child)
+{
+	bool has_namespaces = child->launch->has_namespaces;
+	int result = has_namespaces ? mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) : warden_refer_calls();
+	struct outgoing verdict = {.id = result < 0 ? errno : 0, .fds = &result};
+	verdict.fd_count = !has_namespaces && result >= 0;
+	return message_send(child->status, &verdict) == 0 && result >= 0;
+}
+
+/* Returns 0 or the errno. */
+static int await_verdict(const struct launch *launch, int *listener)
+{
+	struct message verdict;
+	int error = -message_receive(launch->status, &verdict, !launch->has_namespaces);
+	if (listener)
+		*listener = error ? -1 : message_take_fd(&verdict);
+	return error ?: (int)verdict.header.id;
+}
+
 /* Returns only on failure. */
 static void become_sentry(struct child *child, struct problem *problem)
 {
 	if (prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0 || !leave_the_monitor(problem) ||
-	    !isolate(child, problem) || !give_up_rights(child, problem) || !arrange_descriptors(child, problem))
+	    !(child->launch->has_namespaces ? isolate(child, problem) : prepare_files(child) == EXIT_SUCCESS) ||
+	    !give_up_rights(child, problem) || !arrange_descriptors(child, problem))
 		return;
 	/* A monitor that died before the prctl has hung up. */
 	if (recv(child->status, &(char){0}, 1, MSG_DONTWAIT) == 0)
@@ -142,33 +168,107 @@ static void become_sentry(struct child *child, struct problem *problem)
 	problem_set(problem, "cannot run %s: %m", child->launch->config->sentry_path);
 }
 
+/* Returns false with errno set. */
+static bool start_child(struct launch *launch, int program)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return false;
+	launch->status = ends[0];
+	AUTO_CLOSE int child_end = ends[1];
+	struct child child = {launch, program, child_end, identity_capabilities(launch->config)};
+	long flags = (launch->has_namespaces ? FIRST_NAMESPACES : 0) | CLONE_PIDFD | SIGCHLD;
+	int pidfd = -1;
+	launch->pid = (pid_t)syscall(SYS_clone, flags, NULL, &pidfd, NULL, 0L);
+	if (launch->pid == 0) {
+		close(launch->status);
+		if (try_the_host(&child)) {
+			become_sentry(&child, &child.problem);
+			send(child.status, &child.problem, sizeof child.problem, MSG_NOSIGNAL);
+		}
+		_exit(EXIT_GLOVEBOX_FAILED);
+	}
+	launch->pidfd = launch->pid > 0 ? pidfd : -1;
+	return launch->pid > 0;
+}
+
+static void discard_child(struct launch *launch)
+{
+	if (launch->pidfd >= 0) {
+		kill(launch->pid, SIGKILL);
+		TEMP_FAILURE_RETRY(waitpid(launch->pid, NULL, 0));
+	}
+	close_fd(&launch->pidfd);
+	close_fd(&launch->status);
+}
+
+/* Sets the refusal if the host does not offer them, and the problem for any other failure. */
+static bool start_in_namespaces(struct launch *launch, int program, struct problem *refusal, struct problem *problem)
+{
+	launch->has_namespaces = true;
+	if (!start_child(launch, program)) {
+		if (errno == EAGAIN || errno == ENOMEM || errno == EMFILE || errno == ENFILE)
+			return problem_set(problem, "cannot start the sentry: %m");
+		return problem_set(refusal, "cannot make namespaces: %m");
+	}
+	bool mapped = identity_map(launch->pidfd, launch->config, refusal);
+	errno = await_verdict(launch, NULL);
+	if (errno == EPIPE)
+		return problem_set(problem, "the sentry was killed as it started");
+	return errno ? problem_set(refusal, "cannot change mounts: %m") : mapped;
+}
+
+static bool start_with_warden(struct launch *launch, int program, const char *refusal, struct problem *problem)
+{
+	launch->has_namespaces = false;
+	if (!landlock_is_offered())
+		return problem_set(problem,
+				   "this host offers neither user namespaces (%s) nor Landlock, and glovebox needs one. "
+				   "For namespaces, " HOW_TO_GET_NAMESPACES ". For Landlock, " HOW_TO_GET_LANDLOCK,
+				   refusal);
+	if (!start_child(launch, program))
+		return problem_set(problem, "cannot start the sentry: %m");
+	int listener;
+	errno = await_verdict(launch, &listener);
+	if (errno == EPIPE)
+		return problem_set(problem, "the sentry was killed as it started");
+	if (errno)
+		return problem_set(problem,
+				   "this host offers neither user namespaces (%s) nor seccomp notifications (%m). "
+				   "For namespaces, " HOW_TO_GET_NAMESPACES,
+				   refusal);
+	return warden_start(launch, listener, problem);
+}
+
 bool launch_sentry(struct launch *launch, struct problem *problem)
 {
 	const struct sandbox_config *config = launch->config;
 	launch->pidfd = launch->status = -1;
+	launch->warden = NULL;
 	AUTO_CLOSE int program = open(config->sentry_path, O_PATH | O_CLOEXEC);
 	if (program < 0)
 		return problem_set(problem, "cannot find %s (%m); it belongs beside glovebox", config->sentry_path);
-	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return problem_set(problem, "cannot make a socket pair: %m");
-	launch->status = ends[0];
-	AUTO_CLOSE int child_end = ends[1];
-	struct child child = {launch, program, child_end, identity_capabilities(config)};
-
-	pid_t pid = (pid_t)syscall(SYS_clone, (long)(FIRST_NAMESPACES | CLONE_PIDFD | SIGCHLD), NULL, &launch->pidfd,
-				   NULL, 0L);
-	if (pid == 0) {
-		close(launch->status);
-		become_sentry(&child, &child.problem);
-		send(child.status, &child.problem, sizeof child.problem, MSG_NOSIGNAL);
-		_exit(EXIT_GLOVEBOX_FAILED);
+	struct problem refusal = {0};
+	bool started = start_in_namespaces(launch, program, &refusal, problem);
+	if (!started && !problem->exit_code) {
+		discard_child(launch);
+		started = start_with_warden(launch, program, refusal.line, problem);
 	}
-	launch->pid = pid;
-	if (pid < 0 && (errno == EAGAIN || errno == ENOMEM || errno == EMFILE))
-		return problem_set(problem, "cannot start the sentry: %m");
-	if (pid < 0)
-		return problem_set(problem, "cannot make namespaces (%m). " NEEDS_USER_NAMESPACES);
-	return identity_map(launch->pidfd, config, problem) &&
+	return started &&
 	       (send(launch->status, "", 1, MSG_NOSIGNAL) == 1 || problem_set(problem, "cannot start the sentry: %m"));
+}
+
+size_t launch_layers(bool has_namespaces, const char *layers[static MAX_LAYERS])
+{
+	static const char *const always[] = {"capabilities", "no-new-privs", "rlimits", "seccomp"};
+	size_t count = 0;
+	if (has_namespaces) {
+		layers[count++] = "namespaces";
+		layers[count++] = "empty-root";
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(always); i++)
+		layers[count++] = always[i];
+	if (landlock_is_offered())
+		layers[count++] = "landlock";
+	return count;
 }

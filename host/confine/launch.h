@@ -4,8 +4,12 @@
  * A child is cloned into new namespaces, where it is pid 1. It sends the granted trees over the control socket as
  * detached mounts, moves into an empty root, gives up its rights and executes the sentry, which adds the seccomp
  * filter. It dies with the thread that launched it, and takes every process of the sandbox along.
+ *
+ * Where the host refuses namespaces, or mounts in them, the child stays in the host's. Then Landlock alone bounds its
+ * files, and a warden (warden.h) does the rest. With neither, the launch fails.
  */
 #pragma once
+#include "host/monitor/events.h"
 #include "host/problem.h"
 #include "host/sandbox.h"
 
@@ -13,14 +17,29 @@ struct launch {
 	const struct sandbox_config *config;
 	int monitor_end, sentry_end; /* of the control socket; borrowed */
 	int log;		     /* borrowed; becomes the sentry's descriptor 2 */
+	struct events *events;	     /* for a warden; it must keep running while the sentry works */
 
-	/* Results. The caller closes the descriptors and reaps the process, even after a failure. */
+	/* Results. The caller closes the descriptors, reaps the process and finishes the warden, even after a failure. */
 	pid_t pid;
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */
+	bool has_namespaces;
+	struct warden *warden; /* NULL with namespaces */
 };
 
-/* Returns without waiting for the child. */
+/* Returns once the kind of confinement is known, without waiting for the rest. */
 MUST_CHECK bool launch_sentry(struct launch *launch, struct problem *problem);
 /* How many descriptors the sentry may open. */
 uint32_t launch_descriptor_limit(void);
+
+enum { MAX_LAYERS = 7 };
+/* Names the layers around a sentry that was launched and sealed. Returns how many. */
+size_t launch_layers(bool has_namespaces, const char *layers[static MAX_LAYERS]);
+
+#define HOW_TO_GET_NAMESPACES \
+	"set the sysctls user.max_user_namespaces above 0, kernel.unprivileged_userns_clone=1 and " \
+	"kernel.apparmor_restrict_unprivileged_userns=0 where they exist; in Docker, add " \
+	"--security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+#define HOW_TO_GET_LANDLOCK \
+	"use Linux 5.19 or later with landlock in its lsm= list, and a container runtime that allows the calls " \
+	"(Docker 23 or later)"

@@ -2,11 +2,8 @@
 #pragma once
 #include "host/confine/launch.h"
 
-#define NEEDS_USER_NAMESPACES \
-	"glovebox needs user namespaces: set the sysctls user.max_user_namespaces above 0, " \
-	"kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0 where they exist; " \
-	"in Docker, add --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
-
+/* In the monitor: /proc may belong to an outer pid namespace, where clone's number is another process's. */
+pid_t identity_number_in_proc(int pidfd);
 /* In the monitor: makes the invoking user root of the child's user namespace. */
 MUST_CHECK bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem);
 /* In the monitor: the capabilities that the shared trees call for, as bits. */
@@ -14,7 +11,12 @@ uint64_t identity_capabilities(const struct sandbox_config *config);
 
 /* In the child, from here on. Only the kept capabilities survive exec. */
 MUST_CHECK bool identity_drop_capabilities(uint64_t kept, struct problem *problem);
-/* Sends the shared trees and the default world, adding a Landlock rule for each, and enters an empty root. */
+/*
+ * Sends the shared trees and the default world, adding a Landlock rule for each. With namespaces, it
+ * then enters an empty root.
+ */
 MUST_CHECK bool grants_send(const struct launch *launch, int ruleset, struct problem *problem);
 /* Fills the working folder, an empty tmpfs, with the default world's lower layer. */
-MUST_CHECK bool world_build(const struct guest_user *user, struct problem *problem);
+MUST_CHECK bool world_build(const struct launch *launch, struct problem *problem);
+/* Without mounts: sends an empty root and then the same files one by one, adding Landlock rules for the host's. */
+MUST_CHECK bool world_describe(const struct launch *launch, int ruleset, struct problem *problem);

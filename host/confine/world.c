@@ -1,17 +1,14 @@
 /* The default world: the host's toolchain folders, and an /etc with only made-up and public files. */
 #include <dirent.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "control/protocol.h"
-#include "host/confine/steps.h"
-#include "host/descriptor.h"
+#include "host/confine/builder.h"
 #include "host/users.h"
 #include "lib/util.h"
 
@@ -33,67 +30,48 @@ static const char *const public_patterns[] = {"java-*-openjdk", "python3.*"};
 static const struct {
 	const char *path, *contents;
 } made_up_files[] = {
-	{"etc/hostname", SANDBOX_HOST_NAME "\n"},
-	{"etc/hosts",
+	{"/etc/hostname", SANDBOX_HOST_NAME "\n"},
+	{"/etc/hosts",
 	 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOST_NAME "\n"},
-	{"etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
-	{"etc/pam.d/other", /* There are no passwords, so root may become anyone and nobody else may. */
+	{"/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
+	{"/etc/pam.d/other", /* There are no passwords, so root may become anyone and nobody else may. */
 	 "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\n"
 	 "password required pam_deny.so\nsession required pam_permit.so\n"},
-	{"etc/resolv.conf", "nameserver 127.0.0.53\n"},
-	{"etc/timezone", "Etc/UTC\n"},
+	{"/etc/resolv.conf", "nameserver 127.0.0.53\n"},
+	{"/etc/timezone", "Etc/UTC\n"},
 };
 
 static const struct {
 	const char *path, *target;
 } made_up_links[] = {
-	{"etc/localtime", "/usr/share/zoneinfo/Etc/UTC"},
-	{"etc/mtab", "/proc/self/mounts"},
-	{"etc/os-release", "../usr/lib/os-release"},
+	{"/etc/localtime", "/usr/share/zoneinfo/Etc/UTC"},
+	{"/etc/mtab", "/proc/self/mounts"},
+	{"/etc/os-release", "../usr/lib/os-release"},
 };
 
-static int make_node(const char *path, bool folder)
-{
-	return folder ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0);
-}
-
-static bool make_mount_point(const char *path, bool folder)
-{
-	if (make_node(path, folder) == 0)
-		return true;
-	char parent[PATH_MAX];
-	for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
-		snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-		if (mkdir(parent, 0755) < 0 && errno != EEXIST)
-			return false;
-	}
-	return make_node(path, folder) == 0;
-}
-
 /* Shows what the host has at path, if it has anything and lets everyone read it, in the same place. */
-static bool show(const char *path, struct problem *problem)
+static bool show(const struct builder *builder, const char *path, struct problem *problem)
 {
 	struct stat status;
-	if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH))
+	if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH) ||
+	    !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
 		return true;
-	if (make_mount_point(path + 1, S_ISDIR(status.st_mode)) &&
-	    mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL) == 0)
-		return true;
-	return problem_set(problem, "cannot show %s in the sandbox: %m", path);
+	return builder->show(builder, path, S_ISDIR(status.st_mode)) ||
+	       problem_set(problem, "cannot show %s in the sandbox: %m", path);
 }
 
-static bool show_toolchain(struct problem *problem)
+static bool show_toolchain(const struct builder *builder, struct problem *problem)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(toolchain); i++) {
 		char target[PATH_MAX];
 		ssize_t length = readlink(toolchain[i], target, sizeof target - 1);
 		if (length < 0) {
-			if (errno == EINVAL && !show(toolchain[i], problem))
+			if (errno == EINVAL && !show(builder, toolchain[i], problem))
 				return false;
 			continue;
 		}
 		target[length] = '\0';
-		if (symlink(target, toolchain[i] + 1) < 0)
+		if (!builder->link(builder, toolchain[i], target))
 			return problem_set(problem, "cannot show %s in the sandbox: %m", toolchain[i]);
 	}
 	return true;
@@ -107,11 +85,11 @@ static bool is_public_name(const char *name)
 	return false;
 }
 
-static bool show_public_files(struct problem *problem)
+static bool show_public_files(const struct builder *builder, struct problem *problem)
 {
 	bool ok = true;
 	for (size_t i = 0; ok && i < ARRAY_SIZE(public_files); i++)
-		ok = show(public_files[i], problem);
+		ok = show(builder, public_files[i], problem);
 	DIR *etc = opendir("/etc");
 	if (!etc)
 		return ok;
@@ -120,35 +98,29 @@ static bool show_public_files(struct problem *problem)
 			continue;
 		char path[PATH_MAX];
 		snprintf(path, sizeof path, "/etc/%s", entry->d_name);
-		ok = show(path, problem);
+		ok = show(builder, path, problem);
 	}
 	closedir(etc);
 	return ok;
 }
 
-static bool make_file(const char *path, const char *contents)
-{
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-	return fd >= 0 && write_all(fd, contents, strlen(contents));
-}
-
-static bool make_etc(const struct guest_user *user)
+static bool make_etc(const struct builder *builder, const struct guest_user *user)
 {
 	AUTO_TEXT struct text passwd = {0}, group = {0};
 	users_print_passwd(&passwd, user);
 	users_print_group(&group, user);
-	bool ok = !passwd.failed && !group.failed && mkdir("etc", 0755) == 0 && mkdir("etc/pam.d", 0755) == 0 &&
-		  make_file("etc/passwd", passwd.bytes) && make_file("etc/group", group.bytes);
+	bool ok = !passwd.failed && !group.failed && builder->file(builder, "/etc/passwd", passwd.bytes) &&
+		  builder->file(builder, "/etc/group", group.bytes);
 	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_files); i++)
-		ok = make_file(made_up_files[i].path, made_up_files[i].contents);
+		ok = builder->file(builder, made_up_files[i].path, made_up_files[i].contents);
 	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_links); i++)
-		ok = symlink(made_up_links[i].target, made_up_links[i].path) == 0;
+		ok = builder->link(builder, made_up_links[i].path, made_up_links[i].target);
 	return ok;
 }
 
-bool world_build(const struct guest_user *user, struct problem *problem)
+bool world_lay_out(const struct builder *builder, struct problem *problem)
 {
-	if (!make_etc(user))
+	if (!make_etc(builder, &builder->launch->config->user))
 		return problem_set(problem, "cannot make the sandbox's /etc: %m");
-	return show_toolchain(problem) && show_public_files(problem);
+	return show_toolchain(builder, problem) && show_public_files(builder, problem);
 }

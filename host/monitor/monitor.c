@@ -10,8 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/confine/landlock.h"
-#include "host/confine/launch.h"
+#include "host/confine/warden.h"
 #include "host/descriptor.h"
 #include "host/monitor/internal.h"
 #include "lib/clock.h"
@@ -211,10 +210,11 @@ static bool start_sentry(struct monitor *monitor)
 	if (!send_configuration(monitor))
 		return false;
 
-	struct launch launch = {monitor->config, monitor->control.fd, sentry_end, log};
+	struct launch launch = {monitor->config, monitor->control.fd, sentry_end, log, monitor->events};
 	bool launched = launch_sentry(&launch, &monitor->outcome.problem);
 	AUTO_CLOSE int status = launch.status;
 	monitor->sentry = launch.pid;
+	monitor->warden = launch.warden;
 	monitor->death.fd = launch.pidfd;
 	if (launched && events_watch(monitor->events, &monitor->death, EPOLLIN) < 0)
 		return monitor_fail(monitor, "cannot watch the sentry: %m");
@@ -223,12 +223,9 @@ static bool start_sentry(struct monitor *monitor)
 
 static void note_confinement(struct monitor *monitor)
 {
-	static const char *const layers[] = {"namespaces",   "empty-root", "capabilities",
-					     "no-new-privs", "rlimits",	   "seccomp"};
-	for (size_t i = 0; i < ARRAY_SIZE(layers); i++)
+	const char *layers[MAX_LAYERS];
+	for (size_t i = 0, count = launch_layers(!monitor->warden, layers); i < count; i++)
 		json_array_append_new(monitor->outcome.confinement, json_string(layers[i]));
-	if (landlock_is_offered())
-		json_array_append_new(monitor->outcome.confinement, json_string("landlock"));
 }
 
 bool monitor_start(struct monitor *monitor)
@@ -322,6 +319,7 @@ static void reap_sentry(struct monitor *monitor, bool expected)
 	if (monitor->death.active || !monitor->sealed)
 		kill_sentry(monitor);
 	TEMP_FAILURE_RETRY(syscall(SYS_waitid, (long)P_PIDFD, (long)monitor->death.fd, &end, (long)WEXITED, &usage));
+	warden_finish(monitor->warden);
 	/* The host leaves out stubs that the sentry had not yet reaped. Without a meter, the sentry's word helps. */
 	struct outcome *outcome = &monitor->outcome;
 	ktime_t at_least = outcome->cpu_time ?: (ktime_t)MIN(outcome->used.guest_cpu_ns, INT64_MAX);

@@ -28,7 +28,8 @@ struct control_header {
 enum control_type {
 	/* Set-up, before the sentry's filter. None is answered, but a failure is: by FAILED, and the sentry exits. */
 	CONTROL_CONFIGURE = 1, /* control_configure; first of all */
-	CONTROL_ROOT,	       /* descriptor: the lower layer */
+	CONTROL_ROOT,	       /* descriptor: the lower layer. Without one, the root starts empty */
+	CONTROL_NODE,	       /* control_node; tail: a path, then a file's contents or a link's target */
 	CONTROL_MOUNT,	       /* control_mount; tail: the guest path; descriptor: the tree */
 	CONTROL_CHANNEL,       /* control_channel; tail: the service's own settings; descriptor: its socket */
 	CONTROL_SEAL,	       /* the end of set-up */
@@ -62,6 +63,13 @@ struct control_configure {
 	uint32_t uid, gid; /* the guest user who owns /work, /out and what is put or shared */
 	uint32_t max_descriptors;
 	uint32_t flags;
+};
+
+/* A host file or folder shows at the path that it has on the host. */
+enum node_kind { NODE_FILE, NODE_LINK, NODE_HOST_FILE, NODE_HOST_FOLDER };
+
+struct control_node {
+	uint32_t kind, path_length;
 };
 
 struct control_mount {

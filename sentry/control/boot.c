@@ -113,13 +113,13 @@ static void mount_kernel_filesystems(void)
 
 static void take_root(struct message *message)
 {
-	require(!world.mounts && message->fd_count == 1);
+	require(!world.mounts && message->fd_count <= 1);
 	world.uts = uts_namespace_create(SANDBOX_HOST_NAME);
 	world.pids = world.uts ? pid_namespace_create(world.uts) : NULL;
 	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
-	/* The invoking user is root of the sentry's user namespace. */
-	rootfs_set_owners(0, 0, world.settings.uid, world.settings.gid);
-	check(rootfs_graft("/", message_take_fd(message)), "make the root");
+	rootfs_set_owners(geteuid(), getegid(), world.settings.uid, world.settings.gid);
+	if (message->fd_count)
+		check(rootfs_graft("/", message_take_fd(message)), "make the root");
 	make_folders();
 	mount_kernel_filesystems();
 }
@@ -153,6 +153,10 @@ const struct world *boot_world(void)
 		switch (message.header.type) {
 		case CONTROL_ROOT:
 			take_root(&message);
+			break;
+		case CONTROL_NODE:
+			require(world.mounts);
+			check(boot_add_node(&message), "make the sandbox's files");
 			break;
 		case CONTROL_MOUNT:
 			take_mount(&message);

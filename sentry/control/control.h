@@ -41,6 +41,8 @@ void control_release(void);
 
 /* Serves the set-up messages up to SEAL, and installs the filter. */
 const struct world *boot_world(void);
+/* Serves NODE. Returns 0 or a negative errno. */
+MUST_CHECK int boot_add_node(struct message *message);
 
 enum filter_features { FILTER_PTRACE = 1, FILTER_WRITABLE_MOUNTS = 2, FILTER_NETWORK = 4, FILTER_COMBINATIONS = 8 };
 /* Returns 0 or a negative errno. */

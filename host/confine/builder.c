@@ -1,0 +1,93 @@
+/* The default world is made of mounts on a tmpfs, or where nothing may be mounted, by the sentry in its memory. */
+#include "host/confine/builder.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "host/confine/landlock.h"
+#include "host/confine/steps.h"
+#include "host/descriptor.h"
+#include "lib/message.h"
+
+static bool make_parents(const char *path)
+{
+	char parent[PATH_MAX];
+	for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+		snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+		if (mkdir(parent, 0755) < 0 && errno != EEXIST)
+			return false;
+	}
+	return true;
+}
+
+static bool make_leaf(const char *path, bool is_folder)
+{
+	return (is_folder ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0)) == 0;
+}
+
+static bool make_empty(const char *path, bool is_folder)
+{
+	return make_leaf(path, is_folder) || (make_parents(path) && make_leaf(path, is_folder));
+}
+
+static bool write_file(const struct builder *builder, const char *path, const char *contents)
+{
+	AUTO_CLOSE int fd = make_empty(path + 1, false) ? open(path + 1, O_WRONLY | O_CLOEXEC) : -1;
+	return fd >= 0 && write_all(fd, contents, strlen(contents));
+}
+
+static bool make_link(const struct builder *builder, const char *path, const char *target)
+{
+	return symlink(target, path + 1) == 0 || (make_parents(path + 1) && symlink(target, path + 1) == 0);
+}
+
+static bool bind_mount(const struct builder *builder, const char *path, bool is_folder)
+{
+	return make_empty(path + 1, is_folder) && mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL) == 0;
+}
+
+bool world_build(const struct launch *launch, struct problem *problem)
+{
+	return world_lay_out(&(struct builder){launch, -1, write_file, make_link, bind_mount}, problem);
+}
+
+static bool send_node(const struct builder *builder, enum node_kind kind, const char *path, const char *text)
+{
+	struct control_node body = {kind, strlen(path)};
+	AUTO_TEXT struct text tail = {0};
+	text_printf(&tail, "%s%s", path, text);
+	struct outgoing message = {CONTROL_NODE, 0, &body, tail.bytes, sizeof body, tail.size};
+	errno = tail.failed ? ENOMEM : -message_send(builder->launch->monitor_end, &message);
+	return errno == 0;
+}
+
+static bool send_file(const struct builder *builder, const char *path, const char *contents)
+{
+	return send_node(builder, NODE_FILE, path, contents);
+}
+
+static bool send_link(const struct builder *builder, const char *path, const char *target)
+{
+	return send_node(builder, NODE_LINK, path, target);
+}
+
+/* The sentry opens it by name. A user may have only so many descriptors in flight, however many sandboxes start. */
+static bool send_host_path(const struct builder *builder, const char *path, bool is_folder)
+{
+	AUTO_CLOSE int tree = open(path, O_PATH | O_CLOEXEC);
+	return tree >= 0 && landlock_allow(builder->ruleset, tree, is_folder, LANDLOCK_READ) &&
+	       send_node(builder, is_folder ? NODE_HOST_FOLDER : NODE_HOST_FILE, path, "");
+}
+
+bool world_describe(const struct launch *launch, int ruleset, struct problem *problem)
+{
+	int error = message_send(launch->monitor_end, &(struct outgoing){.type = CONTROL_ROOT});
+	if (error)
+		return problem_set(problem, "cannot hand the sandbox its files: %s", strerror(-error));
+	return world_lay_out(&(struct builder){launch, ruleset, send_file, send_link, send_host_path}, problem);
+}
