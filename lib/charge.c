@@ -8,6 +8,7 @@
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
 static void (*on_growth)(void);
+struct charge_share *(*charge_find_payer)(void);
 
 void charge_set_limit(size_t bytes)
 {
@@ -19,14 +20,20 @@ const struct charge_usage *charge_usage(void)
 	return &usage;
 }
 
-size_t charge_room(void)
+size_t charge_sandbox_room(void)
 {
 	return usage.limit > usage.used ? usage.limit - usage.used : 0;
 }
 
+size_t charge_room(void)
+{
+	const struct charge_share *payer = charge_payer();
+	return payer ? MIN(charge_sandbox_room(), charge_share_room(payer)) : charge_sandbox_room();
+}
+
 static bool has_room(size_t bytes)
 {
-	bool fits = bytes <= charge_room();
+	bool fits = bytes <= charge_sandbox_room();
 	usage.refusals += !fits;
 	return fits;
 }
@@ -55,6 +62,33 @@ bool charge(size_t bytes)
 void uncharge(size_t bytes)
 {
 	usage.used -= bytes;
+}
+
+struct charge_share *charge_share_create(void)
+{
+	struct charge_share *share = heap_alloc(sizeof *share);
+	if (share)
+		share->limit = SIZE_MAX;
+	return share;
+}
+
+void charge_share_abandon(struct charge_share *share)
+{
+	share->abandoned = true;
+	charge_share_remove(share, 0);
+}
+
+void charge_share_add(struct charge_share *share, size_t bytes)
+{
+	share->used += bytes;
+	share->peak = MAX(share->peak, share->used);
+}
+
+void charge_share_remove(struct charge_share *share, size_t bytes)
+{
+	share->used -= bytes;
+	if (share->abandoned && !share->used)
+		heap_free(share);
 }
 
 /* The allocator rounds a size up by at most a quarter, and that is what is charged. */

@@ -16,7 +16,9 @@ struct charge_usage {
 
 void charge_set_limit(size_t bytes);
 const struct charge_usage *charge_usage(void);
+/* Within the sandbox's limit, and the payer's if there is one. */
 size_t charge_room(void);
+size_t charge_sandbox_room(void);
 
 /* relieve is called as use grows, so that a cache of uncharged memory can shrink to fit what room is left. */
 void charge_on_growth(void (*relieve)(void));
@@ -24,6 +26,33 @@ void charge_on_growth(void (*relieve)(void));
 /* For memory that is not on the heap. Returns false, charging nothing, past the limit. */
 MUST_CHECK bool charge(size_t bytes);
 void uncharge(size_t bytes);
+
+/* One container's part of the page pool, which has a limit of its own. */
+struct charge_share {
+	size_t limit, used, peak;
+	uint64_t refusals;
+	bool abandoned;
+};
+
+/* Set once there are shares: finds the one that pays for pages allocated now, or NULL. */
+extern struct charge_share *(*charge_find_payer)(void);
+
+static inline struct charge_share *charge_payer(void)
+{
+	return charge_find_payer ? charge_find_payer() : NULL;
+}
+
+static inline size_t charge_share_room(const struct charge_share *share)
+{
+	return share->limit > share->used ? share->limit - share->used : 0;
+}
+
+/* With no limit. NULL without memory. Once it is abandoned, it is freed with its last page. */
+MUST_CHECK struct charge_share *charge_share_create(void);
+void charge_share_abandon(struct charge_share *share);
+/* These only count: the bytes are charged to the sandbox as well. */
+void charge_share_add(struct charge_share *share, size_t bytes);
+void charge_share_remove(struct charge_share *share, size_t bytes);
 
 /* These return NULL past the limit. */
 MUST_CHECK void *heap_alloc(size_t size); /* zeroed */

@@ -25,11 +25,16 @@ enum { ABSENT = CHUNK_ORDER + 1, LISTS };
 #define TRIM_DELAY (2 * NS_PER_SEC)
 
 struct page {
+	union {
+		struct {
+			pfn_t next, prev; /* for the first page of a free block */
+		};
+		struct charge_share *payer; /* for a page in use; may be NULL */
+	};
 	uint32_t refs;
-	pfn_t next, prev; /* for the first page of a free block */
-	uint8_t list;	  /* 1 + the list that this page's block is on, or 0 */
-	bool dirty;	  /* may hold something other than zeros */
-	bool punched;	  /* free, and given back to the host */
+	uint8_t list; /* 1 + the list that this page's block is on, or 0 */
+	bool dirty;   /* may hold something other than zeros */
+	bool punched; /* free, and given back to the host */
 };
 
 char *pool_base;
@@ -149,9 +154,9 @@ static size_t idle_bytes(void)
 /* Free pages are resident but not charged, so they must go as other things take their room. */
 static void fit_limit(void)
 {
-	if (likely(idle_bytes() <= charge_room() + 2 * HUGE_PAGE_BYTES))
+	if (likely(idle_bytes() <= charge_sandbox_room() + 2 * HUGE_PAGE_BYTES))
 		return;
-	size_t goal = charge_room() / 2; /* well below, because finding them is a search */
+	size_t goal = charge_sandbox_room() / 2; /* well below, because finding them is a search */
 	while (idle_bytes() > goal && drop_chunk())
 		continue;
 	for (int order = CHUNK_ORDER - 1; order >= 0; order--)
@@ -211,7 +216,7 @@ static int choose_order(uint32_t count)
 	if (order <= CHUNK_ORDER)
 		return order;
 	/* Scraps are resident though not charged, so they are used up before the host is asked for too much. */
-	bool host_has_room = idle_bytes() < charge_room();
+	bool host_has_room = idle_bytes() < charge_sandbox_room();
 	if ((host_has_room || !free_pages) && add_chunk())
 		return CHUNK_ORDER;
 	for (order = wanted - 1; order >= 0 && !free_lists[order];)
@@ -230,6 +235,11 @@ static void zero_dirty_pages(pfn_t first, uint32_t count)
 
 pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 {
+	struct charge_share *payer = charge_payer();
+	if (payer && charge_share_room(payer) < PAGE_BYTES) {
+		payer->refusals++;
+		return 0;
+	}
 	size_t affordable = MAX(charge_room() >> PAGE_SHIFT, 1);
 	uint32_t taken = MIN(MIN(MAX(*count, 1), POOL_MAX_RUN), affordable);
 	if (!charge((size_t)taken << PAGE_SHIFT))
@@ -249,8 +259,10 @@ pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 		zero_dirty_pages(first, taken);
 	for (pfn_t page = first; page < first + taken; page++) {
 		punched_pages -= pages[page].punched;
-		pages[page] = (struct page){.refs = 1, .dirty = true};
+		pages[page] = (struct page){.payer = payer, .refs = 1, .dirty = true};
 	}
+	if (payer)
+		charge_share_add(payer, (size_t)taken << PAGE_SHIFT);
 	*count = taken;
 	return first;
 }
@@ -274,6 +286,8 @@ void pool_put_run(pfn_t first, uint32_t count)
 			INVARIANT(pages[stop].refs);
 			if (--pages[stop].refs)
 				break;
+			if (pages[stop].payer)
+				charge_share_remove(pages[stop].payer, PAGE_BYTES);
 		}
 		uncharge((size_t)(stop - first) << PAGE_SHIFT);
 		free_run(first, stop - first);

@@ -17,6 +17,7 @@ struct pid_namespace {
 	struct tree tasks, groups, sessions; /* by number */
 	pid_t last;			     /* the number handed out last */
 	struct process *init;
+	bool is_claimed; /* by a container */
 	struct list in_all;
 };
 
@@ -33,6 +34,9 @@ struct uts_namespace {
 MUST_CHECK struct uts_namespace *uts_namespace_create(const char *host_name);
 /* Makes its pid 1 too, which takes a reference to uts. */
 MUST_CHECK struct pid_namespace *pid_namespace_create(struct uts_namespace *uts);
+
+/* One for a container, whose first process will be pid 1. Clear is_claimed to let it be used again once it is empty. */
+MUST_CHECK struct pid_namespace *pid_namespace_claim(struct uts_namespace *uts);
 
 struct uts_namespace *uts_namespace_get(struct uts_namespace *uts);
 void uts_namespace_put(struct uts_namespace *uts); /* accepts NULL */

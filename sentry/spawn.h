@@ -33,6 +33,8 @@ struct spawn_request {
 	 * Otherwise it is an ordinary member of a new session and group.
 	 */
 	bool leads_session;
+	/* Optional: adjusts the task and its process before the program is loaded. Must not sleep. */
+	void (*prepare)(struct task *t, void *argument);
 	/*
 	 * Called once, when the last thread has exited and closed its files: read exit_status and killed_for_memory.
 	 * Must not sleep. The process is reaped afterwards.

@@ -2,7 +2,8 @@
  * task: guest threads (tasks), the processes they form, process groups and sessions.
  *
  * Numbers:   pid namespaces do not nest. A task has one number, valid in its own namespace, and sees no other.
- *            Pid 1 is the sentry's: it runs no code, takes no signals and reaps orphans.
+ *            Pid 1 is the sentry's: it runs no code, takes no signals and reaps orphans. In a container's namespace
+ *            that process has the number 0 and cannot be found, and pid 1 is a guest's.
  * Ownership: tasks, processes, groups and sessions are counted. Look-ups borrow: take a reference before sleeping.
  *            A reference keeps the memory only, so check `state` afterwards. A task holds its process, and a
  *            process holds its group, which holds its session.
@@ -21,6 +22,7 @@
 #define MAX_CPUS 1024
 #define USER_ADDRESS_END 0x7ffffffff000UL /* no FS or GS base lies here or above */
 
+struct cgroup;
 struct context;
 struct fdtable;
 struct file;
@@ -82,6 +84,7 @@ struct process {
 	bool exiting;	 /* every thread has been told to end */
 	int exit_status; /* as wait encodes it */
 	bool killed_for_memory, got_sigkill;
+	bool is_protected;	   /* a guest's pid 1: it takes only the signals that it handles, or is forced to */
 	struct task *execing;	   /* the thread that waits for the others to exit */
 	uint32_t traced_zombies;   /* threads that their tracers must wait for before the process can be reaped */
 	bool stopped;		   /* by job control */
@@ -125,6 +128,7 @@ struct task {
 
 	struct cred *cred; /* never NULL */
 	struct process *process;
+	struct cgroup *cgroup; /* NULL outside a pod */
 	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
 	long syscall;	       /* the number being served, or -1 */
@@ -143,7 +147,7 @@ struct task {
 	struct mount_namespace *mounts;
 	struct pid_namespace *pids;
 	struct uts_namespace *uts;
-	struct list in_process;
+	struct list in_process, in_cgroup;
 	struct tree_node by_id;
 
 	gaddr_t clear_tid;
@@ -175,7 +179,7 @@ static inline uint64_t task_rlimit(const struct task *t, int resource)
 
 static inline bool process_is_init(const struct process *process)
 {
-	return process->pid == 1;
+	return process == process->pids->init;
 }
 
 /* The puts accept NULL. */
@@ -195,7 +199,7 @@ struct process_group *group_find(struct pid_namespace *pids, pid_t id); /* only 
 /* The one with the lowest number above `after`: start from 0. */
 struct task *task_next(struct pid_namespace *pids, pid_t after);
 struct process *process_next(struct pid_namespace *pids, pid_t after);
-/* Every process of every namespace, but for their pid 1: start from NULL. */
+/* Every process of every namespace, but for the sentry's own: start from NULL. */
 struct process *process_next_anywhere(const struct process *after);
 /* A thread that has not exited, the leader if it can; else NULL. */
 struct task *process_live_thread(struct process *process);

@@ -50,8 +50,27 @@ static void forget_override(struct hostfs *fs, struct override *override)
 	heap_free(override);
 }
 
+static int change_host_owner(struct inode *inode, uint32_t uid, uint32_t gid)
+{
+	struct host_node *node = node_of(inode);
+	bool is_open = node->file;
+	int fd = is_open ? host_file_fd(node->file) : host_node_open(node->parent, false);
+	if (fd >= 0)
+		fd = (int)host_result(
+			fchownat(fd, is_open ? "" : node->name, uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+	if (fd < 0)
+		return fd;
+	inode->uid = uid;
+	inode->gid = gid;
+	return 0;
+}
+
 static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_t mode)
 {
+	bool reaches_host = host_owners_are_real && (uid != inode->uid || gid != inode->gid);
+	int error = reaches_host ? change_host_owner(inode, uid, gid) : 0;
+	if (error)
+		return error;
 	struct override *override = find_override(inode);
 	if (!override && uid == inode->uid && gid == inode->gid && !((mode | inode->mode) & PRIVILEGE_BITS))
 		return 0;
@@ -479,4 +498,15 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 	fs->tree.is_shared = true;
 	unsigned flags = MOUNT_NOSUID | MOUNT_NODEV | (writable ? 0 : MOUNT_READ_ONLY);
 	return mount_new_filesystem(&fs->sb, make_inode(fs, node, &status), flags, mount);
+}
+
+int hostfs_allow_writing(struct superblock *sb, int fd)
+{
+	struct host_node *top = node_of(sb->root->inode);
+	int result = host_node_supply(top, fd, !top->is_folder);
+	if (result < 0)
+		return result;
+	host_nodes_close_all(); /* Those below were opened through the read-only mount. */
+	sb->read_only = false;
+	return 0;
 }

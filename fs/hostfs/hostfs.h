@@ -2,7 +2,7 @@
  * hostfs: a host folder or file shared with the guest. Changes pass both ways, so every use of a name asks the host.
  *
  * It acts as the invoking user. Owners and setuid and setgid bits that the guest sets stay in the sentry's memory,
- * and device nodes cannot be made.
+ * and device nodes cannot be made. With host_owners_are_real, owners do reach the host.
  * Sleeping: only syncing.
  */
 #pragma once
@@ -11,6 +11,9 @@
 
 /* Makes a detached mount. Takes fd over, even on failure. Returns 0 or a negative errno. */
 MUST_CHECK int hostfs_create(int fd, bool writable, struct mount **mount);
+
+/* Makes a read-only folder writable, through another descriptor for it. Takes fd over. Returns as above. */
+MUST_CHECK int hostfs_allow_writing(struct superblock *sb, int fd);
 
 /* The rest is for this folder's own files. */
 

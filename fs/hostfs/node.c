@@ -37,6 +37,12 @@ void host_node_close(struct host_node *node)
 		drop_descriptor(node);
 }
 
+void host_nodes_close_all(void)
+{
+	while (!list_empty(&closable))
+		drop_descriptor(container_of(closable.next, struct host_node, by_age));
+}
+
 static void mark_used(struct host_node *node)
 {
 	list_remove(&node->by_age);

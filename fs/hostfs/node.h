@@ -44,6 +44,7 @@ MUST_CHECK int host_node_open(struct host_node *node, bool writable);
 MUST_CHECK int host_node_supply(struct host_node *node, int fd, bool writable);
 /* Closes the descriptor, unless it is held. */
 void host_node_close(struct host_node *node);
+void host_nodes_close_all(void);
 /* Opens the node and keeps it so. -ENFILE if too many are held already. */
 MUST_CHECK int host_node_hold(struct host_node *node);
 void host_node_unhold(struct host_node *node);

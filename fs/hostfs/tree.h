@@ -20,6 +20,8 @@ struct host_tree {
 };
 
 void host_tree_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid, uint32_t guest_gid);
+/* For a sentry that knows every host id: owners show as they are, and the guest's changes to them reach the host. */
+extern bool host_owners_are_real;
 /* An inode number that always stays the same, and that no other tree and no in-memory file has. */
 uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_ino);
 /* Copies the mode, owners, link count, size and times. */

@@ -5,36 +5,47 @@
 
 #include "lib/charge.h"
 #include "net/interface.h"
+#include "sentry/cgroup.h"
 #include "sentry/procfs/files.h"
 #include "sentry/procfs/procfs.h"
 
 enum { CPU_PERIOD_US = 100000 };
 
+/* In a pod, each container sees its own figures. */
+static struct cgroup *own_cgroup(void)
+{
+	return current_task() ? current_task()->cgroup : NULL;
+}
+
 static void show_cpu_max(const struct view *view, struct text *out)
 {
-	text_printf(out, "%u %d\n", task_totals()->cpus * CPU_PERIOD_US, CPU_PERIOD_US);
+	const struct throttle *throttle = own_cgroup() ? &own_cgroup()->throttle : NULL;
+	if (throttle && throttle->quota)
+		text_printf(out, "%ld %ld\n", throttle->quota / NS_PER_US, throttle->period / NS_PER_US);
+	else
+		text_printf(out, "%u %d\n", task_totals()->cpus * CPU_PERIOD_US, CPU_PERIOD_US);
 }
 
 static void show_cpu_stat(const struct view *view, struct text *out)
 {
-	struct usage usage = usage_totals();
+	struct usage usage = own_cgroup() ? cgroup_usage(own_cgroup()) : usage_totals();
 	long user = usage.user_time / NS_PER_US, system = usage.system_time / NS_PER_US;
 	text_printf(out, "usage_usec %ld\nuser_usec %ld\nsystem_usec %ld\n", user + system, user, system);
 }
 
 static void show_memory_max(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", charge_usage()->limit);
+	text_printf(out, "%zu\n", MIN(charge_usage()->limit, own_cgroup() ? own_cgroup()->memory->limit : SIZE_MAX));
 }
 
 static void show_memory_current(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", charge_usage()->used);
+	text_printf(out, "%zu\n", own_cgroup() ? own_cgroup()->memory->used : charge_usage()->used);
 }
 
 static void show_memory_peak(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", charge_usage()->peak);
+	text_printf(out, "%zu\n", own_cgroup() ? own_cgroup()->memory->peak : charge_usage()->peak);
 }
 
 static void show_memory_stat(const struct view *view, struct text *out)
@@ -46,18 +57,18 @@ static void show_memory_stat(const struct view *view, struct text *out)
 
 static void show_memory_events(const struct view *view, struct text *out)
 {
-	uint64_t kills = task_totals()->memory_kills;
+	uint64_t kills = own_cgroup() ? own_cgroup()->memory_kills : task_totals()->memory_kills;
 	text_printf(out, "low 0\nhigh 0\nmax %lu\noom %lu\noom_kill %lu\n", charge_usage()->refusals, kills, kills);
 }
 
 static void show_pids_max(const struct view *view, struct text *out)
 {
-	text_printf(out, "%u\n", task_totals()->task_limit);
+	text_printf(out, "%lu\n", MIN(task_totals()->task_limit, own_cgroup() ? own_cgroup()->task_limit : UINT64_MAX));
 }
 
 static void show_pids_current(const struct view *view, struct text *out)
 {
-	text_printf(out, "%u\n", task_totals()->tasks);
+	text_printf(out, "%lu\n", own_cgroup() ? own_cgroup()->task_count : task_totals()->tasks);
 }
 
 static bool show_next_member(const struct view *view, uint64_t *cursor, struct text *out)

@@ -22,7 +22,7 @@ enum signal_effect signal_effect(const struct process *process, int signal)
 	uint64_t handler = signal_action(process, signal)->handler;
 	if (handler != HANDLER_DEFAULT)
 		return handler == HANDLER_IGNORE ? EFFECT_IGNORE : EFFECT_HANDLE;
-	if (SIGNAL_BIT(signal) & IGNORED_BY_DEFAULT)
+	if (SIGNAL_BIT(signal) & IGNORED_BY_DEFAULT || (process->is_protected && signal != SIGSTOP))
 		return EFFECT_IGNORE;
 	if (SIGNAL_BIT(signal) & STOP_SIGNALS)
 		return EFFECT_STOP;

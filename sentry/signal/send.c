@@ -45,6 +45,8 @@ static bool can_receive(const struct process *process, const struct task *thread
 /* Does what a signal does as soon as it is sent. Returns whether it is still to be queued. */
 static bool prepare(struct process *process, const struct task *thread, int signal)
 {
+	if (process->is_protected && SIGNAL_BIT(signal) & SIGNALS_UNBLOCKABLE && current_task())
+		return false;  /* These reach pid 1 only from outside. */
 	if (signal == SIGKILL) /* even while it exits: a tracer may be holding it there */
 		process_kill(process, SIGKILL);
 	if (signal == SIGKILL || !can_receive(process, thread))
@@ -196,6 +198,8 @@ void signal_force(struct task *t, const siginfo_t *info)
 		signal_action(t->process, info->si_signo)->handler = HANDLER_DEFAULT;
 		t->signals.blocked &= ~SIGNAL_BIT(info->si_signo);
 	}
+	if (signal_action(t->process, info->si_signo)->handler == HANDLER_DEFAULT && !t->tracee)
+		t->process->is_protected = false;
 	signal_send_task(t, info);
 	/* One that was already pending while blocked has disturbed nobody yet. */
 	signal_interrupt(t);

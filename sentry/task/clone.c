@@ -7,6 +7,7 @@
 #include "fs/vfs.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
+#include "sentry/cgroup.h"
 #include "sentry/ipc.h"
 #include "sentry/mm/mm.h"
 #include "sentry/pidfd.h"
@@ -95,6 +96,7 @@ static void inherit_attributes(struct task *child, struct task *t)
 {
 	child->cred = cred_get(t->cred);
 	child->pids = t->pids;
+	child->cgroup = cgroup_get(t->cgroup);
 	child->mounts = mount_namespace_get(t->mounts);
 	child->personality = t->personality;
 	child->machine_check_policy = t->machine_check_policy;
@@ -148,6 +150,8 @@ static int inherit_processor(struct task *child, struct task *t, const struct cl
 
 static pid_t choose_tid(const struct task *t, pid_t wanted)
 {
+	if (cgroup_is_full(t->cgroup))
+		return -EAGAIN;
 	if (!wanted)
 		return pid_allocate(t->pids);
 	if (!cred_capable(t->cred, CAP_SYS_ADMIN) && !cred_capable(t->cred, CAP_CHECKPOINT_RESTORE))

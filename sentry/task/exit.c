@@ -1,5 +1,6 @@
 /* How threads and processes end, and what becomes of their children. */
 #include "fs/file.h"
+#include "sentry/cgroup.h"
 #include "sentry/futex.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace.h"
@@ -82,7 +83,8 @@ static struct process *find_reaper(const struct process *process)
 	struct process *ancestor = process->parent;
 	while (!process_is_init(ancestor) && !ancestor->is_subreaper)
 		ancestor = ancestor->parent;
-	return ancestor;
+	struct process *first = process_is_init(ancestor) ? process_find(process->pids, 1) : NULL;
+	return first && first->state == LIFE_RUNNING ? first : ancestor;
 }
 
 static void reparent_children(struct process *process)
@@ -144,6 +146,7 @@ static void become_zombie(struct task *t)
 	t->fiber = NULL;
 	t->state = LIFE_ZOMBIE;
 	usage_add(&process->ended_threads, &t->usage);
+	cgroup_note_exit(t);
 	list_remove(&t->in_process);
 	process->thread_count--;
 	pass_children_to_sibling(t);

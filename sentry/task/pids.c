@@ -32,19 +32,19 @@ void uts_namespace_put(struct uts_namespace *uts)
 		heap_free(uts);
 }
 
-static bool create_init(struct pid_namespace *pids, struct uts_namespace *uts)
+static bool create_init(struct pid_namespace *pids, struct uts_namespace *uts, pid_t number)
 {
 	struct task *init;
 	if (task_allocate(&init))
 		return false;
 	init->pids = pids;
 	init->uts = uts_namespace_get(uts);
-	init->tid = pids->last = 1;
+	init->tid = pids->last = number;
 	init->cred = cred_create(0, 0, NULL, 0);
 	snprintf(init->name, sizeof init->name, "init");
 	struct process_group *group = NULL;
 	if (init->cred && process_allocate(init, NULL, 0) == 0)
-		group = group_create(pids, NULL, 1);
+		group = group_create(pids, NULL, number);
 	if (!group) {
 		task_discard(init);
 		return false;
@@ -58,14 +58,39 @@ static bool create_init(struct pid_namespace *pids, struct uts_namespace *uts)
 	return true;
 }
 
-struct pid_namespace *pid_namespace_create(struct uts_namespace *uts)
+static struct pid_namespace *create_namespace(struct uts_namespace *uts, pid_t init_number)
 {
 	struct pid_namespace *pids = heap_alloc(sizeof *pids);
-	if (!pids || !create_init(pids, uts)) {
+	if (!pids || !create_init(pids, uts, init_number)) {
 		heap_free(pids);
 		return NULL;
 	}
 	list_append(&all_namespaces, &pids->in_all);
+	return pids;
+}
+
+struct pid_namespace *pid_namespace_create(struct uts_namespace *uts)
+{
+	return create_namespace(uts, 1);
+}
+
+static bool is_spare(const struct pid_namespace *pids)
+{
+	return pids->init->pid == 0 && !pids->is_claimed && !pids->tasks.root && !tree_at_or_after(&pids->groups, 1) &&
+	       !tree_at_or_after(&pids->sessions, 1);
+}
+
+struct pid_namespace *pid_namespace_claim(struct uts_namespace *uts)
+{
+	struct pid_namespace *pids = list_first(&all_namespaces, struct pid_namespace, in_all);
+	while (pids && !is_spare(pids))
+		pids = list_next(&all_namespaces, pids, struct pid_namespace, in_all);
+	if (!pids && (pids = create_namespace(uts, 0)))
+		tree_remove(&pids->tasks, &pids->init->leader->by_id);
+	if (pids) {
+		pids->last = 0;
+		pids->is_claimed = true;
+	}
 	return pids;
 }
 
@@ -112,9 +137,9 @@ struct process *process_next(struct pid_namespace *pids, pid_t after)
 struct process *process_next_anywhere(const struct process *after)
 {
 	struct pid_namespace *pids = after ? after->pids : list_first(&all_namespaces, struct pid_namespace, in_all);
-	pid_t pid = after ? after->pid : 1;
-	for (; pids; pids = list_next(&all_namespaces, pids, struct pid_namespace, in_all), pid = 1) {
-		struct process *next = process_next(pids, pid);
+	pid_t pid = after ? after->pid : 0;
+	for (; pids; pids = list_next(&all_namespaces, pids, struct pid_namespace, in_all), pid = 0) {
+		struct process *next = process_next(pids, MAX(pid, pids->init->pid));
 		if (next)
 			return next;
 	}

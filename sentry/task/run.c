@@ -2,6 +2,7 @@
 #include <sys/syscall.h>
 
 #include "lib/log.h"
+#include "sentry/cgroup.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace.h"
 #include "sentry/syscalls/table.h"
@@ -80,6 +81,11 @@ static void run_task(void *argument)
 	unsigned starved_faults = 0;
 	prepare_return(t, NOT_IN_SYSCALL, 0);
 	while (!t->killed) {
+		if (unlikely(t->cgroup) && cgroup_holds(t)) {
+			cgroup_await_release(t);
+			prepare_return(t, NOT_IN_SYSCALL, 0);
+			continue;
+		}
 		struct stop stop;
 		t->in_guest = true;
 		context_run(t->context, &stop);

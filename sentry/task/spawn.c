@@ -124,6 +124,8 @@ int spawn(const struct spawn_request *request, struct spawn_result *result)
 	if (error)
 		return error;
 	error = equip(t, request);
+	if (!error && request->prepare)
+		request->prepare(t, request->argument);
 	if (!error)
 		error = load_as(t, request, result);
 	if (!error)

@@ -8,6 +8,7 @@
 #include "fs/vfs.h"
 #include "lib/charge.h"
 #include "lib/clock.h"
+#include "sentry/cgroup.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/lifecycle.h"
 #include "sentry/task/seccomp.h"
@@ -35,6 +36,7 @@ void task_put(struct task *t)
 	seccomp_release(t);
 	cred_put(t->cred);
 	uts_namespace_put(t->uts);
+	cgroup_put(t->cgroup);
 	process_put(t->process);
 	heap_free(t);
 }
@@ -135,6 +137,7 @@ void task_publish(struct task *t, struct process *parent, struct process_group *
 	list_append(&process->threads, &t->in_process);
 	process->thread_count++;
 	totals.forks++;
+	cgroup_admit(t);
 	if (process->leader != t)
 		return;
 	process->pid = t->tid;
@@ -148,6 +151,7 @@ void task_release(struct task *t)
 {
 	t->state = LIFE_REAPED;
 	tree_remove(&t->pids->tasks, &t->by_id);
+	cgroup_dismiss(t);
 	totals.tasks--;
 	waitq_wake(&t->process->events, POLL_READABLE | POLLHUP);
 	task_put(t);

@@ -1,0 +1,128 @@
+#include "sentry/cgroup.h"
+
+#include "lib/charge.h"
+#include "lib/clock.h"
+
+#define TICKS_PER_PERIOD 4
+
+static struct charge_share *share_of_caller(void)
+{
+	const struct task *t = current_task();
+	return t && t->cgroup ? t->cgroup->memory : NULL;
+}
+
+struct cgroup *cgroup_create(void)
+{
+	struct cgroup *cgroup = heap_alloc(sizeof *cgroup);
+	if (!cgroup || !(cgroup->memory = charge_share_create())) {
+		heap_free(cgroup);
+		return NULL;
+	}
+	cgroup->refs = 1;
+	cgroup->task_limit = UINT64_MAX;
+	list_init(&cgroup->tasks);
+	waitq_init(&cgroup->memory_events);
+	charge_find_payer = share_of_caller;
+	return cgroup;
+}
+
+struct cgroup *cgroup_get(struct cgroup *cgroup)
+{
+	if (cgroup)
+		cgroup->refs++;
+	return cgroup;
+}
+
+void cgroup_put(struct cgroup *cgroup)
+{
+	if (!cgroup || --cgroup->refs)
+		return;
+	timer_cancel(&cgroup->throttle.tick);
+	charge_share_abandon(cgroup->memory);
+	heap_free(cgroup);
+}
+
+void cgroup_admit(struct task *t)
+{
+	if (!t->cgroup)
+		return;
+	list_append(&t->cgroup->tasks, &t->in_cgroup);
+	t->cgroup->task_count++;
+}
+
+void cgroup_note_exit(struct task *t)
+{
+	if (t->cgroup)
+		usage_add(&t->cgroup->ended_tasks, &t->usage);
+}
+
+void cgroup_dismiss(struct task *t)
+{
+	if (!t->cgroup)
+		return;
+	list_remove(&t->in_cgroup);
+	t->cgroup->task_count--;
+}
+
+void cgroup_await_release(struct task *t)
+{
+	while (cgroup_holds(t) && signal_sleep_killable(t) == 0)
+		continue;
+}
+
+/* A syscall under way is left to finish, so that a pause interrupts none. */
+void cgroup_apply_holds(struct cgroup *cgroup)
+{
+	list_for_each (t, &cgroup->tasks, struct task, in_cgroup) {
+		if (cgroup_holds(t) && t->in_guest)
+			signal_interrupt(t);
+		else if (!cgroup_holds(t) && t->signals.parked)
+			fiber_wake(t->fiber);
+	}
+}
+
+struct usage cgroup_usage(struct cgroup *cgroup)
+{
+	struct usage sum = cgroup->ended_tasks, part;
+	list_for_each (t, &cgroup->tasks, struct task, in_cgroup) {
+		if (t->state != LIFE_RUNNING)
+			continue;
+		task_usage(t, &part);
+		usage_add(&sum, &part);
+	}
+	return sum;
+}
+
+static ktime_t cpu_time(struct cgroup *cgroup)
+{
+	struct usage usage = cgroup_usage(cgroup);
+	return usage.user_time + usage.system_time;
+}
+
+static void settle_credit(struct timer *tick)
+{
+	struct cgroup *cgroup = container_of(tick, struct cgroup, throttle.tick);
+	struct throttle *throttle = &cgroup->throttle;
+	ktime_t now = clock_monotonic(), used = cpu_time(cgroup), elapsed = now - throttle->last_tick;
+	ktime_t earned = (ktime_t)((__int128)elapsed * throttle->quota / throttle->period);
+	bool was_held = throttle->credit < 0;
+	throttle->credit = MIN(throttle->credit + earned - MAX(used - throttle->last_used, 0), throttle->quota);
+	throttle->last_tick = now;
+	throttle->last_used = used;
+	throttle->held_time += was_held ? elapsed : 0;
+	throttle->periods += !was_held && throttle->credit < 0;
+	if (was_held != (throttle->credit < 0))
+		cgroup_apply_holds(cgroup);
+	timer_arm(tick, now + throttle->period / TICKS_PER_PERIOD, settle_credit);
+}
+
+void cgroup_limit_cpu(struct cgroup *cgroup, ktime_t quota, ktime_t period)
+{
+	struct throttle *throttle = &cgroup->throttle;
+	throttle->quota = throttle->credit = quota;
+	throttle->period = period;
+	throttle->last_tick = clock_monotonic();
+	throttle->last_used = cpu_time(cgroup);
+	timer_arm(&throttle->tick, quota ? deadline_after(period / TICKS_PER_PERIOD) : NO_DEADLINE, settle_credit);
+	cgroup_apply_holds(cgroup);
+}
