@@ -1,5 +1,6 @@
 #include "host/problem.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
@@ -86,6 +87,13 @@ bool problem_set(struct problem *problem, const char *format, ...)
 	return false;
 }
 
+static int copies[2] = {-1, -1};
+
+int tell_user_keep_copies(void)
+{
+	return copies[0] >= 0 || pipe2(copies, O_NONBLOCK | O_CLOEXEC) == 0 ? copies[0] : -1;
+}
+
 void tell_user(const char *format, ...)
 {
 	char line[PIPE_BUF] = MESSAGE_PREFIX;
@@ -95,6 +103,8 @@ void tell_user(const char *format, ...)
 	size += format_line(line + size, sizeof line - size, format, arguments);
 	va_end(arguments);
 	line[size++] = '\n';
+	if (copies[1] >= 0)
+		(void)!write(copies[1], line, size);
 
 	/* A reader that has stalled once is not waited for again. */
 	static _Atomic int patience = PATIENCE_MS;

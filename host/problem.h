@@ -27,3 +27,5 @@ size_t printable(char *to, size_t capacity, const char *text, size_t size);
 
 /* Writes "glovebox: ", the line made printable and a line end to standard error. Drops it rather than hang. */
 __attribute__((format(printf, 1, 2))) void tell_user(const char *format, ...);
+/* Returns a non-blocking pipe, not to be closed, that gets a copy of each later line while it has room; or -1. */
+int tell_user_keep_copies(void);

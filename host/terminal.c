@@ -2,6 +2,7 @@
 
 #include <asm/termbits.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -13,6 +14,8 @@
 #include <unistd.h>
 
 #include "control/console.h"
+#include "host/problem.h"
+#include "host/screen_modes.h"
 #include "lib/util.h"
 
 /* Little output may be under way, or Ctrl-C would take long to show. */
@@ -29,6 +32,8 @@ static struct {
 	volatile bool is_raw; /* and has it */
 	volatile bool was_resized, was_continued;
 	struct termios2 saved, raw;
+	struct screen_modes modes;
+	int messages; /* a copy of what glovebox has told the user since the alternate screen came up */
 	struct console_message unsent;
 	size_t unsent_size; /* with its type; 0 if there is none */
 } relay;
@@ -74,9 +79,27 @@ static void restore(void)
 		ioctl(STDIN_FILENO, TCSETS2, &relay.saved);
 }
 
+static void forget_messages(void)
+{
+	char bytes[PIPE_BUF];
+	while (read(relay.messages, bytes, sizeof bytes) > 0)
+		continue;
+}
+
+/* What was said on the alternate screen goes with it, and may be the only word of a crash, so it is said again. */
+static void undo_screen_modes(void)
+{
+	char bytes[SCREEN_UNDO_BYTES];
+	signal(SIGTTOU, SIG_IGN);
+	ssize_t size = (ssize_t)screen_modes_undo(&relay.modes, bytes);
+	while (size > 0 && write(relay.screen, bytes, size) == size && screen_is_alternate(&relay.modes))
+		size = read(relay.messages, bytes, sizeof bytes);
+}
+
 __attribute__((noreturn)) static void leave(void)
 {
 	restore();
+	undo_screen_modes();
 	_exit(0);
 }
 
@@ -147,6 +170,10 @@ static bool has_bare_newline(const char *bytes, size_t size)
 /* The guest's pty has processed this output, and the terminal must not do so again. */
 static void show(char *bytes, size_t size)
 {
+	bool was_alternate = screen_is_alternate(&relay.modes);
+	screen_modes_follow(&relay.modes, bytes, size);
+	if (!was_alternate && screen_is_alternate(&relay.modes))
+		forget_messages();
 	struct termios2 settings;
 	if (ioctl(relay.screen, TCGETS2, &settings) < 0 || (settings.c_oflag & (OPOST | ONLCR)) != (OPOST | ONLCR)) {
 		write_all(bytes, size);
@@ -249,7 +276,7 @@ __attribute__((noreturn)) static void run_relay(unsigned streams, pid_t parent)
 		leave();
 	/* Holding a pipe or the sentry's end of a socket would keep its reader from seeing the end. */
 	for (int fd = 0; fd < relay.channel; fd++)
-		if (fd > STDERR_FILENO || !(streams >> fd & 1))
+		if (fd != relay.messages && (fd > STDERR_FILENO || !(streams >> fd & 1)))
 			close(fd);
 	closefrom(MAX(relay.channel, STDERR_FILENO) + 1);
 	for (;;)
@@ -278,6 +305,7 @@ int terminal_start(struct terminal *terminal)
 	if (!streams)
 		return 0;
 	int ends[2];
+	relay.messages = streams & 4 ? tell_user_keep_copies() : -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
 		return -errno;
 	setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){CHANNEL_BUFFER_BYTES}, sizeof(int));

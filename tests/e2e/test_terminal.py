@@ -147,3 +147,13 @@ def test_the_terminal_is_restored_however_the_run_ends(one_box, terminal, ending
             terminal.await_settings(first=True)
         finally:
             shell.kill()
+
+
+def test_a_full_screen_program_that_crashes_leaves_the_usual_screen_and_says_why(one_box, terminal):
+    code = r"import ctypes; print('\033[?1049h\033[?25l', end='ready', flush=True); input(); ctypes.string_at(8)"
+    guest = one_box.start("--", "python3", "-c", code, **terminal.streams())
+    terminal.expect("ready")
+    terminal.type("\r")
+    terminal.expect(re.escape("\033[?1049l\033[?25h"))
+    terminal.expect("died of SIGSEGV")
+    assert guest.wait(30) == 128 + signal.SIGSEGV
