@@ -10,6 +10,12 @@ static struct charge_usage usage = {.limit = SIZE_MAX / 2};
 static void (*on_growth)(void);
 struct charge_share *(*charge_find_payer)(void);
 
+#define LEAST_CHURN_PER_AUDIT (128 * 1024UL)
+enum { AUDITS_PER_LIMIT = 64 };
+static size_t (*heap_footprint)(size_t spare);
+static size_t heap_waste;
+static size_t heap_churn; /* bytes allocated or freed since the last audit */
+
 void charge_set_limit(size_t bytes)
 {
 	usage.limit = MIN(bytes, SIZE_MAX / 2);
@@ -31,8 +37,27 @@ size_t charge_room(void)
 	return payer ? MIN(charge_sandbox_room(), charge_share_room(payer)) : charge_sandbox_room();
 }
 
+void charge_audit_heap_with(size_t (*footprint)(size_t spare))
+{
+	heap_footprint = footprint;
+}
+
+static void audit_heap(void)
+{
+	heap_churn = 0;
+	if (!heap_footprint)
+		return;
+	size_t footprint = heap_footprint(usage.limit / AUDITS_PER_LIMIT);
+	usage.used -= heap_waste;
+	heap_waste = footprint - MIN(footprint, usage.heap);
+	usage.used += heap_waste;
+}
+
 static bool has_room(size_t bytes)
 {
+	if (heap_churn > LEAST_CHURN_PER_AUDIT &&
+	    (heap_churn > usage.limit / AUDITS_PER_LIMIT || bytes > charge_sandbox_room()))
+		audit_heap();
 	bool fits = bytes <= charge_sandbox_room();
 	usage.refusals += !fits;
 	return fits;
@@ -57,6 +82,11 @@ bool charge(size_t bytes)
 		return false;
 	add(bytes);
 	return true;
+}
+
+void charge_overdrawn(size_t bytes)
+{
+	add(bytes);
 }
 
 void uncharge(size_t bytes)
@@ -101,6 +131,7 @@ static void *account(void *block)
 {
 	size_t size = block ? malloc_usable_size(block) : 0;
 	usage.heap += size;
+	heap_churn += size;
 	add(size);
 	return block;
 }
@@ -108,6 +139,7 @@ static void *account(void *block)
 static void forget(size_t size)
 {
 	usage.heap -= size;
+	heap_churn += size;
 	uncharge(size);
 }
 

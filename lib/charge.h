@@ -25,6 +25,8 @@ void charge_on_growth(void (*relieve)(void));
 
 /* For memory that is not on the heap. Returns false, charging nothing, past the limit. */
 MUST_CHECK bool charge(size_t bytes);
+/* Passes the limit rather than fail. Only for a few pages, beside a charge that can fail. */
+void charge_overdrawn(size_t bytes);
 void uncharge(size_t bytes);
 
 /* One container's part of the page pool, which has a limit of its own. */
@@ -53,6 +55,12 @@ void charge_share_abandon(struct charge_share *share);
 /* These only count: the bytes are charged to the sandbox as well. */
 void charge_share_add(struct charge_share *share, size_t bytes);
 void charge_share_remove(struct charge_share *share, size_t bytes);
+
+/*
+ * The allocator holds more than its blocks: freed ones leave holes. footprint returns all that it holds, having
+ * first given freed pages back to the host if they are more than spare. The difference is charged from time to time.
+ */
+void charge_audit_heap_with(size_t (*footprint)(size_t spare));
 
 /* These return NULL past the limit. */
 MUST_CHECK void *heap_alloc(size_t size); /* zeroed */

@@ -1,6 +1,7 @@
 #include "platform/changes.h"
 
 #include "lib/charge.h"
+#include "lib/util.h"
 
 enum {
 	/* With the stub's own mappings, still below the host's usual vm.max_map_count of 65,530. */
@@ -8,6 +9,11 @@ enum {
 	/* Another process can queue changes here without waiting for them. */
 	MOST_UNSUBMITTED = 4096,
 	RUNS_PER_RELEASE = 24,
+	/* Host mappings are charged in batches. A space's own charge covers the first. */
+	MAPPINGS_PER_BATCH = 512,
+	/* Each map is counted twice, as it may split another, so this is half of what the host spends on one. */
+	MAPPING_BYTES = 128,
+	BATCH_BYTES = MAPPINGS_PER_BATCH * MAPPING_BYTES,
 };
 
 static const struct change unmap_all = {.kind = CHANGE_UNMAP, .size = GUEST_CEILING};
@@ -54,12 +60,30 @@ static void start_over(struct changes *queue)
 			discard(change);
 	}
 	queue->host_mappings = queue->backlog = 0;
+	queue->stale_bytes += queue->mapping_bytes;
+	queue->mapping_bytes = 0;
+}
+
+/* Host mappings are only a cache, so they get a small share of the limit. */
+static bool may_map_more(struct changes *queue)
+{
+	if (likely(queue->host_mappings < MAPPINGS_PER_BATCH + queue->mapping_bytes / MAPPING_BYTES))
+		return true;
+	size_t share = MAX(charge_room() / 32, charge_usage()->limit / 200);
+	if (queue->host_mappings > MOST_HOST_MAPPINGS || queue->mapping_bytes > share || !charge(BATCH_BYTES))
+		return false;
+	queue->mapping_bytes += BATCH_BYTES;
+	return true;
+}
+
+static bool unmaps_all(const struct change *change)
+{
+	return change->kind == CHANGE_UNMAP && change->size == GUEST_CEILING;
 }
 
 void changes_add(struct changes *queue, const struct change *change)
 {
-	if (change->size == GUEST_CEILING || queue->host_mappings > MOST_HOST_MAPPINGS ||
-	    queue->backlog > MOST_UNSUBMITTED)
+	if (unmaps_all(change) || queue->backlog > MOST_UNSUBMITTED || !may_map_more(queue))
 		start_over(queue);
 	struct change *last = queue->unsubmitted ? queue->newest : NULL;
 	if (last && extends(last, change)) {
@@ -96,6 +120,10 @@ void changes_submit(struct changes *queue, uint32_t ticket)
 	queue->unsubmitted = change->next;
 	if (!queue->unsubmitted)
 		queue->backlog = 0;
+	if (unmaps_all(change)) {
+		change->offset = queue->stale_bytes;
+		queue->stale_bytes = 0;
+	}
 	change->ticket = ticket;
 	change->next = NULL;
 	*(queue->submitted ? &queue->last_submitted->next : &queue->submitted) = change;
@@ -110,6 +138,8 @@ static void retire_oldest(struct changes *queue)
 		pool_put_run(change->runs[i].first, change->runs[i].count);
 		queue->held_pages -= change->runs[i].count;
 	}
+	if (unmaps_all(change))
+		uncharge(change->offset);
 	discard(change);
 }
 
@@ -125,4 +155,6 @@ void changes_retire_all(struct changes *queue)
 		changes_submit(queue, 0);
 	while (queue->submitted)
 		retire_oldest(queue);
+	uncharge(queue->mapping_bytes);
+	queue->mapping_bytes = 0;
 }

@@ -13,7 +13,7 @@ struct change {
 	enum { CHANGE_MAP_POOL, CHANGE_MAP_FILE, CHANGE_UNMAP, CHANGE_RELEASE } kind;
 	int prot;
 	uint64_t address, size; /* a release's size is its number of runs */
-	uint64_t offset;	/* in the pool or the file */
+	uint64_t offset;	/* in the pool or the file. For unmapping everything: the charge that this frees */
 	struct host_file *file; /* a reference */
 	uint32_t ticket;	/* the backend's mark for when it is done */
 	struct change *next;
@@ -27,10 +27,12 @@ struct changes {
 	struct change *submitted, *last_submitted, *unsubmitted, *newest;
 	uint32_t backlog;	/* mapping changes added since all were last submitted */
 	uint32_t host_mappings; /* at least as many as the host holds */
+	size_t mapping_bytes;	/* charged for those */
+	size_t stale_bytes;	/* charged for mappings that an unsubmitted change removes */
 	size_t held_pages;	/* that wait to be released */
 };
 
-/* A long queue, or too many mappings for the host, is cut short by unmapping everything. */
+/* A long queue, or too many mappings for the host or the limit, is cut short by unmapping everything. */
 void changes_add(struct changes *queue, const struct change *change);
 void changes_release(struct changes *queue, pfn_t first, uint32_t count);
 /* Marks queue->unsubmitted as submitted, and moves on. */

@@ -1,11 +1,13 @@
 /* glovebox-sentry: the kernel. Its monitor starts it, already confined but for the seccomp filter. */
 #include <fcntl.h>
+#include <jemalloc/jemalloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "control/protocol.h"
+#include "lib/charge.h"
 #include "lib/fiber.h"
 #include "lib/hash.h"
 #include "lib/log.h"
@@ -16,6 +18,22 @@
 
 /* jemalloc reads this. One thread allocates, and what it frees should soon stop counting on the host. */
 const char *malloc_conf = "narenas:1,background_thread:false,dirty_decay_ms:1000,muzzy_decay_ms:0";
+
+static size_t allocator_figure(const char *name)
+{
+	size_t value = 0, size = sizeof value;
+	mallctl(name, &value, &size, NULL, 0);
+	return value;
+}
+
+static size_t heap_footprint(size_t spare)
+{
+	uint64_t epoch = 1;
+	mallctl("epoch", NULL, NULL, &epoch, sizeof epoch);
+	if (allocator_figure("stats.arenas.0.pdirty") * PAGE_BYTES > spare)
+		mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+	return allocator_figure("stats.active");
+}
 
 int main(void)
 {
@@ -30,6 +48,7 @@ int main(void)
 	uint64_t secret[2];
 	random_fill(secret, sizeof secret);
 	hash_seed(secret);
+	charge_audit_heap_with(heap_footprint);
 
 	INVARIANT(loop_init() == 0 && worker_init() == 0);
 	boot_machine();

@@ -17,8 +17,8 @@
 #include "platform/stub/ring.h"
 #include "platform/stub/spawner.h"
 
-/* What the host spends on an empty process: the mapper, its address space and page tables. */
-#define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 32 * 1024UL)
+/* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
+#define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)
 enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096, DESCRIPTOR_TABLE_SIZE = 4096 };
 
 struct stub_status *stub_status;

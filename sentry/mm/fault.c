@@ -185,10 +185,12 @@ int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writin
 static bool enter_zeros(struct vma *vma, uint64_t start, uint64_t end)
 {
 	static pfn_t zeros;
-	static uint32_t count = ZERO_PAGES;
+	static uint32_t count;
 	struct page_table *table = &vma->mm->table;
-	if (!zeros)
+	if (!zeros) {
+		count = ZERO_PAGES;
 		zeros = pool_alloc_run(&count, POOL_ZEROED);
+	}
 	if (!zeros || !page_table_reserve(table, start))
 		return false;
 	for (uint64_t address = start; address < end; address += PAGE_BYTES) {
@@ -355,6 +357,8 @@ static int serve_page_fault(struct mm *mm, struct stop *stop)
 	pte_t entry = page_table_get(&mm->table, address);
 	bool is_there =
 		write ? page_is_writable(vma, entry) && (entry || vma_host_file(vma)) : entry || vma_host_file(vma);
+	if (is_there && !entry && !vma_pay_until(vma, address + 1))
+		return -ENOMEM;
 	if (is_there) {
 		mirror_around(vma, address);
 		return 0;

@@ -103,6 +103,9 @@ void vma_remove(struct vma *vma, struct list *dead);
 void vma_discard(struct vma *vma); /* one that was never inserted; the caller still holds its file */
 void vmas_free(struct list *dead);
 void vma_set_range(struct vma *vma, uint64_t start, uint64_t end);
+/* The host is given a mapping of its own file only as far as its page tables are charged. The file may grow. */
+uint64_t vma_paid_until(const struct vma *vma);
+MUST_CHECK bool vma_pay_until(struct vma *vma, uint64_t end);
 void vma_set_rights(struct vma *vma, int prot, unsigned flags);
 /* Makes both addresses boundaries between mappings. Returns 0 or -ENOMEM. */
 MUST_CHECK int vmas_split(struct mm *mm, uint64_t start, uint64_t end);

@@ -41,8 +41,12 @@ static uint64_t map_run(struct vma *vma, uint64_t start, uint64_t limit, bool so
 
 static void map_host_file(struct vma *vma, uint64_t start, uint64_t end)
 {
-	space_map_file(vma->mm->space, start, end - start, host_prot(vma, 0), vma_host_file(vma),
-		       vma_offset_at(vma, start));
+	uint64_t paid = MAX(start, MIN(end, vma_paid_until(vma)));
+	if (paid > start)
+		space_map_file(vma->mm->space, start, paid - start, host_prot(vma, 0), vma_host_file(vma),
+			       vma_offset_at(vma, start));
+	if (paid < end)
+		space_unmap(vma->mm->space, paid, end - paid);
 }
 
 static void forget_range(struct mm *mm, uint64_t start, uint64_t end)

@@ -2,8 +2,22 @@
 
 #include "lib/charge.h"
 
-/* For a lone page the host makes a table of its own, and often the directory above it. */
-#define HOST_TABLE_BYTES (2 * PAGE_BYTES)
+size_t host_directory_bytes(uint64_t below, uint64_t first, uint64_t last, uint64_t above)
+{
+	size_t tables = 0;
+	for (int shift = 30; shift <= 39; shift += 9) {
+		bool first_is_new = (first ^ below) >> shift && (first ^ above) >> shift;
+		tables += first_is_new + ((last ^ first) >> shift && (last ^ above) >> shift);
+	}
+	return tables * PAGE_BYTES;
+}
+
+static size_t host_table_bytes(struct tree_node *leaf)
+{
+	struct tree_node *below = tree_prev(leaf), *above = tree_next(leaf);
+	return PAGE_BYTES + host_directory_bytes(below ? below->key : NO_NEIGHBOUR, leaf->key, leaf->key,
+						 above ? above->key : NO_NEIGHBOUR);
+}
 
 static unsigned index_of(uint64_t address)
 {
@@ -30,11 +44,14 @@ bool page_table_reserve(struct page_table *table, uint64_t address)
 	if (page_table_slot(table, address))
 		return true;
 	struct page_leaf *leaf = heap_alloc(sizeof *leaf);
-	if (!leaf || !charge(HOST_TABLE_BYTES)) {
+	if (!leaf)
+		return false;
+	tree_insert(&table->leaves, &leaf->node, align_down(address, HUGE_PAGE_BYTES));
+	if (!charge(host_table_bytes(&leaf->node))) {
+		tree_remove(&table->leaves, &leaf->node);
 		heap_free(leaf);
 		return false;
 	}
-	tree_insert(&table->leaves, &leaf->node, align_down(address, HUGE_PAGE_BYTES));
 	table->leaf_count++;
 	return true;
 }
@@ -79,10 +96,10 @@ void page_table_prune(struct page_table *table, uint64_t start, uint64_t end)
 		next = tree_entry(tree_next(&leaf->node), struct page_leaf, node);
 		if (leaf->used)
 			continue;
+		uncharge(host_table_bytes(&leaf->node));
 		tree_remove(&table->leaves, &leaf->node);
 		table->leaf_count--;
 		table->recent = NULL;
-		uncharge(HOST_TABLE_BYTES);
 		heap_free(leaf);
 	}
 }

@@ -32,6 +32,13 @@ static inline pfn_t pte_page(pte_t entry)
 	return entry & ~(PTE_FILE | PTE_MAPPED);
 }
 
+/*
+ * Above its leaves the host needs a table for each gigabyte in use, and for each 512. This is what a range costs in
+ * those, given the nearest addresses in use on either side, or NO_NEIGHBOUR.
+ */
+#define NO_NEIGHBOUR UINT64_MAX
+size_t host_directory_bytes(uint64_t below, uint64_t first, uint64_t last, uint64_t above);
+
 /* Returns the slot for an address, or NULL if no leaf covers it. The slots of one huge page are consecutive. */
 pte_t *page_table_slot(struct page_table *table, uint64_t address);
 

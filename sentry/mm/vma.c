@@ -90,12 +90,39 @@ static void invalidate(struct mapping_link *link, uint64_t first_page, uint64_t 
 }
 
 /* The host faults its own files in without us, so their page tables are charged ahead. */
+static size_t host_cost_until(const struct vma *vma, uint64_t end)
+{
+	uint64_t span = align_up(end, HUGE_PAGE_BYTES) - align_down(vma->start, HUGE_PAGE_BYTES);
+	return HOST_MAPPING_BYTES + span / LEAF_ENTRIES;
+}
+
 static size_t host_cost(const struct vma *vma)
 {
 	if (!vma_host_file(vma))
 		return HOST_MAPPING_BYTES;
-	uint64_t backed = MIN(vma->end - vma->start, distance(vma->offset, vma->contents->size));
-	return HOST_MAPPING_BYTES + PAGE_BYTES + backed / LEAF_ENTRIES;
+	return host_cost_until(vma,
+			       vma->start + MIN(vma->end - vma->start, distance(vma->offset, vma->contents->size)));
+}
+
+uint64_t vma_paid_until(const struct vma *vma)
+{
+	return align_down(vma->start, HUGE_PAGE_BYTES) + (vma->host_charge - HOST_MAPPING_BYTES) * LEAF_ENTRIES;
+}
+
+bool vma_pay_until(struct vma *vma, uint64_t end)
+{
+	size_t more = distance(vma->host_charge, host_cost_until(vma, end));
+	if (!charge(more))
+		return false;
+	vma->host_charge += more;
+	return true;
+}
+
+static size_t directory_bytes(struct vma *vma)
+{
+	struct vma *below = vma_prev(vma), *above = vma_next(vma);
+	return host_directory_bytes(below ? below->end - 1 : NO_NEIGHBOUR, vma->start, vma->end - 1,
+				    above ? above->start : NO_NEIGHBOUR);
 }
 
 struct vma *vma_create(const struct vma *model)
@@ -129,10 +156,12 @@ void vma_insert(struct mm *mm, struct vma *vma)
 	if (vma->contents)
 		list_append(&vma->contents->mappings, &vma->mapping.link);
 	account(vma, 1);
+	charge_overdrawn(directory_bytes(vma));
 }
 
 static void unlink_vma(struct vma *vma)
 {
+	uncharge(directory_bytes(vma));
 	account(vma, -1);
 	tree_remove(&vma->mm->vmas, &vma->node);
 	list_remove(&vma->mapping.link);
@@ -155,10 +184,12 @@ void vmas_free(struct list *dead)
 void vma_set_range(struct vma *vma, uint64_t start, uint64_t end)
 {
 	account(vma, -1);
+	uncharge(directory_bytes(vma));
 	vma->offset += start - vma->start;
 	vma->node.key = vma->start = start;
 	vma->end = end;
 	account(vma, 1);
+	charge_overdrawn(directory_bytes(vma));
 	tree_refresh(&vma->mm->vmas, &vma->node);
 }
 
