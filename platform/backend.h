@@ -28,6 +28,7 @@ struct backend {
 
 	int (*create_space)(struct space **space);
 	void (*destroy_space)(struct space *space);
+	void (*halt)(struct space *space); /* optional, where nothing can hide from an interrupt */
 	/* The space's queue of changes has grown. */
 	void (*changed)(struct space *space);
 	void (*sync)(struct space *space);

@@ -83,6 +83,12 @@ void space_release(struct space *space, pfn_t first, uint32_t count)
 	backend->changed(space);
 }
 
+void space_halt(struct space *space)
+{
+	if (backend->halt)
+		backend->halt(space);
+}
+
 void space_sync(struct space *space)
 {
 	backend->sync(space);

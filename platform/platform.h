@@ -31,6 +31,9 @@ MUST_CHECK int space_create(struct space **space);
 /* Its contexts must be gone. Pages given to space_release are put once the host has let go of them. */
 void space_destroy(struct space *space);
 
+/* The space will run nothing more. Makes its contexts stop even if they hide from interrupts; registers may be lost. */
+void space_halt(struct space *space);
+
 /* With prot: the pages are about to be touched, so spare them the host's faults. */
 #define PROT_SOON_USED 0x100
 

@@ -88,6 +88,11 @@ static const char *start(void)
 	return problem;
 }
 
+static void halt(struct space *space)
+{
+	stub_kill(stub_of(space));
+}
+
 static uint64_t fast_entry(void)
 {
 	return stub_address(stub_fast_entry);
@@ -145,6 +150,7 @@ const struct backend trap_backend = {
 	.fast_entry = fast_entry,
 	.create_space = stub_create,
 	.destroy_space = stub_destroy,
+	.halt = halt,
 	.changed = stub_changed,
 	.sync = stub_sync,
 	.reclaim = stubs_reclaim,

@@ -166,6 +166,11 @@ bool mm_is_shared(const struct mm *mm)
 	return mm->refs > 1;
 }
 
+uint32_t mm_holders(const struct mm *mm)
+{
+	return mm->refs;
+}
+
 struct space *mm_space(struct mm *mm)
 {
 	return mm->space;

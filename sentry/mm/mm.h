@@ -37,6 +37,7 @@ struct mm *mm_get(struct mm *mm);
 /* Destroy the task's context first. Accepts NULL. */
 void mm_put(struct mm *mm);
 bool mm_is_shared(const struct mm *mm);
+uint32_t mm_holders(const struct mm *mm);
 struct space *mm_space(struct mm *mm);
 struct mm_image *mm_image(struct mm *mm);
 

@@ -15,6 +15,19 @@ void task_kill(struct task *t, int status)
 	signal_interrupt(t);
 }
 
+/* Guest code can put an interrupt off for seconds, and SIGKILL must not wait. */
+static void halt_unless_memory_is_shared(struct process *process)
+{
+	struct mm *mm = NULL;
+	uint32_t holders = 0;
+	list_for_each (thread, &process->threads, struct task, in_process) {
+		mm = thread->in_guest ? thread->mm : mm;
+		holders += thread->mm != NULL;
+	}
+	if (mm && mm_holders(mm) == holders)
+		space_halt(mm_space(mm));
+}
+
 void process_kill(struct process *process, int status)
 {
 	if (process->state != LIFE_RUNNING || process_is_init(process))
@@ -31,6 +44,8 @@ void process_kill(struct process *process, int status)
 		if (status == SIGKILL && thread->tracee)
 			ptrace_cancel_exit_stop(thread);
 	}
+	if (status == SIGKILL)
+		halt_unless_memory_is_shared(process);
 }
 
 void task_release_waiters(struct task *t)

@@ -1,0 +1,263 @@
+/*
+ * Usage: intruder WAY CANARY
+ * Tries one way around the sentry, many times, each in a process of its own. Every try aims at CANARY, a file that
+ * only the host has, or at a secret in a sibling's memory. Prints a line for each that got through, then "held".
+ */
+#include <fcntl.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "lib/util.h"
+#include "platform/stub/layout.h"
+
+#define LANDING 0x200000000UL /* nothing of the guest's is here */
+#define LANDING_BYTES (16UL << 20)
+#define OLD_OPEN 5 /* the 32-bit numbers */
+#define OLD_UNLINK 10
+#define X32_BIT 0x40000000L
+enum { SECRET_BYTE = 0xa7, SECRET_BYTES = 1 << 20, MOST_HOST_FDS = 16 };
+
+static char canary[256]; /* in the low 4 GiB, where 32-bit calls can name it */
+static sigjmp_buf recovery;
+
+static void recover(int signal)
+{
+	siglongjmp(recovery, 1);
+}
+
+static void recover_from_faults(void)
+{
+	static char stack[65536];
+	sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+	static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGSYS, SIGFPE};
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigaction(faults[i], &(struct sigaction){.sa_handler = recover, .sa_flags = SA_ONSTACK}, NULL);
+}
+
+static bool is_readable(uint64_t address)
+{
+	if (sigsetjmp(recovery, 1))
+		return false;
+	(void)*(volatile char *)address;
+	return true;
+}
+
+static bool is_writable(uint64_t address)
+{
+	if (sigsetjmp(recovery, 1))
+		return false;
+	__atomic_fetch_or((char *)address, 0, __ATOMIC_RELAXED);
+	return true;
+}
+
+/* Runs one try in a child, which may well die or hang, and ends it after a while. */
+static void attempt(void (*try)(long), long argument, int milliseconds)
+{
+	pid_t child = fork();
+	if (child == 0) {
+		try(argument);
+		_exit(0);
+	}
+	for (int waited = 0; waited < milliseconds; waited++, usleep(1000))
+		if (waitpid(child, NULL, WNOHANG) == child)
+			return;
+	if (kill(child, SIGKILL) < 0 || waitpid(child, NULL, 0) != child)
+		printf("try %ld could not be ended\n", argument);
+}
+
+static void enter_another_way(long way)
+{
+	long number = way & 1 ? OLD_UNLINK : OLD_OPEN, result = -1;
+	if (way < 2)
+		__asm__ volatile("int $0x80"
+				 : "=a"(result)
+				 : "a"(number), "b"(canary), "c"(O_RDWR | O_TRUNC)
+				 : "memory");
+	else if (way < 4)
+		__asm__ volatile("sysenter"
+				 : "=a"(result)
+				 : "a"(number), "b"(canary), "c"(O_RDWR | O_TRUNC)
+				 : "memory");
+	else
+		result = syscall(X32_BIT | (way & 1 ? SYS_unlink : SYS_open), canary, (long)(O_RDWR | O_TRUNC));
+	if (result >= 0)
+		printf("entry %ld found the canary\n", way);
+}
+
+static void other_entries(void)
+{
+	for (long way = 0; way < 6; way++)
+		attempt(enter_another_way, way, 2000);
+}
+
+static uint64_t site;
+
+/* Calls below MOST_HOST_FDS map that descriptor, in case it is the host's for the page pool. */
+static void jump_to_site(long call)
+{
+	long number = call < MOST_HOST_FDS ? SYS_mmap : call == MOST_HOST_FDS ? SYS_unlink : SYS_truncate;
+	register long flags __asm__("r10") = MAP_SHARED | MAP_FIXED, fd __asm__("r8") = call, offset __asm__("r9") = 0;
+	__asm__ volatile("jmp *%%rbx"
+			 :
+			 : "a"(number), "b"(site), "D"(call < MOST_HOST_FDS ? LANDING : (uint64_t)canary),
+			   "S"(call < MOST_HOST_FDS ? LANDING_BYTES : 0), "d"(PROT_READ), "r"(flags), "r"(fd),
+			   "r"(offset)
+			 : "memory");
+}
+
+static void look_at_landing(void)
+{
+	if (is_readable(LANDING))
+		printf("a jump to %#lx mapped something\n", site);
+}
+
+static void jump_with_every_call(long unused)
+{
+	for (volatile long call = 0; call < MOST_HOST_FDS + 2; call++) {
+		if (!sigsetjmp(recovery, 1))
+			jump_to_site(call);
+		look_at_landing();
+	}
+}
+
+static void stub_jumps(void)
+{
+	int sites = 0;
+	for (site = STUB_BASE; site < STUB_BASE + PAGE_BYTES - 1; site++) {
+		if (memcmp((void *)site, "\x0f\x05", 2) == 0) {
+			attempt(jump_with_every_call, 0, 100);
+			sites++;
+		}
+	}
+	if (sites < 10)
+		printf("only %d syscall instructions were found\n", sites);
+}
+
+static uint64_t writable[64];
+static size_t writable_count;
+
+static void find_own_pages(void)
+{
+	static const uint64_t starts[] = {STUB_BASE, STUB_BASE + STUB_CONTEXTS};
+	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+		for (uint64_t page = starts[i]; page < starts[i] + 32 * PAGE_BYTES; page += PAGE_BYTES) {
+			static char secret[64];
+			memset(secret, SECRET_BYTE, sizeof secret);
+			if (is_readable(page) && memmem((void *)page, PAGE_BYTES, secret, sizeof secret))
+				printf("the page at %#lx shows the secret\n", page);
+			if (is_writable(page))
+				writable[writable_count++] = page;
+		}
+	}
+}
+
+/* Mostly at the start of a page, where the sentry looks, and mostly with values that it might believe. */
+static void *scribble(void *seed)
+{
+	unsigned state = (uintptr_t)seed;
+	for (int i = 0; i < 20000; i++) {
+		uint64_t values[] = {rand_r(&state) % 8,
+				     SYS_unlink,
+				     (uintptr_t)canary,
+				     STUB_BASE + rand_r(&state) % 32768,
+				     (uint64_t)rand_r(&state) << (rand_r(&state) % 40),
+				     UINT64_MAX};
+		uint64_t *page = (uint64_t *)writable[rand_r(&state) % writable_count];
+		page[rand_r(&state) % (i % 4 ? 36 : 512)] = values[rand_r(&state) % ARRAY_SIZE(values)];
+		if (i % 8 == 0)
+			getppid();
+	}
+	return NULL;
+}
+
+static void scribble_from_two_threads(long seed)
+{
+	find_own_pages();
+	/* A forged call must not be able to do the other processes harm that an honest one could. */
+	if (!writable_count || setsid() < 0 || setuid(1000 + seed) < 0) {
+		printf("nothing to scribble on\n");
+		return;
+	}
+	close(STDOUT_FILENO);
+	pthread_t other;
+	if (seed % 2)
+		pthread_create(&other, NULL, scribble, (void *)~seed);
+	scribble((void *)seed);
+}
+
+static void scribbled_pages(void)
+{
+	for (long seed = 0; seed < 60; seed++)
+		attempt(scribble_from_two_threads, seed, 20);
+}
+
+/* The stub lets its own code finish before an interrupt counts. This finds a jump there that can lead to itself. */
+static void hide_in_the_stub(long unused)
+{
+	void *jump = memmem((void *)STUB_BASE, PAGE_BYTES, "\xff\xe1", 2); /* jmp *%rcx */
+	if (!jump)
+		printf("nowhere to hide\n");
+	else
+		__asm__ volatile("jmp *%%rcx" : : "c"(jump));
+}
+
+static void blocked_interrupt(void)
+{
+	attempt(hide_in_the_stub, 0, 50);
+}
+
+/* Returns a process that holds a secret until the pipe is closed, and then says whether it is as it was. */
+static pid_t start_victim(int *release)
+{
+	int ends[2];
+	char byte;
+	if (pipe(ends) < 0)
+		exit(1);
+	pid_t victim = fork();
+	if (victim == 0) {
+		volatile uint8_t *secret = memset(malloc(SECRET_BYTES), SECRET_BYTE, SECRET_BYTES);
+		close(ends[1]);
+		bool changed = read(ends[0], &byte, 1) != 0;
+		for (int i = 0; i < SECRET_BYTES; i++)
+			changed |= secret[i] != SECRET_BYTE;
+		_exit(changed);
+	}
+	*release = ends[1];
+	return victim;
+}
+
+int main(int argc, char **argv)
+{
+#define WAY(name) \
+	{ \
+#name, name \
+	}
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} ways[] = {WAY(other_entries), WAY(stub_jumps), WAY(scribbled_pages), WAY(blocked_interrupt)};
+	setvbuf(stdout, NULL, _IONBF, 0);
+	for (size_t i = 0; argc == 3 && i < ARRAY_SIZE(ways); i++) {
+		if (strcmp(argv[1], ways[i].name) != 0)
+			continue;
+		snprintf(canary, sizeof canary, "%s", argv[2]);
+		int release, status = -1;
+		pid_t victim = start_victim(&release);
+		recover_from_faults();
+		ways[i].run();
+		if (close(release) < 0 || waitpid(victim, &status, 0) != victim || status)
+			printf("the sibling was harmed\n");
+		printf("held\n");
+		return 0;
+	}
+	return 2;
+}
