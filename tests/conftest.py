@@ -5,6 +5,7 @@ platform_box  one for each platform, unprivileged
 one_box       a single one, for behaviour that depends on neither: the default platform, unprivileged
 """
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -24,8 +25,10 @@ def reachable_folder():
     try:
         yield folder
     finally:
-        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+            shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +69,13 @@ def one_box(make_box):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-jobs", action="store_true", help="run every job in tests/jobs, not only the quick ones")
+    parser.addoption("--all-jobs", action="store_true", help="run every job in tests/jobs, and as each user")
+
+
+def pytest_sessionstart(session):
+    """A shell starts a background job with these ignored, which the tests of Ctrl-C would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_unconfigure(config):

@@ -1,6 +1,7 @@
 """Reports the cases of the C test programs one by one: unit tests, and guest tests on Linux and in the sandbox.
 
-A program runs once, with all its selected cases, when the first of them is asked for.
+A program runs once, with all its selected cases, when the first of them is asked for. So pytest counts the whole
+run's time against that case.
 """
 import re
 import subprocess

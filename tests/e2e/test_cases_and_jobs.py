@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sandbox import ROOT, output
+from sandbox import PLATFORMS, ROOT, USERS, output
 
 CASES = sorted(ROOT.glob("tests/cases/*.py"))
 JOBS = sorted(ROOT.glob("tests/jobs/*.sh"))
@@ -14,8 +14,11 @@ QUICK_JOBS = (ROOT / "tests/jobs/quick.txt").read_text().split()
 
 def pytest_generate_tests(metafunc):
     if "job" in metafunc.fixturenames:
-        chosen = [job for job in JOBS if metafunc.config.option.all_jobs or job.stem in QUICK_JOBS]
+        everything = metafunc.config.option.all_jobs
+        chosen = [job for job in JOBS if everything or job.stem in QUICK_JOBS]
         metafunc.parametrize("job", chosen, ids=lambda job: job.stem)
+        metafunc.parametrize("platform", PLATFORMS)
+        metafunc.parametrize("user", USERS if everything else ["user"])
 
 
 @functools.cache
@@ -36,8 +39,8 @@ def test_case(box, case):
     assert last_line(box, case) == "ok"
 
 
-def test_job(box, job):
+def test_job(make_box, job, platform, user):
     needs = re.search(r"^# needs: (.*)", job.read_text(), re.M)[1].split()
     if missing := [package for package in needs if package not in installed_packages()]:
         pytest.skip(f"{job.stem} needs {' '.join(missing)}: run scripts/install-packages jobs")
-    assert last_line(box, job) == "ok"
+    assert last_line(make_box(platform, user), job) == "ok"

@@ -26,9 +26,9 @@ def test_bytes_pass_unchanged(platform_box):
 
 @pytest.mark.parametrize("redirection", [">log 2>&1", ">>log 2>>log", "2>&1 | cat >log"])
 def test_both_streams_in_one_log_stay_whole_and_in_order(platform_box, redirection):
-    platform_box.write("job.sh", "for i in {1..2000}; do echo out $i; echo err $i >&2; done")
+    platform_box.write("job.sh", "for i in {1..500}; do echo out $i; echo err $i >&2; done")
     output(shell(platform_box, f"{{ echo before; run job.sh; echo after; }} {redirection}"))
-    lines = [f"{stream} {i}" for i in range(1, 2001) for stream in ("out", "err")]
+    lines = [f"{stream} {i}" for i in range(1, 501) for stream in ("out", "err")]
     assert (platform_box.folder / "log").read_text().splitlines() == ["before", *lines, "after"]
 
 

@@ -57,7 +57,7 @@ static int touch(volatile char *address, enum touch how)
 	if (how == EXECUTE)
 		((void (*)(void))address)();
 	else if (how == WRITE)
-		*address = 1;
+		*address = 1; // NOLINT(clang-analyzer-core.NullDereference): the fault is the point
 	else
 		(void)*address;
 	return 0;
@@ -298,7 +298,7 @@ TEST(memory_reservations_cost_nothing)
 
 TEST(memory_that_is_only_read_costs_nothing)
 {
-	long size = 3L << 30, sum = 0;
+	long size = 1280L << 20, sum = 0; /* more than the default limit */
 	volatile char *area = map_anonymous(size, READ_WRITE, MAP_PRIVATE | MAP_NORESERVE);
 	for (long at = 0; at < size; at += 16 * PAGE)
 		sum += area[at];
