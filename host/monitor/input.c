@@ -143,6 +143,11 @@ struct input *input_create(struct events *events, int source, int *sentry_end)
 	return input;
 }
 
+bool input_is_open(const struct input *input)
+{
+	return input && input->sentry.fd >= 0;
+}
+
 void input_settle(struct input *input)
 {
 	if (input && input->offered)

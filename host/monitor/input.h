@@ -12,5 +12,6 @@ struct input;
 /* Sets *sentry_end, for the caller to send and close. NULL with errno set on failure. */
 MUST_CHECK struct input *input_create(struct events *events, int source, int *sentry_end);
 /* These accept NULL. Settle once the sentry is gone: it consumes what the guest read last. */
+bool input_is_open(const struct input *input);
 void input_settle(struct input *input);
 void input_destroy(struct input *input);

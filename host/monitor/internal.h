@@ -4,12 +4,16 @@
 #include "host/monitor/meter.h"
 #include "host/monitor/monitor.h"
 #include "host/monitor/output.h"
-#include "lib/message.h"
 
 struct spawned {
 	struct guest_process process;
 	struct input *input;
 	struct output *outputs[2];
+	/* For a launched process. */
+	struct process_listener *listener;
+	struct question start;
+	struct output_budget budget;
+	bool ends_streams;
 	struct list link;
 };
 
@@ -34,6 +38,7 @@ struct monitor {
 	uint32_t asked, answered;   /* the ids of the latest request and answer */
 	bool refused;		    /* the latest answer was FAILED */
 	bool sealed;
+	struct list questions, outbox; /* oldest first */
 
 	struct event_alarm deadline, grace;
 	bool winding_down; /* waits end with the grace, no longer with the ending */
@@ -49,8 +54,6 @@ struct monitor {
 void monitor_end(struct monitor *monitor, enum ending ending);
 /* Ends the sandbox in good order, with a problem. Returns false. */
 __attribute__((format(printf, 2, 3))) bool monitor_fail(struct monitor *monitor, const char *format, ...);
-/* Runs the loop once. Returns false, without doing so, if there is no point in waiting for the sentry any more. */
-MUST_CHECK bool monitor_turn(struct monitor *monitor);
 /* Waits until fd is ready. */
 MUST_CHECK bool monitor_await_fd(struct monitor *monitor, int fd, uint32_t epoll_events);
 /* Lengthens the grace of a sentry that is being wound down. */
@@ -68,3 +71,8 @@ MUST_CHECK bool control_await(struct monitor *monitor);
 /* Asks for a transfer, and returns our end of its stream, or -1. */
 MUST_CHECK int control_ask_transfer(struct monitor *monitor, enum control_type type, const char *guest_folder);
 void control_ready(struct event_watch *watch, uint32_t epoll_events);
+/* Frees what was never sent. */
+void control_discard(struct monitor *monitor);
+
+/* The sentry has told of its end. */
+void spawned_exited(struct spawned *spawned);

@@ -103,6 +103,19 @@ static void deadline_passed(struct event_alarm *alarm)
 	monitor_end(container_of(alarm, struct monitor, deadline), ENDING_TIMEOUT);
 }
 
+void monitor_set_timeout(struct monitor *monitor, ktime_t timeout)
+{
+	events_cancel_alarm(&monitor->deadline);
+	monitor->deadline.when = 0;
+	if (timeout && !monitor->winding_down)
+		events_set_alarm(monitor->events, &monitor->deadline, ktime_add(events_now(), timeout));
+}
+
+ktime_t monitor_deadline(const struct monitor *monitor)
+{
+	return monitor->deadline.when;
+}
+
 static void grace_ran_out(struct event_alarm *alarm)
 {
 	container_of(alarm, struct monitor, grace)->out_of_grace = true;
@@ -155,6 +168,8 @@ struct monitor *monitor_create(const struct sandbox_config *config)
 	monitor->outcome.files_out = json_array();
 	monitor->outcome.confinement = json_array();
 	list_init(&monitor->processes);
+	list_init(&monitor->questions);
+	list_init(&monitor->outbox);
 	return monitor;
 }
 
@@ -232,8 +247,7 @@ bool monitor_start(struct monitor *monitor)
 {
 	const struct sandbox_config *config = monitor->config;
 	monitor->start_time = events_now();
-	if (config->timeout)
-		events_set_alarm(monitor->events, &monitor->deadline, ktime_add(monitor->start_time, config->timeout));
+	monitor_set_timeout(monitor, config->timeout);
 	bool ok = start_sentry(monitor) && throttle_start(monitor);
 	for (size_t i = 0; ok && i < config->service_count; i++) {
 		struct service *service = config->services[i];
@@ -293,7 +307,7 @@ static void drain(struct monitor *monitor)
 {
 	events_cancel_alarm(&monitor->grace);
 	monitor->out_of_grace = false;
-	if (monitor->config->timeout)
+	if (monitor->deadline.when)
 		events_set_alarm(monitor->events, &monitor->deadline,
 				 MAX(monitor->deadline.when, events_now() + HURRIED_TIME));
 	bool hurried = false;
@@ -378,12 +392,9 @@ void monitor_destroy(struct monitor *monitor)
 {
 	for (size_t i = 0; i < monitor->config->service_count; i++)
 		monitor->config->services[i]->ops->destroy(monitor->config->services[i]);
-	list_for_each (spawned, &monitor->processes, struct spawned, link) {
-		input_destroy(spawned->input);
-		output_destroy(spawned->outputs[0]);
-		output_destroy(spawned->outputs[1]);
-		free(spawned);
-	}
+	list_for_each (spawned, &monitor->processes, struct spawned, link)
+		monitor_forget(&spawned->process);
+	control_discard(monitor);
 	output_destroy(monitor->log);
 	close_fd(&monitor->control.fd);
 	close_fd(&monitor->death.fd);

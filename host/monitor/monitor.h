@@ -4,13 +4,16 @@
  * Calls read straight down: each runs the event loop until it has its answer. They return false once the sandbox
  * is ending, because of a failure, a limit or monitor_interrupt; the outcome says which. The order is create, start,
  * any of put, spawn and wait, then stop, any get, finish and destroy. Stop and finish are always called.
+ * A keeper, which serves many at once, uses the calls at the end of this file instead of spawn and wait.
  *
  * Trust:   the sentry may have been taken over. No call waits for it without a deadline, unless the user lifted it.
  * Threads: one thread uses a monitor, and the sandbox dies with that thread. SIGCHLD must not be ignored.
  */
 #pragma once
+#include "host/monitor/pack.h"
 #include "host/monitor/service.h"
 #include "host/sandbox.h"
+#include "lib/message.h"
 
 enum ending {
 	ENDING_NONE,
@@ -34,14 +37,6 @@ MUST_CHECK struct monitor *monitor_create(const struct sandbox_config *config);
 /* The timeout counts from here. */
 MUST_CHECK bool monitor_start(struct monitor *monitor);
 
-/* A host file or folder, or with no host_path the given bytes, as a program. */
-struct put_item {
-	const char *name; /* one component */
-	const char *host_path;
-	const void *bytes;
-	size_t size;
-};
-
 /* Copies items into a guest folder, which is made if need be. Nothing is overwritten. */
 MUST_CHECK bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items,
 			    size_t count);
@@ -53,10 +48,11 @@ struct process_config {
 	int streams[3];		   /* host descriptors to relay, or -1 for closed. Their flags are never changed */
 	unsigned terminal_streams; /* bit N: stream N is the terminal instead */
 	int terminal_channel;
+	unsigned flags; /* START_* */
 };
 
 struct guest_process {
-	uint32_t id;
+	uint32_t id, pid;
 	bool exited;
 	struct control_exited end;
 };
@@ -82,3 +78,53 @@ const struct outcome *monitor_outcome(const struct monitor *monitor);
 /* After finish: adds all that the monitor and its services know. */
 void monitor_report(struct monitor *monitor, json_t *report);
 void monitor_destroy(struct monitor *monitor);
+
+/* Runs the loop once. Returns false, without doing so, if there is no point in waiting for the sentry any more. */
+MUST_CHECK bool monitor_turn(struct monitor *monitor);
+
+/* The rest never waits, and is for callbacks. A request that the sentry refuses does not end the sandbox. */
+
+/* The sandbox times out this long from now; 0 lifts that. */
+void monitor_set_timeout(struct monitor *monitor, ktime_t timeout);
+/* On the clock of events_now; 0 if there is none. */
+ktime_t monitor_deadline(const struct monitor *monitor);
+
+struct denial {
+	int error; /* a positive errno */
+	struct problem problem;
+};
+
+/* It must last until it is answered or the monitor has finished. */
+struct question {
+	void (*answered)(struct question *question, const struct denial *denial); /* NULL for DONE */
+	void *result;	    /* gets the body of a RESULT, */
+	size_t result_size; /* which must have this size */
+
+	uint32_t id; /* these are the monitor's own */
+	struct list link;
+};
+
+/*
+ * Sends a request and sets its id; its descriptors stay the caller's. With no question, a refusal ends the sandbox.
+ * Returns 0, -ESHUTDOWN once the sandbox is ending, -EBUSY if the sentry is too far behind, or another errno.
+ */
+MUST_CHECK int monitor_ask(struct monitor *monitor, struct outgoing *request, struct question *question);
+
+/* Hears of one process. Only `changed` and `max_output_bytes` are the caller's to set; zero the rest. */
+struct process_listener {
+	/* It started, was refused, exited, or one of its streams ended. The callback may forget the process. */
+	void (*changed)(struct process_listener *listener);
+	uint64_t max_output_bytes; /* 0: no limit */
+
+	bool started;
+	struct denial denial; /* has an error if it was refused */
+	int output_error;     /* the first errno of a write, or OUTPUT_OVER_BUDGET. That stream has ended */
+};
+
+/* Returns NULL after setting the listener's denial. The streams' descriptors must stay open while they are in use. */
+MUST_CHECK struct guest_process *monitor_launch(struct monitor *monitor, const struct process_config *config,
+						struct process_listener *listener);
+/* Whether the descriptor of a standard stream is still in use. */
+bool monitor_uses_stream(const struct guest_process *process, int number);
+/* Cuts off and frees a launched process that was refused or has exited, or any once the monitor has finished. */
+void monitor_forget(struct guest_process *process);

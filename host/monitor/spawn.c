@@ -10,7 +10,19 @@ struct start_request {
 	struct control_start body;
 	int fds[CONTROL_MAX_FDS];
 	unsigned fd_count;
+	struct denial *denial;
 };
+
+/* Takes errno as the cause. Returns false. */
+__attribute__((format(printf, 2, 3))) static bool deny(struct denial *denial, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	denial->error = errno;
+	problem_set_list(&denial->problem, format, arguments);
+	va_end(arguments);
+	return false;
+}
 
 static uint32_t append_strings(struct text *all, const char *const *strings)
 {
@@ -20,18 +32,20 @@ static uint32_t append_strings(struct text *all, const char *const *strings)
 	return count;
 }
 
-static bool add_strings(struct monitor *monitor, const struct process_config *config, struct start_request *request)
+static bool add_strings(const struct process_config *config, struct start_request *request)
 {
 	AUTO_TEXT struct text all = {0};
 	text_append(&all, config->workdir, strlen(config->workdir) + 1);
 	request->body.argument_count = append_strings(&all, config->arguments);
 	request->body.variable_count = append_strings(&all, config->environment);
-	if (all.failed || all.size > START_MAX_STRING_BYTES)
-		return monitor_fail(monitor, "the arguments and environment are too large; pass big values with --in");
+	if (all.failed || all.size > START_MAX_STRING_BYTES) {
+		errno = E2BIG;
+		return deny(request->denial, "the arguments and environment are too large; pass big values with --in");
+	}
 	request->body.string_bytes = all.size;
 	int fd = request->fds[request->fd_count++] = memfd_create("strings", MFD_CLOEXEC);
 	return (fd >= 0 && write_all(fd, all.bytes, all.size)) ||
-	       monitor_fail(monitor, "cannot pass the command on: %m");
+	       deny(request->denial, "cannot pass the command on: %m");
 }
 
 static bool same_file(int a, int b)
@@ -54,6 +68,7 @@ static enum stream_kind kind_of_stream(const struct process_config *config, int 
 static bool add_streams(struct monitor *monitor, const struct process_config *config, struct spawned *spawned,
 			struct start_request *request)
 {
+	struct output_budget *budget = spawned->listener ? &spawned->budget : &monitor->budget;
 	for (int number = 0; number < 3; number++) {
 		request->body.streams[number] = kind_of_stream(config, number);
 		if (request->body.streams[number] != STREAM_RELAYED)
@@ -63,18 +78,22 @@ static bool add_streams(struct monitor *monitor, const struct process_config *co
 			spawned->input = input_create(monitor->events, config->streams[0], &sentry_end);
 		else
 			spawned->outputs[number - 1] = output_create(monitor->events, config->streams[number],
-								     OUTPUT_GUEST, &monitor->budget, &sentry_end);
+								     OUTPUT_GUEST, budget, &sentry_end);
 		if (sentry_end < 0)
-			return monitor_fail(monitor, "cannot relay stream %d: %m", number);
+			return deny(request->denial, "cannot relay stream %d: %m", number);
 		request->fds[request->fd_count++] = sentry_end;
 	}
 	return true;
 }
 
-static bool ask_start(struct monitor *monitor, const struct process_config *config, struct spawned *spawned)
+static bool ask_start(struct monitor *monitor, const struct process_config *config, struct spawned *spawned,
+		      struct denial *denial)
 {
-	struct start_request request = {.body = {.uid = config->user.uid, .gid = config->user.gid}};
-	bool ok = add_strings(monitor, config, &request) && add_streams(monitor, config, spawned, &request);
+	struct start_request request = {
+		.body = {.uid = config->user.uid, .gid = config->user.gid, .flags = config->flags},
+		.denial = denial,
+	};
+	bool ok = add_strings(config, &request) && add_streams(monitor, config, spawned, &request);
 	struct outgoing message = {.type = CONTROL_START,
 				   .body = &request.body,
 				   .body_size = sizeof request.body,
@@ -82,22 +101,100 @@ static bool ask_start(struct monitor *monitor, const struct process_config *conf
 				   .fd_count = request.fd_count};
 	if (config->terminal_streams)
 		request.fds[message.fd_count++] = config->terminal_channel;
-	ok = ok && control_ask(monitor, &message);
+	int error = ok ? monitor_ask(monitor, &message, spawned->listener ? &spawned->start : NULL) : 0;
 	spawned->process.id = message.id;
 	for (unsigned i = 0; i < request.fd_count; i++)
 		close_fd(&request.fds[i]);
-	return ok;
+	errno = -error;
+	return error ? deny(denial, "cannot start the command: %m") : ok;
+}
+
+static struct spawned *add_spawned(struct monitor *monitor, struct denial *denial)
+{
+	struct spawned *spawned = calloc(1, sizeof *spawned);
+	if (!spawned) {
+		deny(denial, "out of memory");
+		return NULL;
+	}
+	list_init(&spawned->start.link);
+	list_append(&monitor->processes, &spawned->link);
+	return spawned;
 }
 
 struct guest_process *monitor_spawn(struct monitor *monitor, const struct process_config *config)
 {
-	struct spawned *spawned = calloc(1, sizeof *spawned);
-	if (!spawned) {
-		monitor_fail(monitor, "out of memory");
+	struct denial denial = {0};
+	struct spawned *spawned = add_spawned(monitor, &denial);
+	if (spawned && ask_start(monitor, config, spawned, &denial))
+		return control_await(monitor) ? &spawned->process : NULL;
+	if (denial.error != ESHUTDOWN) /* Then the outcome has the cause. */
+		monitor_fail(monitor, "%s", denial.problem.line);
+	return NULL;
+}
+
+static void start_answered(struct question *question, const struct denial *denial)
+{
+	struct process_listener *listener = container_of(question, struct spawned, start)->listener;
+	listener->started = !denial;
+	if (denial)
+		listener->denial = *denial;
+	listener->changed(listener);
+}
+
+static void own_output_ended(struct output_budget *budget, int error)
+{
+	struct process_listener *listener = container_of(budget, struct spawned, budget)->listener;
+	if (!listener->output_error && error != EPIPE && error != ECONNRESET)
+		listener->output_error = error;
+	listener->changed(listener);
+}
+
+struct guest_process *monitor_launch(struct monitor *monitor, const struct process_config *config,
+				     struct process_listener *listener)
+{
+	struct spawned *spawned = add_spawned(monitor, &listener->denial);
+	if (!spawned)
 		return NULL;
+	spawned->listener = listener;
+	spawned->start.answered = start_answered;
+	spawned->start.result = &spawned->process.pid;
+	spawned->start.result_size = sizeof spawned->process.pid;
+	spawned->budget.limit = listener->max_output_bytes ?: UINT64_MAX;
+	spawned->budget.ended = own_output_ended;
+	spawned->ends_streams = config->flags & START_ENDS_STREAMS;
+	if (ask_start(monitor, config, spawned, &listener->denial))
+		return &spawned->process;
+	monitor_forget(&spawned->process);
+	return NULL;
+}
+
+void spawned_exited(struct spawned *spawned)
+{
+	spawned->process.exited = true;
+	if (spawned->ends_streams) {
+		input_settle(spawned->input);
+		input_destroy(spawned->input);
+		spawned->input = NULL;
 	}
-	list_append(&monitor->processes, &spawned->link);
-	return ask_start(monitor, config, spawned) && control_await(monitor) ? &spawned->process : NULL;
+	if (spawned->listener)
+		spawned->listener->changed(spawned->listener);
+}
+
+bool monitor_uses_stream(const struct guest_process *process, int number)
+{
+	const struct spawned *spawned = container_of(process, struct spawned, process);
+	return number ? output_is_open(spawned->outputs[number - 1]) : input_is_open(spawned->input);
+}
+
+void monitor_forget(struct guest_process *process)
+{
+	struct spawned *spawned = container_of(process, struct spawned, process);
+	list_remove(&spawned->link);
+	list_remove(&spawned->start.link);
+	input_destroy(spawned->input);
+	output_destroy(spawned->outputs[0]);
+	output_destroy(spawned->outputs[1]);
+	free(spawned);
 }
 
 bool monitor_wait(struct monitor *monitor, const struct guest_process *process)

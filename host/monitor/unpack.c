@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,10 +12,6 @@
 #include "host/descriptor.h"
 #include "lib/util.h"
 
-#define MAX_NOTES 5
-/* Names cost the monitor memory that no limit of the sandbox covers. */
-#define MAX_LISTED_BYTES (16 << 20)
-
 struct level {
 	int fd; /* -1: the folder could not be made, so what it holds is passed over */
 	size_t path_size;
@@ -23,8 +20,8 @@ struct level {
 struct unpacker {
 	struct unpack *unpack;
 	struct level levels[ARCHIVE_MAX_DEPTH + 1];
-	unsigned depth, notes;
-	size_t listed_bytes;
+	unsigned depth;
+	bool has_top;
 	char path[(ARCHIVE_MAX_DEPTH + 1) * (NAME_MAX + 1)]; /* of the entry in hand */
 	char buffer[65536];
 };
@@ -41,6 +38,7 @@ static bool read_exactly(struct unpack *unpack, void *bytes, size_t size)
 
 static void cannot_write(struct unpacker *unpacker)
 {
+	unpacker->unpack->error = unpacker->unpack->error ?: errno;
 	problem_set(unpacker->unpack->problem, "cannot write %s/%s: %m", unpacker->unpack->label, unpacker->path);
 }
 
@@ -61,12 +59,10 @@ static bool copy_contents(struct unpacker *unpacker, int *fd, uint64_t size)
 	return true;
 }
 
-static void list_file(struct unpacker *unpacker)
+static void note(struct unpacker *unpacker, bool was_written)
 {
-	size_t size = printable(unpacker->buffer, sizeof unpacker->buffer, unpacker->path, strlen(unpacker->path));
-	unpacker->listed_bytes += size + UNPACK_ENTRY_COST;
-	if (unpacker->listed_bytes <= MAX_LISTED_BYTES)
-		json_array_append_new(unpacker->unpack->files, json_string(unpacker->buffer));
+	if (unpacker->unpack->note)
+		unpacker->unpack->note(unpacker->unpack, unpacker->path, was_written);
 }
 
 static int create_file(int parent, const char *name, mode_t mode)
@@ -88,7 +84,7 @@ static bool take_file(struct unpacker *unpacker, const struct archive_entry *ent
 		/* A time that the host refuses leaves the present one. */
 		struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {entry->mtime, entry->mtime_ns}};
 		futimens(fd, times);
-		list_file(unpacker);
+		note(unpacker, true);
 	}
 	return true;
 }
@@ -107,9 +103,7 @@ static void enter_folder(struct unpacker *unpacker, const struct archive_entry *
 
 static bool pass_over_link(struct unpacker *unpacker, const struct archive_entry *entry)
 {
-	if (unpacker->notes++ < MAX_NOTES)
-		tell_user("left %s/%s out: only plain files and folders are copied", unpacker->unpack->label,
-			  unpacker->path);
+	note(unpacker, false);
 	return copy_contents(unpacker, &(int){-1}, entry->size);
 }
 
@@ -117,6 +111,8 @@ static bool is_valid(const struct unpacker *unpacker, const struct archive_entry
 {
 	if (!name[0] || strlen(name) != entry->name_length || strchr(name, '/') || strcmp(name, ".") == 0 ||
 	    strcmp(name, "..") == 0)
+		return false;
+	if (unpacker->unpack->only_name && !unpacker->depth && unpacker->has_top)
 		return false;
 	if (entry->kind == ARCHIVE_FOLDER)
 		return unpacker->depth < ARCHIVE_MAX_DEPTH && !entry->size;
@@ -132,10 +128,15 @@ static bool take_entry(struct unpacker *unpacker, const struct archive_entry *en
 	name[entry->name_length] = '\0';
 	if (!is_valid(unpacker, entry, name))
 		return problem_set(unpack->problem, "the sentry sent a malformed entry for %s", unpack->label);
-	if (unpack->budget < UNPACK_ENTRY_COST || entry->size > unpack->budget - UNPACK_ENTRY_COST)
+	if (unpack->only_name && !unpacker->depth)
+		snprintf(name, NAME_MAX + 1, "%s", unpack->only_name);
+	unpacker->has_top = true;
+	if (unpack->budget < UNPACK_ENTRY_COST || entry->size > unpack->budget - UNPACK_ENTRY_COST) {
+		unpack->error = unpack->error ?: EFBIG;
 		return problem_set(unpack->problem,
 				   "stopped copying out at %s/%s: the files come to more than --memory", unpack->label,
 				   unpacker->path);
+	}
 	unpack->budget -= UNPACK_ENTRY_COST + entry->size;
 	if (entry->kind == ARCHIVE_FILE)
 		return take_file(unpacker, entry, name);
@@ -169,11 +170,6 @@ bool unpack_archive(struct unpack *unpack)
 	unpacker->unpack = unpack;
 	unpacker->levels[0].fd = unpack->folder;
 	bool complete = take_entries(unpacker);
-	if (unpacker->notes > MAX_NOTES)
-		tell_user("left %u more out", unpacker->notes - MAX_NOTES);
-	if (unpacker->listed_bytes > MAX_LISTED_BYTES)
-		tell_user("a report lists only the first %zu files in %s", json_array_size(unpack->files),
-			  unpack->label);
 	while (unpacker->depth)
 		close_fd(&unpacker->levels[unpacker->depth--].fd);
 	free(unpacker);

@@ -5,8 +5,6 @@
  *        setuid, setgid or sticky bits. No link is followed, and an existing file is replaced, never written through.
  */
 #pragma once
-#include <jansson.h>
-
 #include "host/problem.h"
 
 /* What each entry counts as, besides its contents: less than it takes in the sentry. */
@@ -18,8 +16,12 @@ struct unpack {
 	int folder;	   /* borrowed */
 	const char *label; /* its name, for messages */
 	uint64_t budget;   /* bytes that may be written */
-	json_t *files;	   /* gains the name of each file written */
 	struct problem *problem;
+	/* Hears of each file written and each link left out, by its path below the folder. May be NULL. */
+	void (*note)(struct unpack *unpack, const char *path, bool was_written);
+	/* If set, the archive may have one entry at its top, which gets this name. "." merges a folder into ours. */
+	const char *only_name;
+	int error; /* the errno behind the problem, if a file could not be written or the budget ran out */
 };
 
 /* A file that cannot be written sets the problem and is passed over. Returns whether the archive's end was reached. */

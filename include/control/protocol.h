@@ -40,11 +40,13 @@ enum control_type {
 	CONTROL_STOP,	/* control_stop. Kills every guest process; answered once they are gone */
 	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream from which to unpack an archive there */
 	CONTROL_GET,	/* tail: a guest folder; descriptor: a stream into which to pack what it holds */
+	CONTROL_ERRAND, /* descriptor: a stream on which to serve one errand (control/errand.h). Answered at once */
 	CONTROL_USAGE,	/* UNSUPPORTED for each feature and then USED come before the answer */
 
 	/* From the sentry. */
 	CONTROL_DONE,
 	CONTROL_FAILED,	     /* control_failed; tail: a line for the user */
+	CONTROL_RESULT,	     /* before DONE, for a request that has one. For START: a uint32_t, the pid */
 	CONTROL_EXITED,	     /* control_exited; sent once the process has ended */
 	CONTROL_USED,	     /* control_used */
 	CONTROL_UNSUPPORTED, /* tail: the name of a feature that a guest asked for */
@@ -98,6 +100,13 @@ enum stream_kind {
 
 #define START_MAX_STRING_BYTES (8u << 20)
 
+enum start_flags {
+	/* Relayed streams end with the process. What its children write to them later is dropped. */
+	START_ENDS_STREAMS = 1,
+	/* The process is also in the groups that list its user in the guest's /etc/group. */
+	START_JOINS_GROUPS = 2,
+};
+
 /*
  * Descriptors, in order: a file of NUL-ended strings (the working folder, the arguments, the
  * environment); one for each relayed stream; the terminal's socket, if a stream is a terminal.
@@ -106,7 +115,7 @@ struct control_start {
 	uint32_t uid, gid;
 	uint32_t argument_count, variable_count, string_bytes;
 	uint8_t streams[3]; /* enum stream_kind */
-	uint8_t reserved;
+	uint8_t flags;
 };
 
 struct control_signal {
@@ -121,6 +130,7 @@ struct control_stop {
 
 struct control_failed {
 	uint32_t exit_code; /* 125, or 126 and 127 for a command that cannot be run or found */
+	uint32_t error;	    /* the errno behind it, or 0 */
 };
 
 struct control_exited {

@@ -59,6 +59,7 @@ __attribute__((format(printf, 2, 0))) static void set_refusal(struct refusal *re
 							      va_list arguments)
 {
 	refusal->exit_code = EXIT_GLOVEBOX_FAILED;
+	refusal->error = 0;
 	vsnprintf(refusal->line, sizeof refusal->line, format, arguments);
 }
 
@@ -73,7 +74,7 @@ bool refuse(struct refusal *refusal, const char *format, ...)
 
 static void send_refusal(uint32_t id, const struct refusal *refusal)
 {
-	struct control_failed body = {refusal->exit_code};
+	struct control_failed body = {refusal->exit_code, refusal->error};
 	control_send(&(struct outgoing){CONTROL_FAILED, id, &body, refusal->line, sizeof body, strlen(refusal->line)});
 }
 
@@ -103,6 +104,7 @@ static bool serve_usage(const struct world *world, struct message *request, stru
 static request_server *const servers[] = {
 	[CONTROL_START] = serve_start, [CONTROL_SIGNAL] = serve_signal, [CONTROL_STOP] = serve_stop,
 	[CONTROL_PUT] = serve_put,     [CONTROL_GET] = serve_get,	[CONTROL_USAGE] = serve_usage,
+	[CONTROL_ERRAND] = serve_errand,
 };
 
 static void serve_request(const struct world *world, struct message *request)

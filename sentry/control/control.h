@@ -26,10 +26,11 @@ struct world {
 /* Why a request failed. */
 struct refusal {
 	uint32_t exit_code;
+	uint32_t error; /* a positive errno, or 0 */
 	char line[1024];
 };
 
-/* Sets the line, with exit status 125. Returns false. */
+/* Sets the line, with exit status 125 and no errno. Returns false. */
 __attribute__((format(printf, 2, 3))) bool refuse(struct refusal *refusal, const char *format, ...);
 
 /* Returns false once the monitor has hung up. Release the message afterwards. */
@@ -50,4 +51,6 @@ MUST_CHECK int filter_install(unsigned features);
 
 /* Each of these serves the request of its name, and returns false after filling in the refusal. */
 typedef bool request_server(const struct world *world, struct message *request, struct refusal *refusal);
-request_server serve_start, serve_signal, serve_stop, serve_put, serve_get;
+request_server serve_start, serve_signal, serve_stop, serve_put, serve_get, serve_errand;
+/* Calls every errand off, and waits until they have ended. */
+void errands_stop(void);

@@ -27,19 +27,28 @@ void endpoint_close(struct endpoint *endpoint)
 	close(endpoint->watch.fd);
 }
 
+void endpoint_abandon(struct endpoint *endpoint)
+{
+	endpoint->abandoned = true;
+	waitq_wake(&endpoint->changes, WAKE_ANY);
+}
+
 ssize_t endpoint_read(struct endpoint *endpoint, void *bytes, size_t size)
 {
-	for (;;) {
+	while (!endpoint->abandoned) {
 		ssize_t count = read(endpoint->watch.fd, bytes, size);
 		if (count >= 0 || errno != EAGAIN)
 			return count < 0 ? -errno : count;
 		waitq_park(&endpoint->changes);
 	}
+	return -ECANCELED;
 }
 
 int endpoint_write(struct endpoint *endpoint, const void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {
+		if (endpoint->abandoned)
+			return -ECANCELED;
 		ssize_t count = write(endpoint->watch.fd, (const char *)bytes + done, size - done);
 		if (count >= 0)
 			done += count;

@@ -11,11 +11,14 @@ struct endpoint {
 	struct watch watch;
 	struct waitq changes;
 	bool broken; /* the other side has closed, so writes will fail */
+	bool abandoned;
 };
 
 /* Closes fd on failure. Returns 0 or a negative errno. */
 MUST_CHECK int endpoint_open(struct endpoint *endpoint, int fd);
 void endpoint_close(struct endpoint *endpoint);
+/* Makes reads and writes give -ECANCELED from now on, also those that are asleep. */
+void endpoint_abandon(struct endpoint *endpoint);
 /* Returns the count, 0 at the end, or a negative errno. */
 MUST_CHECK ssize_t endpoint_read(struct endpoint *endpoint, void *bytes, size_t size);
 /* Writes everything. Returns 0 or a negative errno. */

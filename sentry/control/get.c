@@ -1,14 +1,18 @@
-/* Packs what a guest folder holds into an archive for the monitor. */
-#include "fs/vfs.h"
-#include "sentry/control/control.h"
-#include "sentry/control/endpoint.h"
+/* Packs what a guest folder holds into an archive for the monitor, or a file or a tree for an errand. */
+#include <stdio.h>
+
+#include "kernel/caller.h"
+#include "lib/charge.h"
+#include "sentry/control/errands/errands.h"
+
+/* The asker of an errand chooses the real one. */
+#define TOP_NAME "contents"
 
 struct packer {
-	struct endpoint stream;
+	struct endpoint *stream;
 	struct file *folders[ARCHIVE_MAX_DEPTH + 1];
-	unsigned open_folders;
-	struct dir_sink sink;
-	char name[NAME_MAX + 1]; /* the entry that the sink took; empty if none */
+	unsigned open_folders, most_folders;
+	char name[NAME_MAX + 1]; /* of the entry in hand */
 	int skipped;		 /* why the first entry that could not be read was left out */
 	char skipped_name[NAME_MAX + 1];
 	size_t used;
@@ -19,7 +23,7 @@ static int flush(struct packer *packer)
 {
 	size_t size = packer->used;
 	packer->used = 0;
-	return endpoint_write(&packer->stream, packer->buffer, size);
+	return endpoint_write(packer->stream, packer->buffer, size);
 }
 
 static int add_entry(struct packer *packer, enum archive_kind kind, const struct stat *status)
@@ -39,22 +43,6 @@ static int add_entry(struct packer *packer, enum archive_kind kind, const struct
 	return error;
 }
 
-static int add_contents(struct packer *packer, struct file *file, int64_t size)
-{
-	for (int64_t done = 0; done < size;) {
-		int error = packer->used == sizeof packer->buffer ? flush(packer) : 0;
-		if (error)
-			return error;
-		size_t room = MIN(sizeof packer->buffer - packer->used, size - done);
-		ssize_t count = file_read_at(file, packer->buffer + packer->used, room, done);
-		if (count <= 0)
-			return count ? (int)count : -EIO;
-		packer->used += count;
-		done += count;
-	}
-	return 0;
-}
-
 static int skip(struct packer *packer, int error)
 {
 	if (!packer->skipped) {
@@ -64,20 +52,39 @@ static int skip(struct packer *packer, int error)
 	return 0;
 }
 
-/* Whatever is no file or folder goes as an empty link, which the monitor names and leaves out. */
-static int add_named(struct packer *packer, const struct file *folder)
+/* The size has been promised, so zeros stand in for what cannot be read, as when the file shrinks. */
+static int add_contents(struct packer *packer, struct file *file, int64_t size)
 {
-	AUTO_PATH struct path path = {0};
+	for (int64_t done = 0; done < size; fiber_yield_if_due()) {
+		int error = packer->used == sizeof packer->buffer ? flush(packer) : 0;
+		if (error)
+			return error;
+		size_t room = MIN(sizeof packer->buffer - packer->used, size - done);
+		ssize_t count = file_read_at(file, packer->buffer + packer->used, room, done);
+		if (count <= 0) {
+			skip(packer, count ? (int)count : -EIO);
+			memset(packer->buffer + packer->used, 0, room);
+			count = (ssize_t)room;
+		}
+		packer->used += count;
+		done += count;
+	}
+	return 0;
+}
+
+/* Whatever is no file or folder goes as an empty link, which the other side names and leaves out. */
+static int add_found(struct packer *packer, const struct path *path)
+{
 	AUTO_FILE struct file *file = NULL;
 	struct stat status;
-	int error = vfs_lookup(&folder->path, packer->name, 0, &path) ?: vfs_stat(&path, &status);
+	int error = vfs_stat(path, &status);
 	if (error)
 		return skip(packer, error);
 	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
 		return add_entry(packer, ARCHIVE_LINK, &status);
-	if (S_ISDIR(status.st_mode) && packer->open_folders == ARRAY_SIZE(packer->folders))
+	if (S_ISDIR(status.st_mode) && packer->open_folders == packer->most_folders)
 		return skip(packer, -ENAMETOOLONG);
-	error = vfs_open_unchecked(&path, O_RDONLY, &file);
+	error = vfs_open_path(path, O_RDONLY | O_NONBLOCK, &file);
 	if (error)
 		return skip(packer, error);
 	if (S_ISREG(status.st_mode))
@@ -86,32 +93,33 @@ static int add_named(struct packer *packer, const struct file *folder)
 	return add_entry(packer, ARCHIVE_FOLDER, &status);
 }
 
-static bool take_one_name(struct dir_sink *sink, const char *name, size_t length, uint64_t ino, uint8_t type,
-			  int64_t next_position)
+/* A name that went meanwhile is no loss. */
+static int add_named(struct packer *packer, const struct file *folder)
 {
-	struct packer *packer = container_of(sink, struct packer, sink);
-	if (packer->name[0])
-		return false;
-	bool is_dots = length <= 2 && memcmp(name, "..", length) == 0;
-	if (!is_dots && length <= NAME_MAX) {
-		memcpy(packer->name, name, length);
-		packer->name[length] = '\0';
-	}
-	return true;
+	AUTO_PATH struct path path = {0};
+	int error = vfs_lookup(&folder->path, packer->name, 0, &path);
+	if (error)
+		return error == -ENOENT ? 0 : skip(packer, error);
+	return add_found(packer, &path);
 }
 
-static int add_folders(struct packer *packer)
+static int add_end(struct packer *packer)
 {
-	int error = 0;
+	return add_entry(packer, ARCHIVE_END, &(struct stat){0});
+}
+
+/* Packs what the open folders hold, unless there is an error already, and closes them. */
+static int add_folders(struct packer *packer, int error)
+{
 	for (; !error && packer->open_folders; fiber_yield_if_due()) {
 		struct file *folder = packer->folders[packer->open_folders - 1];
-		packer->name[0] = '\0';
-		error = folder->ops->list ? folder->ops->list(folder, &packer->sink) : 0;
-		if (packer->name[0]) {
+		int found = next_name(folder, packer->name);
+		if (found > 0) {
 			error = add_named(packer, folder);
-		} else if (error >= 0) {
+		} else {
+			skip(packer, found);
 			file_put(packer->folders[--packer->open_folders]);
-			error = add_entry(packer, ARCHIVE_END, &(struct stat){0});
+			error = add_end(packer);
 		}
 	}
 	while (packer->open_folders)
@@ -123,20 +131,41 @@ bool serve_get(const struct world *world, struct message *request, struct refusa
 {
 	/* Requests come one at a time, and this one must work when the guest has filled its memory. */
 	static struct packer packer;
+	struct endpoint stream;
 	char folder[PATH_MAX];
-	if (!message_take_text(request, folder, sizeof folder) ||
-	    endpoint_open(&packer.stream, message_take_fd(request)) < 0)
+	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy out");
-	packer.sink.add = take_one_name;
+	packer.stream = &stream;
+	packer.most_folders = ARCHIVE_MAX_DEPTH + 1;
 	packer.used = packer.skipped = 0;
 	int error = vfs_open(NULL, folder, O_RDONLY | O_DIRECTORY, 0, &packer.folders[0]);
 	packer.open_folders = !error;
 	if (error == -ENOENT) /* The guest removed it. */
-		error = add_entry(&packer, ARCHIVE_END, &(struct stat){0});
-	error = error ?: add_folders(&packer) ?: flush(&packer);
-	endpoint_close(&packer.stream);
+		error = add_end(&packer);
+	error = add_folders(&packer, error) ?: flush(&packer);
+	endpoint_close(&stream);
+	packer.stream = NULL;
 	if (error)
 		return refuse(refusal, "cannot copy %.400s out: %s", folder, strerror(-error));
 	return !packer.skipped || refuse(refusal, "cannot copy %s out of %.400s: %s", packer.skipped_name, folder,
 					 strerror(-packer.skipped));
+}
+
+int run_get(struct errand *errand)
+{
+	AUTO_PATH struct path path = {0};
+	AUTO_FREE struct packer *packer = heap_alloc(sizeof *packer);
+	if (!packer)
+		return -ENOMEM;
+	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW, &path) ?: vfs_access(&path, caller_cred(), R_OK);
+	if (error || (error = errand_reply(errand, NULL, 0)))
+		return error;
+	packer->stream = &errand->stream;
+	packer->most_folders = ARCHIVE_MAX_DEPTH;
+	memcpy(packer->name, TOP_NAME, sizeof TOP_NAME);
+	error = add_folders(packer, add_found(packer, &path)) ?: add_end(packer) ?: flush(packer);
+	if (!error && packer->skipped)
+		snprintf(errand->line, sizeof errand->line, "cannot copy %s out of %.400s: %s", packer->skipped_name,
+			 errand->path, strerror(-packer->skipped));
+	return error ?: packer->skipped ?: errand_reply(errand, NULL, 0);
 }

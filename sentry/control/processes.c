@@ -4,6 +4,7 @@
 #include "fs/vfs.h"
 #include "lib/charge.h"
 #include "sentry/autopsy.h"
+#include "sentry/control/accounts.h"
 #include "sentry/control/control.h"
 #include "sentry/control/streams.h"
 #include "sentry/spawn.h"
@@ -17,7 +18,7 @@ struct started {
 	uint32_t id;
 	struct process *process; /* NULL until it runs */
 	struct console *console;
-	bool over;
+	bool ends_streams, over;
 	struct waitq changes;
 	struct list link;
 };
@@ -63,19 +64,33 @@ static bool prepare_words(struct preparation *p, struct message *request, struct
 	return true;
 }
 
+static struct cred *make_cred(const struct control_start *body)
+{
+	struct accounts accounts = {0};
+	if (body->flags & START_JOINS_GROUPS)
+		accounts_load(&accounts);
+	struct cred *cred = accounts_make_cred(&accounts, body->uid, body->gid);
+	accounts_free(&accounts);
+	return cred;
+}
+
 static bool prepare_context(struct preparation *p, const struct world *world, struct refusal *refusal)
 {
 	p->spawn.mounts = world->mounts;
 	p->spawn.pids = world->pids;
 	p->spawn.uts = world->uts;
-	p->spawn.cred = cred_create(p->body.uid, p->body.gid, &p->body.gid, 1);
+	p->spawn.cred = make_cred(&p->body);
 	p->spawn.fs = fs_context_create(world->mounts);
 	if (!p->spawn.cred || !p->spawn.fs)
 		return refuse(refusal, "no memory is left to start the command in; raise --memory");
 	AUTO_PATH struct path folder = {0};
 	int error = vfs_lookup(NULL, p->words[0], LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
 			    ?: fs_context_chdir(p->spawn.fs, &folder);
-	return !error || refuse(refusal, "--workdir %s: %s in the sandbox", p->words[0], strerror(-error));
+	if (!error)
+		return true;
+	refuse(refusal, "--workdir %s: %s in the sandbox", p->words[0], strerror(-error));
+	refusal->error = -error;
+	return false;
 }
 
 static bool prepare_streams(struct preparation *p, struct message *request, struct started *started,
@@ -87,7 +102,8 @@ static bool prepare_streams(struct preparation *p, struct message *request, stru
 	for (int number = 0; !error && number < 3; number++) {
 		enum stream_kind kind = p->body.streams[number];
 		if (kind == STREAM_RELAYED)
-			error = stream_open(message_take_fd(request), number == 0, p->spawn.cred, &streams[number]);
+			error = stream_open(message_take_fd(request), number == 0, p->spawn.cred, started->id,
+					    &streams[number]);
 		else if (kind == STREAM_MERGED && number == 2 && streams[1])
 			streams[2] = file_get(streams[1]);
 		else if (kind == STREAM_TERMINAL)
@@ -123,6 +139,7 @@ static bool refuse_command(struct refusal *refusal, const char *command, int err
 	else
 		refuse(refusal, "%.400s: cannot run it: %s", command, strerror(-error));
 	refusal->exit_code = error == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	refusal->error = -error;
 	return false;
 }
 
@@ -130,6 +147,8 @@ static void mark_over(struct process *process, void *argument)
 {
 	struct started *started = argument;
 	started->over = true;
+	if (started->ends_streams)
+		streams_cut(started->id);
 	waitq_wake(&started->changes, WAKE_ANY);
 }
 
@@ -164,6 +183,8 @@ static bool start(struct preparation *p, struct started *started, struct refusal
 	started->process = result.process;
 	if (started->console)
 		console_adopt(started->console, result.process);
+	uint32_t pid = result.process->pid;
+	control_send(&(struct outgoing){CONTROL_RESULT, started->id, .body = &pid, .body_size = sizeof pid});
 	return true;
 }
 
@@ -181,6 +202,7 @@ bool serve_start(const struct world *world, struct message *request, struct refu
 
 	struct preparation p = {0};
 	cursor_copy(&request->rest, &p.body, sizeof p.body);
+	started->ends_streams = p.body.flags & START_ENDS_STREAMS;
 	bool ok = prepare_words(&p, request, refusal) && prepare_context(&p, world, refusal) &&
 		  prepare_streams(&p, request, started, refusal) && start(&p, started, refusal);
 	discard(&p);
@@ -232,6 +254,7 @@ bool serve_stop(const struct world *world, struct message *request, struct refus
 			waitq_park(&dying->events);
 		process_put(dying);
 	}
+	errands_stop();
 	streams_finish();
 	return true;
 }

@@ -1,11 +1,14 @@
-/* Unpacks an archive from the monitor into a guest folder. Nothing that exists is overwritten. */
+/* Unpacks an archive into a guest folder. The monitor's overwrites nothing; an errand's replaces files. */
+#include <stdio.h>
+
 #include "fs/rootfs.h"
-#include "sentry/control/control.h"
-#include "sentry/control/endpoint.h"
+#include "lib/charge.h"
+#include "sentry/control/errands/errands.h"
 
 struct unpacker {
-	const struct control_configure *settings;
-	struct endpoint stream;
+	struct endpoint *stream;
+	uint32_t uid, gid;
+	bool replaces;
 	struct path folders[ARCHIVE_MAX_DEPTH + 1];
 	unsigned depth;
 	char name[NAME_MAX + 1];
@@ -17,7 +20,7 @@ struct unpacker {
 static struct cursor next_bytes(struct unpacker *unpacker, uint64_t size)
 {
 	if (!unpacker->unread.left) {
-		ssize_t count = endpoint_read(&unpacker->stream, unpacker->buffer, sizeof unpacker->buffer);
+		ssize_t count = endpoint_read(unpacker->stream, unpacker->buffer, sizeof unpacker->buffer);
 		if (count <= 0)
 			return (struct cursor){.bad = true};
 		unpacker->unread = cursor_over(unpacker->buffer, count);
@@ -48,7 +51,7 @@ static int fill_file(struct unpacker *unpacker, uint64_t size)
 	AUTO_FILE struct file *file = NULL;
 	int error =
 		vfs_open(&unpacker->folders[unpacker->depth], unpacker->name, O_WRONLY | O_CREAT | O_EXCL, 0600, &file);
-	for (uint64_t done = 0; !error && done < size;) {
+	for (uint64_t done = 0; !error && done < size; fiber_yield_if_due()) {
 		struct cursor part = next_bytes(unpacker, size - done);
 		ssize_t count = part.bad ? -EPIPE : file_write_at(file, part.at, part.left, (int64_t)done);
 		if (count != part.left)
@@ -71,16 +74,35 @@ static int create(struct unpacker *unpacker, const struct archive_entry *entry)
 	return -EPROTO;
 }
 
+/* Returns 1 after entering a folder that is there already, 0 once the name is free, or a negative errno. */
+static int make_way(struct unpacker *unpacker, const struct archive_entry *entry)
+{
+	const struct path *folder = &unpacker->folders[unpacker->depth];
+	if (entry->kind != ARCHIVE_FOLDER) {
+		int error = vfs_unlink(folder, unpacker->name);
+		return error == -ENOENT ? 0 : error;
+	}
+	if (unpacker->depth == ARCHIVE_MAX_DEPTH || entry->size)
+		return -EPROTO;
+	int error = vfs_lookup(folder, unpacker->name, LOOKUP_FOLLOW | LOOKUP_DIRECTORY,
+			       &unpacker->folders[unpacker->depth + 1]);
+	unpacker->depth += !error;
+	return error == -ENOENT ? 0 : error ?: 1;
+}
+
 static int take_entry(struct unpacker *unpacker, const struct archive_entry *entry)
 {
 	int error = read_text(unpacker, unpacker->name, entry->name_length);
 	if (error || strchr(unpacker->name, '/') || entry->mtime_ns >= NS_PER_SEC)
 		return error ?: -EPROTO;
+	if (unpacker->replaces && (error = make_way(unpacker, entry)))
+		return MIN(error, 0);
+	bool must_stay_open = entry->kind == ARCHIVE_FOLDER && unpacker->replaces;
 	struct attributes attributes = {
 		.set = ATTR_UID | ATTR_GID | ATTR_MTIME | (entry->kind == ARCHIVE_LINK ? 0 : ATTR_MODE),
-		.mode = entry->mode & 0777,
-		.uid = unpacker->settings->uid,
-		.gid = unpacker->settings->gid,
+		.mode = (entry->mode & 0777) | (must_stay_open ? 0700 : 0),
+		.uid = unpacker->uid,
+		.gid = unpacker->gid,
 		.mtime = {entry->mtime, entry->mtime_ns},
 	};
 	AUTO_PATH struct path made = {0};
@@ -111,24 +133,51 @@ static int open_folder(const char *name, struct path *folder)
 	return error == -ENOENT ? rootfs_add_folder(name, 0755) ?: vfs_lookup(NULL, name, flags, folder) : error;
 }
 
+/* Unless there is an error already, fills the first folder. Releases it, and explains a failure in line. */
+static int unpack(struct unpacker *unpacker, int error, const char *folder, char *line, size_t capacity)
+{
+	unpacker->unread = cursor_over(NULL, 0);
+	unpacker->name[0] = '\0';
+	error = error ?: take_entries(unpacker);
+	for (; unpacker->depth; unpacker->depth--)
+		path_put(&unpacker->folders[unpacker->depth]);
+	path_put(&unpacker->folders[0]);
+	unpacker->stream = NULL;
+	if (error == -ENOSPC || error == -ENOMEM)
+		snprintf(line, capacity, "no room for %s in the sandbox; raise --memory or --disk, or share it with --mount",
+			 unpacker->name);
+	else if (error)
+		snprintf(line, capacity, "cannot copy %s into %.400s: %s", unpacker->name, folder, strerror(-error));
+	return error;
+}
+
 bool serve_put(const struct world *world, struct message *request, struct refusal *refusal)
 {
 	static struct unpacker unpacker; /* Requests come one at a time. */
-	char folder[PATH_MAX];
-	if (!message_take_text(request, folder, sizeof folder) ||
-	    endpoint_open(&unpacker.stream, message_take_fd(request)) < 0)
+	struct endpoint stream;
+	char folder[PATH_MAX], line[sizeof refusal->line];
+	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy in");
-	unpacker.settings = &world->settings;
-	unpacker.unread = cursor_over(NULL, 0);
-	unpacker.name[0] = '\0';
-	int error = open_folder(folder, &unpacker.folders[0]) ?: take_entries(&unpacker);
-	for (; unpacker.depth; unpacker.depth--)
-		path_put(&unpacker.folders[unpacker.depth]);
-	path_put(&unpacker.folders[0]);
-	endpoint_close(&unpacker.stream);
-	if (error == -ENOSPC || error == -ENOMEM)
-		return refuse(refusal,
-			      "no room for %s in the sandbox; raise --memory or --disk, or share it with --mount",
-			      unpacker.name);
-	return !error || refuse(refusal, "cannot copy %s into %.400s: %s", unpacker.name, folder, strerror(-error));
+	unpacker.stream = &stream;
+	unpacker.uid = world->settings.uid;
+	unpacker.gid = world->settings.gid;
+	int error = unpack(&unpacker, open_folder(folder, &unpacker.folders[0]), folder, line, sizeof line);
+	endpoint_close(&stream);
+	return !error || refuse(refusal, "%s", line);
+}
+
+int run_put(struct errand *errand)
+{
+	AUTO_FREE struct unpacker *unpacker = heap_alloc(sizeof *unpacker);
+	if (!unpacker)
+		return -ENOMEM;
+	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &unpacker->folders[0]);
+	if (error)
+		return error;
+	unpacker->stream = &errand->stream;
+	unpacker->uid = errand->user.uid;
+	unpacker->gid = errand->user.gid;
+	unpacker->replaces = true;
+	return unpack(unpacker, errand_reply(errand, NULL, 0), errand->path, errand->line, sizeof errand->line)
+		       ?: errand_reply(errand, NULL, 0);
 }

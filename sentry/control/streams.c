@@ -18,7 +18,9 @@ struct pump {
 	struct endpoint host;
 	struct file *pipe;
 	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
-	bool finishing, gathering;
+	uint32_t start_id;
+	bool is_input, finishing, gathering, is_cut;
+	size_t owed; /* bytes that may still be passed on */
 	struct list link;
 	char buffer[INPUT_CHUNK_BYTES];
 };
@@ -36,7 +38,8 @@ static void end_pump(struct pump *pump)
 {
 	list_remove(&pump->link);
 	waitq_remove(&pump->on_pipe);
-	endpoint_close(&pump->host);
+	if (pump->host.watch.fd >= 0)
+		endpoint_close(&pump->host);
 	file_put(pump->pipe);
 	heap_free(pump);
 	control_release();
@@ -49,22 +52,41 @@ static void gather(struct pump *pump, ktime_t deadline)
 	pump->gathering = false;
 }
 
+static void drop_output(struct pump *pump)
+{
+	endpoint_close(&pump->host);
+	pump->host.watch.fd = -1;
+	for (ssize_t size = 1; size && !pump->finishing;) {
+		struct iter to = iter_sentry(pump->buffer, sizeof pump->buffer);
+		size = file_read(pump->pipe, &to, NULL, IO_NONBLOCK);
+		if (size < 0)
+			waitq_park(&pump->host.changes);
+		else
+			fiber_yield_if_due();
+	}
+}
+
 /* Ending closes the pipe's only reader, so the guest's next write raises SIGPIPE. */
 static void pump_output(void *argument)
 {
 	struct pump *pump = argument;
-	for (ktime_t busy_until = 0; !pump->host.broken;) {
-		if (busy_until > clock_monotonic() && !pump->finishing && pipe_unread(pump->pipe) < GATHER_BYTES)
+	for (ktime_t busy_until = 0; !pump->host.broken && pump->owed;) {
+		bool hurries = pump->finishing || pump->is_cut;
+		if (busy_until > clock_monotonic() && !hurries && pipe_unread(pump->pipe) < GATHER_BYTES)
 			gather(pump, busy_until);
-		struct iter to = iter_sentry(pump->buffer, sizeof pump->buffer);
+		struct iter to = iter_sentry(pump->buffer, MIN(sizeof pump->buffer, pump->owed));
 		ssize_t size = file_read(pump->pipe, &to, NULL, IO_NONBLOCK);
-		if (size == -EAGAIN && !pump->finishing)
+		if (pump->is_cut && size > 0)
+			pump->owed -= size;
+		if (size == -EAGAIN && !pump->finishing && !pump->is_cut)
 			waitq_park(&pump->host.changes);
 		else if (size <= 0 || endpoint_write(&pump->host, pump->buffer, size) < 0)
 			break;
 		else
 			busy_until = deadline_after(GATHER_TIME);
 	}
+	if (pump->is_cut)
+		drop_output(pump);
 	end_pump(pump);
 }
 
@@ -106,7 +128,7 @@ static void pump_input(void *argument)
 	end_pump(pump);
 }
 
-int stream_open(int host_fd, bool is_input, const struct cred *user, struct file **guest_end)
+int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t start_id, struct file **guest_end)
 {
 	struct file *ends[2];
 	struct pump *pump = heap_alloc_raw(sizeof *pump);
@@ -124,7 +146,10 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, struct file
 	pump->pipe = ends[is_input];
 	pump->pipe->inode->uid = user->uid;
 	pump->pipe->inode->gid = user->gid;
-	pump->finishing = pump->gathering = false;
+	pump->start_id = start_id;
+	pump->is_input = is_input;
+	pump->finishing = pump->gathering = pump->is_cut = false;
+	pump->owed = SIZE_MAX;
 	pump->on_pipe = (struct waiter){.events = WAKE_ANY, .notify = pipe_changed};
 	waitq_add(pump->pipe->readiness, &pump->on_pipe);
 	list_append(&pumps, &pump->link);
@@ -136,6 +161,18 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, struct file
 	}
 	*guest_end = ends[!is_input];
 	return 0;
+}
+
+void streams_cut(uint32_t start_id)
+{
+	list_for_each (pump, &pumps, struct pump, link) {
+		if (pump->start_id != start_id)
+			continue;
+		pump->is_cut = true;
+		pump->owed = pipe_unread(pump->pipe);
+		pump->finishing |= pump->is_input;
+		waitq_wake(&pump->host.changes, WAKE_ANY);
+	}
 }
 
 void streams_finish(void)

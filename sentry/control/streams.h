@@ -6,7 +6,13 @@
 #pragma once
 #include "fs/file.h"
 
-/* Takes host_fd over. Gives the guest's end, which the user may reopen. Returns 0 or a negative errno. */
-MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, struct file **guest_end);
+/*
+ * Takes host_fd over. Gives the guest's end, which the user may reopen. start_id is that of the START it belongs to.
+ * Returns 0 or a negative errno.
+ */
+MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t start_id,
+			   struct file **guest_end);
+/* Ends a process's streams after what was written so far. Later output is dropped, with no SIGPIPE. Never sleeps. */
+void streams_cut(uint32_t start_id);
 /* No guest process is left: each pump ends when it has nothing more to pass on, whoever holds its pipe. */
 void streams_finish(void);

@@ -39,11 +39,10 @@ static size_t read_archive(struct unpack *unpack, void *bytes, size_t size)
 static bool unpack_within(uint64_t budget)
 {
 	AUTO_CLOSE int folder = open("out", O_PATH | O_DIRECTORY);
-	struct unpack unpack = {read_archive, folder, "out", budget, json_array(), &problem};
+	struct unpack unpack = {read_archive, folder, "out", budget, &problem};
 	problem = (struct problem){0};
 	unread = cursor_over(archive.bytes, archive.size);
 	bool complete = unpack_archive(&unpack);
-	json_decref(unpack.files);
 	text_free(&archive);
 	return complete && !problem.exit_code;
 }

@@ -1,0 +1,124 @@
+/* Errands that describe, read and write files. */
+#include "lib/charge.h"
+#include "sentry/control/errands/errands.h"
+
+static uint32_t mode_behind_link(const struct path *start, const char *name)
+{
+	AUTO_PATH struct path target = {0};
+	return vfs_lookup(start, name, LOOKUP_FOLLOW, &target) == 0 ? path_inode(&target)->mode : 0;
+}
+
+/* start and name are how path was found. */
+static int describe(struct errand *errand, const struct path *start, const char *name, const struct path *path)
+{
+	struct stat status;
+	AUTO_TEXT struct text target = {0};
+	int error = vfs_stat(path, &status);
+	if (error)
+		return error;
+	struct errand_entry entry = {
+		.bytes = status.st_size,
+		.mtime = status.st_mtim.tv_sec,
+		.mtime_ns = status.st_mtim.tv_nsec,
+		.mode = status.st_mode,
+		.uid = status.st_uid,
+		.gid = status.st_gid,
+	};
+	if (S_ISLNK(status.st_mode) && vfs_readlink(path, &target) == 0)
+		entry.target_mode = mode_behind_link(start, name);
+	char owner[ACCOUNT_NAME_BYTES], group[ACCOUNT_NAME_BYTES];
+	accounts_name_user(&errand->accounts, entry.uid, owner);
+	accounts_name_group(&errand->accounts, entry.gid, group);
+	const char *strings[] = {start ? name : "", owner, group,
+				 target.size && target.size < PATH_MAX ? target.bytes : ""};
+	return errand_reply_with_strings(errand, &entry, sizeof entry, strings, ARRAY_SIZE(strings));
+}
+
+static int describe_named(struct errand *errand, const struct path *start, const char *name)
+{
+	AUTO_PATH struct path path = {0};
+	return vfs_lookup(start, name, 0, &path) ?: describe(errand, start, name, &path);
+}
+
+int run_stat(struct errand *errand)
+{
+	return describe_named(errand, NULL, errand->path);
+}
+
+int run_list(struct errand *errand)
+{
+	AUTO_FILE struct file *folder = NULL;
+	char name[NAME_MAX + 1];
+	int error = vfs_open(NULL, errand->path, O_RDONLY | O_DIRECTORY, 0, &folder);
+	while (!error && (error = next_name(folder, name)) > 0) {
+		error = errand_goes_on(errand) ? describe_named(errand, &folder->path, name) : -ECANCELED;
+		if (error == -ENOENT) /* It went meanwhile. */
+			error = 0;
+	}
+	return error ?: errand_reply(errand, NULL, 0);
+}
+
+/* Opening a FIFO or a device has effects, and reading one may never end. */
+static int open_plain(const char *name, int flags, struct file **file)
+{
+	AUTO_PATH struct path path = {0};
+	int error = vfs_lookup(NULL, name, LOOKUP_FOLLOW, &path);
+	if (error)
+		return error;
+	uint32_t mode = path_inode(&path)->mode;
+	if (!S_ISREG(mode))
+		return S_ISDIR(mode) ? -EISDIR : -EINVAL;
+	return vfs_open_path(&path, flags | O_NONBLOCK, file);
+}
+
+int run_read(struct errand *errand)
+{
+	AUTO_FILE struct file *file = NULL;
+	AUTO_FREE char *buffer = heap_alloc_raw(ERRAND_MAX_REPLY_BYTES);
+	if (!buffer)
+		return -ENOMEM;
+	int error = open_plain(errand->path, O_RDONLY, &file) ?: describe(errand, NULL, errand->path, &file->path);
+	for (ssize_t size = 1; !error && size;) {
+		struct iter to = iter_sentry(buffer, ERRAND_MAX_REPLY_BYTES);
+		size = errand_goes_on(errand) ? file_read(file, &to, NULL, 0) : -ECANCELED;
+		error = size < 0 ? (int)size : errand_reply(errand, buffer, size);
+	}
+	return error;
+}
+
+static int create_plain(struct errand *errand, struct file **file)
+{
+	int error = open_plain(errand->path, O_WRONLY | O_TRUNC, file);
+	if (error != -ENOENT)
+		return error;
+	struct attributes exactly = {ATTR_MODE, .mode = errand->number & 07777};
+	error = make_parents(errand->path)
+			?: vfs_open(NULL, errand->path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0600, file);
+	if (error || !S_ISREG((*file)->inode->mode))
+		return error ?: -EINVAL;
+	return (*file)->created ? vfs_setattr(&(*file)->path, &exactly) : 0;
+}
+
+static int write_whole(struct file *file, char *bytes, size_t size)
+{
+	for (struct iter from = iter_sentry(bytes, size); from.left;) {
+		ssize_t count = file_write(file, &from, NULL, 0);
+		if (count <= 0)
+			return count ? (int)count : -ENOSPC;
+	}
+	return 0;
+}
+
+int run_write(struct errand *errand)
+{
+	AUTO_FILE struct file *file = NULL;
+	AUTO_FREE char *buffer = heap_alloc_raw(ERRAND_MAX_REPLY_BYTES);
+	int error = !buffer ? -ENOMEM : create_plain(errand, &file) ?: errand_reply(errand, NULL, 0);
+	for (ssize_t size = 1; !error && size; fiber_yield_if_due()) {
+		size = endpoint_read(&errand->stream, buffer, ERRAND_MAX_REPLY_BYTES);
+		error = size < 0 ? (int)size : write_whole(file, buffer, size);
+	}
+	file_put(file); /* Once the asker hears, the file can be executed. */
+	file = NULL;
+	return error ?: errand_reply(errand, NULL, 0);
+}

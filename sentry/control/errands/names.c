@@ -1,0 +1,134 @@
+/* Errands that make, move and remove names, and the reading of folders. */
+#include "lib/charge.h"
+#include "sentry/control/errands/errands.h"
+
+struct name_sink {
+	struct dir_sink sink;
+	char *name;
+};
+
+static bool take_one_name(struct dir_sink *sink, const char *name, size_t length, uint64_t ino, uint8_t type,
+			  int64_t next_position)
+{
+	char *taken = container_of(sink, struct name_sink, sink)->name;
+	if (taken[0])
+		return false;
+	bool is_dots = length <= 2 && memcmp(name, "..", length) == 0;
+	if (!is_dots && length <= NAME_MAX) {
+		memcpy(taken, name, length);
+		taken[length] = '\0';
+	}
+	return true;
+}
+
+int next_name(struct file *folder, char name[NAME_MAX + 1])
+{
+	struct name_sink sink = {{take_one_name}, name};
+	name[0] = '\0';
+	int error = folder->ops->list ? folder->ops->list(folder, &sink.sink) : 0;
+	return name[0] ? 1 : MIN(error, 0);
+}
+
+/* What is in the way of a parent shows when the last name is made. */
+int make_parents(char *path)
+{
+	int error = 0;
+	for (char *slash = path; !error && *slash && (slash = strchr(slash + 1, '/')) && slash[strspn(slash, "/")];) {
+		*slash = '\0';
+		error = vfs_mkdir(NULL, path, 0777);
+		*slash = '/';
+		if (error == -EEXIST)
+			error = 0;
+	}
+	return error;
+}
+
+int run_make_folder(struct errand *errand)
+{
+	AUTO_PATH struct path existing = {0};
+	int error = make_parents(errand->path) ?: vfs_mkdir(NULL, errand->path, 0777);
+	uint8_t made = !error;
+	if (error == -EEXIST && vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &existing) == 0)
+		error = 0;
+	return error ?: errand_reply(errand, &made, sizeof made);
+}
+
+int run_rename(struct errand *errand)
+{
+	return vfs_rename(NULL, errand->path, NULL, errand->second_path, 0) ?: errand_reply(errand, NULL, 0);
+}
+
+/* A folder that is being emptied. The guest chooses how deep these go, so they are on the heap. */
+struct level {
+	struct level *parent;
+	struct file *folder;
+	char name[]; /* in its parent; for the first, a whole path */
+};
+
+static const struct path *folder_of(const struct level *level)
+{
+	return level ? &level->folder->path : NULL;
+}
+
+static int descend(struct level **top, const char *name)
+{
+	struct level *level = heap_alloc(sizeof *level + strlen(name) + 1);
+	int error = level ? vfs_open(folder_of(*top), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, &level->folder)
+			  : -ENOMEM;
+	if (error) {
+		heap_free(level);
+		return error;
+	}
+	level->parent = *top;
+	memcpy(level->name, name, strlen(name) + 1);
+	*top = level;
+	return 0;
+}
+
+static void ascend(struct level **top)
+{
+	struct level *level = *top;
+	*top = level->parent;
+	file_put(level->folder);
+	heap_free(level);
+}
+
+/* rmdir refuses ".", the root and mount points by other errors, so those are never emptied. Nor is "..". */
+static int remove_or_descend(struct level **top, const char *name)
+{
+	AUTO_PATH struct path path = {0};
+	int error = vfs_lookup(folder_of(*top), name, 0, &path);
+	if (error || !S_ISDIR(path_inode(&path)->mode))
+		return error ?: vfs_unlink(folder_of(*top), name);
+	error = vfs_rmdir(folder_of(*top), name);
+	const char *last = strrchr(name, '/');
+	bool names_parent = last && strncmp(last, "/..", 4) == 0;
+	return error == -ENOTEMPTY && !names_parent ? descend(top, name) : error;
+}
+
+static int remove_next(struct level **top)
+{
+	char name[NAME_MAX + 1];
+	int result = next_name((*top)->folder, name);
+	if (result > 0) {
+		result = remove_or_descend(top, name);
+	} else if (result == 0) {
+		result = vfs_rmdir(folder_of((*top)->parent), (*top)->name);
+		ascend(top);
+	}
+	return result == -ENOENT ? 0 : result; /* The guest was quicker. */
+}
+
+int run_remove(struct errand *errand)
+{
+	/* With a final slash, a link would be followed. */
+	for (size_t end = strlen(errand->path); end > 1 && errand->path[end - 1] == '/';)
+		errand->path[--end] = '\0';
+	struct level *top = NULL;
+	int error = remove_or_descend(&top, errand->path);
+	while (!error && top)
+		error = errand_goes_on(errand) ? remove_next(&top) : -ECANCELED;
+	while (top)
+		ascend(&top);
+	return error ?: errand_reply(errand, NULL, 0);
+}
