@@ -35,7 +35,10 @@ static struct change *append(struct changes *queue, const struct change *change,
 {
 	struct change *added = heap_alloc_overdrawn(sizeof *added + runs * sizeof *added->runs);
 	*added = *change;
-	*(queue->unsubmitted ? &queue->newest->next : &queue->unsubmitted) = added;
+	if (queue->unsubmitted)
+		queue->newest->next = added; // NOLINT(*NullDereference): newest is set while any is unsubmitted
+	else
+		queue->unsubmitted = added;
 	return queue->newest = added;
 }
 

@@ -109,7 +109,7 @@ struct stub_status {
 struct host_call {
 	uint64_t number, args[6];
 	uint32_t ticket; /* the count of entries so far, this one included */
-	uint32_t child;  /* CHILD_*, or 0 */
+	uint32_t child;	 /* CHILD_*, or 0 */
 };
 
 struct stub_ring {
@@ -119,7 +119,7 @@ struct stub_ring {
 
 struct stub_progress {
 	uint32_t done, sleepers;
-	pid_t child; /* the last one cloned */
+	pid_t child;		       /* the last one cloned */
 	_Alignas(64) uint8_t gs_taken; /* the guest uses GS, so the fast entry cannot */
 };
 
