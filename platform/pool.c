@@ -1,6 +1,6 @@
 /*
  * A buddy allocator over chunks of one huge page. Freed pages stay resident, since a fresh one costs ten
- * times as much; they go back to the host when a whole chunk stays unused, or the limit needs the room.
+ * times as much; they go back to the host when they stay unused, or the limit needs the room.
  */
 #include "platform/pool.h"
 
@@ -22,6 +22,7 @@ enum { CHUNK_ORDER = 9, CHUNK_PAGES = 1 << CHUNK_ORDER };
 /* Free lists: one for each order of resident block, and one for chunks that the host has back. */
 enum { ABSENT = CHUNK_ORDER + 1, LISTS };
 #define LARGEST_POOL (1UL << 41)
+#define WORTH_TRIMMING (256 * 1024UL)
 #define TRIM_DELAY (2 * NS_PER_SEC)
 
 struct page {
@@ -44,6 +45,7 @@ static pfn_t free_lists[LISTS];
 static pfn_t frontier, capacity;	 /* pages from frontier on were never used */
 static size_t free_pages, punched_pages; /* in the chunks we hold, and those of them that are not resident */
 static size_t unneeded_pages;		 /* the least that free_pages has been since the trim timer was armed */
+static bool was_used;			 /* since then */
 static struct timer trim_timer;
 
 static void fit_limit(void);
@@ -151,12 +153,8 @@ static size_t idle_bytes(void)
 	return (free_pages - punched_pages) << PAGE_SHIFT;
 }
 
-/* Free pages are resident but not charged, so they must go as other things take their room. */
-static void fit_limit(void)
+static void shrink_to(size_t goal)
 {
-	if (likely(idle_bytes() <= charge_sandbox_room() + 2 * HUGE_PAGE_BYTES))
-		return;
-	size_t goal = charge_sandbox_room() / 2; /* well below, because finding them is a search */
 	while (idle_bytes() > goal && drop_chunk())
 		continue;
 	for (int order = CHUNK_ORDER - 1; order >= 0; order--)
@@ -164,13 +162,21 @@ static void fit_limit(void)
 			punch(block, 1U << order);
 }
 
+/* Free pages are resident but not charged, so they must go as other things take their room. */
+static void fit_limit(void)
+{
+	if (unlikely(idle_bytes() > charge_sandbox_room() + 2 * HUGE_PAGE_BYTES))
+		shrink_to(charge_sandbox_room() / 2); /* well below, because finding them is a search */
+}
+
 static void trim(struct timer *timer);
 
 static void schedule_trim(void)
 {
-	if (timer_is_armed(&trim_timer) || !free_lists[CHUNK_ORDER])
+	if (timer_is_armed(&trim_timer) || idle_bytes() < WORTH_TRIMMING)
 		return;
 	unneeded_pages = free_pages;
+	was_used = false;
 	timer_arm(&trim_timer, deadline_after(TRIM_DELAY), trim);
 }
 
@@ -178,7 +184,11 @@ static void trim(struct timer *timer)
 {
 	while (unneeded_pages >= CHUNK_PAGES && drop_chunk())
 		unneeded_pages -= CHUNK_PAGES;
-	schedule_trim();
+	/* Scraps go only from a sandbox at rest, since their huge pages are split for it. */
+	if (was_used)
+		schedule_trim();
+	else
+		shrink_to(0);
 }
 
 static bool add_chunk(void)
@@ -264,6 +274,8 @@ pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 	if (payer)
 		charge_share_add(payer, (size_t)taken << PAGE_SHIFT);
 	*count = taken;
+	schedule_trim();
+	was_used = true;
 	return first;
 }
 
