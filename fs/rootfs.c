@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "fs/hostfs/hostfs.h"
-#include "fs/memfs/internal.h"
+#include "fs/memfs/image.h"
 #include "fs/vfs/walk.h"
 
 enum { FOLDER_MODE = 0755, FILE_MODE = 0644 };
@@ -78,6 +78,36 @@ int rootfs_graft(const char *path, int host_fd)
 int rootfs_graft_file(const char *path, int host_fd)
 {
 	return graft(path, false, host_fd);
+}
+
+int rootfs_graft_image(const char *path, int host_fd)
+{
+	AUTO_PATH struct path place = {0};
+	int error = graft(path, true, host_fd) ?: provide(path, true, &place);
+	return error ?: image_layer_adopt(memfs_inode(path_inode(&place)));
+}
+
+static int cover(const struct path *place, struct mount *holder, const char *name, const char *contents)
+{
+	AUTO_FILE struct file *file = NULL;
+	int error = vfs_open(&(struct path){holder, holder->root}, name, O_WRONLY | O_CREAT, FILE_MODE, &file);
+	ssize_t size = (ssize_t)strlen(contents);
+	if (error || file_write_at(file, contents, size, 0) != size)
+		return error ?: -ENOSPC;
+	struct mount *mount = mount_create(file->path.dentry, MOUNT_NOSUID | MOUNT_NODEV);
+	error = mount ? mount_attach(mount, place) : -ENOMEM;
+	mount_put(mount);
+	return error;
+}
+
+int rootfs_cover_file(const char *path, const char *contents)
+{
+	AUTO_PATH struct path place = {0};
+	struct mount *holder = NULL;
+	int error = vfs_lookup(NULL, path, 0, &place) ? provide(path, false, &place) : 0;
+	error = error ?: memfs_create(FOLDER_MODE, 0, &holder) ?: cover(&place, holder, basename(path), contents);
+	mount_put(holder);
+	return error;
 }
 
 /* Takes the mount over. */

@@ -26,6 +26,10 @@ void rootfs_set_descriptor_budget(uint32_t count);
 MUST_CHECK int rootfs_graft(const char *path, int host_fd);
 /* The same for one regular file, in the place of an empty one. */
 MUST_CHECK int rootfs_graft_file(const char *path, int host_fd);
+/* The same for the stored image that a host folder holds. */
+MUST_CHECK int rootfs_graft_image(const char *path, int host_fd);
+/* Mounts a new in-memory file, so that it is no part of the filesystem below. A symbolic link is covered too. */
+MUST_CHECK int rootfs_cover_file(const char *path, const char *contents);
 /* Shares a host tree or file: changes pass both ways. It is always nosuid and nodev. */
 MUST_CHECK int rootfs_mount_host(const char *path, int host_fd, bool writable);
 /* Mounts a new in-memory filesystem. mode is its root's permission bits. */

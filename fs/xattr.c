@@ -96,22 +96,29 @@ int xattr_get(const struct path *path, const char *name, const void **value, siz
 	return 0;
 }
 
+static struct xattrs *create(const char *name, const void *value, size_t size)
+{
+	size_t name_size = strlen(name) + 1;
+	struct xattrs *attribute = heap_alloc(sizeof *attribute + name_size + size);
+	if (!attribute)
+		return NULL;
+	attribute->size = size;
+	attribute->value = mempcpy(attribute->name, name, name_size);
+	memcpy(attribute->value, value, size);
+	return attribute;
+}
+
 int xattr_set(const struct path *path, const char *name, const void *value, size_t size, int flags)
 {
 	int error = may_use(path, name, W_OK);
 	if (error)
 		return error;
-	size_t before, name_size = strlen(name) + 1;
+	size_t before;
 	struct xattrs **link = find(path_inode(path), name, &before);
 	if (flags & (*link ? XATTR_CREATE : XATTR_REPLACE))
 		return *link ? -EEXIST : -ENODATA;
-	struct xattrs *attribute = before < MOST_PER_INODE ? heap_alloc(sizeof *attribute + name_size + size) : NULL;
-	if (!attribute)
-		return -ENOSPC;
-	attribute->size = size;
-	attribute->value = mempcpy(attribute->name, name, name_size);
-	memcpy(attribute->value, value, size);
-	return replace(path, link, attribute);
+	struct xattrs *attribute = before < MOST_PER_INODE ? create(name, value, size) : NULL;
+	return attribute ? replace(path, link, attribute) : -ENOSPC;
 }
 
 int xattr_remove(const struct path *path, const char *name)
@@ -141,6 +148,23 @@ void xattr_drop_capabilities(struct inode *inode)
 	if (found)
 		*link = found->next;
 	heap_free(found);
+}
+
+int xattr_restore(struct inode *inode, const char *name, const void *value, size_t size)
+{
+	size_t before;
+	struct xattrs **link = find(inode, name, &before);
+	if (before >= MOST_PER_INODE)
+		return -E2BIG;
+	*link = *link ?: create(name, value, size);
+	return *link ? 0 : -ENOMEM;
+}
+
+void xattr_for_each(const struct inode *inode,
+		    void (*visit)(void *context, const char *name, const void *value, size_t size), void *context)
+{
+	for (const struct xattrs *at = inode->xattrs; at; at = at->next)
+		visit(context, at->name, at->value, at->size);
 }
 
 void xattr_free_all(struct inode *inode)

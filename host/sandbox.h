@@ -26,6 +26,8 @@ struct sandbox_config {
 	uint32_t millicpus;	   /* 0: all processors */
 	ktime_t timeout, cpu_time; /* 0: none */
 	bool trace, no_rewrite;
+	const char *root;   /* a host folder; NULL for the default world */
+	bool root_is_image; /* it holds a stored image, rather than the files themselves */
 	struct guest_user user;
 	struct shared_tree mounts[MAX_MOUNTS]; /* an outer one comes before those inside it */
 	size_t mount_count;

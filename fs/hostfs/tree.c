@@ -45,7 +45,7 @@ static uint32_t shown_id(const struct host_tree *tree, uint32_t id, uint32_t inv
 		return id;
 	if (tree->is_shared && id == invoker_id)
 		return guest_id;
-	return id == OVERFLOW_ID ? 0 : id;
+	return id == OVERFLOW_ID || id == invoker_id ? 0 : id;
 }
 
 void host_tree_show(const struct host_tree *tree, const struct stat *status, struct inode *inode)

@@ -112,7 +112,7 @@ static int check_empty(struct dentry *entry)
 			return -ENOTEMPTY;
 	}
 	__attribute__((cleanup(host_listing_free))) struct host_listing listing = {0};
-	int error = host_listing_load(&listing, self->origin->node);
+	int error = lower_list(self->origin, &listing);
 	const struct linux_dirent64 *record;
 	for (size_t i = 0; !error && (record = host_listing_at(&listing, i)); i++)
 		error = cached_entry(entry, record) ? 0 : -ENOTEMPTY;
@@ -181,12 +181,21 @@ static bool list_origin(struct file *file, struct dir_sink *sink, struct host_li
 	return true;
 }
 
+/* An open folder keeps its origin's listing, and loads it anew when it is read from its start. */
+static int listing_of(struct file *file, struct host_listing **listing)
+{
+	*listing = file->state = file->state ?: heap_alloc(sizeof **listing);
+	if (!*listing)
+		return -ENOMEM;
+	return (*listing)->is_loaded && file->position ? 0 : lower_list(memfs_inode(file->inode)->origin, *listing);
+}
+
 static int memfs_list(struct file *file, struct dir_sink *sink)
 {
 	struct memfs_inode *self = memfs_inode(file->inode);
 	struct host_listing *listing = NULL;
 	bool in_origin = self->origin && file->position < FIRST_UPPER_POSITION;
-	int error = in_origin ? host_listing_of_file(file, self->origin->node, &listing) : 0;
+	int error = in_origin ? listing_of(file, &listing) : 0;
 	if (error || !dir_list_dots(file, sink) || (listing && !list_origin(file, sink, listing)))
 		return error;
 	for (struct tree_node *node = tree_at_or_after(&self->listed, file->position); node; node = tree_next(node)) {

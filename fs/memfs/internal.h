@@ -22,6 +22,7 @@ struct memfs {
 struct layer {
 	struct list link;
 	struct host_tree tree;
+	struct image_layer *image;	/* NULL unless the tree is a stored image */
 	struct hash_table linked_files; /* those with several names on the host */
 	struct list kept; /* of those, the ones that lost a name: the others may not have been looked up yet */
 };
@@ -33,6 +34,7 @@ struct origin {
 	struct list kept;	    /* holds a reference to owner */
 	struct memfs_inode *owner;
 	uint32_t open_files;
+	uint32_t image_number; /* of its inode in the image; else 0 */
 	bool is_indexed;
 };
 
@@ -99,6 +101,13 @@ MUST_CHECK int memfs_fill(struct memfs_inode *self, uint64_t first, uint64_t end
 
 /* lower.c */
 
+/* Takes node, which may be NULL for a file without contents, over on success. */
+MUST_CHECK int lower_set_origin(struct memfs_inode *self, struct layer *layer, struct host_node *node,
+				const struct stat *status);
+/* With is_linked, lower_find_linked then gives new references to it. */
+void lower_set_number(struct memfs_inode *self, uint64_t number, bool is_linked);
+MUST_CHECK struct inode *lower_find_linked(struct layer *layer, uint64_t number);
+MUST_CHECK int lower_list(const struct origin *folder, struct host_listing *listing);
 MUST_CHECK int lower_lookup(struct inode *dir, const char *name, struct inode **found);
 MUST_CHECK int lower_open(struct file *file);
 void lower_release(struct file *file);

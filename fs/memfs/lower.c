@@ -1,7 +1,7 @@
 /* The lower layer: host files that in-memory ones start out as. The host is asked once, and expected not to change. */
 #include <string.h>
 
-#include "fs/memfs/internal.h"
+#include "fs/memfs/image.h"
 #include "lib/charge.h"
 
 void lower_forget(struct memfs_inode *self)
@@ -16,8 +16,7 @@ void lower_forget(struct memfs_inode *self)
 	self->origin = NULL;
 }
 
-/* Takes node over on success. */
-static int set_origin(struct memfs_inode *self, struct layer *layer, struct host_node *node, const struct stat *status)
+int lower_set_origin(struct memfs_inode *self, struct layer *layer, struct host_node *node, const struct stat *status)
 {
 	struct origin *origin = heap_alloc(sizeof *origin);
 	if (!origin)
@@ -29,7 +28,7 @@ static int set_origin(struct memfs_inode *self, struct layer *layer, struct host
 		self->inode.ops = &memfs_lower_folder_ops;
 	} else if (S_ISREG(status->st_mode)) {
 		self->contents.size = status->st_size;
-		self->contents.immutable = true;
+		self->contents.immutable = node;
 	}
 	return 0;
 }
@@ -55,16 +54,26 @@ void lower_destroy_layers(struct memfs *fs)
 		list_for_each (origin, &layer->kept, struct origin, kept)
 			inode_put(&origin->owner->inode);
 		hash_destroy(&layer->linked_files);
+		image_layer_free(layer->image);
 		heap_free(layer);
 	}
 }
 
-static struct inode *find_linked_file(struct layer *layer, uint64_t number)
+void lower_set_number(struct memfs_inode *self, uint64_t number, bool is_linked)
+{
+	struct origin *origin = self->origin;
+	self->inode.ino = number;
+	origin->is_indexed = is_linked;
+	if (is_linked)
+		hash_insert(&origin->layer->linked_files, &origin->by_number, hash_word(number, 0));
+}
+
+struct inode *lower_find_linked(struct layer *layer, uint64_t number)
 {
 	for (struct hash_node *at = hash_first(&layer->linked_files, hash_word(number, 0)); at; at = hash_next(at)) {
 		struct inode *inode = &container_of(at, struct origin, by_number)->owner->inode;
 		if (inode->ino == number)
-			return inode;
+			return inode_get(inode);
 	}
 	return NULL;
 }
@@ -80,26 +89,30 @@ static int describe(struct memfs_inode *self, const struct origin *folder, const
 	}
 	bool has_contents = S_ISDIR(status->st_mode) || S_ISREG(status->st_mode);
 	struct host_node *node = has_contents ? host_node_create(folder->node, name, status) : NULL;
-	int error = has_contents && !node ? -ENOMEM : set_origin(self, folder->layer, node, status);
+	int error = has_contents && !node ? -ENOMEM : lower_set_origin(self, folder->layer, node, status);
 	if (error)
 		host_node_put(node);
 	return error;
 }
 
+int lower_list(const struct origin *folder, struct host_listing *listing)
+{
+	return folder->image_number ? image_layer_list(folder, listing) : host_listing_load(listing, folder->node);
+}
+
 int lower_lookup(struct inode *dir, const char *name, struct inode **found)
 {
 	const struct origin *folder = memfs_inode(dir)->origin;
+	if (folder->image_number)
+		return image_layer_lookup(folder, name, found);
 	struct stat status;
 	int error = host_node_stat_child(folder->node, name, &status);
 	if (error)
 		return error;
 	uint64_t number = host_tree_number(&folder->layer->tree, status.st_dev, status.st_ino);
 	bool is_linked = !S_ISDIR(status.st_mode) && status.st_nlink > 1;
-	struct inode *known = is_linked ? find_linked_file(folder->layer, number) : NULL;
-	if (known) {
-		*found = inode_get(known);
+	if (is_linked && (*found = lower_find_linked(folder->layer, number)))
 		return 0;
-	}
 	struct memfs_inode *self = memfs_inode_create(memfs_of(dir), status.st_mode);
 	if (!self)
 		return -ENOMEM;
@@ -108,10 +121,7 @@ int lower_lookup(struct inode *dir, const char *name, struct inode **found)
 		inode_put(&self->inode);
 		return error;
 	}
-	self->inode.ino = number;
-	self->origin->is_indexed = is_linked;
-	if (is_linked)
-		hash_insert(&folder->layer->linked_files, &self->origin->by_number, hash_word(number, 0));
+	lower_set_number(self, number, is_linked);
 	*found = &self->inode;
 	return 0;
 }
@@ -124,6 +134,9 @@ int lower_open(struct file *file)
 	struct host_node *node = self->origin->node;
 	bool needs_contents = node && !(file->flags & O_TRUNC);
 	int fd = needs_contents ? host_node_open(node, false) : 0;
+	if (needs_contents && self->origin->image_number &&
+	    (fd == -ENOENT || fd == -ESTALE || (fd >= 0 && node->size != self->inode.size)))
+		return image_layer_damaged(self->origin->layer);
 	if (fd < 0)
 		return fd;
 	/* If the host has replaced the file after all, at least it reads whole. */
@@ -226,7 +239,7 @@ int lower_graft(struct dentry *entry, int fd)
 		list_init(&layer->kept);
 		list_append(&memfs_of(inode)->layers, &layer->link);
 	}
-	if (!layer || set_origin(memfs_inode(inode), layer, node, &status)) {
+	if (!layer || lower_set_origin(memfs_inode(inode), layer, node, &status)) {
 		host_node_put(node);
 		return fits ? -ENOMEM : -EINVAL;
 	}

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/cli/sibling.h"
 #include "host/descriptor.h"
 #include "lib/log.h"
 
@@ -14,12 +15,8 @@
 
 static bool find_sentry(struct run_options *options, struct problem *problem)
 {
-	char self[PATH_MAX];
-	ssize_t size = readlink("/proc/self/exe", self, sizeof self);
-	const char *slash = size > 0 ? memrchr(self, '/', size) : NULL;
-	if (!slash)
-		return problem_set(problem, "cannot find glovebox's own folder; is /proc mounted?");
-	if (!words_add(&options->kept, problem, "%.*s/" SENTRY_NAME, (int)(slash - self), self))
+	char path[PATH_MAX];
+	if (!sibling_path(SENTRY_NAME, path, problem) || !words_add(&options->kept, problem, "%s", path))
 		return false;
 	options->sandbox.sentry_path = words_last(&options->kept);
 	return true;
@@ -63,8 +60,8 @@ static bool open_destinations(struct lifecycle *lifecycle, struct problem *probl
 bool lifecycle_prepare(struct lifecycle *lifecycle, struct run_options *options, struct problem *problem)
 {
 	*lifecycle = (struct lifecycle){.options = options, .out = -1, .report_file = -1};
-	if (!job_plan(&lifecycle->job, options, problem) || !find_sentry(options, problem) ||
-	    !open_destinations(lifecycle, problem))
+	if (!root_prepare(&lifecycle->image, options, problem) || !job_plan(&lifecycle->job, options, problem) ||
+	    !find_sentry(options, problem) || !open_destinations(lifecycle, problem))
 		return false;
 	lifecycle->monitor = monitor_create(&options->sandbox);
 	if (!lifecycle->monitor)
@@ -80,11 +77,19 @@ bool lifecycle_start(struct lifecycle *lifecycle)
 	       (!job->item_count || monitor_put(lifecycle->monitor, job->folder, job->items, job->item_count));
 }
 
+static bool has_succeeded(const struct lifecycle *lifecycle, const struct lifecycle_use *use)
+{
+	const struct outcome *outcome = monitor_outcome(lifecycle->monitor);
+	return verdict_reach(&lifecycle->options->sandbox, outcome, use->process, *use->interrupted_by).exit_code == 0;
+}
+
 void lifecycle_end(struct lifecycle *lifecycle, const struct lifecycle_use *use)
 {
 	bool has_files = monitor_stop(lifecycle->monitor) && use->has_run;
 	if (has_files && lifecycle->out >= 0)
 		monitor_get(lifecycle->monitor, "/out", lifecycle->out, lifecycle->options->out);
+	if (has_files && lifecycle->options->save_image && has_succeeded(lifecycle, use))
+		root_save(&lifecycle->image, lifecycle->options, &lifecycle->job, lifecycle->monitor);
 	monitor_finish(lifecycle->monitor);
 }
 
@@ -121,4 +126,5 @@ void lifecycle_free(struct lifecycle *lifecycle)
 	close_fd(&lifecycle->report_file);
 	json_decref(lifecycle->report);
 	job_free(&lifecycle->job);
+	image_close(&lifecycle->image);
 }

@@ -7,11 +7,13 @@
  */
 #pragma once
 #include "host/cli/job.h"
+#include "host/cli/root.h"
 #include "host/cli/verdict.h"
 
 struct lifecycle {
 	struct run_options *options;
 	struct job job;
+	struct image image;
 	/* Both are opened before the guest runs, so that it cannot redirect them through a writable mount. */
 	int out, report_file;
 	struct monitor *monitor;

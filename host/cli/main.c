@@ -6,11 +6,12 @@
 #include <unistd.h>
 
 #include "host/cli/run.h"
+#include "host/cli/sibling.h"
 #include "lib/log.h"
 
 #define VERSION "0.1.0"
 
-static const char *const commands_to_come[] = {"create",    "exec",   "cp",    "ls",  "rm",    "image",
+static const char *const commands_to_come[] = {"create",    "exec",   "cp",    "ls",  "rm",
 					       "workspace", "secret", "serve", "mcp", "doctor"};
 
 static int finish_printing(void)
@@ -28,6 +29,7 @@ static int print_help(void)
 	       "  glovebox run [OPTIONS] SCRIPT [ARG...]       a host file; the sandbox gets a copy in /work\n"
 	       "  glovebox run [OPTIONS] -- COMMAND [ARG...]   a program inside the sandbox\n"
 	       "  glovebox run [OPTIONS] --lang python -       code on standard input (python, node, bash)\n"
+	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
 	       "  glovebox --version\n\n"
 	       "Options, with their defaults:\n");
 	options_print_help(stdout);
@@ -89,6 +91,8 @@ int main(int argc, char **argv)
 	const char *command = argv[1];
 	if (strcmp(command, "run") == 0)
 		return command_run(argv + 2);
+	if (strcmp(command, "image") == 0)
+		return sibling_execute(argv + 1);
 	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)
 		return print_help();
 	if (strcmp(command, "--version") == 0 || strcmp(command, "version") == 0) {

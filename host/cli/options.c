@@ -5,6 +5,7 @@
 
 #include "host/cli/environment.h"
 #include "host/cli/units.h"
+#include "host/image/store.h"
 #include "host/net/service.h"
 #include "host/users.h"
 #include "lib/util.h"
@@ -135,12 +136,26 @@ static bool take_workdir(const struct given *given)
 	if (!words_add(kept, given->problem, "%s%s", given->value[0] == '/' ? "" : WORK_FOLDER "/", given->value))
 		return false;
 	given->options->workdir = words_last(kept);
+	given->options->has_workdir = true;
 	return strlen(words_last(kept)) < PATH_MAX || reject(given, strerror(ENAMETOOLONG));
 }
 
 static bool take_user(const struct given *given)
 {
-	return users_resolve(given->value, &given->options->sandbox.user, given->problem);
+	given->options->user = given->value;
+	return true;
+}
+
+static bool take_image(const struct given *given)
+{
+	given->options->image = given->value;
+	return true;
+}
+
+static bool take_save_image(const struct given *given)
+{
+	given->options->save_image = given->value;
+	return store_check_name(given->value, given->problem);
 }
 
 static bool take_size(const struct given *given, uint64_t *bytes)
@@ -226,6 +241,8 @@ static bool take_help(const struct given *given)
 // clang-format off
 static const struct option_spec specs[] = {
 	{"lang", 0, "NAME", take_language, "run the script as python, node or bash"},
+	{"image", 0, "NAME|DIR", take_image, "the root filesystem (the host's toolchain)"},
+	{"save-image", 0, "NAME", take_save_image, "on exit status 0, keep the root as an image"},
 	{"in", 0, "PATH", take_input, "copy a file or folder to /work/<its name>; repeatable"},
 	{"out", 0, "DIR", take_out, "copy what is in the guest's /out here at the end"},
 	{"mount", 0, "HOST:GUEST[:ro|rw]", take_mount, "share a host folder or file (ro); repeatable"},
@@ -251,7 +268,7 @@ static const struct option_spec specs[] = {
 	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
 	{"no-rewrite", 0, NULL, take_no_rewrite, "never patch the guest's syscall sites; slower"},
 	{"help", 'h', NULL, take_help, "show this"},
-	{"image"}, {"workspace"}, {"secret"}, {"save-image"},
+	{"workspace"}, {"secret"},
 };
 // clang-format on
 
@@ -336,7 +353,7 @@ static bool take_options(struct run_options *options, char **words, ktime_t time
 	if (!sandbox->disk_bytes)
 		sandbox->disk_bytes = sandbox->memory_bytes / 4 * 3;
 	options->arguments = words;
-	return true;
+	return !options->user || options->image || users_resolve(options->user, &sandbox->user, problem);
 }
 
 bool options_parse(struct run_options *options, char **words, struct problem *problem)
@@ -350,7 +367,8 @@ bool options_parse_lasting(struct run_options *options, char **words, struct pro
 	if (!take_options(options, words, 0, problem))
 		return false;
 	if (!options->help && options->arguments[0])
-		return problem_set(problem, "%s: a new sandbox takes only options; run commands in it with 'glovebox exec'",
+		return problem_set(problem,
+				   "%s: a new sandbox takes only options; run commands in it with 'glovebox exec'",
 				   options->arguments[0]);
 	return !options->language || problem_set(problem, "--lang goes with 'glovebox run' and a script");
 }

@@ -12,7 +12,8 @@ struct run_options {
 	struct service *network; /* one of the sandbox's services; NULL once a monitor owns it */
 	struct words environment, inputs;
 	const char *workdir, *out, *report, *language;
-	bool help;
+	const char *image, *save_image, *user; /* as given, or NULL. With an image, lifecycle_prepare finds the user */
+	bool has_workdir, help;
 
 	const char *script; /* "-" for standard input; NULL for a command */
 	char **arguments;   /* the script's, or the command with its own */

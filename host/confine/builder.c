@@ -91,3 +91,14 @@ bool world_describe(const struct launch *launch, int ruleset, struct problem *pr
 		return problem_set(problem, "cannot hand the sandbox its files: %s", strerror(-error));
 	return world_lay_out(&(struct builder){launch, ruleset, send_file, send_link, send_host_path}, problem);
 }
+
+static bool send_cover(const struct builder *builder, const char *path, const char *contents)
+{
+	return send_node(builder, NODE_COVER, path, contents);
+}
+
+bool world_cover_image(const struct launch *launch, struct problem *problem)
+{
+	return world_lay_out_network(&(struct builder){launch, -1, send_cover}) ||
+	       problem_set(problem, "cannot make the sandbox's /etc: %m");
+}

@@ -13,3 +13,5 @@ struct builder {
 
 /* Has the builder make every file of the default world. */
 MUST_CHECK bool world_lay_out(const struct builder *builder, struct problem *problem);
+/* Only those that name the sandbox and its resolver. Returns false with errno set. */
+MUST_CHECK bool world_lay_out_network(const struct builder *builder);

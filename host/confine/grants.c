@@ -52,7 +52,8 @@ static int reopen(int tree, bool writable)
 }
 
 /* Returns the descriptor that the sentry is to have, or -1. */
-static int open_share(const struct launch *launch, const struct shared_tree *share, int ruleset, struct problem *problem)
+static int open_share(const struct launch *launch, const struct shared_tree *share, int ruleset,
+		      struct problem *problem)
 {
 	struct stat status;
 	int tree = open_grant(launch, share->host, share->writable);
@@ -94,8 +95,24 @@ static bool enter_new_tmpfs(unsigned long flags)
 	       chdir(WORKBENCH) == 0;
 }
 
+static bool send_image(const struct launch *launch, int ruleset, struct problem *problem)
+{
+	const struct sandbox_config *config = launch->config;
+	struct control_root body = {config->root_is_image};
+	AUTO_CLOSE int tree = open_grant(launch, config->root, false);
+	struct statfs filesystem;
+	if (tree >= 0 && fstatfs(tree, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC)
+		return problem_set(problem, "--image %s: the host's /proc would lay the sentry open", config->root);
+	if (tree < 0 || !landlock_allow(ruleset, tree, true, LANDLOCK_READ) ||
+	    !send_tree(launch, &(struct outgoing){.type = CONTROL_ROOT, .body = &body, .body_size = sizeof body}, tree))
+		return problem_set(problem, "--image: cannot hand the sandbox %s: %m", config->root);
+	return world_cover_image(launch, problem);
+}
+
 static bool send_world(const struct launch *launch, int ruleset, struct problem *problem)
 {
+	if (launch->config->root)
+		return send_image(launch, ruleset, problem);
 	if (!launch->has_namespaces)
 		return world_describe(launch, ruleset, problem);
 	if (!enter_new_tmpfs(0))

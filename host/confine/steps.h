@@ -20,3 +20,5 @@ MUST_CHECK bool grants_send(const struct launch *launch, int ruleset, struct pro
 MUST_CHECK bool world_build(const struct launch *launch, struct problem *problem);
 /* Without mounts: sends an empty root and then the same files one by one, adding Landlock rules for the host's. */
 MUST_CHECK bool world_describe(const struct launch *launch, int ruleset, struct problem *problem);
+/* After an image: sends the few files of the default world that stand in for an image's own. */
+MUST_CHECK bool world_cover_image(const struct launch *launch, struct problem *problem);

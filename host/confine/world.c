@@ -29,15 +29,16 @@ static const char *const public_patterns[] = {"java-*-openjdk", "python3.*"};
 
 static const struct {
 	const char *path, *contents;
+	bool is_for_network;
 } made_up_files[] = {
-	{"/etc/hostname", SANDBOX_HOST_NAME "\n"},
+	{"/etc/hostname", SANDBOX_HOST_NAME "\n", true},
 	{"/etc/hosts",
-	 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOST_NAME "\n"},
+	 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOST_NAME "\n", true},
 	{"/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
 	{"/etc/pam.d/other", /* There are no passwords, so root may become anyone and nobody else may. */
 	 "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\n"
 	 "password required pam_deny.so\nsession required pam_permit.so\n"},
-	{"/etc/resolv.conf", "nameserver 127.0.0.53\n"},
+	{"/etc/resolv.conf", "nameserver 127.0.0.53\n", true},
 	{"/etc/timezone", "Etc/UTC\n"},
 };
 
@@ -116,6 +117,15 @@ static bool make_etc(const struct builder *builder, const struct guest_user *use
 	for (size_t i = 0; ok && i < ARRAY_SIZE(made_up_links); i++)
 		ok = builder->link(builder, made_up_links[i].path, made_up_links[i].target);
 	return ok;
+}
+
+bool world_lay_out_network(const struct builder *builder)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(made_up_files); i++)
+		if (made_up_files[i].is_for_network &&
+		    !builder->file(builder, made_up_files[i].path, made_up_files[i].contents))
+			return false;
+	return true;
 }
 
 bool world_lay_out(const struct builder *builder, struct problem *problem)

@@ -28,7 +28,7 @@ struct control_header {
 enum control_type {
 	/* Set-up, before the sentry's filter. None is answered, but a failure is: by FAILED, and the sentry exits. */
 	CONTROL_CONFIGURE = 1, /* control_configure; first of all */
-	CONTROL_ROOT,	       /* descriptor: the lower layer. Without one, the root starts empty */
+	CONTROL_ROOT,	       /* control_root, for --image; descriptor: the lower layer, else the root is empty */
 	CONTROL_NODE,	       /* control_node; tail: a path, then a file's contents or a link's target */
 	CONTROL_MOUNT,	       /* control_mount; tail: the guest path; descriptor: the tree */
 	CONTROL_CHANNEL,       /* control_channel; tail: the service's own settings; descriptor: its socket */
@@ -41,6 +41,7 @@ enum control_type {
 	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream from which to unpack an archive there */
 	CONTROL_GET,	/* tail: a guest folder; descriptor: a stream into which to pack what it holds */
 	CONTROL_ERRAND, /* descriptor: a stream on which to serve one errand (control/errand.h). Answered at once */
+	CONTROL_SAVE,	/* descriptor: a stream into which to write the root (image_format.h) */
 	CONTROL_USAGE,	/* UNSUPPORTED for each feature and then USED come before the answer */
 
 	/* From the sentry. */
@@ -67,8 +68,12 @@ struct control_configure {
 	uint32_t flags;
 };
 
-/* A host file or folder shows at the path that it has on the host. */
-enum node_kind { NODE_FILE, NODE_LINK, NODE_HOST_FILE, NODE_HOST_FOLDER };
+struct control_root {
+	uint32_t is_image; /* the folder holds a stored image, rather than the files themselves */
+};
+
+/* A host file or folder shows at the path that it has on the host. A cover is a file mounted over the image's own. */
+enum node_kind { NODE_FILE, NODE_LINK, NODE_HOST_FILE, NODE_HOST_FOLDER, NODE_COVER };
 
 struct control_node {
 	uint32_t kind, path_length;

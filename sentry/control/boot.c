@@ -88,10 +88,17 @@ void boot_machine(void)
 			  (settings->flags & CONFIGURE_NETWORK ? FILTER_NETWORK : 0);
 }
 
+static bool exists(const char *path)
+{
+	AUTO_PATH struct path found = {0};
+	return vfs_lookup(NULL, path, 0, &found) == 0;
+}
+
 static void make_folders(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
-		check(rootfs_add_folder(folders[i].path, folders[i].mode), "make the sandbox's folders");
+		if (!exists(folders[i].path))
+			check(rootfs_add_folder(folders[i].path, folders[i].mode), "make the sandbox's folders");
 		if (!folders[i].for_user)
 			continue;
 		AUTO_PATH struct path folder = {0};
@@ -118,7 +125,11 @@ static void take_root(struct message *message)
 	world.pids = world.uts ? pid_namespace_create(world.uts) : NULL;
 	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
 	rootfs_set_owners(geteuid(), getegid(), world.settings.uid, world.settings.gid);
-	if (message->fd_count)
+	struct control_root body;
+	cursor_copy(&message->rest, &body, sizeof body); /* All zeros without --image. */
+	if (body.is_image)
+		check(rootfs_graft_image("/", message_take_fd(message)), "read the image");
+	else if (message->fd_count)
 		check(rootfs_graft("/", message_take_fd(message)), "make the root");
 	make_folders();
 	mount_kernel_filesystems();

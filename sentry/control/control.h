@@ -51,6 +51,6 @@ MUST_CHECK int filter_install(unsigned features);
 
 /* Each of these serves the request of its name, and returns false after filling in the refusal. */
 typedef bool request_server(const struct world *world, struct message *request, struct refusal *refusal);
-request_server serve_start, serve_signal, serve_stop, serve_put, serve_get, serve_errand;
+request_server serve_start, serve_signal, serve_stop, serve_put, serve_get, serve_errand, serve_save;
 /* Calls every errand off, and waits until they have ended. */
 void errands_stop(void);

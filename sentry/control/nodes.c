@@ -35,6 +35,8 @@ int boot_add_node(struct message *message)
 		return rootfs_make_parents(path) ?: write_file(path, text);
 	case NODE_LINK:
 		return rootfs_make_parents(path) ?: vfs_symlink(NULL, path, text);
+	case NODE_COVER:
+		return rootfs_cover_file(path, text);
 	case NODE_HOST_FILE:
 	case NODE_HOST_FOLDER:
 		return graft(path, body.kind == NODE_HOST_FOLDER);

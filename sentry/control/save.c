@@ -1,0 +1,30 @@
+/* Sends the monitor the root filesystem, to be kept as an image. */
+#include "fs/memfs/save.h"
+
+#include "fs/mount.h"
+#include "sentry/control/control.h"
+#include "sentry/control/endpoint.h"
+
+struct sender {
+	struct save_sink sink;
+	struct endpoint stream;
+};
+
+static int send_bytes(struct save_sink *sink, const void *bytes, size_t size)
+{
+	return endpoint_write(&container_of(sink, struct sender, sink)->stream, bytes, size);
+}
+
+bool serve_save(const struct world *world, struct message *request, struct refusal *refusal)
+{
+	struct sender sender = {.sink.write = send_bytes};
+	if (endpoint_open(&sender.stream, message_take_fd(request)) < 0)
+		return refuse(refusal, "the monitor sent a malformed request to save the image");
+	int error = memfs_save(world->mounts->root->root, &sender.sink);
+	endpoint_close(&sender.stream);
+	const char *reason = error == -ENAMETOOLONG ? "folders nest too deep"
+			     : error == -E2BIG	    ? "a file has too many extended attributes"
+						    : strerror(-error);
+	/* A monitor that hangs up knows why. */
+	return !error || error == -EPIPE || error == -ECONNRESET || refuse(refusal, "--save-image: %s", reason);
+}
