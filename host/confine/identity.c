@@ -62,17 +62,13 @@ pid_t identity_number_in_proc(int pidfd)
  * Capabilities act only on files whose owners have numbers in the namespace. So root, who may share anyone's files,
  * passes all ids on when it shares some; where it may not, and for everyone else, only the user's own exist.
  */
-bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem)
+bool identity_map(int pidfd, const struct sandbox_config *config)
 {
 	pid_t child = identity_number_in_proc(pidfd);
-	if (child <= 0)
-		return problem_set(problem, "cannot find the sentry in /proc; is it mounted?");
 	bool all = geteuid() == 0 && config->mount_count;
-	if (write_setting(child, "setgroups", "deny") &&
-	    ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&
-	    ((all && map_all_ids(child, "gid_map")) || map_one_id(child, "gid_map", getegid())))
-		return true;
-	return problem_set(problem, "cannot map user ids: %m");
+	return write_setting(child, "setgroups", "deny") &&
+	       ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&
+	       ((all && map_all_ids(child, "gid_map")) || map_one_id(child, "gid_map", getegid()));
 }
 
 uint64_t identity_capabilities(const struct sandbox_config *config)

@@ -211,11 +211,15 @@ static bool start_in_namespaces(struct launch *launch, int program, struct probl
 			return problem_set(problem, "cannot start the sentry: %m");
 		return problem_set(refusal, "cannot make namespaces: %m");
 	}
-	bool mapped = identity_map(launch->pidfd, launch->config, refusal);
+	int map_error = identity_map(launch->pidfd, launch->config) ? 0 : errno;
 	errno = await_verdict(launch, NULL);
 	if (errno == EPIPE)
 		return problem_set(problem, "the sentry was killed as it started");
-	return errno ? problem_set(refusal, "cannot change mounts: %m") : mapped;
+	if (errno)
+		return problem_set(refusal, "cannot change mounts: %m");
+	/* A passing failure must not cost the sandbox a layer. */
+	return !map_error || problem_set(map_error == EPERM || map_error == EACCES ? refusal : problem,
+					 "cannot map user ids in /proc: %s", strerror(map_error));
 }
 
 static bool start_with_warden(struct launch *launch, int program, const char *refusal, struct problem *problem)

@@ -4,8 +4,8 @@
 
 /* In the monitor: /proc may belong to an outer pid namespace, where clone's number is another process's. */
 pid_t identity_number_in_proc(int pidfd);
-/* In the monitor: makes the invoking user root of the child's user namespace. */
-MUST_CHECK bool identity_map(int pidfd, const struct sandbox_config *config, struct problem *problem);
+/* In the monitor: makes the invoking user root of the child's user namespace. Sets errno, not a problem. */
+MUST_CHECK bool identity_map(int pidfd, const struct sandbox_config *config);
 /* In the monitor: the capabilities that the shared trees call for, as bits. */
 uint64_t identity_capabilities(const struct sandbox_config *config);
 
