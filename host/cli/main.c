@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "host/cli/doctor.h"
 #include "host/cli/run.h"
 #include "host/cli/sibling.h"
 #include "lib/log.h"
@@ -12,7 +13,7 @@
 #define VERSION "0.1.0"
 
 static const char *const commands_to_come[] = {"create",    "exec",   "cp",    "ls",  "rm",
-					       "workspace", "secret", "serve", "mcp", "doctor"};
+					       "workspace", "secret", "serve", "mcp"};
 
 static int finish_printing(void)
 {
@@ -30,6 +31,7 @@ static int print_help(void)
 	       "  glovebox run [OPTIONS] -- COMMAND [ARG...]   a program inside the sandbox\n"
 	       "  glovebox run [OPTIONS] --lang python -       code on standard input (python, node, bash)\n"
 	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
+	       "  glovebox doctor                              the platforms and confinement that this host offers\n"
 	       "  glovebox --version\n\n"
 	       "Options, with their defaults:\n");
 	options_print_help(stdout);
@@ -93,6 +95,8 @@ int main(int argc, char **argv)
 		return command_run(argv + 2);
 	if (strcmp(command, "image") == 0)
 		return sibling_execute(argv + 1);
+	if (strcmp(command, "doctor") == 0)
+		return command_doctor(argv + 2);
 	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)
 		return print_help();
 	if (strcmp(command, "--version") == 0 || strcmp(command, "version") == 0) {
