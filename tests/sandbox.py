@@ -5,6 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import hosts
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("GLOVEBOX_BUILD", ROOT / "build"))
 PLATFORMS = ["trap", "ptrace"]
@@ -19,11 +21,18 @@ class Box:
     platform: str
     user: str  # "root", or "user": nobody when root runs the tests, else whoever does
     folder: Path  # empty, the user's own, and the working directory of every command
+    host_kind: str = os.environ.get("GLOVEBOX_TEST_HOST", "full")  # a key of hosts.HOSTS
 
     def __post_init__(self):
         self.switches_user = IS_ROOT and self.user != "root"
         self.uid, self.gid = (NOBODY, NOBODY) if self.switches_user else (os.geteuid(), os.getegid())
         self.give(self.folder)
+
+    def on(self, host_kind):
+        """Runs later commands on such a host. Skips the test if this machine cannot be one."""
+        hosts.require(host_kind)
+        self.host_kind = host_kind
+        return self
 
     def give(self, path):
         os.chown(path, self.uid, self.gid, follow_symlinks=False)
@@ -52,6 +61,8 @@ class Box:
         settings["env"] = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(self.folder), **(env or {})}
         if self.switches_user:
             settings.update(user=self.uid, group=self.gid, extra_groups=[])
+        if self.host_kind != "full":
+            given["preexec_fn"] = hosts.installer(hosts.HOSTS[self.host_kind], given.get("preexec_fn"))
         if "input" not in given:
             settings["stdin"] = subprocess.DEVNULL
         return {**settings, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **given}
