@@ -165,7 +165,8 @@ static void remove_lock(struct inode_locks *locks, struct held_lock *held)
 static bool cut_out(struct inode_locks *locks, struct held_lock *held, const struct lock *request)
 {
 	struct lock *lock = &held->lock;
-	bool keeps_front = lock->start<request->start, keeps_back = lock->end> request->end;
+	bool keeps_front = lock->start < request->start;
+	bool keeps_back = lock->end > request->end;
 	if (keeps_front && keeps_back) {
 		struct held_lock *back = add_lock(locks, *lock);
 		if (!back)

@@ -52,11 +52,8 @@ static void free_name(struct dentry *entry)
 
 static void destroy(struct dentry *entry)
 {
-	struct inode *inode = entry->inode;
-	if (inode && inode->watches && !inode->nlink)
-		notify_inode(inode, IN_DELETE_SELF);
 	leave_unused(entry);
-	inode_put(inode);
+	inode_put(entry->inode);
 	free_name(entry);
 	heap_free(entry);
 }
@@ -65,6 +62,8 @@ void dentry_release(struct dentry *entry)
 {
 	while (!entry->linked) {
 		struct dentry *parent = entry->parent;
+		if (entry->inode && entry->inode->watches && !entry->inode->nlink)
+			notify_inode(entry->inode, IN_DELETE_SELF);
 		destroy(entry);
 		if (!parent || --parent->refs)
 			return;
@@ -94,6 +93,14 @@ void dentry_unlink(struct dentry *entry)
 	dentry_put(entry);
 }
 
+/* Ends no watch: one may be all that holds the entry's filesystem. */
+static void evict(struct dentry *entry)
+{
+	AUTO_DENTRY struct dentry *parent = entry->parent;
+	leave(entry);
+	destroy(entry);
+}
+
 /* An entry that was used lately gets a second chance. */
 static void evict_down_to(size_t count)
 {
@@ -102,11 +109,12 @@ static void evict_down_to(size_t count)
 		leave_unused(entry);
 		if (entry->refs || entry->pinned)
 			continue;
-		if (entry->used)
+		if (entry->used) {
 			entry->used = false;
-		else
-			leave(entry);
-		dentry_release(entry);
+			dentry_release(entry);
+		} else {
+			evict(entry);
+		}
 	}
 }
 

@@ -437,6 +437,23 @@ TEST(vfs_watch_on_a_lower_file_outlasts_the_cache)
 	EXPECT(file_poll(watcher) & POLLIN);
 }
 
+TEST(vfs_watch_that_alone_holds_a_mount_does_not_end_it_in_the_midst_of_eviction)
+{
+	set_up();
+	write_host_file("file", "");
+	AUTO_FILE struct file *watcher = NULL;
+	struct file *file;
+	struct stat status;
+	ASSERT_EQ(rootfs_mount_host("/mount", open_tree_at("."), true), 0);
+	ASSERT_EQ(vfs_open(NULL, "/mount/file", O_RDONLY, 0, &file), 0);
+	ASSERT(inotify_create(0, &watcher) == 0 && inotify_watch(watcher, &file->path, IN_ATTRIB) == 1);
+	ASSERT(unlink("file") == 0 && vfs_stat(&file->path, &status) == 0 && status.st_nlink == 0);
+	mount_detach(file->path.mount);
+	file_put(file);
+	vfs_reclaim();
+	EXPECT_EQ(inotify_unwatch(watcher, 1), 0);
+}
+
 TEST(vfs_never_follows_a_link_that_the_host_swaps_in)
 {
 	set_up();
