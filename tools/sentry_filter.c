@@ -2,7 +2,11 @@
  * The sentry's seccomp allow-list: every host syscall it may make once it is sealed, and why.
  *
  * The build runs this program, which prints a compiled filter for each combination of features as a C header. Any other
- * syscall raises SIGSYS, which the sentry reports before it exits. With --list it prints the rules as a table instead.
+ * syscall raises SIGSYS, which the sentry reports before it exits. With --list it prints the rules as a table instead,
+ * which scripts/list-host-calls copies into docs/security.md.
+ *
+ * A host may have no namespaces. So a call that names another process, or changes a file in a way that Landlock does
+ * not control, also needs a rule in host/confine/warden.c. Landlock itself keeps ptrace inside the sandbox.
  */
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -72,9 +76,9 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(futex), "waiting for work", {MASKED(1, FUTEX_COMMAND, FUTEX_WAIT)}},
 	{ALWAYS, CALL(futex), "libc's condition variables", {MASKED(1, FUTEX_COMMAND, FUTEX_WAIT_BITSET)}},
 	{ALWAYS, CALL(sched_yield), "handing the processor to a guest thread"},
-	{ALWAYS, CALL(sched_setaffinity), "placing guest threads; the pid namespace holds no others"},
+	{ALWAYS, CALL(sched_setaffinity), "placing guest threads"},
 	{ALWAYS, CALL(wait4), "reaping guest processes"},
-	{ALWAYS, CALL(kill), "ending guest processes; the pid namespace holds no others"},
+	{ALWAYS, CALL(kill), "ending guest processes"},
 	{ALWAYS, CALL(tgkill), "interrupting guest threads"},
 	{ALWAYS, CALL(clone), "worker threads; never a process", {IS(0, THREAD_FLAGS)}},
 	{ALWAYS, CALL(set_robust_list), "libc, in a new thread"},
@@ -112,7 +116,7 @@ static const struct rule allowed[] = {
 
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 
-	{FILTER_PTRACE, CALL(ptrace), "running guest threads; the pid namespace holds no others"},
+	{FILTER_PTRACE, CALL(ptrace), "running guest threads"},
 };
 
 /* Libraries try these and do without. They fail with ENOSYS and never reach the kernel's code for them. */

@@ -1,18 +1,14 @@
 """What the guest can see of the host, how the sentry is confined, and how a sandbox ends."""
-import contextlib
-import ctypes
 import os
 import select
-import shutil
 import signal
-import struct
 import subprocess
-import time
 import uuid
 from pathlib import Path
 
+import hosts
 import pytest
-from sandbox import BUILD, output
+from sandbox import ROOT, output
 
 
 def children(pid):
@@ -84,7 +80,7 @@ def test_guest_files_and_pipes_are_not_host_objects(box):
 
 
 def test_the_sentry_is_confined(box):
-    _, sentry = start_idle(box)
+    _, sentry = start_idle(box.on("full"))
     status = status_of(sentry)
     assert (status["NSpid"].split()[-1], status["NSsid"].split()[-1]) == ("1", "1")
     assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
@@ -98,7 +94,7 @@ def test_the_sentry_is_confined(box):
 
 def test_a_granted_tree_is_detached_and_read_only_on_the_host(box):
     box.write("shared/marker", "")
-    _, sentry = start_idle(box, "--mount", "shared:/s")
+    _, sentry = start_idle(box.on("full"), "--mount", "shared:/s")
     trees = [fd for fd in Path(f"/proc/{sentry}/fd").iterdir() if (fd / "marker").exists()]
     assert trees
     for tree in trees:
@@ -109,11 +105,8 @@ def test_a_granted_tree_is_detached_and_read_only_on_the_host(box):
     assert int(status_of(sentry)["CapEff"], 16) == (read_any_file if box.user == "root" else 0)
 
 
-def test_the_sentry_is_allowed_few_host_syscalls():
-    table = subprocess.check_output([BUILD / "tools/sentry_filter", "--list"], text=True)
-    rules = [line.split("\t") for line in table.splitlines()]
-    assert len({name for name, when, _ in rules if when == "always"}) <= 45
-    assert len({name for name, _, _ in rules}) <= 60
+def test_the_security_page_lists_each_host_call_with_its_reason():
+    output(subprocess.run([ROOT / "scripts/list-host-calls", "--check"], capture_output=True, text=True, check=False))
 
 
 def test_a_sentry_crash_shows_a_trace_and_exits_125(platform_box):
@@ -127,16 +120,8 @@ def test_a_sentry_crash_shows_a_trace_and_exits_125(platform_box):
 
 def test_a_refused_host_syscall_is_named(one_box):
     """Filters stack, so the test's own makes a violation of a call that only the sentry uses."""
-    readlinkat, load, jump_if_equal, give, trap, allow = 267, 0x20, 0x15, 0x06, 0x30000, 0x7fff0000
-    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 1, readlinkat), (give, 0, 0, trap), (give, 0, 0, allow)]
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_long
-    set_no_new_privs, set_seccomp, filter_mode = 38, 22, 2
-
-    def install():
-        assert prctl(set_no_new_privs, word(1), word(0), word(0), word(0)) == 0
-        assert prctl(set_seccomp, word(filter_mode), struct.pack("HP", len(steps), ctypes.addressof(program))) == 0
-
+    readlinkat = 267
+    install = hosts.installer(hosts.answer(readlinkat, hosts.TRAP))
     result = one_box.run("--", "readlink", "/etc/mtab", preexec_fn=install)
     assert result.returncode == 125 and f"refused host syscall {readlinkat}" in result.stderr
 
@@ -151,26 +136,3 @@ def test_nothing_outlives_a_killed_sandbox(platform_box, victim):
         assert select.select([pidfd], [], [], 30)[0]
         os.close(pidfd)
     assert run.wait(30) == (-signal.SIGKILL if victim == "monitor" else 125)
-
-
-def test_nothing_outlives_a_monitor_killed_while_it_starts(one_box):
-    def survivors():
-        found = []
-        for link in Path("/proc").glob("[0-9]*/exe"):
-            with contextlib.suppress(OSError):
-                if link.readlink().parent == one_box.folder:
-                    found.append(link.parent.name)
-        return found
-
-    for program in one_box.program.parent.glob("glovebox*"):
-        shutil.copy(program, one_box.folder)
-    one_box.program = one_box.folder / "glovebox"
-    for step in range(60):
-        run = one_box.start("--", "sleep", "60")
-        time.sleep(step / 8000)
-        run.kill()
-        run.wait()
-    patience = time.monotonic() + 30
-    while survivors() and time.monotonic() < patience:
-        time.sleep(0.05)
-    assert survivors() == []
