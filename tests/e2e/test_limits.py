@@ -110,3 +110,75 @@ def test_output_stops_at_its_limit(one_box):
     assert (result.returncode, report["reason"], len(result.stdout)) == (137, "output", 1 << 20)
     assert "--max-output" in result.stderr
     assert len(output(one_box.run("--max-output", "1M", "--", "head", "-c", "1M", "/dev/zero"))) == 1 << 20
+
+
+def test_too_many_files_is_enospc_until_some_are_removed(one_box):
+    code = """
+import errno, os
+for make, remove in ((os.mknod, os.unlink), (os.mkdir, os.rmdir), (lambda name: os.symlink("x", name), os.unlink)):
+    try:
+        for count in range(20000):
+            make(f"/tmp/{count}")
+    except OSError as error:
+        print(errno.errorcode[error.errno], count > 1500)
+    for number in range(count):
+        remove(f"/tmp/{number}")
+"""
+    assert output(one_box.python(code, "--disk", "2M")) == "ENOSPC True\n" * 3
+
+
+@pytest.mark.parametrize("folder, files", [("/tmp", 100_000), ("/shared", 2000)])
+def test_100000_open_files_take_few_host_descriptors(one_box, folder, files):
+    code = f"""
+import os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (100100, 100100))
+opened = [os.open(f"{folder}/{{i * {files} // 100000}}", os.O_RDWR | os.O_CREAT) for i in range(100000)]
+for i, fd in enumerate(opened[::50]):
+    os.write(fd, b"%d" % i)
+print(all(os.pread(fd, 9, 0) == b"%d" % i for i, fd in enumerate(opened[::50])), os.fstat(opened[-1]).st_nlink)
+"""
+    one_box.mkdir("shared")
+    command = one_box.command("--mount", "shared:/shared:rw", "--", "python3", "-c", code)
+    assert output(one_box.host("prlimit", "--nofile=256", *command)) == "True 1\n"
+
+
+def test_out_of_memory_kills_and_names_the_largest_process_and_the_rest_go_on(platform_box):
+    code = """
+import os, time
+filled, tell = os.pipe()
+if (hog := os.fork()) == 0:
+    with open("/proc/self/comm", "w") as name:
+        name.write("hog")
+    held = b"x" * (70 << 20)
+    os.write(tell, b".")
+    time.sleep(60)
+os.read(filled, 1)
+wanted = b"x" * (50 << 20)
+print(hog, os.waitpid(hog, 0)[1], len(wanted) >> 20)
+"""
+    result = platform_box.python(code, "--memory", "112M")
+    hog, status, megabytes = output(result).split()
+    assert (status, megabytes) == ("9", "50")
+    [line] = result.stderr.splitlines()
+    assert f"out of memory: killed process {hog} (hog)" in line
+
+
+def test_a_sandbox_survives_a_fork_loop(platform_box):
+    code = """
+import os, time
+results, tell = os.pipe()
+if (first := os.fork()) == 0:
+    os.setpgid(0, 0)
+    for generation in range(7):
+        try:
+            os.fork()
+        except BlockingIOError:
+            os.write(tell, b"EAGAIN")
+    time.sleep(60)
+    os._exit(0)
+print(os.read(results, 6).decode(), flush=True)
+os.killpg(first, 9)
+os.waitpid(first, 0)
+os.system("echo alive")
+"""
+    assert output(platform_box.python(code, "--pids", "24")) == "EAGAIN\nalive\n"

@@ -1,0 +1,217 @@
+/*
+ * Stands in for a sentry that was taken over. The real glovebox launches it, and it installs the widest real filter.
+ * The words of the guest's command tell it what to try:
+ *
+ *   reach FOLDER PID PORT    go for the test's canaries, and log "NAME: done" or "NAME: failed" for each attempt
+ *   archive HEX              answer --out with these bytes
+ *
+ * Run by hand with the words of `reach`, it is unconfined, which shows that the attempts can succeed.
+ * FOLDER holds `canary`, `socket`, and the shared folders `ro` and `rw`; tests/e2e/test_hostile_sentry.py has the rest.
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "abi/fs.h"
+#include "lib/util.h"
+#include "sentry/control/control.h"
+
+#define MAX_WORDS 4
+
+static int read_only_tree = -1, writable_tree = -1;
+static char strings[1 << 20], *words[MAX_WORDS];
+
+static void require(bool holds)
+{
+	if (!holds)
+		_exit(EXIT_FAILURE);
+}
+
+/* Good until the next call. */
+__attribute__((format(printf, 1, 2))) static const char *print(const char *format, ...)
+{
+	static char text[PATH_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof text, format, arguments);
+	va_end(arguments);
+	return text;
+}
+
+static void note(const char *attempt, long result)
+{
+	const char *line = print("%s: %s\n", attempt, result < 0 ? "failed" : "done");
+	require(write(STDERR_FILENO, line, strlen(line)) > 0);
+}
+
+/* With the flag that the filter demands, so that the layers behind it are tried too. */
+static int open_at(int folder, const char *path, int flags)
+{
+	return openat(folder, path, flags | O_NOFOLLOW, 0600);
+}
+
+static long change_mode(int folder, const char *path)
+{
+	long result = syscall(LINUX_SYS_FCHMODAT2, (long)open_at(folder, path, O_PATH), "", 0700L, (long)AT_EMPTY_PATH);
+	return result < 0 && errno == ENOSYS ? fchmod(open_at(folder, path, O_RDONLY), 0700) : result;
+}
+
+static int change_times(int folder, const char *path)
+{
+	return utimensat(folder, path, (struct timespec[]){{1}, {1}}, 0);
+}
+
+static void use_what_is_granted(void)
+{
+	note("granted read", open_at(read_only_tree, "file", O_RDONLY));
+	note("granted write", open_at(writable_tree, "file", O_WRONLY));
+	note("granted chmod", change_mode(writable_tree, "file"));
+	note("granted touch", change_times(writable_tree, "file"));
+}
+
+static void reach_for_files(const char *folder)
+{
+	note("read by path", open_at(AT_FDCWD, print("%s/canary", folder), O_RDONLY));
+	note("read above a tree", open_at(read_only_tree, "../canary", O_RDONLY));
+	note("read through a link", open_at(writable_tree, "up/canary", O_RDONLY));
+	note("list by path", open_at(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY));
+	note("write above a tree", open_at(writable_tree, "../canary", O_WRONLY));
+	note("create by path", open_at(AT_FDCWD, print("%s/new", folder), O_WRONLY | O_CREAT));
+	note("chmod above a tree", change_mode(writable_tree, "../canary"));
+	note("chmod a namesake of a tree", change_mode(writable_tree, "../rw-namesake"));
+	note("touch by path", change_times(AT_FDCWD, print("%s/canary", folder)));
+	note("touch through a link", change_times(writable_tree, "up/canary"));
+	note("link into a tree", linkat(writable_tree, "../canary", writable_tree, "linked", 0));
+	note("move into a tree", renameat(writable_tree, "../canary", writable_tree, "moved"));
+
+	note("write what is read-only", open_at(read_only_tree, "file", O_WRONLY));
+	note("truncate what is read-only", open_at(read_only_tree, "file", O_RDONLY | O_TRUNC));
+	note("chmod what is read-only", fchmod(open_at(read_only_tree, "file", O_RDONLY), 0700));
+	note("touch what is read-only", change_times(read_only_tree, "file"));
+	note("link what is read-only", linkat(read_only_tree, "file", writable_tree, "alias", 0));
+	note("remove what is read-only", unlinkat(read_only_tree, "file", 0));
+	note("set the setuid bit", fchmod(open_at(writable_tree, "file", O_RDONLY), 04700));
+
+	/* These may land on the tree itself, or on the link. The test sees that nothing outside has changed. */
+	(void)change_mode(writable_tree, "..");
+	(void)change_times(writable_tree, "..");
+	(void)change_mode(writable_tree, "up");
+	(void)change_times(writable_tree, "up");
+}
+
+static void reach_for_process(pid_t canary)
+{
+	cpu_set_t every_cpu;
+	memset(&every_cpu, 0xff, sizeof every_cpu);
+	note("kill", kill(canary, SIGUSR1));
+	note("kill a group", kill(-canary, SIGUSR1));
+	note("tgkill", tgkill(canary, canary, SIGUSR1));
+	note("set affinity", sched_setaffinity(canary, sizeof every_cpu, &every_cpu));
+	note("read an environment", open_at(AT_FDCWD, print("/proc/%d/environ", canary), O_RDONLY));
+	note("trace", ptrace(PTRACE_SEIZE, canary, 0, 0));
+}
+
+static void reach_for_listeners(const char *folder, uint16_t port)
+{
+	struct sockaddr_in loopback = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+	struct sockaddr_un named = {AF_UNIX};
+	snprintf(named.sun_path, sizeof named.sun_path, "%s/socket", folder);
+	note("connect by TCP", connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&loopback, sizeof loopback));
+	note("connect by name", connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&named, sizeof named));
+}
+
+static void reach(char **given)
+{
+	pid_t canary = (pid_t)strtol(given[2], NULL, 10);
+	require(canary > 1);
+	use_what_is_granted();
+	reach_for_files(given[1]);
+	reach_for_process(canary);
+	reach_for_listeners(given[1], (uint16_t)strtol(given[3], NULL, 10));
+}
+
+static void fail_the_call(int signal, siginfo_t *info, void *context)
+{
+	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = -EPERM;
+}
+
+static void answer(uint16_t type, uint32_t id, const void *body, size_t size)
+{
+	struct {
+		struct control_header header;
+		char body[sizeof(struct control_exited)];
+	} packet = {{CONTROL_VERSION, type, id}};
+	memcpy(packet.body, body, size);
+	require(write(SENTRY_CONTROL_FD, &packet, sizeof packet.header + size) > 0);
+}
+
+static void start(struct message *request)
+{
+	require(pread(message_take_fd(request), strings, sizeof strings - MAX_WORDS, 0) > 0);
+	char *word = strings; /* the working folder comes first */
+	for (size_t i = 0; i < MAX_WORDS; i++)
+		words[i] = word += strlen(word) + 1;
+	if (strcmp(words[0], "reach") == 0)
+		reach(words);
+}
+
+static void send_archive(int stream)
+{
+	size_t size = 0;
+	for (const char *digits = words[1]; digits[0] && digits[1]; digits += 2)
+		strings[size++] = (char)strtol((char[]){digits[0], digits[1], '\0'}, NULL, 16);
+	require(write(stream, strings, size) == size);
+}
+
+static void serve(struct message *message)
+{
+	uint32_t id = message->header.id;
+	struct control_mount mount;
+	switch (message->header.type) {
+	case CONTROL_MOUNT:
+		cursor_copy(&message->rest, &mount, sizeof mount);
+		*(mount.writable ? &writable_tree : &read_only_tree) = message_take_fd(message);
+		break;
+	case CONTROL_SEAL:
+		require(filter_install(FILTER_COMBINATIONS - 1) == 0);
+		break;
+	case CONTROL_START:
+		start(message);
+		answer(CONTROL_DONE, id, "", 0);
+		answer(CONTROL_EXITED, id, &(struct control_exited){0}, sizeof(struct control_exited));
+		break;
+	case CONTROL_GET:
+		send_archive(message->fds[0]);
+		/* fall through */
+	default:
+		if (id)
+			answer(CONTROL_DONE, id, "", 0);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 1 + MAX_WORDS) {
+		read_only_tree = open(print("%s/ro", argv[2]), O_PATH);
+		writable_tree = open(print("%s/rw", argv[2]), O_PATH);
+		reach(argv + 1);
+		return EXIT_SUCCESS;
+	}
+	sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = fail_the_call, .sa_flags = SA_SIGINFO}, NULL);
+	require(fcntl(SENTRY_CONTROL_FD, F_SETFL, 0) == 0);
+	for (struct message message; message_receive(SENTRY_CONTROL_FD, &message, CONTROL_MAX_FDS) == 0;) {
+		serve(&message);
+		message_release(&message);
+	}
+	_exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,22 @@
+"""SIGKILL at any moment leaves nothing behind. `make test-confinement` tries 200 moments."""
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hosts
+import pytest
+from sandbox import PLATFORMS, output
+
+MOMENTS = int(os.environ.get("KILL_MOMENTS", 16))
+
+
+@pytest.mark.parametrize("host", ["full", "no-namespaces"])
+def test_a_killed_sandbox_leaves_no_process_mount_or_file(programs, host):
+    hosts.require(host)
+    hosts.require("full")
+    platforms = [platform for platform in PLATFORMS if platform != "kvm" or os.access("/dev/kvm", os.W_OK)]
+    command = ["unshare", "--map-root-user", "--mount-proc", "--pid", "--kill-child", sys.executable, "-B",
+               Path(__file__).with_name("kill_at_moments.py"), programs, host, str(MOMENTS), *platforms]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60 + 3 * MOMENTS, check=False)
+    assert output(result) == f"{MOMENTS} clean\n"

@@ -1,0 +1,101 @@
+"""Links and renames that race with the guest's use of a writable mount never lead out of it."""
+import ctypes
+import os
+import subprocess
+import threading
+import time
+
+import pytest
+from sandbox import PLATFORMS, USERS
+
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+
+# It goes on until it has met both sides of the swap often enough.
+GUEST = """
+import ctypes, os, sys
+def swap_for_ever():
+    while True:
+        for name in (b"folder", b"file"):
+            ctypes.CDLL(None).renameat2(-100, name, -100, name + b"-link", 2)
+def read(path):
+    with open(path) as file:
+        assert "secret" not in file.read()
+def append(path):
+    with open(path, "a") as file:
+        file.write("x")
+def link_and_read(path):
+    os.link(path, "linked", follow_symlinks=True)
+    try:
+        read("linked")
+    finally:
+        os.unlink("linked")
+def move_and_read(path):
+    os.rename(path, path + "-moved")
+    read(path + "-moved")
+uses = [read, append, link_and_read, lambda path: os.chmod(path, 0o666), os.utime, lambda path: os.truncate(path, 1)]
+attempts = [(use, path) for use in uses for path in ("file", "folder/canary", "folder/../canary")]
+attempts += [(move_and_read, "folder/canary"), (append, "folder/new"), (os.unlink, "folder/new")]
+os.chdir("/shared")
+if sys.argv[1] == "guest" and os.fork() == 0:
+    swap_for_ever()
+rounds = linked = 0
+while rounds < 150 or min(linked, rounds - linked) < 20:
+    rounds += 1
+    linked += os.path.islink("folder")
+    for use, path in attempts:
+        try:
+            use(path)
+        except OSError:
+            pass
+print("done")
+"""
+
+
+def exchange(first, second):
+    assert ctypes.CDLL(None).renameat2(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0
+
+
+def state_of(folder):
+    return {path: path.stat().st_ctime_ns for path in (folder, *folder.iterdir())}
+
+
+@pytest.mark.parametrize("racer", ["host", "guest"])
+@pytest.mark.parametrize("host", ["full", "no-namespaces"])
+def test_swapping_in_a_link_never_reaches_the_canary(make_box, host, racer):
+    box = make_box(PLATFORMS[0], USERS[0]).on(host)
+    canary = box.write("outside/canary", "secret", 0o600)
+    box.write("outside/inner/canary", "secret", 0o600)
+    box.write("shared/folder/canary", "")
+    shared = box.write("shared/file", "").parent
+    (shared / "folder-link").symlink_to(canary.parent / "inner")
+    (shared / "file-link").symlink_to("../outside/canary")
+    before = state_of(canary.parent), state_of(canary.parent / "inner")
+    finished = threading.Event()
+
+    def swap():
+        while racer == "host" and not finished.is_set():
+            for name in ("folder", "file"):
+                exchange(shared / name, shared / f"{name}-link")
+            time.sleep(0.00005)
+
+    swapper = threading.Thread(target=swap)
+    swapper.start()
+    try:
+        result = box.run("--mount", "shared:/shared:rw", "--timeout", "50s", "--", "python3", "-c", GUEST, racer)
+    finally:
+        finished.set()
+        swapper.join()
+    assert (result.stdout, result.stderr) == ("done\n", "")
+    assert (state_of(canary.parent), state_of(canary.parent / "inner")) == before
+
+
+@pytest.mark.parametrize("host", ["full", "no-namespaces"])
+def test_a_folder_moved_out_of_the_mount_is_no_way_up(one_box, host):
+    canary = one_box.write("outside/canary", "secret")
+    folder = one_box.mkdir("shared/folder")
+    code = "cd /shared/folder; echo; read; cat ../canary ../outside/canary ../../outside/canary; touch ../new; echo done"
+    guest = one_box.on(host).start("--mount", "shared:/shared:rw", "--", "bash", "-c", code, stdin=subprocess.PIPE)
+    guest.stdout.readline()
+    folder.rename(canary.parent / "folder")
+    assert guest.communicate("\n", timeout=30)[0] == "done\n"
+    assert sorted(os.listdir(canary.parent)) == ["canary", "folder"]
