@@ -37,7 +37,7 @@ MUST_CHECK struct monitor *monitor_create(const struct sandbox_config *config);
 /* The timeout counts from here. */
 MUST_CHECK bool monitor_start(struct monitor *monitor);
 
-/* Copies items into a guest folder, which is made if need be. Nothing is overwritten. */
+/* Copies items into a guest folder, which is made if need be. Only an image's own files are replaced. */
 MUST_CHECK bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items,
 			    size_t count);
 

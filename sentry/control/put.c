@@ -1,4 +1,4 @@
-/* Unpacks an archive into a guest folder. The monitor's overwrites nothing; an errand's replaces files. */
+/* Unpacks an archive into a guest folder. The monitor's replaces only an image's files; an errand's, any. */
 #include <stdio.h>
 
 #include "fs/rootfs.h"
@@ -90,12 +90,19 @@ static int make_way(struct unpacker *unpacker, const struct archive_entry *entry
 	return error == -ENOENT ? 0 : error ?: 1;
 }
 
+static bool name_is_the_images(const struct unpacker *unpacker, const struct archive_entry *entry)
+{
+	AUTO_PATH struct path found = {0};
+	return !vfs_lookup(&unpacker->folders[unpacker->depth], unpacker->name, LOOKUP_NO_XDEV, &found) &&
+	       found.dentry->hides && (entry->kind == ARCHIVE_FOLDER) == S_ISDIR(path_inode(&found)->mode);
+}
+
 static int take_entry(struct unpacker *unpacker, const struct archive_entry *entry)
 {
 	int error = read_text(unpacker, unpacker->name, entry->name_length);
 	if (error || strchr(unpacker->name, '/') || entry->mtime_ns >= NS_PER_SEC)
 		return error ?: -EPROTO;
-	if (unpacker->replaces && (error = make_way(unpacker, entry)))
+	if ((unpacker->replaces || name_is_the_images(unpacker, entry)) && (error = make_way(unpacker, entry)))
 		return MIN(error, 0);
 	bool must_stay_open = entry->kind == ARCHIVE_FOLDER && unpacker->replaces;
 	struct attributes attributes = {

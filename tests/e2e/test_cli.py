@@ -43,7 +43,6 @@ def test_help_and_version(one_box):
     ("run --cpus 500m -- true", "--cpus 500m: give a number"),
     ("run --cpus 4294968 -- true", "--cpus 4294968: give a number"),
     ("run --cpu-time soon -- true", "--cpu-time soon: not a time"),
-    ("run --image alpine -- true", "--image is not built yet"),
     ("run --user alice -- true", "no user 'alice'"),
     ("run -e =1 -- true", "--env: the name is missing"),
     ("run --env-file absent -- true", "--env-file absent: No such file"),
