@@ -23,16 +23,28 @@ $(BUILD)/asan/fuzz-support.a: $(call objects,asan,$(FUZZ_SUPPORT))
 # FUZZ_LINK holds what one fuzzer adds to its links, as in: $(call fuzz_programs,NAME): FUZZ_LINK := ...
 fuzz_programs = $(foreach folder,fuzz tests/replay,$(addprefix $(BUILD)/$(folder)/,$(1)))
 
+# These run a sentry, for which tests/fuzz/machine.c plays the host.
+MACHINE_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%, \
+	$(shell grep -lE '"tests/fuzz/(machine|guest|steps)\.h"' tests/fuzz/*_fuzz.c))
+MACHINE_WRAPS := malloc calloc realloc mmap munmap madvise _exit clock_monotonic clock_realtime random_fill random_u64 \
+	log_line trap_backend filter_install mqueue_open
+$(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld $(MACHINE_WRAPS:%=-Wl,--wrap=%)
+# The table names its handlers weakly, which would take none of them from the archive.
+SYSCALL_SOURCES := $(shell grep -rl '^SYSCALL' sentry)
+$(MACHINE_FUZZERS:%=$(BUILD)/fuzz/%): $(call objects,fuzz-objects,$(SYSCALL_SOURCES)) tests/fuzz/machine.ld
+$(MACHINE_FUZZERS:%=$(BUILD)/tests/replay/%): $(call objects,asan,$(SYSCALL_SOURCES)) tests/fuzz/machine.ld
+
 $(ALL_FUZZERS:%=$(BUILD)/fuzz/%): $(BUILD)/fuzz/%: $(BUILD)/fuzz-objects/tests/fuzz/%_fuzz.c.o \
 		$(BUILD)/fuzz-objects/tests/fuzz/search.c.o $(BUILD)/fuzz-objects/product.a
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=LLVMFuzzerTestOneInput,--wrap=LLVMFuzzerInitialize \
-		-o $@ $^ $(FUZZ_LINK) $(FUZZ_LIBS)
+		-o $@ $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LINK) $(FUZZ_LIBS)
 
 $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%): $(BUILD)/tests/replay/%: $(BUILD)/asan/tests/fuzz/%_fuzz.c.o \
 		$(BUILD)/asan/tests/fuzz/replay.c.o $(BUILD)/asan/fuzz-support.a $(BUILD)/asan/product.a
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) -o $@ -Wl,--start-group $^ -Wl,--end-group $(FUZZ_LINK) $(FUZZ_LIBS)
+	$(CC) $(SANITIZERS) -o $@ $(filter %.o,$^) -Wl,--start-group $(filter %.a,$^) -Wl,--end-group \
+		$(FUZZ_LINK) $(FUZZ_LIBS)
 
 .PHONY: fuzz $(ALL_FUZZERS:%=fuzz-%)
 test-programs: $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%)

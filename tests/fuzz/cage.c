@@ -49,11 +49,17 @@ static void empty_folder(int fd)
 		const char *name = entry->d_name;
 		if (!strcmp(name, ".") || !strcmp(name, "..") || unlinkat(fd, name, 0) == 0)
 			continue;
-		FUZZ_CHECK(errno == EISDIR && fchmodat(fd, name, 0700, 0) == 0);
-		empty_folder(openat(fd, name, O_DIRECTORY | O_NOFOLLOW));
-		FUZZ_CHECK(unlinkat(fd, name, AT_REMOVEDIR) == 0);
+		FUZZ_CHECK(errno == EISDIR);
+		fuzz_remove_folder(fd, name);
 	}
 	closedir(folder);
+}
+
+void fuzz_remove_folder(int parent, const char *name)
+{
+	FUZZ_CHECK(fchmodat(parent, name, 0700, 0) == 0);
+	empty_folder(openat(parent, name, O_DIRECTORY | O_NOFOLLOW));
+	FUZZ_CHECK(unlinkat(parent, name, AT_REMOVEDIR) == 0);
 }
 
 const char *fuzz_scratch(void)

@@ -19,6 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Empties the scratch folder and returns its absolute path. */
 const char *fuzz_scratch(void);
+void fuzz_remove_folder(int parent, const char *name);
 
 __attribute__((format(printf, 1, 2), noreturn)) void fuzz_fail(const char *format, ...);
 #define FUZZ_CHECK(condition) ((condition) ? (void)0 : fuzz_fail("%s:%d: %s", __FILE__, __LINE__, #condition))
