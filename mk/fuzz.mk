@@ -27,7 +27,7 @@ fuzz_programs = $(foreach folder,fuzz tests/replay,$(addprefix $(BUILD)/$(folder
 MACHINE_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%, \
 	$(shell grep -lE '"tests/fuzz/(machine|guest|steps)\.h"' tests/fuzz/*_fuzz.c))
 MACHINE_WRAPS := malloc calloc realloc mmap munmap madvise _exit clock_monotonic clock_realtime random_fill random_u64 \
-	log_line trap_backend filter_install mqueue_open
+	log_line trap_backend filter_install mqueue_open pool_alloc_run
 $(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld $(MACHINE_WRAPS:%=-Wl,--wrap=%)
 # The table names its handlers weakly, which would take none of them from the archive.
 SYSCALL_SOURCES := $(shell grep -rl '^SYSCALL' sentry)

@@ -69,12 +69,19 @@ const char *fuzz_scratch(void)
 	return scratch;
 }
 
-static bool write_text(const char *path, const char *format, unsigned id)
+static bool write_text(const char *path, const char *text)
 {
 	int fd = open(path, O_WRONLY);
-	bool written = fd >= 0 && dprintf(fd, format, id, id) > 0;
+	bool written = fd >= 0 && dprintf(fd, "%s", text) > 0;
 	close(fd);
 	return written;
+}
+
+static bool keep_id(const char *map, unsigned id)
+{
+	char line[32];
+	snprintf(line, sizeof line, "%u %u 1", id, id);
+	return write_text(map, line);
 }
 
 /* Landlock alone would leave chmod and utimensat open. */
@@ -83,9 +90,9 @@ static bool make_host_read_only(void)
 	unsigned uid = geteuid(), gid = getegid();
 	struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY, .propagation = MS_PRIVATE};
 	struct mount_attr writable = {.attr_clr = MOUNT_ATTR_RDONLY};
-	return unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) == 0 &&
-	       write_text("/proc/self/setgroups", "deny", 0) && write_text("/proc/self/uid_map", "%u %u 1", uid) &&
-	       write_text("/proc/self/gid_map", "%u %u 1", gid) && mount(work, work, NULL, MS_BIND, NULL) == 0 &&
+	return unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) == 0 && write_text("/proc/self/setgroups", "deny") &&
+	       keep_id("/proc/self/uid_map", uid) && keep_id("/proc/self/gid_map", gid) &&
+	       mount(work, work, NULL, MS_BIND, NULL) == 0 &&
 	       mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof read_only) == 0 &&
 	       mount_setattr(AT_FDCWD, work, 0, &writable, sizeof writable) == 0 &&
 	       mount("scratch", scratch, "tmpfs", MS_NODEV | MS_NOSUID, "size=64m,nr_inodes=20000") == 0;

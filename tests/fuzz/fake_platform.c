@@ -88,7 +88,7 @@ static void set_xstate(struct context *context, const void *area)
 }
 
 /* Registers stay loaded, so nothing needs load_regs. */
-const struct backend __wrap_trap_backend = {
+static const struct backend fake_backend = {
 	.name = "trap",
 	.start = start,
 	.create_space = create_space,
@@ -103,3 +103,6 @@ const struct backend __wrap_trap_backend = {
 	.get_xstate = get_xstate,
 	.set_xstate = set_xstate,
 };
+
+/* An alias, because ld 2.40 crashes on debugging information for a __wrap_ variable. */
+extern const struct backend __wrap_trap_backend __attribute__((alias("fake_backend")));

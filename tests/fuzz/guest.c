@@ -1,33 +1,28 @@
 #include "tests/fuzz/guest.h"
 
 #include <elf.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "fs/devices.h"
 #include "fs/memfs.h"
 #include "fs/rootfs.h"
-#include "fs/vfs/walk.h"
 #include "lib/charge.h"
 #include "lib/log.h"
-#include "sentry/ipc/mqueue.h"
-#include "sentry/ipc/object.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
 #include "sentry/spawn.h"
 #include "sentry/syscalls/table.h"
 #include "sentry/tty/console.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/teardown.h"
 
-enum { MOST_TASKS = 12, MOST_QUEUES = 16, MOST_ROUNDS_TO_DIE = 4, CODE_ADDRESS = 0x400000 };
+enum { MOST_TASKS = 12, MOST_ROUNDS_TO_DIE = 4, CODE_ADDRESS = 0x400000 };
 
 static struct sandbox {
 	struct mount_namespace *mounts;
 	struct pid_namespace *pids;
 	struct uts_namespace *uts;
 	uint64_t data_used;
-	unsigned queue_count;
-	char queues[MOST_QUEUES][NAME_MAX + 1];
 } sandbox;
 
 long guest_call_with(const uint64_t number_and_args[7])
@@ -167,56 +162,11 @@ void guest_run_input(const struct cursor *input)
 	}
 }
 
-__typeof__(mqueue_open) __real_mqueue_open, __wrap_mqueue_open;
-
-/* Nothing lists the queues, so their names are noted as they are made. */
-int __wrap_mqueue_open(struct task *t, const char *name, int flags, uint32_t mode, const struct mq_attr *wanted,
-		       struct file **file)
-{
-	if (sandbox.queue_count == MOST_QUEUES)
-		return -ENOSPC;
-	snprintf(sandbox.queues[sandbox.queue_count++], sizeof *sandbox.queues, "%s", name);
-	return __real_mqueue_open(t, name, flags, mode, wanted, file);
-}
-
-static long remove_semaphores(struct task *t, int id, int command, gaddr_t unused)
-{
-	return sysv_semctl(t, id, 0, command, unused);
-}
-
-static void remove_listed(void (*list)(struct text *out), long (*control)(struct task *, int, int, gaddr_t))
-{
-	AUTO_TEXT struct text table = {0};
-	list(&table);
-	for (char *line = table.bytes; (line = strchr(line, '\n')) && line[1];) {
-		(void)strtol(line, &line, 10);
-		FUZZ_CHECK(control(sandbox.pids->init->leader, (int)strtol(line, NULL, 10), IPC_RMID, gaddr(0)) == 0);
-	}
-}
-
-static void remove_ipc_objects(void)
-{
-	remove_listed(sysv_print_shm, sysv_shmctl);
-	remove_listed(sysv_print_msg, sysv_msgctl);
-	remove_listed(sysv_print_sem, remove_semaphores);
-	while (sandbox.queue_count)
-		(void)!mqueue_unlink(sandbox.pids->init->leader, sandbox.queues[--sandbox.queue_count]);
-}
-
-static void drop_files(void)
-{
-	path_put(&vfs_context()->root);
-	path_put(&vfs_context()->cwd);
-	mount_namespace_put(sandbox.mounts);
-	vfs_reclaim();
-}
-
 void guest_shut_down(void)
 {
 	charge_set_limit(2 * GUEST_MEMORY_LIMIT);
 	kill_all();
-	remove_ipc_objects();
-	drop_files();
+	teardown_sandbox(sandbox.mounts, sandbox.pids);
 	machine_pause(1000 * NS_PER_SEC); /* Closed connections linger. */
 	machine_check_baseline();
 }

@@ -33,6 +33,7 @@ WRAP(clock_realtime);
 WRAP(random_fill);
 WRAP(random_u64);
 WRAP(log_line);
+WRAP(pool_alloc_run);
 int __sanitizer_get_ownership(const volatile void *block);
 
 enum { MOST_MAPPINGS = 1024, MOST_DESCRIPTORS = 16, MORE_THAN_SPARE_FIBERS = 20, MADVISE_COLLAPSE = 25 };
@@ -61,6 +62,11 @@ static struct mapping {
 	size_t size;
 	bool is_stack, in_use;
 } mappings[MOST_MAPPINGS];
+
+static size_t state_bytes(void)
+{
+	return (char *)product_state_end - (char *)product_state_start;
+}
 
 static void *note_block(void *block)
 {
@@ -128,6 +134,15 @@ int __wrap_munmap(void *address, size_t size)
 int __wrap_madvise(void *address, size_t size, int advice)
 {
 	return advice == MADVISE_COLLAPSE ? 0 : __real_madvise(address, size, advice);
+}
+
+/* A run whose length the sentry keeps in a variable is a cache, such as its pages of zeros. */
+pfn_t __wrap_pool_alloc_run(uint32_t *count, enum pool_fill fill)
+{
+	pfn_t first = __real_pool_alloc_run(count, fill);
+	if (first && (uintptr_t)count - (uintptr_t)product_state_start < state_bytes())
+		baseline.beyond_heap += *count * PAGE_BYTES;
+	return first;
 }
 
 void __wrap__exit(int status)
@@ -238,11 +253,6 @@ void machine_check_baseline(void)
 static void copy_past_red_zones(void *to, const void *from, size_t size)
 {
 	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
-}
-
-static size_t state_bytes(void)
-{
-	return (char *)product_state_end - (char *)product_state_start;
 }
 
 static void prepare_once(void)

@@ -48,7 +48,7 @@ static void take_step(void)
 	static const uint16_t others[] = {SYS_getsockname, SYS_getpeername, SYS_recvmsg,
 					  SYS_sendmsg,	   SYS_ioctl,	    SYS_poll};
 	uint8_t step = cursor_u8(&input);
-	uint64_t fd = step >> 7, call[7] = {others[step % ARRAY_SIZE(others)], fd};
+	uint64_t fd = step >> 7, call[8] = {others[step % ARRAY_SIZE(others)], fd};
 	switch (step & 15) {
 	case 0:
 		guest_call(SYS_close, fd);

@@ -1,0 +1,122 @@
+"""Runs each guest test in a sanitized sentry of its own, which must neither crash nor leak.
+
+With --refuse, each allocation site is then made to fail once, in the quickest test that reached it.
+That test may fail, but the sentry must still end in order.
+"""
+import argparse
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+TEST_SECONDS = 120
+# A test whose helper failed may wait for it for ever, which is no fault of the sentry's.
+REFUSED_TEST_SECONDS = 2
+SANITIZER_SETTINGS = {
+    "ASAN_OPTIONS": "detect_leaks=0:symbolize=0:handle_segv=2:quarantine_size_mb=32",
+    "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0",
+}
+TROUBLE = re.compile(r"Sanitizer|runtime error|sentry crashed|sentry was killed|stopped answering|: leaked ")
+
+
+@dataclass
+class Run:
+    test: str
+    status: int
+    log: str
+    seconds: float
+
+    def has(self, line):
+        return f"glovebox: {line}\n" in self.log
+
+    def ended_in_order(self):
+        refused_to_boot = not self.has("booted") and self.status == 125
+        return not TROUBLE.search(self.log) and (self.has("checked for leaks") or refused_to_boot)
+
+    def sites(self):
+        return re.findall(r"glovebox: site (\S+)", self.log)
+
+
+class Sandbox:
+    def __init__(self, build, platform):
+        self.programs, self.tests, self.platform = build / "sanitized", build / "tests/guest-tests", platform
+
+    def list_tests(self, prefixes):
+        names = subprocess.run([self.tests, "--list"], check=True, capture_output=True, text=True).stdout.split()
+        return [name for name in names if name.startswith(tuple(prefixes or [""]))]
+
+    def run(self, test, timeout, **settings):
+        began = time.monotonic()
+        command = [self.programs / "glovebox", "run", "--platform", self.platform, "--timeout", f"{timeout:.0f}",
+                   self.tests, test]
+        result = subprocess.run(command, env={**SANITIZER_SETTINGS, **settings}, stdin=subprocess.DEVNULL,
+                                capture_output=True, text=True, errors="replace")
+        return Run(test, result.returncode, result.stdout + result.stderr, time.monotonic() - began)
+
+    def explain(self, run):
+        """The log, with the sentry's addresses as source lines."""
+        def locate(match):
+            places = subprocess.run(["addr2line", "-fspe", self.programs / "glovebox-sentry", *match[0].split(",")],
+                                    check=True, capture_output=True, text=True).stdout
+            return " < ".join(places.splitlines())
+
+        log = re.sub(r"glovebox: site \S+\n|(?s:Shadow bytes around.*==ABORTING)", "", run.log)
+        return re.sub(r"\b(?:0x)?[4-9a-f][0-9a-f]{5}(?:,[0-9a-f]+)*\b", locate, log)
+
+
+def run_tests(sandbox, tests, pool):
+    runs = list(pool.map(lambda test: sandbox.run(test, TEST_SECONDS, LIST_SITES="1"), tests))
+    failed = [run for run in runs if run.status or not run.ended_in_order()]
+    for run in failed:
+        print(f"FAIL {run.test}\n{sandbox.explain(run)}")
+    print(f"{sandbox.platform}: {len(runs) - len(failed)} guest tests passed, {len(failed)} failed", flush=True)
+    return runs, len(failed)
+
+
+def refuse_sites(sandbox, runs, pool):
+    reached_by = {}
+    for run in sorted(runs, key=lambda run: run.seconds):
+        for site in run.sites():
+            reached_by.setdefault(site, []).append(run)
+
+    def refuse(site):
+        """Whether a run reaches a site may depend on timing, so it gets a few tries."""
+        for first in (reached_by[site] * 3)[:3]:
+            run = sandbox.run(first.test, REFUSED_TEST_SECONDS + 2 * first.seconds, FAIL_SITE=site)
+            if run.has(f"refused {site}"):
+                break
+        if not run.ended_in_order():
+            print(f"FAIL {run.test} with FAIL_SITE={site}\n{sandbox.explain(run)}", flush=True)
+        return run
+
+    results = dict(zip(reached_by, pool.map(refuse, reached_by)))
+    refused = [site for site, run in results.items() if run.has(f"refused {site}")]
+    failed = sum(not run.ended_in_order() for run in results.values())
+    calls = {site.split(",")[0] for site in refused}
+    print(f"{sandbox.platform}: refused {len(refused)} of {len(results)} sites, at {len(calls)} calls; {failed} failed")
+    return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("tests", nargs="*", help="the starts of their names")
+    parser.add_argument("--refuse", action="store_true")
+    parser.add_argument("--platform", default="trap")
+    options = parser.parse_intermixed_args()
+    sandbox = Sandbox(options.build.resolve(), options.platform)
+    if not (tests := sandbox.list_tests(options.tests)):
+        parser.error("no guest test has such a name")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        runs, failures = run_tests(sandbox, tests, pool)
+        if options.refuse:
+            failures += refuse_sites(sandbox, runs, pool)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
