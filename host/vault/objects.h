@@ -1,0 +1,64 @@
+/*
+ * objects: encrypted byte strings that never change, appended to a workspace's pack files.
+ *
+ * A committed address is never used again, so freeing is punching a hole, and doing it twice is harmless.
+ * Trust:   the files may have been tampered with. A reference holds its object's nonce and tag, so nothing else
+ *          passes for that object.
+ * Errors:  functions that return int give 0 or a negative errno, and keep the first failure in `error`.
+ * Threads: one at a time.
+ */
+#pragma once
+#include "control/workspace.h"
+#include "host/vault/key.h"
+#include "lib/text.h"
+
+enum { MOST_OBJECT_BYTES = WORKSPACE_CHUNK_BYTES, OPEN_PACKS = 8 };
+
+struct __attribute__((packed)) object_ref {
+	uint64_t address;
+	uint32_t size; /* 0: no object */
+	uint8_t nonce[24], tag[16];
+};
+
+/* Bytes that no state from `generation` on refers to. */
+struct garbage {
+	uint64_t generation, address, size;
+};
+
+struct objects {
+	const struct vault_key *key;
+	int folder;
+	bool writable;
+	uint64_t generation;   /* of the last commit */
+	uint64_t committed_end, end;
+	uint64_t stored_bytes; /* of the objects in use */
+	uint64_t most_bytes;   /* past which writes fail with -EDQUOT */
+	struct text garbage;   /* of struct garbage */
+	int error;	       /* -EBADMSG for damage */
+
+	struct {
+		uint64_t number;
+		int fd;
+	} packs[OPEN_PACKS];
+	uint8_t buffer[MOST_OBJECT_BYTES];
+};
+
+/* Readies a zeroed one. It borrows the folder. */
+void objects_init(struct objects *objects, int folder, bool writable);
+void objects_destroy(struct objects *objects);
+/* Notes an error, if it is the first, and returns it. */
+int objects_fail(struct objects *objects, int error);
+
+/* size is from 1 to MOST_OBJECT_BYTES. */
+MUST_CHECK int object_write(struct objects *objects, const void *bytes, size_t size, struct object_ref *ref);
+/* The bytes last until the next read or write. NULL on failure. */
+MUST_CHECK const uint8_t *object_read(struct objects *objects, const struct object_ref *ref);
+/* Nothing in the state being built refers to it any more. Empties the reference. */
+void object_release(struct objects *objects, struct object_ref *ref);
+
+/* Puts all that was written since the last commit on the disk. */
+MUST_CHECK int objects_sync(struct objects *objects);
+/* Removes all that was written since the last commit, by this process or by one that died. */
+void objects_discard(struct objects *objects);
+/* Frees the garbage that no state from this generation on needs. */
+void objects_collect(struct objects *objects, uint64_t oldest_generation);
