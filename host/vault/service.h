@@ -1,0 +1,16 @@
+/*
+ * service: gives a sandbox its workspaces, and commits them when it ends.
+ *
+ * Each is served by a thread of its own, so the monitor's deadlines never wait for the disk. A workspace is
+ * committed only if the sentry has said that it holds no more changes.
+ */
+#pragma once
+#include "host/monitor/service.h"
+
+/* NULL without memory. */
+MUST_CHECK struct service *workspace_service_create(void);
+/* guest_path is absolute, without "." or "..". Nothing is opened until the sandbox starts. */
+MUST_CHECK bool workspace_service_add(struct service *service, const char *name, const char *guest_path, bool writable,
+				      struct problem *problem);
+/* How much more of the host's disk each workspace may come to take. 0 lifts that. */
+void workspace_service_limit_growth(struct service *service, uint64_t bytes);
