@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "host/mask.h"
 #include "lib/log.h"
 
 #define PATIENCE_MS 1000
@@ -51,6 +52,7 @@ size_t printable(char *to, size_t capacity, const char *text, size_t size)
 		}
 	}
 	to[used] = '\0';
+	mask_apply(to, used);
 	return used;
 }
 

@@ -23,6 +23,7 @@ __attribute__((format(printf, 2, 0))) void problem_set_list(struct problem *prob
 							    va_list arguments);
 
 /* Copies text of any origin so that it is one line of valid UTF-8 that cannot steer a terminal. Returns its length. */
+/* Secrets become stars (host/mask.h). */
 size_t printable(char *to, size_t capacity, const char *text, size_t size);
 
 /* Writes "glovebox: ", the line made printable and a line end to standard error. Drops it rather than hang. */

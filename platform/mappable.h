@@ -16,7 +16,8 @@ struct mappable {
 	/* Returns the page at index without a new reference. A hole gives 0, or with fill a new page, if there is room.
 	 */
 	pfn_t (*page)(struct mappable *contents, uint64_t index, bool fill);
-	bool immutable; /* the contents never change while this is set, so they may be copied ahead */
+	bool has_no_holes; /* page() loads what it is asked for, so 0 is a failure */
+	bool immutable;	   /* the contents never change while this is set, so they may be copied ahead */
 
 	/* The memory manager's. */
 	struct list mappings;	 /* of struct mapping_link */

@@ -52,7 +52,8 @@ static void note_removal(struct inode *dir, struct inode *inode, struct timespec
 static int remote_create(struct inode *dir, struct dentry *entry, const struct inode_spec *spec)
 {
 	struct timespec now = inode_now();
-	struct inode model = {.sb = dir->sb, .mode = spec->mode, .uid = spec->uid, .gid = spec->gid, .rdev = spec->rdev};
+	struct inode model = {
+		.sb = dir->sb, .mode = spec->mode, .uid = spec->uid, .gid = spec->gid, .rdev = spec->rdev};
 	model.atime = model.mtime = model.ctime = now;
 	/* Once the monitor has made the node, there must be room for its inode. */
 	if (charge_room() < 4 * (size_t)PATH_MAX)
@@ -167,7 +168,8 @@ static int remote_list(struct file *file, struct dir_sink *sink)
 		return 0;
 	if (listing->position > file->position)
 		*listing = (struct listing){listing->entries, FIRST_POSITION};
-	struct cursor rest = cursor_over(listing->entries.bytes + listing->offset, listing->entries.size - listing->offset);
+	struct cursor rest =
+		cursor_over(listing->entries.bytes + listing->offset, listing->entries.size - listing->offset);
 	struct workspace_entry entry;
 	for (const char *name; (name = next_entry(&rest, &entry)); listing->position++) {
 		if (listing->position == file->position) {

@@ -40,7 +40,9 @@ static void fill(struct remote_inode *self, struct remote_fs *fs, const struct n
 {
 	struct inode *inode = &self->inode;
 	inode_init(inode, &fs->sb, status->mode, S_ISDIR(status->mode) ? &remote_folder_ops : &other_ops);
-	inode->file_ops = S_ISDIR(inode->mode) ? &remote_folder_file_ops : S_ISREG(inode->mode) ? &remote_file_ops : NULL;
+	inode->file_ops = S_ISDIR(inode->mode)	 ? &remote_folder_file_ops
+			  : S_ISREG(inode->mode) ? &remote_file_ops
+						 : NULL;
 	inode->ino = status->number;
 	inode->nlink = status->links;
 	inode->uid = swap_owner(status->uid, fs->uid);

@@ -66,7 +66,7 @@ bool lifecycle_prepare(struct lifecycle *lifecycle, struct run_options *options,
 	lifecycle->monitor = monitor_create(&options->sandbox);
 	if (!lifecycle->monitor)
 		return problem_set(problem, "cannot start the monitor: %m");
-	options->network = NULL;
+	options->network = options->workspaces = NULL;
 	return true;
 }
 

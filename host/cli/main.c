@@ -8,12 +8,12 @@
 #include "host/cli/doctor.h"
 #include "host/cli/run.h"
 #include "host/cli/sibling.h"
+#include "host/vault/commands.h"
 #include "lib/log.h"
 
 #define VERSION "0.1.0"
 
-static const char *const commands_to_come[] = {"create",    "exec",   "cp",    "ls",  "rm",
-					       "workspace", "secret", "serve", "mcp"};
+static const char *const commands_to_come[] = {"create", "exec", "cp", "ls", "rm", "serve", "mcp"};
 
 static int finish_printing(void)
 {
@@ -32,6 +32,8 @@ static int print_help(void)
 	       "  glovebox run [OPTIONS] --lang python -       code on standard input (python, node, bash)\n"
 	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
 	       "  glovebox doctor                              the platforms and confinement that this host offers\n"
+	       "  glovebox workspace create|put|get|ls|rm      encrypted folders that last\n"
+	       "  glovebox secret set|ls|rm                    encrypted values for --secret\n"
 	       "  glovebox --version\n\n"
 	       "Options, with their defaults:\n");
 	options_print_help(stdout);
@@ -95,6 +97,10 @@ int main(int argc, char **argv)
 		return command_run(argv + 2);
 	if (strcmp(command, "image") == 0)
 		return sibling_execute(argv + 1);
+	if (strcmp(command, "workspace") == 0)
+		return command_workspace(argv + 2);
+	if (strcmp(command, "secret") == 0)
+		return command_secret(argv + 2);
 	if (strcmp(command, "doctor") == 0)
 		return command_doctor(argv + 2);
 	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)

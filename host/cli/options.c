@@ -6,8 +6,11 @@
 #include "host/cli/environment.h"
 #include "host/cli/units.h"
 #include "host/image/store.h"
+#include "host/mask.h"
 #include "host/net/service.h"
 #include "host/users.h"
+#include "host/vault/secrets.h"
+#include "host/vault/service.h"
 #include "lib/util.h"
 
 #define MIN_MEMORY (8ULL << 20)
@@ -120,6 +123,34 @@ static bool take_mount(const struct given *given)
 			 (struct shared_tree){kept->all[kept->count - 2], words_last(kept), strcmp(mode, ":rw") == 0});
 }
 
+static bool take_workspace(const struct given *given)
+{
+	const char *name_end = strchrnul(given->value, ':');
+	bool has_path = strncmp(name_end, ":/", 2) == 0;
+	const char *mode = has_path ? strchrnul(name_end + 1, ':') : name_end;
+	if (*mode && strcmp(mode, ":ro") != 0 && strcmp(mode, ":rw") != 0)
+		return reject(given, "write NAME[:ro|rw], or NAME:/GUEST[:ro|rw] with an absolute guest path");
+	AUTO_TEXT struct text tidy = {0};
+	if (has_path && !tidy_path(name_end + 1, mode - name_end - 1, &tidy))
+		return reject(given, "the guest path must lie below / and hold no '..'");
+	struct words *kept = &given->options->kept;
+	return words_add(kept, given->problem, "%.*s", (int)(name_end - given->value), given->value) &&
+	       workspace_service_add(given->options->workspaces, words_last(kept), has_path ? tidy.bytes : "/workspace",
+				     strcmp(mode, ":rw") == 0, given->problem);
+}
+
+static bool take_secret(const struct given *given)
+{
+	AUTO_TEXT struct text value = {0};
+	AUTO_TEXT struct text setting = {0};
+	if (!secret_get(given->value, &value, given->problem))
+		return false;
+	text_printf(&setting, "%s=%s", given->value, value.bytes);
+	if (setting.failed || !mask_add(value.bytes))
+		return reject(given, strerror(ENOMEM));
+	return environment_set(&given->options->environment, setting.bytes, given->problem);
+}
+
 static bool take_env(const struct given *given)
 {
 	return environment_set(&given->options->environment, given->value, given->problem);
@@ -175,6 +206,15 @@ static bool take_disk(const struct given *given)
 	uint64_t *bytes = &given->options->sandbox.disk_bytes;
 	return take_size(given, bytes) &&
 	       (*bytes >= 64 << 10 || reject(given, "give at least 64K; a number without a unit is bytes"));
+}
+
+static bool take_workspace_growth(const struct given *given)
+{
+	uint64_t bytes;
+	if (!take_size(given, &bytes))
+		return false;
+	workspace_service_limit_growth(given->options->workspaces, bytes);
+	return true;
 }
 
 static bool take_max_output(const struct given *given)
@@ -246,6 +286,9 @@ static const struct option_spec specs[] = {
 	{"in", 0, "PATH", take_input, "copy a file or folder to /work/<its name>; repeatable"},
 	{"out", 0, "DIR", take_out, "copy what is in the guest's /out here at the end"},
 	{"mount", 0, "HOST:GUEST[:ro|rw]", take_mount, "share a host folder or file (ro); repeatable"},
+	{"workspace", 0, "NAME[:GUEST][:ro|rw]", take_workspace, "a lasting, encrypted folder (/workspace, ro); repeatable"},
+	{"workspace-growth", 0, "SIZE", take_workspace_growth, "how much each workspace may grow; 0 lifts it (16G)"},
+	{"secret", 0, "NAME", take_secret, "set the variable NAME to that stored secret; repeatable"},
 	{"env", 'e', "NAME[=VALUE]", take_env, "set a variable; a bare name copies the host's value"},
 	{"env-file", 0, "FILE", take_env_file, "set the variables in a file of NAME=VALUE lines"},
 	{"workdir", 'w', "DIR", take_workdir, "the folder to start in (/work)"},
@@ -268,7 +311,6 @@ static const struct option_spec specs[] = {
 	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
 	{"no-rewrite", 0, NULL, take_no_rewrite, "never patch the guest's syscall sites; slower"},
 	{"help", 'h', NULL, take_help, "show this"},
-	{"workspace"}, {"secret"},
 };
 // clang-format on
 
@@ -340,10 +382,12 @@ static bool take_options(struct run_options *options, char **words, ktime_t time
 			    .user = GUEST_ROOT},
 		.workdir = WORK_FOLDER,
 		.network = network_service_create(),
+		.workspaces = workspace_service_create(),
 	};
-	if (!options->network)
+	if (!options->network || !options->workspaces)
 		return problem_set(problem, "cannot read the options: %m");
 	options->sandbox.services[options->sandbox.service_count++] = options->network;
+	options->sandbox.services[options->sandbox.service_count++] = options->workspaces;
 	while (!options->help && *words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0)
 		if (!take_option(options, &words, problem))
 			return false;
@@ -377,6 +421,8 @@ void options_free(struct run_options *options)
 {
 	if (options->network)
 		options->network->ops->destroy(options->network);
+	if (options->workspaces)
+		options->workspaces->ops->destroy(options->workspaces);
 	words_free(&options->environment);
 	words_free(&options->inputs);
 	words_free(&options->kept);

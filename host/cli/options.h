@@ -9,7 +9,7 @@
 
 struct run_options {
 	struct sandbox_config sandbox;
-	struct service *network; /* one of the sandbox's services; NULL once a monitor owns it */
+	struct service *network, *workspaces; /* the sandbox's services; NULL once a monitor owns them */
 	struct words environment, inputs;
 	const char *workdir, *out, *report, *language;
 	const char *image, *save_image, *user; /* as given, or NULL. With an image, lifecycle_prepare finds the user */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/mask.h"
 #include "host/net/network.h"
 
 #define MAX_RESOLVED 4096
@@ -28,8 +29,11 @@ static void deny(struct network *network, const char *protocol, const char *targ
 		return;
 	if (rule)
 		snprintf(option, sizeof option, "--allow-net %s", rule);
+	char shown[TARGET_BYTES];
+	printable(shown, sizeof shown, target, strlen(target));
+	mask_apply(option, strlen(option));
 	json_object_set_new(network->denials, target,
-			    json_pack("{s:s, s:s, s:i, s:s?}", "destination", target, "protocol", protocol, "count", 1,
+			    json_pack("{s:s, s:s, s:i, s:s?}", "destination", shown, "protocol", protocol, "count", 1,
 				      "allow_with", rule ? option : NULL));
 	if (distinct < MAX_HINTS)
 		tell_user("denied network access to %s%s; %s%s", target, why,

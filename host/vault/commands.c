@@ -1,10 +1,10 @@
 #include "host/vault/commands.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -100,7 +100,8 @@ static bool set_secret(char **operands, struct problem *problem)
 		return false;
 	AUTO_TEXT struct text value = {0};
 	bool is_typed = tcgetattr(STDIN_FILENO, &echoing) == 0;
-	bool was_read = is_typed ? ask_for_value(name, &value) : read_all(STDIN_FILENO, &value, 4UL * MOST_SECRET_BYTES);
+	bool was_read =
+		is_typed ? ask_for_value(name, &value) : read_all(STDIN_FILENO, &value, 4UL * MOST_SECRET_BYTES);
 	if (!was_read && errno != EFBIG)
 		return problem_set(problem, "cannot read the value from standard input: %m");
 	if (was_read && value.size)
@@ -163,7 +164,8 @@ static bool dispatch(const char *command, const struct action *actions, char **w
 		if (strcmp(words[0], actions->name) != 0)
 			continue;
 		if (count - 1 < actions->least || count - 1 > actions->most)
-			return problem_set(problem, "write: glovebox %s %s%s", command, actions->name, actions->operands);
+			return problem_set(problem, "write: glovebox %s %s%s", command, actions->name,
+					   actions->operands);
 		return actions->run(words + 1, problem);
 	}
 	if (count)
@@ -176,7 +178,6 @@ static int run(const char *command, const struct action *actions, char **words)
 {
 	struct problem problem = {0};
 	signal(SIGXFSZ, SIG_IGN);
-	prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L); /* A core dump would put plaintext on the disk. */
 	if (dispatch(command, actions, words, &problem) &&
 	    (fflush(stdout) == 0 || problem_set(&problem, "cannot write to standard output: %m")))
 		return EXIT_SUCCESS;

@@ -1,4 +1,5 @@
-/* commands: `glovebox workspace` and `glovebox secret`. Each takes the words after its name, and gives the exit status. */
+/* commands: `glovebox workspace` and `glovebox secret`. Each takes the words after its name, and gives the exit status.
+ */
 #pragma once
 
 int command_workspace(char **words);

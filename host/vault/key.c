@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,7 +64,8 @@ static bool derive(struct vault_key *key, const char *text, struct problem *prob
 	}
 	sodium_memzero(master, sizeof master);
 	return valid ||
-	       problem_set(problem, "%s is not a key: it must hold 64 hexadecimal digits, as from 'openssl rand -hex 32'",
+	       problem_set(problem,
+			   "%s is not a key: it must hold 64 hexadecimal digits, as from 'openssl rand -hex 32'",
 			   key->path);
 }
 
@@ -104,7 +106,8 @@ static bool load_own(struct vault_key *key, bool may_create, struct problem *pro
 
 static struct vault_key *load(bool may_create, struct problem *problem)
 {
-	/* This memory is locked, and left out of core dumps. */
+	setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+	/* This memory is never swapped out. */
 	struct vault_key *key = sodium_init() < 0 ? NULL : sodium_malloc(sizeof *key);
 	if (!key) {
 		problem_set(problem, "cannot start libsodium: %m");

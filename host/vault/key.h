@@ -1,7 +1,8 @@
 /*
  * key: the user's one key, from which those for workspaces and secrets are derived.
  *
- * It is read once in a process, which is also when libsodium is initialised. Threads: any.
+ * It is read once in a process, which is also when libsodium is initialised and core dumps are turned off.
+ * Threads: any.
  */
 #pragma once
 #include <limits.h>

@@ -29,7 +29,7 @@ struct objects {
 	const struct vault_key *key;
 	int folder;
 	bool writable;
-	uint64_t generation;   /* of the last commit */
+	uint64_t generation; /* of the last commit */
 	uint64_t committed_end, end;
 	uint64_t stored_bytes; /* of the objects in use */
 	uint64_t most_bytes;   /* past which writes fail with -EDQUOT */

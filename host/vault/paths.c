@@ -55,7 +55,8 @@ static int resolve(struct workspace *workspace, const char *path, unsigned flags
 		if (!length || (length == 1 && *path == '.'))
 			continue;
 		if (!place->status.number)
-			error = flags & WORKSPACE_MAKE_PARENTS ? make(workspace, place, S_IFDIR | FOLDER_MODE) : -ENOENT;
+			error = flags & WORKSPACE_MAKE_PARENTS ? make(workspace, place, S_IFDIR | FOLDER_MODE)
+							       : -ENOENT;
 		if (error)
 			break;
 		place->folder = place->status.number;
@@ -106,7 +107,8 @@ ssize_t workspace_read(struct workspace *workspace, const char *path, uint64_t o
 		return error;
 	size = MIN(size, place.status.size - MIN(offset, place.status.size));
 	for (size_t done = 0, part; done < size; done += part) {
-		uint64_t index = (offset + done) / WORKSPACE_CHUNK_BYTES, within = (offset + done) % WORKSPACE_CHUNK_BYTES;
+		uint64_t index = (offset + done) / WORKSPACE_CHUNK_BYTES,
+			 within = (offset + done) % WORKSPACE_CHUNK_BYTES;
 		ssize_t length = node_read_chunk(workspace, place.status.number, index, workspace->chunk);
 		if (length < 0)
 			return length;

@@ -30,8 +30,11 @@ static int put_entry(struct put *put, int host_folder, const char *host_name, ui
 static struct node_status status_from(const struct stat *host)
 {
 	struct node_time modified = {host->st_mtim.tv_sec, host->st_mtim.tv_nsec};
-	return (struct node_status){
-		.size = host->st_size, .mode = host->st_mode, .atime = modified, .mtime = modified, .ctime = node_now()};
+	return (struct node_status){.size = host->st_size,
+				    .mode = host->st_mode,
+				    .atime = modified,
+				    .mtime = modified,
+				    .ctime = node_now()};
 }
 
 static int put_contents(struct put *put, int fd, uint64_t node, uint64_t size)
@@ -129,7 +132,8 @@ static int put_entry(struct put *put, int host_folder, const char *host_name, ui
 			       ? -errno
 			       : node_create(put->workspace, folder, name, target, &wanted);
 	}
-	AUTO_CLOSE int fd = openat(host_folder, host_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | (put->depth ? O_NOFOLLOW : 0));
+	AUTO_CLOSE int fd =
+		openat(host_folder, host_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | (put->depth ? O_NOFOLLOW : 0));
 	if (fd < 0)
 		return -errno;
 	if (S_ISREG(host.st_mode))

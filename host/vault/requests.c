@@ -115,6 +115,7 @@ size_t session_serve(struct session *session, size_t size)
 		return sizeof *reply;
 	}
 	/* Forgetting changes nothing that a commit would keep. */
-	session->unsettled |= request->head.operation >= WORKSPACE_CREATE && request->head.operation != WORKSPACE_FORGET;
+	session->unsettled |=
+		request->head.operation >= WORKSPACE_CREATE && request->head.operation != WORKSPACE_FORGET;
 	return sizeof *reply + result;
 }

@@ -93,9 +93,9 @@ static bool unseal(const struct sealed_file *file, struct text *contents, struct
 	AUTO_TEXT struct text label = {0};
 	describe(file, &label);
 	uint8_t *body = (uint8_t *)sealed.at;
-	bool opens = is_ours &&
-		     crypto_aead_xchacha20poly1305_ietf_decrypt(body, NULL, NULL, body, sealed.left, (uint8_t *)label.bytes,
-								label.size, header.nonce, file->key->files) == 0;
+	bool opens = is_ours && crypto_aead_xchacha20poly1305_ietf_decrypt(body, NULL, NULL, body, sealed.left,
+									   (uint8_t *)label.bytes, label.size,
+									   header.nonce, file->key->files) == 0;
 	bool same_key = memcmp(header.key_id, file->key->id, sizeof header.key_id) == 0;
 	if (is_ours && header.version > SEALED_VERSION)
 		return problem_set(problem, "%s '%s' has format %u, and this glovebox reads format %d; upgrade it",

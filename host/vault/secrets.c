@@ -23,8 +23,9 @@ static bool is_variable_name(const char *name)
 bool secret_check_name(const char *name, struct problem *problem)
 {
 	if (strchr(name, '='))
-		return problem_set(problem, "give only a secret's name here; 'glovebox secret set NAME' reads its value "
-					    "from standard input");
+		return problem_set(problem,
+				   "give only a secret's name here; 'glovebox secret set NAME' reads its value "
+				   "from standard input");
 	return is_variable_name(name) ||
 	       problem_set(problem, "'%s' cannot name a secret: use letters, digits and '_', and no digit first", name);
 }
@@ -36,7 +37,8 @@ static int open_folder_for(const char *name, struct problem *problem)
 
 static bool say_missing(const char *name, struct problem *problem)
 {
-	return problem_set(problem, "there is no secret '%s'; see 'glovebox secret ls' and 'glovebox secret set'", name);
+	return problem_set(problem, "there is no secret '%s'; see 'glovebox secret ls' and 'glovebox secret set'",
+			   name);
 }
 
 bool secret_set(const char *name, const char *value, size_t size, struct problem *problem)
@@ -71,7 +73,8 @@ bool secret_delete(const char *name, struct problem *problem)
 		return false;
 	if (unlinkat(folder, name, 0) == 0 && fsync(folder) == 0)
 		return true;
-	return errno == ENOENT ? say_missing(name, problem) : problem_set(problem, "cannot remove secret '%s': %m", name);
+	return errno == ENOENT ? say_missing(name, problem)
+			       : problem_set(problem, "cannot remove secret '%s': %m", name);
 }
 
 bool secrets_list(void (*each)(void *context, const char *name), void *context, struct problem *problem)

@@ -9,13 +9,13 @@
 #include <unistd.h>
 
 #include "host/descriptor.h"
-#include "host/monitor/monitor.h"
+#include "host/monitor/internal.h"
 #include "host/vault/nodes.h"
 #include "host/vault/requests.h"
 
 #define DEFAULT_GROWTH (16ULL << 30)
 
-enum { MOST_WORKSPACES = 16, PROGRESS_STEP_BYTES = 1 << 20 };
+enum { MOST_WORKSPACES = 16, PROGRESS_STEP_BYTES = 1 << 20, NS_PER_BYTE = 100 };
 
 struct attachment {
 	char *name, *guest_path;
@@ -29,6 +29,7 @@ struct workspaces {
 	struct service service;
 	struct monitor *monitor;
 	struct event_watch progress; /* counts the bytes that the sentry has handed over */
+	uint64_t last_bytes;	     /* those of them that came while it was stopping */
 	uint64_t growth;
 	size_t count;
 	struct attachment all[MOST_WORKSPACES]; /* an outer one comes before those inside it */
@@ -44,8 +45,8 @@ static void *serve(void *argument)
 	struct attachment *attachment = argument;
 	struct session *session = attachment->session;
 	uint64_t unreported = 0;
-	for (ssize_t size; (size = TEMP_FAILURE_RETRY(
-				    recv(attachment->channel, &session->request, sizeof session->request, MSG_TRUNC))) > 0;) {
+	for (ssize_t size; (size = TEMP_FAILURE_RETRY(recv(attachment->channel, &session->request,
+							   sizeof session->request, MSG_TRUNC))) > 0;) {
 		size_t reply_size = session_serve(session, size);
 		if (TEMP_FAILURE_RETRY(send(attachment->channel, &session->reply, reply_size, MSG_NOSIGNAL)) < 0)
 			break;
@@ -57,11 +58,16 @@ static void *serve(void *argument)
 	return NULL;
 }
 
+/* A sentry that is stopping gets time to hand its changes over, but for no more of them than its memory holds. */
 static void note_progress(struct event_watch *watch, uint32_t epoll_events)
 {
+	struct workspaces *self = container_of(watch, struct workspaces, progress);
 	eventfd_t bytes;
-	if (eventfd_read(watch->fd, &bytes) == 0)
-		monitor_allow_saving(container_of(watch, struct workspaces, progress)->monitor, bytes);
+	if (eventfd_read(watch->fd, &bytes) < 0 || !self->monitor->winding_down)
+		return;
+	bytes = MIN(bytes, self->monitor->config->memory_bytes - self->last_bytes);
+	self->last_bytes += bytes;
+	monitor_allow(self->monitor, (ktime_t)bytes * NS_PER_BYTE);
 }
 
 /* The thread takes no signals. Returns 0 or a negative errno. */
@@ -93,8 +99,9 @@ static bool attach(struct workspaces *self, struct attachment *attachment, struc
 	AUTO_TEXT struct text settings = {0};
 	text_append(&settings, &(struct workspace_settings){attachment->writable}, sizeof(struct workspace_settings));
 	text_printf(&settings, "%s", attachment->guest_path);
-	int channel = settings.failed ? -ENOMEM
-				      : monitor_open_channel(self->monitor, CHANNEL_WORKSPACE, settings.bytes, settings.size);
+	int channel = settings.failed
+			      ? -ENOMEM
+			      : monitor_open_channel(self->monitor, CHANNEL_WORKSPACE, settings.bytes, settings.size);
 	attachment->channel = MAX(channel, -1);
 	int error = channel < 0 ? channel : start_serving(attachment);
 	return !error || problem_set(problem, "cannot serve workspace '%s': %s", attachment->name, strerror(-error));
@@ -158,7 +165,7 @@ static void finish(struct service *service)
 			/* The outcome has room for one problem, and lost work must not go unsaid. */
 			if (monitor_outcome(self->monitor)->problem.exit_code)
 				tell_user("%s", problem.line);
-			monitor_abort(self->monitor, "%s", problem.line);
+			monitor_fail(self->monitor, "%s", problem.line);
 		}
 		release(attachment);
 	}
@@ -198,7 +205,8 @@ bool workspace_service_add(struct service *service, const char *name, const char
 		return problem_set(problem, "a sandbox can have at most %d workspaces", MOST_WORKSPACES);
 	for (size_t i = 0; i < self->count; i++)
 		if (strcmp(self->all[i].guest_path, guest_path) == 0)
-			return problem_set(problem, "two workspaces would be at %s; write --workspace NAME:/PATH[:ro|rw]",
+			return problem_set(problem,
+					   "two workspaces would be at %s; write --workspace NAME:/PATH[:ro|rw]",
 					   guest_path);
 	size_t at = self->count++;
 	for (; at && strlen(self->all[at - 1].guest_path) > strlen(guest_path); at--)

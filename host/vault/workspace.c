@@ -58,7 +58,8 @@ static bool open_and_lock(struct workspace *self, int all, bool writable, bool m
 	if (!may_create || mkdirat(all, self->name, 0700) == 0 || errno == EEXIST)
 		self->folder = openat(all, self->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (self->folder >= 0)
-		self->lock = openat(self->folder, LOCK_FILE, (writable ? O_RDWR : O_RDONLY) | O_CREAT | O_CLOEXEC, 0600);
+		self->lock =
+			openat(self->folder, LOCK_FILE, (writable ? O_RDWR : O_RDONLY) | O_CREAT | O_CLOEXEC, 0600);
 	if (self->lock < 0 && errno == ENOENT && !may_create)
 		return say_missing(self->name, problem);
 	if (self->lock < 0)
@@ -75,9 +76,10 @@ static bool open_and_lock(struct workspace *self, int all, bool writable, bool m
 static struct workspace *acquire(const char *name, bool writable, bool may_create, struct problem *problem)
 {
 	if (!is_valid_name(name)) {
-		problem_set(problem,
-			    "'%s' cannot name a workspace: use up to %d bytes without '/' or ':', and no '.' or '-' first",
-			    name, MOST_WORKSPACE_NAME_BYTES);
+		problem_set(
+			problem,
+			"'%s' cannot name a workspace: use up to %d bytes without '/' or ':', and no '.' or '-' first",
+			name, MOST_WORKSPACE_NAME_BYTES);
 		errno = EINVAL;
 		return NULL;
 	}
@@ -125,8 +127,8 @@ static bool check(const struct workspace *self, struct problem *problem)
 	if (error == -EDQUOT)
 		return problem_set(problem, "workspace '%s' grew by more than --workspace-growth allows%s", self->name,
 				   loss);
-	return !error || problem_set(problem, "cannot %s workspace '%s': %s%s", self->objects.writable ? "save" : "read",
-				     self->name, strerror(-error), loss);
+	return !error || problem_set(problem, "cannot %s workspace '%s': %s%s",
+				     self->objects.writable ? "save" : "read", self->name, strerror(-error), loss);
 }
 
 bool workspace_check(struct workspace *self, struct problem *problem)
@@ -228,8 +230,8 @@ static bool fill_new(struct workspace *self, struct problem *problem)
 	if (!(self->objects.key = key_load(true, problem)))
 		return false;
 	struct node_time now = node_now();
-	struct node_status top = {WORKSPACE_ROOT, .size = PAGE_BYTES, .mode = S_IFDIR | 0755, .links = 2,
-				  .atime = now,	  .mtime = now,	      .ctime = now};
+	struct node_status top = {WORKSPACE_ROOT, .size = PAGE_BYTES, .mode = S_IFDIR | 0755, .links = 2, .atime = now,
+				  .mtime = now,	  .ctime = now};
 	self->next_number = WORKSPACE_ROOT + 1;
 	objects_discard(&self->objects);
 	objects_fail(&self->objects, node_save(self, &top) ?: folder_sync_with_parents(self->folder));
@@ -251,7 +253,8 @@ bool workspace_create(const char *name, struct problem *problem)
 static bool delete_files(struct workspace *self, struct problem *problem)
 {
 	AUTO_CLOSE int all = state_open(STATE_DATA, WORKSPACES_FOLDER, problem);
-	bool ok = all >= 0 && (unlinkat(self->folder, ROOT_FILE, 0) == 0 || errno == ENOENT) && fsync(self->folder) == 0;
+	bool ok =
+		all >= 0 && (unlinkat(self->folder, ROOT_FILE, 0) == 0 || errno == ENOENT) && fsync(self->folder) == 0;
 	DIR *listing = ok ? folder_list(self->folder) : NULL;
 	for (struct dirent *entry; listing && (entry = readdir(listing));)
 		if (strcmp(entry->d_name, LOCK_FILE) != 0)

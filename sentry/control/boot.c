@@ -6,6 +6,7 @@
 #include "fs/devices.h"
 #include "fs/memfs.h"
 #include "fs/rootfs.h"
+#include "fs/workspace.h"
 #include "lib/charge.h"
 #include "lib/log.h"
 #include "net/egress/egress.h"
@@ -152,7 +153,14 @@ static void take_channel(struct message *message)
 {
 	struct control_channel body;
 	cursor_copy(&message->rest, &body, sizeof body);
-	require(!message->rest.bad && message->fd_count == 1 && body.kind == CHANNEL_NETWORK);
+	require(!message->rest.bad && message->fd_count == 1);
+	if (body.kind == CHANNEL_WORKSPACE) {
+		require(world.mounts);
+		check(workspace_attach(message_take_fd(message), message->rest, world.settings.uid, world.settings.gid),
+		      "mount the workspace");
+		return;
+	}
+	require(body.kind == CHANNEL_NETWORK);
 	check(egress_attach(message_take_fd(message), message->rest.at, message->rest.left), "start the network");
 }
 

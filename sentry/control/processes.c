@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "fs/vfs.h"
+#include "fs/workspace.h"
 #include "lib/charge.h"
 #include "sentry/autopsy.h"
 #include "sentry/control/accounts.h"
@@ -255,6 +256,7 @@ bool serve_stop(const struct world *world, struct message *request, struct refus
 		process_put(dying);
 	}
 	errands_stop();
+	workspaces_settle();
 	streams_finish();
 	return true;
 }

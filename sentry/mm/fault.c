@@ -65,6 +65,8 @@ static bool copy_visible_page(struct vma *vma, uint64_t address, pfn_t to)
 			return false;
 	} else if (!page && vma->contents) {
 		page = vma->contents->page(vma->contents, vma_offset_at(vma, address) >> PAGE_SHIFT, false);
+		if (!page && vma->contents->has_no_holes)
+			return false;
 	}
 	if (page || from)
 		memcpy(pool_bytes(to), page ? pool_bytes(page) : from, PAGE_BYTES);
