@@ -39,6 +39,7 @@ static const struct {
 	 "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\n"
 	 "password required pam_deny.so\nsession required pam_permit.so\n"},
 	{"/etc/resolv.conf", "nameserver 127.0.0.53\n", true},
+	{"/etc/skel/.profile", ""}, /* adduser fails without the folder */
 	{"/etc/timezone", "Etc/UTC\n"},
 };
 

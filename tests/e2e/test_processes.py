@@ -123,6 +123,11 @@ def test_the_documented_syscall_table_is_current():
     assert check.returncode == 0, check.stderr
 
 
+def test_root_can_add_a_user(one_box):
+    need("/usr/sbin/adduser")
+    assert output(one_box.bash("adduser -q --disabled-password --gecos '' al && su - al -c pwd")) == "/home/al\n"
+
+
 def test_only_root_may_su(one_box):
     code = "su -s /bin/sh nobody -c 'id -un; su -c id root || echo refused'; runuser -u daemon -- id -un"
     assert output(one_box.bash(code)) == "nobody\nrefused\ndaemon\n"
