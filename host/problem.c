@@ -96,6 +96,12 @@ int tell_user_keep_copies(void)
 	return copies[0] >= 0 || pipe2(copies, O_NONBLOCK | O_CLOEXEC) == 0 ? copies[0] : -1;
 }
 
+void tell_user_copy(const char *line, size_t size)
+{
+	if (copies[1] >= 0)
+		(void)!write(copies[1], line, size);
+}
+
 void tell_user(const char *format, ...)
 {
 	char line[PIPE_BUF] = MESSAGE_PREFIX;
@@ -105,8 +111,7 @@ void tell_user(const char *format, ...)
 	size += format_line(line + size, sizeof line - size, format, arguments);
 	va_end(arguments);
 	line[size++] = '\n';
-	if (copies[1] >= 0)
-		(void)!write(copies[1], line, size);
+	tell_user_copy(line, size);
 
 	/* A reader that has stalled once is not waited for again. */
 	static _Atomic int patience = PATIENCE_MS;

@@ -30,3 +30,5 @@ size_t printable(char *to, size_t capacity, const char *text, size_t size);
 __attribute__((format(printf, 1, 2))) void tell_user(const char *format, ...);
 /* Returns a non-blocking pipe, not to be closed, that gets a copy of each later line while it has room; or -1. */
 int tell_user_keep_copies(void);
+/* Adds a line that is about to reach the user some other way. */
+void tell_user_copy(const char *line, size_t size);

@@ -48,6 +48,7 @@ static void pass_on_line(struct output *output)
 	size += printable(shown + size, sizeof shown - size, output->line, output->line_size);
 	shown[size++] = '\n';
 	output->line_size = 0;
+	tell_user_copy(shown, size);
 	(void)pass_on(output, shown, size);
 }
 

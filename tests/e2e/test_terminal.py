@@ -157,3 +157,13 @@ def test_a_full_screen_program_that_crashes_leaves_the_usual_screen_and_says_why
     terminal.expect(re.escape("\033[?1049l\033[?25h"))
     terminal.expect("died of SIGSEGV")
     assert guest.wait(30) == 128 + signal.SIGSEGV
+
+
+def test_the_sentrys_words_on_the_alternate_screen_are_said_again(one_box, terminal):
+    code = r"printf '\033[?1049hready'; read; tail /dev/zero; read"
+    start_bash(one_box, terminal, code, "-m", "64M")
+    terminal.expect("ready")
+    terminal.type("\r")
+    terminal.expect("out of memory")
+    terminal.type("\r")
+    terminal.expect(re.escape("\033[?1049l") + "glovebox: out of memory")
