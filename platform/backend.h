@@ -24,7 +24,8 @@ struct context {
 struct backend {
 	const char *name;
 	const char *(*start)(void);
-	uint64_t (*fast_entry)(void); /* optional */
+	const char *(*start_on)(int device); /* instead, for one that needs a device */
+	uint64_t (*fast_entry)(void);	     /* optional */
 
 	int (*create_space)(struct space **space);
 	void (*destroy_space)(struct space *space);
@@ -43,7 +44,7 @@ struct backend {
 	void (*set_xstate)(struct context *context, const void *area); /* already checked */
 };
 
-extern const struct backend trap_backend, ptrace_backend;
+extern const struct backend trap_backend, ptrace_backend, kvm_backend;
 
 /* Backends bracket guest execution with these, which keep its processor time. */
 void context_started(struct context *context, ktime_t now);

@@ -16,18 +16,18 @@ static bool rewriting;
 static ktime_t finished_cpu_time;
 static uint64_t running_count, running_since_sum;
 
-const char *platform_start(const char *name, bool rewrite)
+const char *platform_start(const char *name, bool rewrite, int device)
 {
-	static const struct backend *const backends[] = {&trap_backend, &ptrace_backend};
+	static const struct backend *const backends[] = {&trap_backend, &ptrace_backend, &kvm_backend};
 	for (size_t i = 0; i < ARRAY_SIZE(backends); i++)
 		if (strcmp(backends[i]->name, name) == 0)
 			backend = backends[i];
 	if (!backend)
-		return "there is no such platform; use trap or ptrace";
+		return "there is no such platform; use trap, ptrace or kvm";
 	if (!xstate_init())
 		return "this processor lacks XSAVE, which glovebox needs";
 	rewriting = rewrite;
-	return backend->start();
+	return backend->start_on ? backend->start_on(device) : backend->start();
 }
 
 uint64_t platform_fast_entry(void)

@@ -19,8 +19,9 @@ struct context;
 /*
  * Starts the platform of that name, after loop_init and pool_init and before the sentry's seccomp filter.
  * Returns NULL, or a line that says why it cannot run here. rewrite allows call sites to be rewritten.
+ * It takes over device, which is the host device that the platform needs, or -1.
  */
-MUST_CHECK const char *platform_start(const char *name, bool rewrite);
+MUST_CHECK const char *platform_start(const char *name, bool rewrite, int device);
 /* Where a rewritten call site jumps, with its return address in rcx. 0: do not rewrite. */
 uint64_t platform_fast_entry(void);
 /* Processor time of all guest code so far, ended spaces included. */
@@ -55,6 +56,7 @@ enum stop_kind {
 	STOP_SYSCALL,
 	STOP_FAULT,	  /* a processor exception */
 	STOP_INTERRUPTED, /* context_interrupt, or for no reason */
+	STOP_STARVED,	  /* there is no memory to map the page that it last faulted on */
 	STOP_LOST,	  /* the host process died: the space can run nothing more */
 };
 

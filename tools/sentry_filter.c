@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/futex.h>
+#include <linux/kvm.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -117,6 +118,16 @@ static const struct rule allowed[] = {
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 
 	{FILTER_PTRACE, CALL(ptrace), "running guest threads"},
+
+	{FILTER_KVM, CALL(ioctl), "KVM_RUN: running guest threads", {IS(1, KVM_RUN)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_GET_XSAVE: their vector state", {IS(1, KVM_GET_XSAVE)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_XSAVE: the same", {IS(1, KVM_SET_XSAVE)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_USER_MEMORY_REGION: growing the machine as the pool and mapped files do", {IS(1, KVM_SET_USER_MEMORY_REGION)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_CREATE_VCPU: another vCPU, when one is needed", {IS(1, KVM_CREATE_VCPU)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_CPUID2: its features", {IS(1, KVM_SET_CPUID2)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_MSRS: its syscall entry", {IS(1, KVM_SET_MSRS)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_XCRS: its vector registers", {IS(1, KVM_SET_XCRS)}},
+	{FILTER_KVM, CALL(ioctl), "KVM_SET_DEVICE_ATTR: its time-stamp counter", {IS(1, KVM_SET_DEVICE_ATTR)}},
 };
 
 /* Libraries try these and do without. They fail with ENOSYS and never reach the kernel's code for them. */
@@ -180,6 +191,7 @@ static void print_list(void)
 		[FILTER_PTRACE] = "ptrace",
 		[FILTER_WRITABLE_MOUNTS] = "writable mounts",
 		[FILTER_NETWORK] = "network",
+		[FILTER_KVM] = "kvm",
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(allowed); i++)
 		printf("%s\t%s\t%s\n", allowed[i].name, when[allowed[i].feature], allowed[i].reason);

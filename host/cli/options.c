@@ -42,10 +42,8 @@ static bool reject(const struct given *given, const char *advice)
 static bool take_platform(const struct given *given)
 {
 	given->options->sandbox.platform = given->value;
-	if (strcmp(given->value, "kvm") == 0)
-		return reject(given, "not built yet; use trap or ptrace");
 	return strcmp(given->value, "trap") == 0 || strcmp(given->value, "ptrace") == 0 ||
-	       reject(given, "no such platform; use trap or ptrace");
+	       strcmp(given->value, "kvm") == 0 || reject(given, "no such platform; use trap, ptrace or kvm");
 }
 
 static bool take_language(const struct given *given)
@@ -308,7 +306,7 @@ static const struct option_spec specs[] = {
 	{"link-gateway", 0, "ADDR", take_network, "its default route"},
 	{"report", 0, "FILE", take_report, "write a JSON account of the run"},
 	{"trace", 0, NULL, take_trace, "print each syscall, decoded"},
-	{"platform", 0, "trap|ptrace", take_platform, "how syscalls are caught (trap)"},
+	{"platform", 0, "trap|ptrace|kvm", take_platform, "how syscalls are caught (trap)"},
 	{"no-rewrite", 0, NULL, take_no_rewrite, "never patch the guest's syscall sites; slower"},
 	{"help", 'h', NULL, take_help, "show this"},
 };

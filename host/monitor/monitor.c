@@ -181,9 +181,20 @@ static uint32_t visible_cpus(const struct sandbox_config *config)
 	return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
 }
 
+static bool refuse_kvm(struct monitor *monitor)
+{
+	const char *remedy = errno == EACCES || errno == EPERM ? "join the group that owns it"
+							       : "turn virtualisation on and load kvm_intel or kvm_amd";
+	return monitor_fail(monitor, "cannot open /dev/kvm (%m); %s, or use --platform trap or ptrace", remedy);
+}
+
 static bool send_configuration(struct monitor *monitor)
 {
 	const struct sandbox_config *config = monitor->config;
+	bool needs_kvm = strcmp(config->platform, "kvm") == 0;
+	AUTO_CLOSE int device = needs_kvm ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
+	if (needs_kvm && device < 0)
+		return refuse_kvm(monitor);
 	struct control_configure body = {
 		.memory_bytes = config->memory_bytes,
 		.disk_bytes = config->disk_bytes,
@@ -197,8 +208,12 @@ static bool send_configuration(struct monitor *monitor)
 	snprintf(body.platform, sizeof body.platform, "%s", config->platform);
 	for (size_t i = 0; i < config->service_count; i++)
 		body.flags |= config->services[i]->configure_flags;
-	return control_tell(monitor,
-			    &(struct outgoing){.type = CONTROL_CONFIGURE, .body = &body, .body_size = sizeof body});
+	struct outgoing message = {.type = CONTROL_CONFIGURE,
+				   .body = &body,
+				   .body_size = sizeof body,
+				   .fds = &device,
+				   .fd_count = needs_kvm};
+	return control_tell(monitor, &message);
 }
 
 static bool await_exec(struct monitor *monitor, int status)

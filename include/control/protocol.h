@@ -27,7 +27,7 @@ struct control_header {
 
 enum control_type {
 	/* Set-up, before the sentry's filter. None is answered, but a failure is: by FAILED, and the sentry exits. */
-	CONTROL_CONFIGURE = 1, /* control_configure; first of all */
+	CONTROL_CONFIGURE = 1, /* control_configure; descriptor: /dev/kvm, for that platform. First of all */
 	CONTROL_ROOT,	       /* control_root, for --image; descriptor: the lower layer, else the root is empty */
 	CONTROL_NODE,	       /* control_node; tail: a path, then a file's contents or a link's target */
 	CONTROL_MOUNT,	       /* control_mount; tail: the guest path; descriptor: the tree */

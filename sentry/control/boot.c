@@ -64,7 +64,7 @@ void boot_machine(void)
 	struct control_configure *settings = &world.settings;
 	require(control_receive(&message) && message.header.type == CONTROL_CONFIGURE);
 	cursor_copy(&message.rest, settings, sizeof *settings);
-	require(!message.rest.bad && !message.rest.left && !message.fd_count &&
+	require(!message.rest.bad && !message.rest.left && message.fd_count <= 1 &&
 		memchr(settings->platform, 0, sizeof settings->platform));
 
 	uint32_t file_descriptors = MIN(settings->max_descriptors / 2, MAX_FILE_DESCRIPTORS);
@@ -76,7 +76,8 @@ void boot_machine(void)
 	if (error)
 		boot_fail("cannot set the sandbox's memory aside: %s; lower --memory, or lift ulimit -v and -f",
 			  strerror(-error));
-	const char *obstacle = platform_start(settings->platform, !(settings->flags & CONFIGURE_NO_REWRITE));
+	int device = message.fd_count ? message_take_fd(&message) : -1;
+	const char *obstacle = platform_start(settings->platform, !(settings->flags & CONFIGURE_NO_REWRITE), device);
 	if (obstacle)
 		boot_fail("%s", obstacle);
 	check(mm_init(), "start the memory manager");
@@ -86,7 +87,7 @@ void boot_machine(void)
 		.trace = settings->flags & CONFIGURE_TRACE ? print_trace : NULL,
 	});
 	filter_features = (strcmp(settings->platform, "ptrace") == 0 ? FILTER_PTRACE : 0) |
-			  (settings->flags & CONFIGURE_NETWORK ? FILTER_NETWORK : 0);
+			  (device >= 0 ? FILTER_KVM : 0) | (settings->flags & CONFIGURE_NETWORK ? FILTER_NETWORK : 0);
 }
 
 static bool exists(const char *path)

@@ -45,7 +45,13 @@ const struct world *boot_world(void);
 /* Serves NODE. Returns 0 or a negative errno. */
 MUST_CHECK int boot_add_node(struct message *message);
 
-enum filter_features { FILTER_PTRACE = 1, FILTER_WRITABLE_MOUNTS = 2, FILTER_NETWORK = 4, FILTER_COMBINATIONS = 8 };
+enum filter_features {
+	FILTER_PTRACE = 1,
+	FILTER_WRITABLE_MOUNTS = 2,
+	FILTER_NETWORK = 4,
+	FILTER_KVM = 8,
+	FILTER_COMBINATIONS = 16,
+};
 /* Returns 0 or a negative errno. */
 MUST_CHECK int filter_install(unsigned features);
 

@@ -103,6 +103,9 @@ static void run_task(void *argument)
 			else
 				relieve_memory_pressure(t, ++starved_faults);
 			break;
+		case STOP_STARVED:
+			relieve_memory_pressure(t, ++starved_faults);
+			break;
 		case STOP_INTERRUPTED:
 			mm_leave_trampoline(t->mm, t->context);
 			break;

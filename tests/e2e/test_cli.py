@@ -38,7 +38,6 @@ def test_help_and_version(one_box):
     ("run --timeout -1 -- true", "--timeout -1: not a time"),
     ("run --pids 0 -- true", "--pids 0"),
     ("run --platform magic -- true", "--platform magic"),
-    ("run --platform kvm -- true", "not built yet"),
     ("run --cpus 0 -- true", "--cpus 0: give a number"),
     ("run --cpus 500m -- true", "--cpus 500m: give a number"),
     ("run --cpus 4294968 -- true", "--cpus 4294968: give a number"),

@@ -57,7 +57,7 @@ static void run_case(void *check)
 static void run_on(const char *platform, void (*check)(void))
 {
 	charge_set_limit(64 << 20);
-	ASSERT(loop_init() == 0 && pool_init(64 << 20) == 0 && !platform_start(platform, true) &&
+	ASSERT(loop_init() == 0 && pool_init(64 << 20) == 0 && !platform_start(platform, true, -1) &&
 	       fiber_start(run_case, check));
 	loop_run();
 }

@@ -1,0 +1,150 @@
+/*
+ * kvm: guest threads run in ring 3 of a virtual machine, on a few vCPUs that all spaces share.
+ * Private to platform/kvm/.
+ *
+ * A vCPU is a host thread of the sentry. Inside the machine it passes each syscall through a mailbox and waits a little
+ * for the answer, which may be another thread of the same space. It leaves the machine for an exception, to change
+ * spaces, to drop stale translations, and to sleep.
+ *
+ * Trust: the guest can write its space's mailboxes and context pages, and so pretend that a vCPU is waiting. What it
+ *        says there can misdirect only itself. Only leaving the machine is believed, and a signal can force that.
+ */
+#pragma once
+#include "lib/list.h"
+#include "lib/timer.h"
+#include "platform/backend.h"
+#include "platform/kvm/machine.h"
+
+#define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
+#define WRITE_ONCE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELAXED)
+
+struct vm_space {
+	struct space base;
+	struct tables tables;
+	struct vm_mailbox *mailboxes;
+	pfn_t mailbox_page;
+	uint32_t mailbox_pages, context_count;
+	struct list contexts, spare_contexts;
+	struct list busy_link;		 /* among the spaces with changes to make or retire */
+	unsigned vcpus, vcpus_behind;	 /* inside it, and those of them that have yet to drop stale translations */
+	uint64_t last_fault, last_epoch; /* the address that was last missed, and when it was last changed */
+	bool is_starved;		 /* there was no memory to map that address */
+	bool is_destroyed;
+};
+
+struct vm_context {
+	struct context base;
+	struct context_page *saved;
+	struct vcpu *vcpu; /* the one that runs it, or ran it last and nothing since */
+	enum { THREAD_STOPPED, THREAD_WAITING, THREAD_RUNNING } state;
+	bool xstate_changed;
+	uint64_t past_end_at; /* 1 + the instruction that touched a file past its end, or 0 */
+	struct fiber *fiber;  /* these two while it is not stopped */
+	struct stop *stop;
+	ktime_t waiting_since;
+	struct list space_link, link;
+	uint64_t address;
+	pfn_t page;
+};
+
+struct vcpu {
+	struct core core;
+	unsigned index;
+	pid_t tid;
+	struct list link;
+	struct vm_space *space;	    /* NULL while it is outside the machine */
+	struct vm_mailbox *mailbox; /* in that space */
+	struct vm_context *context; /* the one it runs, or ran last */
+	bool is_running;	    /* otherwise, if inside, it says that it waits for an answer */
+	bool is_recalled;
+	unsigned reprieves;
+	struct timer recall_timer;
+	uint64_t behind_since; /* the first epoch that cannot end until it leaves, or 0 */
+	ktime_t taken_at;
+
+	/* Shared with its thread. The state says whose turn it is to use the rest, and core.run. */
+	_Alignas(64) uint32_t state;
+	int host_cpu;
+	int error; /* core_run's */
+	bool loads_xstate;
+	_Alignas(64) uint8_t xstate[sizeof(struct kvm_xsave)];
+};
+
+static inline struct vm_space *vm_space_of(struct space *space)
+{
+	return container_of(space, struct vm_space, base);
+}
+
+static inline uint64_t mailbox_address(const struct vcpu *vcpu)
+{
+	return own_address(OWN_MAILBOXES + vcpu->index * MAILBOX_BYTES);
+}
+
+/* space.c: from queued changes to page tables, and when released pages are free. */
+
+/* For struct backend. */
+MUST_CHECK int vm_space_create(struct space **space);
+void vm_space_destroy(struct space *space);
+void vm_space_changed(struct space *space);
+void vm_space_sync(struct space *space);
+bool vm_spaces_reclaim(void);
+/* Makes all queued changes, starts their flush, and frees what earlier flushes held. */
+void vm_spaces_settle(void);
+/* Reads guest memory that is mapped now. */
+MUST_CHECK bool vm_space_peek(struct vm_space *space, uint64_t address, void *bytes, size_t size);
+/* Unmaps the pages that lie past the end of their host files. Returns whether there were any. */
+bool vm_space_unmap_past_ends(struct vm_space *space);
+
+/* vcpu.c: the host threads, and the two ways of handing them a context. */
+
+/* Before the sentry's filter. Returns false if the host has no descriptors to spare. */
+MUST_CHECK bool vcpus_start(void);
+/* It starts outside. NULL if memory is short or the host refuses. */
+struct vcpu *vcpu_create(unsigned index);
+/* For a vCPU that is outside. */
+void vcpu_enter(struct vcpu *vcpu, struct vm_context *context);
+/* For one that waits in the context's space. same: its registers are still that context's. */
+void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same);
+/* For one that has just left: lets it go on where it was. */
+void vcpu_continue(struct vcpu *vcpu);
+bool vcpu_has_left(const struct vcpu *vcpu);
+/* For one that has left: whether it did so for want of an answer. */
+bool vcpu_gave_up(const struct vcpu *vcpu);
+bool vcpu_is_asleep(const struct vcpu *vcpu);
+/* Makes it leave the machine, whatever it is doing. */
+void vcpu_kick(struct vcpu *vcpu);
+
+/* stops.c: why a context stopped. These fill in the stop of the vCPU's context. */
+
+/* Returns false if the mailbox holds no syscall. */
+bool stop_from_mailbox(struct vcpu *vcpu);
+/* Whether it left in the middle of something of ours, which it had better finish. */
+bool exit_is_untimely(const struct vcpu *vcpu);
+void stop_from_exit(struct vcpu *vcpu);
+
+/* pacing.c: who spins, and on which of the host's processors. `inside` lists the vCPUs in the machine. */
+
+/* Returns how many processors the host lets us use. */
+unsigned pacing_init(void);
+/* Call it whenever a context starts. */
+void pacing_review(unsigned running_count, ktime_t now);
+bool pacing_sentry_spins(const struct list *inside, ktime_t idle_for);
+void pacing_sentry_sleeps(bool asleep);
+/* On a vCPU's thread, which began to wait at that tick: pauses and returns true, or returns false if it should sleep.
+ */
+bool pacing_vcpu_spins(uint64_t since);
+/* On a vCPU's thread, before it enters the machine. */
+void pacing_place_vcpu(struct vcpu *vcpu);
+
+/* dispatch.c: which context runs on which vCPU. */
+
+/* Returns how many vCPUs there may be. */
+unsigned vm_dispatch_start(void);
+unsigned vm_most_vcpus(void);
+/* Sleeps until the context has stopped again. */
+void vm_dispatch_run(struct vm_context *context, struct stop *stop);
+void vm_dispatch_interrupt(struct vm_context *context);
+/* Recalls the vCPUs that may hold stale translations or are in a destroyed space. */
+void vm_dispatch_recall_stale(uint64_t epoch);
+/* The first epoch that waits for a vCPU, or UINT64_MAX. */
+uint64_t vm_dispatch_awaited_epoch(void);

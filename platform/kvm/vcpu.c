@@ -1,0 +1,214 @@
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include "lib/charge.h"
+#include "lib/loop.h"
+#include "platform/kvm/kvm.h"
+#include "platform/xstate.h"
+
+#define KICK_SIGNAL SIGUSR1
+/* What the host spends on a vCPU and its thread. */
+#define HOST_VCPU_BYTES (128 * 1024UL)
+enum { THREAD_STACK_BYTES = 64 * 1024, DOORBELL_BYTES = 4096 };
+enum { OUTSIDE, OUTSIDE_ASLEEP, INSIDE };
+
+static struct vcpu vcpus[MOST_VCPUS];
+static pid_t own_pid;
+static int doorbell;
+
+static void ignore_kick(int signal)
+{
+}
+
+static void drain(struct watch *watch, uint32_t events)
+{
+	char discarded[DOORBELL_BYTES];
+	ssize_t size = read(watch->fd, discarded, sizeof discarded);
+	(void)size;
+}
+
+bool vcpus_start(void)
+{
+	static struct watch watch = {.ready = drain};
+	own_pid = getpid();
+	sigaction(KICK_SIGNAL, &(struct sigaction){.sa_handler = ignore_kick}, NULL);
+	/* A pipe, because the host prefers to wake its reader on the processor of the writer, who is about to wait. */
+	int ends[2];
+	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+		return false;
+	watch.fd = ends[0];
+	doorbell = ends[1];
+	return loop_watch_input(&watch) == 0;
+}
+
+static void await_turn(struct vcpu *vcpu)
+{
+	uint64_t since = __rdtsc();
+	for (uint32_t state; (state = __atomic_load_n(&vcpu->state, __ATOMIC_ACQUIRE)) != INSIDE;) {
+		if (state == OUTSIDE_ASLEEP)
+			syscall(SYS_futex, &vcpu->state, FUTEX_WAIT_PRIVATE, OUTSIDE_ASLEEP, NULL, NULL, 0);
+		else if (!pacing_vcpu_spins(since))
+			__atomic_compare_exchange_n(&vcpu->state, &state, OUTSIDE_ASLEEP, false, __ATOMIC_RELAXED,
+						    __ATOMIC_RELAXED);
+	}
+}
+
+/*
+ * If KVM happens to emulate the instruction, it takes a page that the host cannot supply for a device, and means to
+ * finish the access at the next entry. That must not be another context's.
+ */
+static void abandon_device_access(struct core *core)
+{
+	struct kvm_sync_regs before = core->run->s.regs;
+	WRITE_ONCE(core->run->immediate_exit, 1);
+	do
+		memset(core->run->mmio.data, 0, sizeof core->run->mmio.data);
+	while (core_run(core) == 0 && core->run->exit_reason == KVM_EXIT_MMIO);
+	core->run->s.regs = before;
+}
+
+static void visit_machine(struct vcpu *vcpu)
+{
+	struct core *core = &vcpu->core;
+	if (vcpu->loads_xstate && ioctl(core->fd, KVM_SET_XSAVE, vcpu->xstate) < 0) {
+		vcpu->error = EINVAL;
+		return;
+	}
+	vcpu->error = core_run(core);
+	if (!vcpu->error && core->run->exit_reason == KVM_EXIT_MMIO) {
+		abandon_device_access(core);
+		vcpu->error = EFAULT;
+	}
+	if (!vcpu_gave_up(vcpu) && ioctl(core->fd, KVM_GET_XSAVE, vcpu->xstate) < 0)
+		vcpu->error = EINVAL;
+}
+
+static void *serve(void *argument)
+{
+	for (struct vcpu *vcpu = argument;;) {
+		await_turn(vcpu);
+		pacing_place_vcpu(vcpu);
+		visit_machine(vcpu);
+		__atomic_store_n(&vcpu->state, OUTSIDE, __ATOMIC_SEQ_CST);
+		if (__atomic_load_n(&vm_status->asleep, __ATOMIC_SEQ_CST)) {
+			ssize_t size = write(doorbell, "", 1); /* if it is full, it has rung already */
+			(void)size;
+		}
+	}
+	return NULL;
+}
+
+static bool start_thread(struct vcpu *vcpu)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	clockid_t clock;
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+	bool started = pthread_create(&thread, &attributes, serve, vcpu) == 0;
+	pthread_attr_destroy(&attributes);
+	/* The number of a thread's clock holds its tid, which spares the filter a syscall. */
+	if (started && pthread_getcpuclockid(thread, &clock) == 0)
+		vcpu->tid = ~(clock >> 3);
+	return started;
+}
+
+struct vcpu *vcpu_create(unsigned index)
+{
+	struct vcpu *vcpu = &vcpus[index];
+	if (!charge(HOST_VCPU_BYTES))
+		return NULL;
+	if (!vcpu->core.run && !core_create(&vcpu->core))
+		vcpu->core.run = NULL;
+	vcpu->index = index;
+	list_init(&vcpu->link);
+	if (vcpu->core.run && start_thread(vcpu))
+		return vcpu;
+	uncharge(HOST_VCPU_BYTES);
+	return NULL;
+}
+
+static void send_inside(struct vcpu *vcpu)
+{
+	WRITE_ONCE(vcpu->core.run->immediate_exit, 0);
+	if (__atomic_exchange_n(&vcpu->state, INSIDE, __ATOMIC_ACQ_REL) == OUTSIDE_ASLEEP)
+		syscall(SYS_futex, &vcpu->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static void prepare_xstate(uint8_t *area, const struct vm_context *context)
+{
+	enum { SSE_FEATURE = 2, SSE_REGISTERS = 160, SSE_BYTES = 256 };
+	memcpy(area, context->saved->xstate, xstate_size());
+	xstate_tidy(area);
+	/* Without this bit the host would ignore MXCSR. */
+	if (!(area[XSTATE_HEADER] & SSE_FEATURE))
+		memset(area + SSE_REGISTERS, 0, SSE_BYTES);
+	area[XSTATE_HEADER] |= SSE_FEATURE;
+}
+
+void vcpu_enter(struct vcpu *vcpu, struct vm_context *context)
+{
+	struct user_regs_struct regs = *context_regs(&context->base);
+	regs.gs_base = regs.gs_base ?: mailbox_address(vcpu);
+	core_load(&vcpu->core, &vcpu->space->tables, &regs);
+	prepare_xstate(vcpu->xstate, context);
+	vcpu->loads_xstate = true;
+	context->saved->regs = context->base.regs;
+	context->base.regs_loaded = context->xstate_changed = false;
+	vcpu->mailbox->state = MAIL_RETURN;
+	vcpu->mailbox->trapped = false;
+	vcpu->mailbox->context = context->address;
+	send_inside(vcpu);
+}
+
+void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same)
+{
+	struct vm_mailbox *mailbox = vcpu->mailbox;
+	bool returns = same && !context->xstate_changed && !context->base.regs_loaded;
+	if (context->base.regs_loaded)
+		context->saved->regs = context->base.regs;
+	context->base.regs_loaded = context->xstate_changed = false;
+	if (!same)
+		mailbox->context = context->address;
+	mailbox->rax = context->base.regs.rax;
+	mailbox->trapped = false;
+	__atomic_store_n(&mailbox->state, returns ? MAIL_RETURN : MAIL_LOAD, __ATOMIC_RELEASE);
+}
+
+void vcpu_continue(struct vcpu *vcpu)
+{
+	core_refresh(&vcpu->core, &vcpu->space->tables);
+	vcpu->loads_xstate = false;
+	send_inside(vcpu);
+}
+
+bool vcpu_has_left(const struct vcpu *vcpu)
+{
+	return __atomic_load_n(&vcpu->state, __ATOMIC_ACQUIRE) != INSIDE;
+}
+
+bool vcpu_gave_up(const struct vcpu *vcpu)
+{
+	const struct kvm_regs *regs = &vcpu->core.run->s.regs.regs;
+	return vcpu->error == EFAULT && regs->rip == code_address(vm_gave_up) && regs->r15 == mailbox_address(vcpu);
+}
+
+bool vcpu_is_asleep(const struct vcpu *vcpu)
+{
+	return READ_ONCE(vcpu->state) == OUTSIDE_ASLEEP;
+}
+
+/* The flag covers a signal that comes just before KVM_RUN. */
+void vcpu_kick(struct vcpu *vcpu)
+{
+	__atomic_store_n(&vcpu->core.run->immediate_exit, 1, __ATOMIC_SEQ_CST);
+	if (!vcpu_has_left(vcpu))
+		syscall(SYS_tgkill, own_pid, vcpu->tid, KICK_SIGNAL);
+}
