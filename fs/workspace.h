@@ -13,5 +13,7 @@
  * Takes the descriptor over. Returns 0 or a negative errno.
  */
 MUST_CHECK int workspace_attach(int channel, struct cursor settings, uint32_t uid, uint32_t gid);
-/* Once the guest is stopped: hands every change to the monitor, which only then may commit. */
+/* Shrinks the cache. Returns whether memory was freed, or is on its way back. Not during a page fault. */
+bool workspaces_reclaim(void);
+/* Once the guest is stopped: hands every change to the monitor, which only then may commit. None can follow. */
 void workspaces_settle(void);

@@ -6,18 +6,21 @@
  */
 #include <string.h>
 
+#include "fs/workspace.h"
 #include "fs/workspace/internal.h"
 #include "lib/charge.h"
+#include "lib/clock.h"
 #include "lib/timer.h"
 
 #define LEAST_BUDGET (8 * CHUNK_BYTES)
 #define MOST_BUDGET (64UL << 20)
+#define UNMAPPING_TIME (2 * NS_PER_MS) /* for an address space to let go of its pages */
 
 enum { LIMIT_PER_BUDGET = 16, EVICTION_TRIES = 16, MOST_UNMAPPED_AT_ONCE = 256 };
 
 static struct list chunks_by_age = LIST_INIT(chunks_by_age);
 static size_t cached_bytes;
-static struct timer unmapper;
+static struct timer reclaimer;
 
 static struct chunk *chunk_of(struct tree_node *node)
 {
@@ -98,31 +101,63 @@ static bool is_over_budget(void)
 	return cached_bytes > MAX(budget, LEAST_BUDGET);
 }
 
-static void unmap_oldest(struct timer *timer)
+static bool is_in_use(const struct chunk *chunk)
 {
-	size_t count = MIN(cached_bytes / CHUNK_BYTES / 2, MOST_UNMAPPED_AT_ONCE);
+	return chunk->users || is_mapped(chunk);
+}
+
+static void evict(struct chunk *chunk)
+{
+	if (!list_empty(&chunk->dirty))
+		write_back(chunk);
+	drop_chunk(chunk);
+}
+
+bool workspaces_reclaim(void)
+{
+	size_t before = cached_bytes, unmapped = 0;
+	size_t most_unmapped = memory_is_short() ? MIN(cached_bytes / CHUNK_BYTES / 2, MOST_UNMAPPED_AT_ONCE) : 0;
 	list_for_each (chunk, &chunks_by_age, struct chunk, by_age) {
-		if (!count--)
+		if (!is_over_budget())
 			break;
 		uint64_t first = chunk->node.key * CHUNK_PAGES;
-		if (is_mapped(chunk))
+		if (!is_in_use(chunk)) {
+			evict(chunk);
+		} else if (!chunk->users && unmapped < most_unmapped) {
 			mappable_changed(&chunk->owner->contents, first, first + CHUNK_PAGES, false);
+			unmapped++;
+		}
 	}
+	return cached_bytes < before || unmapped;
+}
+
+static void reclaim_when_due(struct timer *timer)
+{
+	workspaces_reclaim();
+}
+
+static void reclaim_at(ktime_t deadline)
+{
+	if (is_over_budget() && (!deadline || !timer_is_armed(&reclaimer)))
+		timer_arm(&reclaimer, deadline, reclaim_when_due);
+}
+
+void cache_trim_soon(void)
+{
+	reclaim_at(clock_monotonic() + UNMAPPING_TIME);
 }
 
 static void make_room(void)
 {
 	for (size_t tries = 0; tries < EVICTION_TRIES && is_over_budget(); tries++) {
 		struct chunk *oldest = list_first(&chunks_by_age, struct chunk, by_age);
-		if (oldest->users || is_mapped(oldest)) {
-			make_youngest(oldest);
-			if (memory_is_short())
-				timer_arm(&unmapper, 0, unmap_oldest);
+		if (!is_in_use(oldest)) {
+			evict(oldest);
 			continue;
 		}
-		if (!list_empty(&oldest->dirty))
-			write_back(oldest);
-		drop_chunk(oldest);
+		make_youngest(oldest);
+		if (memory_is_short())
+			reclaim_at(0);
 	}
 }
 

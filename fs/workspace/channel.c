@@ -57,8 +57,7 @@ int request_ask(struct remote_fs *fs)
 
 void request_send_late(struct remote_fs *fs)
 {
-	int error = request_ask(fs);
-	fs->write_error = fs->write_error ?: error;
+	fs->write_error = fs->write_error ?: request_ask(fs);
 }
 
 static int remote_statfs(struct superblock *sb, struct statfs *usage)
@@ -103,7 +102,7 @@ void workspaces_settle(void)
 		list_for_each (self, &fs->inodes, struct remote_inode, link)
 			remote_inode_save(self);
 		request_begin(WORKSPACE_SETTLE, NULL);
-		if (!fs->write_error)
-			request_send_late(fs);
+		request_send_late(fs);
+		fs->write_error = -EROFS;
 	}
 }

@@ -151,6 +151,7 @@ static void remote_release(struct file *file)
 {
 	if (file_is_writable(file) && file->inode->nlink)
 		remote_inode_save(remote_inode(file->inode));
+	cache_trim_soon();
 }
 
 const struct file_ops remote_file_ops = {

@@ -12,7 +12,7 @@ struct remote_fs {
 	struct list link;
 	int channel;
 	uint32_t uid, gid;
-	int write_error; /* a change was lost, so all later ones fail too */
+	int write_error; /* a change was lost, or the last is made, so all later ones fail */
 	struct hash_table by_number;
 	struct list inodes;
 };
@@ -85,6 +85,8 @@ MUST_CHECK int cache_find(struct remote_inode *self, uint64_t index, struct chun
 /* Gives the page at an offset in the chunk, making it if need be. 0 without memory. */
 MUST_CHECK pfn_t chunk_page(struct chunk *chunk, size_t offset);
 void chunk_mark_dirty(struct chunk *chunk);
+/* A mapping may have ended, and left more in memory than the cache is to keep. */
+void cache_trim_soon(void);
 void cache_write_back(struct remote_inode *self);
 /* Makes what is cached of these bytes zeros. With copies_too, private copies of whole pages go as well. */
 void cache_erase(struct remote_inode *self, uint64_t start, uint64_t end, bool copies_too);

@@ -1,0 +1,96 @@
+/*
+ * Sends the monitor a sentry's workspace requests, then checks that the tree is whole and that none of it has leaked.
+ *
+ * Covers: host/vault/requests.c host/vault/names.c host/vault/contents.c host/vault/index.c host/vault/records.c
+ * Options: -max_len=2048
+ */
+#include <dirent.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "host/vault/nodes.h"
+#include "host/vault/requests.h"
+#include "lib/cursor.h"
+#include "lib/util.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { MOST_NODES = 512, WIDE = 0xff, LARGE = 0xf0 };
+
+static struct session session;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	setenv("GLOVEBOX_HOME", fuzz_scratch(), 1);
+	unsetenv("GLOVEBOX_KEY_FILE");
+	FUZZ_CHECK(workspace_create("w", &(struct problem){0}));
+	return 0;
+}
+
+/* Mostly small, so that it names a node that exists. */
+static uint64_t take_number(struct cursor *input)
+{
+	uint8_t first = cursor_u8(input);
+	return first == WIDE ? cursor_le64(input) : first >= LARGE ? cursor_le16(input) * 8UL : first % 8;
+}
+
+static void send_request(struct cursor *input)
+{
+	struct workspace_request *request = &session.request.head;
+	*request = (struct workspace_request){cursor_u8(input) % (WORKSPACE_FORGET + 2)};
+	request->flags = cursor_u8(input) % 4;
+	request->node = take_number(input);
+	request->argument = take_number(input);
+	request->status.size = take_number(input);
+	request->status.mode = cursor_u8(input) << 9;
+	size_t size = take_number(input);
+	size = MIN(size, sizeof session.request.data + 1);
+	size_t given = MIN(size, MIN(input->left, 8));
+	memset(session.request.data, 'x', MIN(size, sizeof session.request.data));
+	cursor_copy(input, session.request.data, given);
+	FUZZ_CHECK(session_serve(&session, sizeof *request + size) <= sizeof session.reply);
+}
+
+static void count_names(uint64_t folder, uint32_t links[MOST_NODES]) // NOLINT(misc-no-recursion)
+{
+	links[folder] += 2;
+	for (struct entry entry = {0}; node_next_entry(session.workspace, folder, &entry) == 0;) {
+		struct node_status status;
+		FUZZ_CHECK(node_lookup(session.workspace, folder, entry.name, &status) == 0);
+		FUZZ_CHECK(entry.type == IFTODT(status.mode));
+		links[S_ISDIR(status.mode) ? folder : status.number]++;
+		FUZZ_CHECK(!S_ISDIR(status.mode) || (status.parent == folder && !links[status.number]));
+		if (S_ISDIR(status.mode))
+			count_names(status.number, links);
+	}
+}
+
+static void check_tree(struct workspace *workspace)
+{
+	uint32_t links[MOST_NODES] = {0};
+	FUZZ_CHECK(nodes_forget_all(workspace) == 0);
+	count_names(WORKSPACE_ROOT, links);
+	for (uint64_t node = WORKSPACE_ROOT; node < workspace->next_number; node++) {
+		struct node_status status = {0};
+		FUZZ_CHECK(node_stat(workspace, node, &status) == (links[node] ? 0 : -ENOENT));
+		FUZZ_CHECK(status.links == links[node]);
+	}
+	for (struct entry entry = {0}; node_next_entry(workspace, WORKSPACE_ROOT, &entry) == 0;)
+		FUZZ_CHECK(workspace_remove(workspace, entry.name, WORKSPACE_RECURSIVE) == 0);
+	FUZZ_CHECK(index_flush(&workspace->index) == 0 && workspace->objects.stored_bytes == PAGE_BYTES);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct cursor input = cursor_over(data, size);
+	bool writable = cursor_u8(&input) != 0;
+	session.workspace = workspace_open("w", writable, &(struct problem){0});
+	FUZZ_CHECK(session.workspace);
+	while (input.left && session.workspace->next_number < MOST_NODES)
+		send_request(&input);
+	if (writable)
+		check_tree(session.workspace);
+	else
+		FUZZ_CHECK(!session.workspace->changed);
+	workspace_close(session.workspace);
+	return 0;
+}
