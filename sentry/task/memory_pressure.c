@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "fs/vfs.h"
+#include "fs/workspace.h"
 #include "lib/charge.h"
 #include "lib/log.h"
 #include "sentry/cgroup.h"
@@ -75,7 +76,7 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 	/* Ask first: reclaiming sleeps, and a process that ends meanwhile has made room. */
 	bool room_is_coming = any_process_is_ending(scope);
 	bool is_patient = attempts % PATIENCE != 0;
-	if (is_patient && (platform_reclaim() || vfs_reclaim()))
+	if (is_patient && (platform_reclaim() || vfs_reclaim() || workspaces_reclaim()))
 		return;
 	if (t->killed)
 		return;
