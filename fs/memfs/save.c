@@ -142,7 +142,7 @@ static int add_inode(struct saver *saver, struct inode *inode, struct dentry *en
 		return error;
 	if (inode->target)
 		return add(saver, inode->target, record.inode.size);
-	if (S_ISDIR(inode->mode))
+	if (entry && S_ISDIR(inode->mode))
 		return open_folder(saver, entry);
 	return record.has_contents ? add_contents(saver, self) : 0;
 }

@@ -126,5 +126,5 @@ void lifecycle_free(struct lifecycle *lifecycle)
 	close_fd(&lifecycle->report_file);
 	json_decref(lifecycle->report);
 	job_free(&lifecycle->job);
-	image_close(&lifecycle->image);
+	image_release(&lifecycle->image);
 }

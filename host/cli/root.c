@@ -21,7 +21,7 @@ bool root_prepare(struct image *image, struct run_options *options, struct probl
 {
 	if (!options->image)
 		return true;
-	if (!image_open(image, options->image, problem))
+	if (!image_acquire(image, options->image, problem))
 		return false;
 	struct sandbox_config *sandbox = &options->sandbox;
 	sandbox->root = image->version.path;

@@ -98,7 +98,7 @@ static void apply_whiteout(struct draft *draft, struct draft_node *folder, const
 
 static bool add_hard_link(struct draft *draft, struct draft_node *folder, const char *name, const char *target)
 {
-	struct place place;
+	struct place place = {.name = ""};
 	if (!split(draft, target, &place))
 		return false;
 	struct draft_node *holder = draft_resolve(draft, draft->root, place.folder, false);
@@ -175,7 +175,7 @@ static bool copy_contents(const struct reading *reading, struct draft_node *node
 static bool apply_entry(const struct reading *reading)
 {
 	struct draft *draft = &reading->import->draft;
-	struct place place;
+	struct place place = {.name = ""};
 	if (!split(draft, archive_entry_pathname(reading->entry), &place))
 		return false;
 	bool is_folder = archive_entry_filetype(reading->entry) == AE_IFDIR;

@@ -68,14 +68,14 @@ static bool open_folder(struct image *image, struct problem *problem)
 			   name, name);
 }
 
-bool image_open(struct image *image, const char *name_or_folder, struct problem *problem)
+bool image_acquire(struct image *image, const char *name_or_folder, struct problem *problem)
 {
 	*image = (struct image){.name = name_or_folder, .variables = ""};
 	return store_find(image->name, &image->version, problem) &&
 	       (image->version.is_held ? open_index(image, problem) : open_folder(image, problem));
 }
 
-void image_close(struct image *image)
+void image_release(struct image *image)
 {
 	if (image->has_index) {
 		image_index_close(&image->index);

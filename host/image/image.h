@@ -21,9 +21,9 @@ struct image {
 	char home[PATH_MAX];
 };
 
-/* Close it afterwards, also on failure. */
-MUST_CHECK bool image_open(struct image *image, const char *name_or_folder, struct problem *problem);
-void image_close(struct image *image);
+/* Release it afterwards, also on failure. */
+MUST_CHECK bool image_acquire(struct image *image, const char *name_or_folder, struct problem *problem);
+void image_release(struct image *image);
 
 /* Appends a regular file's contents. Returns false, with no problem to tell, if there is none or it is too large. */
 bool image_read_file(struct image *image, const char *path, size_t most, struct text *contents);

@@ -79,7 +79,7 @@ static void print_image(const char *name, void *width)
 {
 	struct image image;
 	struct problem problem = {0};
-	if (image_open(&image, name, &problem) && image.has_index) {
+	if (image_acquire(&image, name, &problem) && image.has_index) {
 		const struct image_header *header = &image.index.header;
 		char date[32] = "";
 		struct tm local;
@@ -90,7 +90,7 @@ static void print_image(const char *name, void *width)
 	} else {
 		printf("%-*s  (%s)\n", *(int *)width, name, problem.line);
 	}
-	image_close(&image);
+	image_release(&image);
 }
 
 static bool command_list(char **words, struct problem *problem)

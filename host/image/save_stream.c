@@ -56,7 +56,7 @@ static bool receive_contents(struct receiver *receiver, struct draft_node *node)
 	if (size && fd < 0)
 		return false;
 	for (uint64_t at = 0;;) {
-		struct save_run run;
+		struct save_run run = {0};
 		if (!receive(receiver, &run, sizeof run))
 			return false;
 		if (!run.size)
@@ -141,7 +141,7 @@ static struct draft_node *receive_inode(struct receiver *receiver, const struct 
 static bool receive_record(struct receiver *receiver)
 {
 	struct draft_node *folder = receiver->folders[receiver->depth - 1], *node;
-	struct save_record record;
+	struct save_record record = {0};
 	char name[NAME_MAX + 1] = {0};
 	if (!receive(receiver, &record, sizeof record) || !receive(receiver, name, record.name_length))
 		return false;
@@ -172,7 +172,7 @@ static bool receive_record(struct receiver *receiver)
 
 static bool receive_root(struct receiver *receiver)
 {
-	struct save_record record;
+	struct save_record record = {0};
 	if (!receive(receiver, &record, sizeof record) ||
 	    !require(receiver, record.kind == SAVE_INODE && !record.name_length && S_ISDIR(record.inode.mode)))
 		return false;

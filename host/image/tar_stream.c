@@ -158,7 +158,8 @@ static bool read_tar(struct tar_stream *stream, struct archive *tar, bool is_lay
 	if (archive_read_open(tar, stream, NULL, read_plain, NULL) != ARCHIVE_OK)
 		return draft_fail(&stream->import->draft, "%s",
 				  is_layer ? "a layer is not a tar archive"
-					   : "not a tar archive, or a damaged one; give a folder, a tar, or what 'docker save' writes");
+					   : "not a tar archive, or a damaged one; give a folder, a tar, or what "
+					     "'docker save' writes");
 	if (!import_entries(stream->import, tar, is_layer))
 		return false;
 	/* What follows the last entry counts towards the digest, and the compression's own checksum comes last. */

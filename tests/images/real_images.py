@@ -93,7 +93,8 @@ def registry(one_box):
     pytest.fail("docker-registry did not start")
 
 
-LAYERS = [tar(*LINKS_TO_USR, entry("data/a", "1"), entry("data/b", "1")), tar(entry("data/.wh.a"), entry("data/c", "2"))]
+LAYERS = [tar(*LINKS_TO_USR, entry("data/a", "1"), entry("data/b", "1")),
+          tar(entry("data/.wh.a"), entry("data/c", "2"))]
 
 
 def skopeo_copy(box, *words):
