@@ -86,7 +86,7 @@ void guest_boot(void)
 	sandbox = (struct sandbox){0};
 	charge_set_limit(GUEST_MEMORY_LIMIT);
 	memfs_set_disk_limit(GUEST_MEMORY_LIMIT / 4);
-	FUZZ_CHECK(!pool_init(GUEST_MEMORY_LIMIT) && !platform_start("trap", false) && !mm_init());
+	FUZZ_CHECK(!pool_init(GUEST_MEMORY_LIMIT) && !platform_start("trap", false, -1) && !mm_init());
 	tasks_configure(&(struct task_settings){MOST_TASKS, 2, getenv("FUZZ_TRACE") ? print_trace : NULL});
 	sandbox.uts = uts_namespace_create("fuzz");
 	sandbox.pids = pid_namespace_create(sandbox.uts);
