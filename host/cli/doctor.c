@@ -47,9 +47,8 @@ static void print_finding(const char *name, bool offered, const char *remark)
 /* Returns whether `true` ran. The report goes to one file, and glovebox's messages to the other. */
 static bool run_true(const char *platform, int report, int messages)
 {
-	const char *words[] = {"glovebox", "run",      "--platform",	  platform, "--timeout",
-			       "30s",	   "--report", "/proc/self/fd/1", "--",	    "true",
-			       NULL};
+	const char *words[] = {"glovebox", "run",  "--platform", platform, "--report=/proc/self/fd/1",
+			       "--",	   "true", NULL};
 	posix_spawn_file_actions_t streams;
 	if ((errno = posix_spawn_file_actions_init(&streams)))
 		return false;
@@ -99,7 +98,8 @@ static void print_layers(const json_t *report)
 		bool offered = has_layer(report, layers[i].name);
 		print_finding(layers[i].name, offered, offered ? layers[i].description : layers[i].remedy);
 	}
-	print_finding("cgroup", false, "glovebox makes none and needs none; a sandbox stays in the one you start it in");
+	print_finding("cgroup", false,
+		      "glovebox makes none and needs none; a sandbox stays in the one you start it in");
 }
 
 int command_doctor(char **words)

@@ -227,7 +227,7 @@ static bool start_with_warden(struct launch *launch, int program, const char *re
 	launch->has_namespaces = false;
 	if (!landlock_is_offered())
 		return problem_set(problem,
-				   "this host offers neither user namespaces (%s) nor Landlock, and glovebox needs one. "
+				   "this host offers neither user namespaces (%s) nor Landlock; it needs one. "
 				   "For namespaces, " HOW_TO_GET_NAMESPACES ". For Landlock, " HOW_TO_GET_LANDLOCK,
 				   refusal);
 	if (!start_child(launch, program))

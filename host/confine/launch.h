@@ -19,7 +19,7 @@ struct launch {
 	int log;		     /* borrowed; becomes the sentry's descriptor 2 */
 	struct events *events;	     /* for a warden; it must keep running while the sentry works */
 
-	/* Results. The caller closes the descriptors, reaps the process and finishes the warden, even after a failure. */
+	/* Results. Even after a failure, the caller closes these, reaps the process and finishes the warden. */
 	pid_t pid;
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */

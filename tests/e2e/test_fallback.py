@@ -58,7 +58,8 @@ def test_the_default_world_is_the_same_without_mounts(one_box):
     code = """
         find / /etc/ /etc/ssl/ -maxdepth 1 -printf '%p %y %m %U %l\\n' | sort
         find /etc -maxdepth 2 -type f -readable | sort | xargs cksum
-        echo added >> /etc/services && tail -n 2 /etc/services; mv /usr/share /moved; rm -f /etc/ld.so.cache; ls /usr /etc
+        echo added >> /etc/services && tail -n 2 /etc/services
+        mv /usr/share /moved; rm -f /etc/ld.so.cache; ls /usr /etc
     """
     with_mounts = output(one_box.on("full").bash(code))
     assert output(one_box.on("no-namespaces").bash(code)) == with_mounts
@@ -87,7 +88,10 @@ def test_the_monitor_changes_modes_and_times_for_the_sentry(box):
 
 
 def test_the_monitor_interrupts_and_ends_guests_for_the_sentry(box):
-    code = "(while :; do :; done) & sleep 0.05; kill $!; wait $!; echo $?; for i in {1..40}; do (:); done; echo ready; read"
+    code = """
+        (while :; do :; done) & sleep 0.05; kill $!; wait $!; echo $?
+        for i in {1..40}; do (:); done; echo ready; read
+    """
     run = box.on("no-namespaces").start("--", "bash", "-c", code, stdin=subprocess.PIPE)
     assert run.stdout.readline() + run.stdout.readline() == "143\nready\n"
     [sentry] = children(run.pid)

@@ -93,7 +93,7 @@ def test_swapping_in_a_link_never_reaches_the_canary(make_box, host, racer):
 def test_a_folder_moved_out_of_the_mount_is_no_way_up(one_box, host):
     canary = one_box.write("outside/canary", "secret")
     folder = one_box.mkdir("shared/folder")
-    code = "cd /shared/folder; echo; read; cat ../canary ../outside/canary ../../outside/canary; touch ../new; echo done"
+    code = "cd /shared/folder; echo; read; cat ../canary ../{,../}outside/canary; touch ../new; echo done"
     guest = one_box.on(host).start("--mount", "shared:/shared:rw", "--", "bash", "-c", code, stdin=subprocess.PIPE)
     guest.stdout.readline()
     folder.rename(canary.parent / "folder")
