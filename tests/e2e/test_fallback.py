@@ -66,6 +66,12 @@ def test_the_default_world_is_the_same_without_mounts(one_box):
     assert "/etc/passwd f 644 0" in with_mounts and list(one_box.folder.iterdir()) == []
 
 
+def test_guest_tests_of_processes_and_signals_pass_without_namespaces(box, programs):
+    """`make test-confinement` runs them all."""
+    verdicts = output(box.on("no-namespaces").run(programs / "guest-tests", "fork_", "kill_")).splitlines()
+    assert any(line.startswith("ok ") for line in verdicts)
+
+
 def test_the_sentry_keeps_no_rights_without_namespaces(box):
     _, sentry = start_idle(box.on("no-namespaces"))
     assert os.readlink(f"/proc/{sentry}/ns/user") == os.readlink("/proc/self/ns/user")

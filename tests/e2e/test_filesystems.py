@@ -63,7 +63,7 @@ def test_a_host_file_loses_its_setuid_bit_before_the_guest_can_change_it(box):
 
 
 def test_a_program_on_a_noexec_host_folder_is_refused(one_box):
-    one_box.mkdir("shared")
+    one_box.on("full").mkdir("shared")
     code = "/shared/true; echo $?"
     set_up = 'mount -t tmpfs -o noexec none shared && cp /bin/true shared && exec "$@"'
     guest = one_box.command("--mount", "shared:/shared", "--", "bash", "-c", code)
