@@ -8,21 +8,29 @@
 
 static const int forwarded[] = {SIGINT, SIGQUIT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP};
 
-/*
- * Ctrl-Z stops the whole sandbox along with glovebox, which cannot hold it to its limits meanwhile.
- * SIGTSTP itself does the stopping, so an orphaned job carries on.
- */
-static void suspend(struct forwarder *forwarder)
+/* SIGTSTP itself does the stopping, so an orphaned job carries on. */
+void forward_stop_ourselves(void)
 {
 	sigset_t stop;
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGTSTP);
-	if (forwarder->process)
-		monitor_signal(forwarder->monitor, forwarder->process, SIGSTOP, true);
-	monitor_freeze(forwarder->monitor, true);
 	raise(SIGTSTP);
 	sigprocmask(SIG_UNBLOCK, &stop, NULL);
 	sigprocmask(SIG_BLOCK, &stop, NULL);
+}
+
+bool forward_is_for_group(int signal)
+{
+	return signal == SIGINT || signal == SIGQUIT || signal == SIGHUP;
+}
+
+/* Ctrl-Z stops the whole sandbox along with glovebox, which cannot hold it to its limits meanwhile. */
+static void suspend(struct forwarder *forwarder)
+{
+	if (forwarder->process)
+		monitor_signal(forwarder->monitor, forwarder->process, SIGSTOP, true);
+	monitor_freeze(forwarder->monitor, true);
+	forward_stop_ourselves();
 	monitor_freeze(forwarder->monitor, false);
 	if (forwarder->process)
 		monitor_signal(forwarder->monitor, forwarder->process, SIGCONT, true);
@@ -38,9 +46,7 @@ static void signal_came(struct event_watch *watch, uint32_t epoll_events)
 	if (number == SIGTSTP) {
 		suspend(forwarder);
 	} else if (forwarder->process && !forwarder->process->exited) {
-		/* What a terminal sends goes to the whole job, as it would without us. */
-		monitor_signal(forwarder->monitor, forwarder->process, number,
-			       number == SIGINT || number == SIGQUIT || number == SIGHUP);
+		monitor_signal(forwarder->monitor, forwarder->process, number, forward_is_for_group(number));
 	} else {
 		forwarder->interrupted_by = number;
 		monitor_interrupt(forwarder->monitor);
@@ -48,7 +54,7 @@ static void signal_came(struct event_watch *watch, uint32_t epoll_events)
 }
 
 /* A signal that our parent made us ignore, as nohup does, stays ignored. */
-bool forwarder_start(struct forwarder *forwarder, struct monitor *monitor)
+int forward_catch_signals(void)
 {
 	sigset_t signals;
 	sigemptyset(&signals);
@@ -57,10 +63,16 @@ bool forwarder_start(struct forwarder *forwarder, struct monitor *monitor)
 		if (sigaction(forwarded[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
 			sigaddset(&signals, forwarded[i]);
 	}
-	*forwarder =
-		(struct forwarder){monitor, .watch = {signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), signal_came}};
-	return forwarder->watch.fd >= 0 && sigprocmask(SIG_BLOCK, &signals, NULL) == 0 &&
-	       events_watch(monitor_events(monitor), &forwarder->watch, EPOLLIN) == 0;
+	int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (fd >= 0)
+		sigprocmask(SIG_BLOCK, &signals, NULL);
+	return fd;
+}
+
+bool forwarder_start(struct forwarder *forwarder, struct monitor *monitor)
+{
+	*forwarder = (struct forwarder){monitor, .watch = {forward_catch_signals(), signal_came}};
+	return forwarder->watch.fd >= 0 && events_watch(monitor_events(monitor), &forwarder->watch, EPOLLIN) == 0;
 }
 
 void forwarder_stop(struct forwarder *forwarder)

@@ -6,14 +6,22 @@
 #include <unistd.h>
 
 #include "host/cli/doctor.h"
+#include "host/cli/lasting.h"
 #include "host/cli/run.h"
 #include "host/cli/sibling.h"
+#include "host/keeper/protocol.h"
 #include "host/vault/commands.h"
 #include "lib/log.h"
 
-#define VERSION "0.1.0"
+static const char *const commands_to_come[] = {"serve", "mcp"};
 
-static const char *const commands_to_come[] = {"create", "exec", "cp", "ls", "rm", "serve", "mcp"};
+static const struct {
+	const char *name;
+	lasting_command *run;
+} lasting_commands[] = {
+	{"create", command_create}, {"exec", command_exec}, {"cp", command_cp},
+	{"ls", command_ls},	    {"rm", command_rm},	    {KEEPER_COMMAND, command_keep},
+};
 
 static int finish_printing(void)
 {
@@ -30,6 +38,10 @@ static int print_help(void)
 	       "  glovebox run [OPTIONS] SCRIPT [ARG...]       a host file; the sandbox gets a copy in /work\n"
 	       "  glovebox run [OPTIONS] -- COMMAND [ARG...]   a program inside the sandbox\n"
 	       "  glovebox run [OPTIONS] --lang python -       code on standard input (python, node, bash)\n"
+	       "  glovebox create [OPTIONS]                    a sandbox that stays up until rm; prints its id\n"
+	       "  glovebox exec ID [-e|-w|-u ..] -- COMMAND... a program inside that sandbox\n"
+	       "  glovebox cp SRC DST                          copy files in or out; one side is ID:PATH\n"
+	       "  glovebox ls [--json] | rm ID...              list or end sandboxes that stay up\n"
 	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
 	       "  glovebox doctor                              the platforms and confinement that this host offers\n"
 	       "  glovebox workspace create|put|get|ls|rm      encrypted folders that last\n"
@@ -54,12 +66,23 @@ static unsigned fill_closed_streams(void)
 	return closed;
 }
 
-static int command_run(char **words)
+/* Returns the closed streams. */
+static unsigned settle_process(void)
 {
-	unsigned closed_streams = fill_closed_streams();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
+	return fill_closed_streams();
+}
+
+static bool asks_for_help(const char *word)
+{
+	return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
+}
+
+static int command_run(char **words)
+{
+	unsigned closed_streams = settle_process();
 	struct run_options options;
 	struct problem problem = {0};
 	int exit_code = EXIT_GLOVEBOX_FAILED;
@@ -95,6 +118,10 @@ int main(int argc, char **argv)
 	const char *command = argv[1];
 	if (strcmp(command, "run") == 0)
 		return command_run(argv + 2);
+	for (size_t i = 0; i < ARRAY_SIZE(lasting_commands); i++)
+		if (strcmp(command, lasting_commands[i].name) == 0)
+			return asks_for_help(argv[2]) ? print_help()
+						      : lasting_commands[i].run(argv + 2, settle_process());
 	if (strcmp(command, "image") == 0)
 		return sibling_execute(argv + 1);
 	if (strcmp(command, "workspace") == 0)
@@ -103,10 +130,10 @@ int main(int argc, char **argv)
 		return command_secret(argv + 2);
 	if (strcmp(command, "doctor") == 0)
 		return command_doctor(argv + 2);
-	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)
+	if (asks_for_help(command) || strcmp(command, "help") == 0)
 		return print_help();
 	if (strcmp(command, "--version") == 0 || strcmp(command, "version") == 0) {
-		printf("glovebox " VERSION "\n");
+		printf("glovebox " GLOVEBOX_VERSION "\n");
 		return finish_printing();
 	}
 	return refuse_command(command);

@@ -278,6 +278,11 @@ bool monitor_start(struct monitor *monitor)
 	return false;
 }
 
+bool monitor_await_ready(struct monitor *monitor)
+{
+	return control_ask(monitor, &(struct outgoing){.type = CONTROL_PING}) && control_await(monitor);
+}
+
 /* Waits for an answer that a working sentry gives at once. */
 static bool ask_briefly(struct monitor *monitor, struct outgoing *request)
 {

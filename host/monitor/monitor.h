@@ -36,6 +36,8 @@ struct outcome {
 MUST_CHECK struct monitor *monitor_create(const struct sandbox_config *config);
 /* The timeout counts from here. */
 MUST_CHECK bool monitor_start(struct monitor *monitor);
+/* Waits until the sentry has set itself up, which other calls do by the way. */
+MUST_CHECK bool monitor_await_ready(struct monitor *monitor);
 
 /* Copies items into a guest folder, which is made if need be. Only an image's own files are replaced. */
 MUST_CHECK bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items,

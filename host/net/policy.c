@@ -96,7 +96,7 @@ static bool covers_name(const struct rule *rule, const char *name)
 	       (rule->kind == RULE_SUBDOMAINS && is_subdomain(name, rule->name));
 }
 
-bool policy_allows_lookup(const struct policy *policy, const char *name)
+static bool rules_allow_lookup(const struct policy *policy, const char *name)
 {
 	if (!is_host_name(name))
 		return false;
@@ -106,7 +106,12 @@ bool policy_allows_lookup(const struct policy *policy, const char *name)
 	return policy->allows_public;
 }
 
-bool policy_allows(const struct policy *policy, const struct destination *destination)
+bool policy_allows_lookup(const struct policy *policy, const char *name)
+{
+	return rules_allow_lookup(policy, name) && (!policy->narrower || rules_allow_lookup(policy->narrower, name));
+}
+
+static bool rules_allow(const struct policy *policy, const struct destination *destination)
 {
 	enum address_class class = address_class(&destination->ip);
 	if (class == ADDRESS_FORBIDDEN)
@@ -128,6 +133,11 @@ bool policy_allows(const struct policy *policy, const struct destination *destin
 			return true;
 	}
 	return is_public && policy->allows_public;
+}
+
+bool policy_allows(const struct policy *policy, const struct destination *destination)
+{
+	return rules_allow(policy, destination) && (!policy->narrower || rules_allow(policy->narrower, destination));
 }
 
 static bool append(struct policy *policy, const struct rule *rule, struct problem *problem)
@@ -200,8 +210,34 @@ bool policy_add_rule(struct policy *policy, const char *text, struct problem *pr
 	return append(policy, &rule, problem);
 }
 
+static void free_narrower(struct policy *narrower)
+{
+	if (narrower)
+		free(narrower->rules);
+	free(narrower);
+}
+
+bool policy_narrow(struct policy *policy, const char *const *rules, struct problem *problem)
+{
+	struct policy *narrower = rules ? calloc(1, sizeof *narrower) : NULL;
+	if (rules && !narrower)
+		return problem_set(problem, "out of memory");
+	for (; rules && *rules; rules++) {
+		if (!strcmp(*rules, "public")) {
+			narrower->allows_public = true;
+		} else if (!policy_add_rule(narrower, *rules, problem)) {
+			free_narrower(narrower);
+			return false;
+		}
+	}
+	free_narrower(policy->narrower);
+	policy->narrower = narrower;
+	return true;
+}
+
 void policy_free(struct policy *policy)
 {
+	free_narrower(policy->narrower);
 	free(policy->rules);
 	*policy = (struct policy){0};
 }

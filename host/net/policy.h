@@ -23,6 +23,7 @@ struct policy {
 	bool allows_public;
 	struct rule *rules;
 	size_t rule_count;
+	struct policy *narrower; /* if set, it must allow too. It has none of its own */
 };
 
 struct destination {
@@ -34,6 +35,8 @@ struct destination {
 
 /* text is the value of --allow-net. */
 MUST_CHECK bool policy_add_rule(struct policy *policy, const char *text, struct problem *problem);
+/* Replaces the narrower policy. Each rule is "public" or as above; the list ends with NULL. No list removes it. */
+MUST_CHECK bool policy_narrow(struct policy *policy, const char *const *rules, struct problem *problem);
 void policy_free(struct policy *policy);
 
 /* name is in lower case, without a final dot. */

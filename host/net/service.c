@@ -127,3 +127,11 @@ bool network_service_option(struct service *service, const char *name, const cha
 	service->configure_flags = is_relayed(network) || network->link_name ? CONFIGURE_NETWORK : 0;
 	return taken;
 }
+
+bool network_service_narrow(struct service *service, const char *const *rules, struct problem *problem)
+{
+	struct network *network = network_of(service);
+	if (network->link_name)
+		return problem_set(problem, "no policy applies to a sandbox with --link");
+	return policy_narrow(&network->policy, rules, problem);
+}

@@ -40,6 +40,7 @@ enum control_type {
 	CONTROL_STOP,	/* control_stop. Kills every guest process; answered once they are gone */
 	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream from which to unpack an archive there */
 	CONTROL_GET,	/* tail: a guest folder; descriptor: a stream into which to pack what it holds */
+	CONTROL_PING,	/* does nothing, so its answer shows that set-up has succeeded */
 	CONTROL_ERRAND, /* descriptor: a stream on which to serve one errand (control/errand.h). Answered at once */
 	CONTROL_SAVE,	/* descriptor: a stream into which to write the root (image_format.h) */
 	CONTROL_USAGE,	/* UNSUPPORTED for each feature and then USED come before the answer */

@@ -11,9 +11,9 @@
  *	glovebox_close(sandbox);
  *
  * Build with `pkg-config --cflags --libs glovebox`. Each sandbox is looked after by a process of its own, its keeper.
- * That is the glovebox program: $GLOVEBOX_PROGRAM, else the one that was built or installed with this library, else
- * the one in PATH. The library starts no thread, handles and raises no signal, prints nothing and leaves no zombie.
- * Its descriptors are close-on-exec.
+ * That is the glovebox program: $GLOVEBOX_PROGRAM, else the one built or installed with libglovebox.so, else the one
+ * beside your program, else the one in PATH. The library starts no thread, handles and raises no signal, prints nothing
+ * and leaves no zombie. Its descriptors are close-on-exec.
  *
  * Errors.    A function that fails returns NULL or a negative errno, and fills in `error` unless that is NULL.
  *            ESHUTDOWN always means that the sandbox has ended.

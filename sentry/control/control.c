@@ -101,10 +101,15 @@ static bool serve_usage(const struct world *world, struct message *request, stru
 	return true;
 }
 
+static bool serve_ping(const struct world *world, struct message *request, struct refusal *refusal)
+{
+	return true;
+}
+
 static request_server *const servers[] = {
 	[CONTROL_START] = serve_start,	 [CONTROL_SIGNAL] = serve_signal, [CONTROL_STOP] = serve_stop,
 	[CONTROL_PUT] = serve_put,	 [CONTROL_GET] = serve_get,	  [CONTROL_USAGE] = serve_usage,
-	[CONTROL_ERRAND] = serve_errand, [CONTROL_SAVE] = serve_save,
+	[CONTROL_ERRAND] = serve_errand, [CONTROL_PING] = serve_ping,	  [CONTROL_SAVE] = serve_save,
 };
 
 static void serve_request(const struct world *world, struct message *request)

@@ -1,0 +1,85 @@
+/* `glovebox cp`. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "host/cli/lasting.h"
+#include "host/problem.h"
+#include "host/progress.h"
+#include "lib/log.h"
+
+#define USAGE "write: glovebox cp FILE ID:PATH, or: glovebox cp ID:PATH FILE"
+#define MAX_NOTES 5
+
+struct copying {
+	struct progress progress;
+	bool is_inward;
+	unsigned notes;
+};
+
+/* A slash before the colon marks a host path, as in ./a:b. */
+static const char *guest_path_in(const char *word)
+{
+	size_t length = strcspn(word, ":/");
+	return length && word[length] == ':' ? word + length + 1 : NULL;
+}
+
+static void show_progress(uint64_t bytes, void *argument)
+{
+	progress_show(&((struct copying *)argument)->progress, bytes);
+}
+
+static void note_left_out(const char *path, void *argument)
+{
+	struct copying *copying = argument;
+	if (copying->notes++ >= MAX_NOTES)
+		return;
+	progress_clear(&copying->progress);
+	tell_user("left %s out: only plain files%s are copied", path,
+		  copying->is_inward ? ", folders and links" : " and folders");
+}
+
+static int copy_with(struct glovebox *sandbox, const char *host_path, const char *guest_path, bool is_inward)
+{
+	char label[256];
+	snprintf(label, sizeof label, "copying %s", is_inward ? host_path : guest_path);
+	struct copying copying = {{label}, is_inward};
+	struct stat status;
+	if (is_inward && stat(host_path, &status) == 0 && S_ISREG(status.st_mode))
+		copying.progress.total = status.st_size;
+	struct glovebox_copy copy = {
+		sizeof copy,	     host_path, guest_path, .progress = show_progress, .left_out = note_left_out,
+		.argument = &copying};
+	struct glovebox_error error;
+	int result = (is_inward ? glovebox_put : glovebox_get)(sandbox, &copy, &error);
+	progress_clear(&copying.progress);
+	if (copying.notes > MAX_NOTES)
+		tell_user("left %u more out", copying.notes - MAX_NOTES);
+	return result < 0 ? report_error(&error) : EXIT_SUCCESS;
+}
+
+int command_cp(char **words, unsigned closed_streams)
+{
+	if (!words[0] || !words[1] || words[2]) {
+		tell_user(USAGE);
+		return EXIT_GLOVEBOX_FAILED;
+	}
+	const char *from = guest_path_in(words[0]), *to = guest_path_in(words[1]);
+	if (!from == !to) {
+		tell_user(from ? "only one side can be in a sandbox; write a host name that has a colon as ./NAME"
+			       : "one side must be in a sandbox; " USAGE);
+		return EXIT_GLOVEBOX_FAILED;
+	}
+	bool is_inward = !from;
+	char *id = words[is_inward];
+	const char *guest_path = from ?: to;
+	*strchrnul(id, ':') = '\0';
+	struct glovebox_error error;
+	struct glovebox *sandbox = glovebox_open(id, &error);
+	if (!sandbox)
+		return report_error(&error);
+	int exit_code = copy_with(sandbox, words[!is_inward], guest_path[0] ? guest_path : ".", is_inward);
+	glovebox_close(sandbox);
+	return exit_code;
+}
