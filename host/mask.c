@@ -50,7 +50,7 @@ bool mask_add(const char *value)
 /* How many bytes at the start of text give part of the secret away. */
 static size_t match(const struct hidden *hidden, const char *text, size_t size)
 {
-	char run[RUN_BYTES];
+	char run[RUN_BYTES] = "";
 	size_t length = MIN(hidden->size, sizeof run);
 	lower(run, text, MIN(size, length));
 	if (size >= length && memmem(hidden->lowered, hidden->size, run, length))

@@ -65,7 +65,8 @@ def test_it_is_on_no_host_command_line_or_environment(box):
 
 def test_a_terminal_does_not_echo_it(box):
     master, slave = pty.openpty()
-    with subprocess.Popen([box.program, "secret", "set", "TYPED"], **box.settings(stdin=slave, stderr=slave)) as process:
+    settings = box.settings(stdin=slave, stderr=slave)
+    with subprocess.Popen([box.program, "secret", "set", "TYPED"], **settings) as process:
         assert b"Value of TYPED" in os.read(master, 100)
         os.write(master, VALUE.encode() + b"\n")
     assert process.returncode == 0 and os.read(master, 100) == b"\r\n"

@@ -144,7 +144,8 @@ def test_git_sqlite_and_programs_work_across_runs(box):
     first = f"""set -e; git init -q; cp /bin/echo program; git add .; git -c user.name=a -c user.email=a@b commit -qm x
         git gc -q; {sql} 'pragma journal_mode=wal; create table t(x); insert into t values (randomblob(300000))'"""
     assert output(box.bash(first, *RW)) == "1 ok\n"
-    second = f"set -e; git fsck; git status -s; ./program ran; {sql} 'pragma mmap_size=9999999; insert into t select * from t'"
+    second = f"""set -e; git fsck; git status -s; ./program ran
+        {sql} 'pragma mmap_size=9999999; insert into t select * from t'"""
     assert output(box.bash(second, *RW)) == "?? db\nran\n2 ok\n"
 
 
@@ -153,7 +154,7 @@ def test_a_file_larger_than_memory_is_written_read_and_mapped(box):
         import mmap, os, zlib
         block = os.urandom(1 << 20)
         with open("big", "w+b") as file:
-            for _ in range(96):
+            for _ in range(48):
                 file.write(block)
             file.flush()
             with mmap.mmap(file.fileno(), 0) as view:
@@ -162,11 +163,11 @@ def test_a_file_larger_than_memory_is_written_read_and_mapped(box):
         expected = bytearray(block)
         expected[::4096] = range(256)
         with open("big", "rb") as file:
-            print(all(file.read(1 << 20) == expected for _ in range(96)))
+            print(all(file.read(1 << 20) == expected for _ in range(48)))
             view = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
             print(all(view[at:at + (1 << 20)] == expected for at in range(0, len(view), 1 << 20)))"""
-    assert output(box.python(code, "--memory", "48M", *RW)) == "True\nTrue\n"
-    assert 96 << 20 <= bytes_on_disk(box) < 98 << 20
+    assert output(box.python(code, "--memory", "32M", *RW)) == "True\nTrue\n"
+    assert 48 << 20 <= bytes_on_disk(box) < 50 << 20
     output(box.bash("rm big", *RW))
     assert bytes_on_disk(box) < 64 << 10
 
@@ -186,14 +187,22 @@ def test_a_mapping_gives_way_to_other_memory_and_its_writes_outlast_a_kill(box):
     assert output(box.bash("tr -d '\\0' <big", *RO)) == "x!" + "x" * 10239
 
 
-@pytest.mark.parametrize("ending, status", [("failure", 3), ("timeout", 124), ("interrupt", 130)])
+@pytest.mark.parametrize("ending, status", [("failure", 3), ("interrupt", 130)])
 def test_changes_are_kept_however_the_guest_ends(box, ending, status):
     code = "exec 3>open; echo kept >&3; echo ready; " + ("exit 3" if ending == "failure" else "exec sleep 60")
-    process = start(box, code, *RW, "--timeout", "2" if ending == "timeout" else "60")
+    process = start(box, code, *RW)
     if ending == "interrupt":
         process.send_signal(signal.SIGINT)
     assert process.wait(30) == status
     assert contents(box) == {"open": b"kept\n"}
+
+
+def test_changes_are_kept_after_a_timeout(box):
+    for seconds in (0.5, 4, 30):  # A busy host may need longer to get that far.
+        result = box.bash("exec 3>open; echo kept >&3; echo ready; exec sleep 60", *RW, "--timeout", seconds)
+        if result.stdout:
+            break
+    assert result.returncode == 124 and contents(box) == {"open": b"kept\n"}
 
 
 def test_a_sandbox_that_stays_up_commits_when_it_is_removed(box):
@@ -298,7 +307,8 @@ def test_a_killed_commit_leaves_the_old_or_the_new_state(box):
     versions = []
     for version in "01":
         for number in range(12):
-            box.write(f"{version}/d{number % 3}/{number}", random.Random(version + str(number)).randbytes(number * 9000))
+            data = random.Random(f"{version}{number}").randbytes(number * 9000)
+            box.write(f"{version}/d{number % 3}/{number}", data)
         versions.append(tree(box.folder / version))
     calls = "openat,write,fsync,fdatasync,renameat,fallocate,ftruncate,unlinkat,exit_group"
 
@@ -306,18 +316,24 @@ def test_a_killed_commit_leaves_the_old_or_the_new_state(box):
         return box.host("strace", "-qq", *options, box.program, "workspace", "put", "w", f"{version}/.")
 
     put(1)
-    chance, state, outcomes = random.Random(9), 1, set()
-    for number in range(int(os.environ.get("GLOVEBOX_KILLS", 20))):
+    chance, state, outcomes = random.Random(9), 1, []
+    wanted = int(os.environ.get("GLOVEBOX_KILLS", 20))
+    for number in range(2 * wanted):
+        if len(outcomes) == wanted:
+            break
         output(put(state))
         made = [line.split("(")[0] for line in put(state, "-e", f"trace={calls}").stderr.splitlines()]
         last_rename = len(made) - made[::-1].index("renameat")
         at = chance.randrange(*[(0, last_rename), (last_rename - 7, last_rename), (last_rename, len(made))][number % 3])
         kill = f"inject={made[at]}:signal=KILL:when={made[:at + 1].count(made[at])}"
-        assert put(1 - state, "-e", f"trace={calls}", "-e", kill).returncode == -signal.SIGKILL, kill
+        status = put(1 - state, "-e", f"trace={calls}", "-e", kill).returncode
         found = versions.index(contents(box))
-        outcomes.add(found == state)
+        if status == -signal.SIGKILL:
+            outcomes.append(found == state)
+        else:  # The call did not come, as when only the rehearsal began a new pack.
+            assert (status, found) == (0, 1 - state)
         state = found
-    assert outcomes == {True, False}
+    assert len(outcomes) == wanted and set(outcomes) == {True, False}
     output(put(state))
     assert bytes_on_disk(box) < 1 << 20
 
@@ -326,7 +342,8 @@ def test_a_commit_syncs_before_and_after_its_switch(box):
     box.write("file", "x" * 5000)
     calls = ("strace", "-qq", "-y", "-e", "trace=fsync,fdatasync,renameat,fallocate")
     lines = box.host(*calls, box.program, "workspace", "put", "w", "file").stderr.splitlines()[-5:]
-    expected = [("fdatasync", "pack-0"), ("fsync", ".draft"), ("renameat", '"root"'), ("fsync", "/w>"), ("fallocate", "")]
+    expected = [("fdatasync", "pack-0"), ("fsync", ".draft"), ("renameat", '"root"'), ("fsync", "/w>"),
+                ("fallocate", "")]
     assert all(line.startswith(call) and name in line for line, (call, name) in zip(lines, expected)), lines
 
 

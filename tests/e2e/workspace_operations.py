@@ -43,7 +43,8 @@ def operate(seed, fds):
     fd = fds[slot]
 
     def reopen():
-        fds[slot] = os.open(one, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | chance.choice([0, 0, os.O_TRUNC, os.O_APPEND]))
+        extra = chance.choice([0, 0, os.O_TRUNC, os.O_APPEND])
+        fds[slot] = os.open(one, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | extra)
         os.close(fd)
 
     return chance.choice([
