@@ -110,8 +110,7 @@ int rootfs_cover_file(const char *path, const char *contents)
 	return error;
 }
 
-/* Takes the mount over. */
-static int attach(const char *path, struct mount *mount)
+int rootfs_attach(const char *path, struct mount *mount)
 {
 	AUTO_PATH struct path place = {0};
 	int error = provide(path, S_ISDIR(mount->root->inode->mode), &place);
@@ -126,13 +125,13 @@ static int attach(const char *path, struct mount *mount)
 int rootfs_mount_host(const char *path, int host_fd, bool writable)
 {
 	struct mount *mount = NULL;
-	return hostfs_create(host_fd, writable, &mount) ?: attach(path, mount);
+	return hostfs_create(host_fd, writable, &mount) ?: rootfs_attach(path, mount);
 }
 
 int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mount_flags)
 {
 	struct mount *mount = NULL;
-	return memfs_create(mode, mount_flags, &mount) ?: attach(path, mount);
+	return memfs_create(mode, mount_flags, &mount) ?: rootfs_attach(path, mount);
 }
 
 int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags)
@@ -140,7 +139,7 @@ int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags)
 	sb->mounts++; /* Its maker keeps it, whatever the guest unmounts. */
 	sb->read_only = mount_flags & MOUNT_READ_ONLY;
 	struct mount *mount = mount_create(sb->root, mount_flags);
-	return mount ? attach(path, mount) : -ENOMEM;
+	return mount ? rootfs_attach(path, mount) : -ENOMEM;
 }
 
 int rootfs_add_folder(const char *path, uint32_t mode)

@@ -28,6 +28,8 @@ MUST_CHECK int rootfs_graft(const char *path, int host_fd);
 MUST_CHECK int rootfs_graft_file(const char *path, int host_fd);
 /* The same for the stored image that a host folder holds. */
 MUST_CHECK int rootfs_graft_image(const char *path, int host_fd);
+/* Takes a detached mount over, even on failure. */
+MUST_CHECK int rootfs_attach(const char *path, struct mount *mount);
 /* Mounts a new in-memory file, so that it is no part of the filesystem below. A symbolic link is covered too. */
 MUST_CHECK int rootfs_cover_file(const char *path, const char *contents);
 /* Shares a host tree or file: changes pass both ways. It is always nosuid and nodev. */

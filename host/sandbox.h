@@ -26,6 +26,8 @@ struct sandbox_config {
 	uint32_t millicpus;	   /* 0: all processors */
 	ktime_t timeout, cpu_time; /* 0: none */
 	bool trace, no_rewrite;
+	bool is_pod; /* it starts with no files, and is handed containers' trees later: so it needs root, and has no
+			Landlock */
 	const char *root;   /* a host folder; NULL for the default world */
 	bool root_is_image; /* it holds a stored image, rather than the files themselves */
 	struct guest_user user;

@@ -239,7 +239,7 @@ const struct net_setting net_settings[] = {
 	{"ipv4", "ip_default_ttl", SPELL(DEFAULT_HOP_LIMIT)},
 	{"ipv4", "ip_forward", "0"},
 	{"ipv4", "ip_local_port_range", SPELL(FIRST_EPHEMERAL_PORT) "\t" SPELL(LAST_EPHEMERAL_PORT)},
-	{"ipv4", "ip_unprivileged_port_start", SPELL(FIRST_UNPRIVILEGED_PORT)},
+	{"ipv4", "ip_unprivileged_port_start", .variable = &inet_first_unprivileged_port},
 	{"ipv4", "ping_group_range", "0\t2147483647"},
 	{"ipv4", "tcp_available_congestion_control", TCP_CONGESTION_CONTROL},
 	{"ipv4", "tcp_congestion_control", TCP_CONGESTION_CONTROL},

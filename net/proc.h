@@ -13,6 +13,7 @@ extern const struct net_proc_file net_proc_files[];
 /* A read-only file below /proc/sys/net. The value has no newline. */
 struct net_setting {
 	const char *folder, *name, *value;
+	const uint32_t *variable; /* shown instead, if it is set */
 };
 
 /* Sorted by folder. A NULL name ends the table. */

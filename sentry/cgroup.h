@@ -24,6 +24,7 @@ struct cgroup {
 	uint64_t task_count, task_limit;
 	struct charge_share *memory;
 	uint64_t memory_kills;
+	bool dies_together; /* a kill for memory takes every process */
 	struct usage ended_tasks;
 	bool paused;
 	struct process *unstarted; /* held before its first instruction; borrowed */
@@ -53,6 +54,9 @@ static inline bool cgroup_holds(const struct task *t)
 	const struct cgroup *cgroup = t->cgroup;
 	return cgroup->paused || cgroup->unstarted == t->process || cgroup->throttle.credit < 0;
 }
+
+/* One of its processes is being killed for memory. Accepts NULL. */
+void cgroup_note_memory_kill(struct cgroup *cgroup);
 
 /* Sleeps while t is held and not killed. */
 void cgroup_await_release(struct task *t);

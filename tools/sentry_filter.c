@@ -115,6 +115,8 @@ static const struct rule allowed[] = {
 	{FILTER_WRITABLE_MOUNTS, CALL(fchmod), "the same, on older kernels", {LACKS(1, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(utimensat), "changing times"},
 
+	{FILTER_POD, CALL(fchownat), "changing owners, in a mount namespace; links are never followed",
+	 {MASKED(4, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_NOFOLLOW)}},
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 
 	{FILTER_PTRACE, CALL(ptrace), "running guest threads"},
@@ -187,11 +189,8 @@ static void print_filter(unsigned features)
 static void print_list(void)
 {
 	static const char *const when[] = {
-		[ALWAYS] = "always",
-		[FILTER_PTRACE] = "ptrace",
-		[FILTER_WRITABLE_MOUNTS] = "writable mounts",
-		[FILTER_NETWORK] = "network",
-		[FILTER_KVM] = "kvm",
+		[ALWAYS] = "always",	      [FILTER_PTRACE] = "ptrace",  [FILTER_WRITABLE_MOUNTS] = "writable mounts",
+		[FILTER_NETWORK] = "network", [FILTER_POD] = "containers", [FILTER_KVM] = "kvm",
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(allowed); i++)
 		printf("%s\t%s\t%s\n", allowed[i].name, when[allowed[i].feature], allowed[i].reason);

@@ -111,6 +111,10 @@ static bool send_image(const struct launch *launch, int ruleset, struct problem 
 
 static bool send_world(const struct launch *launch, int ruleset, struct problem *problem)
 {
+	if (launch->config->is_pod) {
+		errno = -message_send(launch->monitor_end, &(struct outgoing){.type = CONTROL_ROOT});
+		return !errno || problem_set(problem, "cannot hand the sandbox its files: %m");
+	}
 	if (launch->config->root)
 		return send_image(launch, ruleset, problem);
 	if (!launch->has_namespaces)

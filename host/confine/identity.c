@@ -65,7 +65,7 @@ pid_t identity_number_in_proc(int pidfd)
 bool identity_map(int pidfd, const struct sandbox_config *config)
 {
 	pid_t child = identity_number_in_proc(pidfd);
-	bool all = geteuid() == 0 && config->mount_count;
+	bool all = geteuid() == 0 && (config->is_pod || config->mount_count);
 	return write_setting(child, "setgroups", "deny") &&
 	       ((all && map_all_ids(child, "uid_map")) || map_one_id(child, "uid_map", geteuid())) &&
 	       ((all && map_all_ids(child, "gid_map")) || map_one_id(child, "gid_map", getegid()));
@@ -74,6 +74,8 @@ bool identity_map(int pidfd, const struct sandbox_config *config)
 uint64_t identity_capabilities(const struct sandbox_config *config)
 {
 	uint64_t needed = 0;
+	if (config->is_pod)
+		needed = 1ULL << CAP_DAC_OVERRIDE | 1ULL << CAP_FOWNER | 1ULL << CAP_CHOWN;
 	for (size_t i = 0; i < config->mount_count; i++) {
 		needed |= 1ULL << CAP_DAC_READ_SEARCH;
 		if (config->mounts[i].writable)

@@ -107,7 +107,8 @@ static int prepare_files(void *argument)
 	char mapped;
 	if (read(child->status, &mapped, 1) != 1)
 		return EXIT_FAILURE;
-	bool ok = (landlock_begin(&child->ruleset) ||
+	child->ruleset = -1;
+	bool ok = (child->launch->config->is_pod || landlock_begin(&child->ruleset) ||
 		   problem_set(&child->problem, "cannot start a Landlock ruleset: %m")) &&
 		  grants_send(child->launch, child->ruleset, &child->problem);
 	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -225,6 +226,8 @@ static bool start_in_namespaces(struct launch *launch, int program, struct probl
 static bool start_with_warden(struct launch *launch, int program, const char *refusal, struct problem *problem)
 {
 	launch->has_namespaces = false;
+	if (launch->config->is_pod)
+		return problem_set(problem, "containers need user namespaces (%s): " HOW_TO_GET_NAMESPACES, refusal);
 	if (!landlock_is_offered())
 		return problem_set(problem,
 				   "this host offers neither user namespaces (%s) nor Landlock; it needs one. "

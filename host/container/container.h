@@ -16,6 +16,8 @@
 #include "control/pod.h"
 #include "host/problem.h"
 
+#define OCI_VERSION "1.2.0"
+
 /* Values of problem.exit_code that callers tell apart. The lines have runc's wording. */
 enum container_failure { CONTAINER_MISSING = 2, CONTAINER_EXISTS, CONTAINER_NOT_RUNNING, CONTAINER_WRONG_STATE };
 
@@ -40,11 +42,15 @@ struct container_process {
 	int console; /* for container_resize; -1 without a terminal */
 };
 
+/* These read an OCI document, whose numbers may not fit jansson's integers. They return a new object, or NULL. */
+MUST_CHECK json_t *container_parse_json(const void *bytes, size_t size, const char *label, struct problem *problem);
+MUST_CHECK json_t *container_read_json(int fd, const char *label, struct problem *problem);
+
 /* Loads the program and holds it before its first instruction. A failure leaves nothing behind. */
 MUST_CHECK bool container_create(const struct container_runtime *runtime, const char *id, const char *bundle,
 				 const struct container_io *io, struct container_process *init,
 				 struct problem *problem);
-/* The first start in a pod takes the interface of its network namespace over. */
+/* A pod's founder then takes the interface of its network namespace over. */
 MUST_CHECK bool container_start(const struct container_runtime *runtime, const char *id, struct problem *problem);
 /* description is an OCI process object. To signal the process, signal its stand-in. */
 MUST_CHECK bool container_exec(const struct container_runtime *runtime, const char *id, json_t *description,
@@ -69,6 +75,7 @@ MUST_CHECK bool container_delete(const struct container_runtime *runtime, const 
 
 /* These return new references, or NULL. The state is OCI's, with runc's rootfs, created and owner. */
 MUST_CHECK json_t *container_state(const struct container_runtime *runtime, const char *id, struct problem *problem);
+MUST_CHECK json_t *container_ids(const struct container_runtime *runtime, struct problem *problem); /* sorted */
 /* The process object of the container's configuration. */
 MUST_CHECK json_t *container_first_process(const struct container_runtime *runtime, const char *id,
 					   struct problem *problem);

@@ -67,6 +67,14 @@ static bool attach_veth(int *fd, int any_socket, struct ifreq request)
 	       !bind(*fd, (struct sockaddr *)&address, sizeof address);
 }
 
+bool link_attach(const char *name, int *fd)
+{
+	struct ifreq request = {0};
+	memcpy(request.ifr_name, name, strnlen(name, sizeof request.ifr_name - 1));
+	AUTO_CLOSE int any_socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	return attach_veth(fd, any_socket, request);
+}
+
 static bool attach_tap(int *fd, struct ifreq request)
 {
 	request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;

@@ -75,5 +75,7 @@ void resolver_free(struct network *network);
 /* link.c */
 MUST_CHECK bool link_add_address(struct link_settings *link, const char *text, struct problem *problem);
 MUST_CHECK bool link_add_gateway(struct link_settings *link, const char *text, struct problem *problem);
+/* Sets *fd to a packet socket on an Ethernet interface, or returns false with errno set. Close it even then. */
+MUST_CHECK bool link_attach(const char *name, int *fd);
 /* Opens a veth or tap of our network namespace, and fills in a MAC address and the MTU. Returns -1 on failure. */
 MUST_CHECK int link_open(const char *name, struct link_settings *link, struct problem *problem);

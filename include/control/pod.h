@@ -46,10 +46,20 @@ enum pod_type {
 
 enum pod_failure { POD_REFUSED, POD_NOT_RUNNING, POD_WRONG_STATE };
 
+/* What is killed when a container's memory runs out. */
+enum pod_oom_scope { POD_OOM_PROCESS = 1, POD_OOM_CONTAINER };
+
+/* What a sandbox may hold whose containers may hold so much: the kernel's objects for them come on top. */
+static inline uint64_t pod_memory_allowance(uint64_t bytes)
+{
+	return bytes + bytes / 8 + (48 << 20);
+}
+
 /* 0 leaves one as it is. */
 struct pod_limits {
 	uint64_t memory_bytes, tasks;
 	uint64_t cpu_quota_us, cpu_period_us;
+	uint64_t oom_scope;
 };
 
 struct pod_create {
@@ -74,7 +84,7 @@ enum pod_mount_kind {
 
 struct pod_mount {
 	uint32_t kind;
-	uint32_t flags; /* MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_NOATIME and MS_REC */
+	uint32_t flags; /* MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_NOATIME and MS_REC; others are ignored */
 	/* Of a tmpfs. */
 	uint64_t size; /* 0: no limit of its own */
 	uint32_t has_mode, mode, uid, gid;

@@ -3,6 +3,8 @@
 
 #include <linux/capability.h>
 
+uint32_t inet_first_unprivileged_port = FIRST_UNPRIVILEGED_PORT;
+
 /* A sockaddr_in6 may stop short of its scope. */
 #define SHORT_V6_ADDRESS offsetof(struct sockaddr_in6, sin6_scope_id)
 
@@ -113,7 +115,7 @@ int inet_bind(struct socket *socket, const struct socket_address *address)
 	if (error)
 		return error;
 	bool is_ping = socket->protocol != IPPROTO_TCP && socket->protocol != IPPROTO_UDP;
-	if (wanted.port && wanted.port < FIRST_UNPRIVILEGED_PORT && !is_ping &&
+	if (wanted.port && wanted.port < inet_first_unprivileged_port && !is_ping &&
 	    !cred_capable(caller_cred(), CAP_NET_BIND_SERVICE))
 		return -EACCES;
 	if (self->port)

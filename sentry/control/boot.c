@@ -10,6 +10,7 @@
 #include "lib/charge.h"
 #include "lib/log.h"
 #include "net/egress/egress.h"
+#include "sentry/container/pod.h"
 #include "sentry/control/control.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
@@ -21,6 +22,7 @@
 
 static struct world world;
 static unsigned filter_features;
+static int pod_channel = -1;
 
 static const struct {
 	const char *path;
@@ -161,6 +163,11 @@ static void take_channel(struct message *message)
 		      "mount the workspace");
 		return;
 	}
+	if (body.kind == CHANNEL_POD) {
+		pod_channel = message_take_fd(message);
+		filter_features |= FILTER_POD | FILTER_WRITABLE_MOUNTS | FILTER_NETWORK;
+		return;
+	}
 	require(body.kind == CHANNEL_NETWORK);
 	check(egress_attach(message_take_fd(message), message->rest.at, message->rest.left), "start the network");
 }
@@ -187,6 +194,7 @@ const struct world *boot_world(void)
 		default:
 			require(message.header.type == CONTROL_SEAL && !message.fd_count && world.mounts);
 			check(filter_install(filter_features), "install the sentry's seccomp filter");
+			check(pod_channel < 0 ? 0 : pod_attach(pod_channel, &world), "start the pod");
 			return &world;
 		}
 	}

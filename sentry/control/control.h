@@ -50,7 +50,8 @@ enum filter_features {
 	FILTER_WRITABLE_MOUNTS = 2,
 	FILTER_NETWORK = 4,
 	FILTER_KVM = 8,
-	FILTER_COMBINATIONS = 16,
+	FILTER_POD = 16,
+	FILTER_COMBINATIONS = 32,
 };
 /* Returns 0 or a negative errno. */
 MUST_CHECK int filter_install(unsigned features);

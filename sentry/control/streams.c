@@ -20,7 +20,8 @@ struct pump {
 	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
 	uint32_t start_id;
 	bool is_input, finishing, gathering, is_cut;
-	size_t owed; /* bytes that may still be passed on */
+	size_t owed;		/* bytes that may still be passed on */
+	uint64_t taken, passed; /* of the output, in all */
 	struct list link;
 	char buffer[INPUT_CHUNK_BYTES];
 };
@@ -76,6 +77,7 @@ static void pump_output(void *argument)
 			gather(pump, busy_until);
 		struct iter to = iter_sentry(pump->buffer, MIN(sizeof pump->buffer, pump->owed));
 		ssize_t size = file_read(pump->pipe, &to, NULL, IO_NONBLOCK);
+		pump->taken += MAX(size, 0);
 		if (pump->is_cut && size > 0)
 			pump->owed -= size;
 		if (size == -EAGAIN && !pump->finishing && !pump->is_cut)
@@ -84,6 +86,7 @@ static void pump_output(void *argument)
 			break;
 		else
 			busy_until = deadline_after(GATHER_TIME);
+		pump->passed = pump->taken;
 	}
 	if (pump->is_cut)
 		drop_output(pump);
@@ -152,6 +155,7 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t st
 	pump->owed = SIZE_MAX;
 	pump->on_pipe = (struct waiter){.events = WAKE_ANY, .notify = pipe_changed};
 	waitq_add(pump->pipe->readiness, &pump->on_pipe);
+	pump->taken = pump->passed = 0;
 	list_append(&pumps, &pump->link);
 	control_hold();
 	if (!fiber_start(is_input ? pump_input : pump_output, pump)) {
@@ -181,4 +185,25 @@ void streams_finish(void)
 		pump->finishing = true;
 		waitq_wake(&pump->host.changes, WAKE_ANY);
 	}
+}
+
+static const struct pump *find_pump(const struct file *guest_end)
+{
+	list_for_each (pump, &pumps, struct pump, link)
+		if (pump->pipe->inode == guest_end->inode)
+			return pump;
+	return NULL;
+}
+
+uint64_t stream_mark(const struct file *guest_end)
+{
+	const struct pump *pump = find_pump(guest_end);
+	return pump ? pump->taken + pipe_unread(pump->pipe) : 0;
+}
+
+/* The guest may have read some back itself. */
+bool stream_has_passed(const struct file *guest_end, uint64_t mark)
+{
+	const struct pump *pump = find_pump(guest_end);
+	return !pump || pump->passed >= MIN(mark, stream_mark(guest_end));
 }

@@ -16,3 +16,6 @@ MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, 
 void streams_cut(uint32_t start_id);
 /* No guest process is left: each pump ends when it has nothing more to pass on, whoever holds its pipe. */
 void streams_finish(void);
+/* For an output: marks all that the guest has written so far, and tells whether that has been passed on or lost. */
+uint64_t stream_mark(const struct file *guest_end);
+bool stream_has_passed(const struct file *guest_end, uint64_t mark);

@@ -263,7 +263,11 @@ static const char *net_setting_name(const struct view *folder, long number)
 
 static void show_net_setting(const struct view *view, struct text *out)
 {
-	text_printf(out, "%s\n", net_settings[view->number].value);
+	const struct net_setting *setting = &net_settings[view->number];
+	if (setting->variable)
+		text_printf(out, "%u\n", *setting->variable);
+	else
+		text_printf(out, "%s\n", setting->value);
 }
 
 static const struct family net_setting_files = {

@@ -64,6 +64,17 @@ void cgroup_dismiss(struct task *t)
 	t->cgroup->task_count--;
 }
 
+void cgroup_note_memory_kill(struct cgroup *cgroup)
+{
+	if (!cgroup)
+		return;
+	cgroup->memory_kills++;
+	waitq_wake(&cgroup->memory_events, WAKE_ANY);
+	if (cgroup->dies_together)
+		list_for_each (t, &cgroup->tasks, struct task, in_cgroup)
+			process_kill(t->process, SIGKILL);
+}
+
 void cgroup_await_release(struct task *t)
 {
 	while (cgroup_holds(t) && signal_sleep_killable(t) == 0)

@@ -62,11 +62,7 @@ static void kill_largest(struct process *needy, const struct cgroup *scope)
 		 resident_bytes(victim) >> 20);
 	victim->killed_for_memory = true;
 	totals.memory_kills++;
-	struct cgroup *cgroup = victim->leader->cgroup;
-	if (cgroup) {
-		cgroup->memory_kills++;
-		waitq_wake(&cgroup->memory_events, WAKE_ANY);
-	}
+	cgroup_note_memory_kill(victim->leader->cgroup);
 	process_kill(victim, SIGKILL);
 }
 

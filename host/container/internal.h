@@ -1,0 +1,97 @@
+/* internal: what the library's own files share. Functions that take a problem return false or -1 after setting it. */
+#pragma once
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "host/container/config.h"
+#include "host/container/record.h"
+#include "lib/message.h"
+
+/* record.c */
+MUST_CHECK bool make_folders(const char *path, mode_t mode); /* with errno set on failure */
+bool fail_as(struct problem *problem, enum container_failure failure, const char *line);
+
+/* client.c: a connection to a pod's sentry, about one container. */
+struct client {
+	int socket;
+	uint32_t container;
+	struct message answer;
+};
+
+static inline void client_close(struct client *client)
+{
+	if (client->socket >= 0)
+		close(client->socket);
+}
+#define AUTO_CLIENT __attribute__((cleanup(client_close)))
+
+struct sockaddr_un pod_address(int folder);
+/* Connects to the pod whose founder has this folder. */
+MUST_CHECK bool client_connect(struct client *client, int folder, uint32_t container, struct problem *problem);
+/* The same for a container that exists. It is CONTAINER_NOT_RUNNING once its stand-in has ended. */
+MUST_CHECK bool client_open(struct client *client, const struct record *record, struct problem *problem);
+/* Sends a request, whose id it sets. The answer's body is then in client->answer.rest. */
+MUST_CHECK bool client_call(struct client *client, struct outgoing *request, struct problem *problem);
+
+/* pod_keeper.c: forks the keeper of a new pod, and connects to it. */
+struct pod_plan {
+	const char *platform;
+	uint64_t memory_bytes; /* 0: all that the host has */
+};
+
+struct pod_keeper {
+	pid_t pid;
+	struct problem *last_words; /* shared with it */
+};
+
+MUST_CHECK bool pod_keeper_start(const struct pod_plan *plan, int folder, struct pod_keeper *keeper,
+				 struct client *client, struct problem *problem);
+/* After the pod hung up: waits for the keeper, and puts its reason in the problem's place if it has one. */
+void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem);
+
+/* furnish.c: makes the container in the sentry, with its root, mounts and sysctls. */
+MUST_CHECK bool furnish(struct client *client, const struct container_config *config, const char *bundle,
+			struct problem *problem);
+
+/* stand_in.c */
+struct stand_in {
+	const struct process_spec *spec;
+	const struct container_io *io;
+	json_t *cgroups;
+	/* Runs in the stand-in, which has none of the caller's descriptors. May set keeper. */
+	bool (*connect)(struct stand_in *stand_in, struct client *client, struct problem *problem);
+	pid_t keeper; /* comes back to the caller, even after a failure */
+	int leash;    /* the stand-in gives up if this closes before stand_in_release */
+};
+
+/* Returns once the guest process is loaded. After a failure the stand-in is gone. */
+MUST_CHECK bool stand_in_start(struct stand_in *stand_in, struct container_process *process, struct problem *problem);
+/* One of these follows a start. */
+void stand_in_release(struct stand_in *stand_in);
+void stand_in_abandon(struct stand_in *stand_in, struct container_process *process);
+
+/* relay.c: the rest of a stand-in's life, with the guest's streams as descriptors 0 to 2. console may be -1. */
+struct relay;
+/* Fills in the descriptors that follow the strings in a POD_SPAWN, for the caller to close. */
+MUST_CHECK struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], struct problem *problem);
+__attribute__((noreturn)) void relay_run(struct relay *relay, int connection);
+void console_resize(int console, uint16_t columns, uint16_t rows);
+
+/* interface.c. The pod's network namespace keeps its interface, but gives up the addresses and routes. */
+MUST_CHECK bool interface_take_over(const struct record *record, struct client *client, struct problem *problem);
+void interface_give_back(const struct record *record);
+
+/* hooks.c. name is one of hook_names, and status is what the hooks are told. */
+MUST_CHECK bool hooks_run(const struct container_runtime *runtime, const struct record *record, const char *name,
+			  const char *status, struct problem *problem);
+
+/* create.c. The part of the resources that is the sentry's to enforce. */
+struct pod_limits sentry_limits(const struct record *record, const struct resources *resources);
+
+/* inquire.c */
+MUST_CHECK bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem);
+const char *record_status(const struct record *record);
+json_t *record_state(const struct record *record, const char *status); /* a new reference */
+
+/* steer.c. Ends the container's processes, and removes all that it has on the host. */
+MUST_CHECK bool tear_down(const struct record *record, struct problem *problem);

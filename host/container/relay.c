@@ -1,0 +1,211 @@
+/* A stand-in at work: it carries the guest's streams or terminal, passes signals on, and ends as the guest did. */
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "control/console.h"
+#include "host/container/internal.h"
+#include "host/descriptor.h"
+#include "host/monitor/input.h"
+#include "host/monitor/output.h"
+
+/* How long the end of a killed process waits for a reader of its output. */
+#define KILLED_DRAIN_TIME NS_PER_SEC
+
+struct relay {
+	struct events *events;
+	struct event_watch connection, signals, screen; /* the last is active until all has been shown */
+	struct input *input;
+	struct output *outputs[2];
+	struct output_budget budget;
+	struct event_alarm deadline;
+	int console;
+	bool has_ended, is_out_of_time;
+	int status;
+};
+
+void console_resize(int console, uint16_t columns, uint16_t rows)
+{
+	struct console_message message = {CONSOLE_SIZE};
+	memcpy(message.body, &(struct winsize){rows, columns}, sizeof(struct winsize));
+	send(console, &message, 1 + sizeof(struct winsize), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static void follow_size(const struct relay *relay)
+{
+	struct winsize size;
+	if (ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 && (size.ws_col || size.ws_row))
+		console_resize(relay->console, size.ws_col, size.ws_row);
+}
+
+/* When the keys merely end, as a pipe's do, the terminal stays. When the user's terminal hangs up, so does the guest's.
+ */
+static void *carry_keys(void *argument)
+{
+	const struct relay *relay = argument;
+	struct console_message message = {CONSOLE_BYTES};
+	bool is_terminal = isatty(STDIN_FILENO);
+	for (;;) {
+		poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1);
+		ssize_t size = read(STDIN_FILENO, message.body, sizeof message.body);
+		if (size < 0 && (errno == EAGAIN || errno == EINTR))
+			continue;
+		if (size <= 0 && is_terminal)
+			shutdown(relay->console, SHUT_RDWR);
+		if (size <= 0 || send(relay->console, &message, 1 + size, MSG_NOSIGNAL) < 0)
+			return NULL;
+	}
+}
+
+/* Keys that the guest left unread make the socket report a reset, ahead of the last output. */
+static void *carry_screen(void *argument)
+{
+	const struct relay *relay = argument;
+	struct console_message message;
+	for (ssize_t size; (size = recv(relay->console, &message, sizeof message, 0));) {
+		if (size < 0 && errno != EINTR && errno != ECONNRESET)
+			break;
+		if (size > 0 && message.type == CONSOLE_BYTES)
+			(void)!write_all(STDOUT_FILENO, message.body, size - 1);
+	}
+	eventfd_write(relay->screen.fd, 1);
+	return NULL;
+}
+
+static void screen_ended(struct event_watch *watch, uint32_t epoll_events)
+{
+	events_unwatch(container_of(watch, struct relay, screen)->events, watch);
+}
+
+static bool start_terminal(struct relay *relay)
+{
+	pthread_t keys, screen;
+	follow_size(relay);
+	relay->screen = (struct event_watch){eventfd(0, EFD_CLOEXEC), screen_ended};
+	return relay->screen.fd >= 0 && !(errno = -events_watch(relay->events, &relay->screen, EPOLLIN)) &&
+	       !(errno = pthread_create(&keys, NULL, carry_keys, relay)) &&
+	       !(errno = pthread_create(&screen, NULL, carry_screen, relay));
+}
+
+/* The sentry writes a pipe itself, through a description of its own. Then children can go on writing after we end. */
+static bool open_output(struct relay *relay, int stream, const struct stat *status, int *sentry_end)
+{
+	char name[32];
+	snprintf(name, sizeof name, "/proc/self/fd/%d", stream);
+	*sentry_end = S_ISFIFO(status->st_mode) ? open(name, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+	return *sentry_end >= 0 || (relay->outputs[stream - 1] = output_create(relay->events, stream, OUTPUT_GUEST,
+									       &relay->budget, sentry_end));
+}
+
+static bool start_streams(struct relay *relay, struct pod_spawn *spawn, int fds[3])
+{
+	struct stat output, errors;
+	if (fstat(STDOUT_FILENO, &output) < 0 || fstat(STDERR_FILENO, &errors) < 0)
+		return false;
+	spawn->merges_errors = output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
+	return (relay->input = input_create(relay->events, STDIN_FILENO, &fds[0])) &&
+	       open_output(relay, STDOUT_FILENO, &output, &fds[1]) &&
+	       (spawn->merges_errors || open_output(relay, STDERR_FILENO, &errors, &fds[2]));
+}
+
+static void signal_arrived(struct event_watch *watch, uint32_t epoll_events)
+{
+	struct relay *relay = container_of(watch, struct relay, signals);
+	struct signalfd_siginfo info;
+	if (read(watch->fd, &info, sizeof info) != sizeof info)
+		return;
+	struct pod_signal body = {info.ssi_signo};
+	if (info.ssi_signo == SIGWINCH && relay->screen.active && isatty(STDIN_FILENO))
+		follow_size(relay);
+	else if (info.ssi_code <= SI_USER && info.ssi_pid != getpid())
+		(void)!message_send(relay->connection.fd,
+				    &(struct outgoing){POD_SIGNAL, .body = &body, .body_size = sizeof body});
+}
+
+static void time_ran_out(struct event_alarm *alarm)
+{
+	container_of(alarm, struct relay, deadline)->is_out_of_time = true;
+}
+
+static void sentry_spoke(struct event_watch *watch, uint32_t epoll_events)
+{
+	struct relay *relay = container_of(watch, struct relay, connection);
+	struct message message;
+	int error = message_receive(watch->fd, &message, 0);
+	if (error == -EAGAIN)
+		return;
+	relay->has_ended = true;
+	relay->status = error || message.header.type != POD_EXITED ? -1 : (uint16_t)cursor_le32(&message.rest);
+	events_unwatch(relay->events, watch);
+	if (relay->status < 0) {
+		tell_user("the pod's kernel has ended: it was deleted, killed by the host, or crashed (see " POD_LOG
+			  " in its state folder)");
+		relay->status = SIGKILL;
+	}
+	if (relay->status == SIGKILL)
+		events_set_alarm(relay->events, &relay->deadline, events_now() + KILLED_DRAIN_TIME);
+}
+
+static void output_ended(struct output_budget *budget, int error)
+{
+	if (error && error != EPIPE && error != ECONNRESET)
+		tell_user("cannot write the container's output: %s", strerror(error));
+}
+
+struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], struct problem *problem)
+{
+	static struct relay relay = {.connection.ready = sentry_spoke,
+				     .signals.ready = signal_arrived,
+				     .budget = {.limit = UINT64_MAX, .ended = output_ended},
+				     .deadline.ring = time_ran_out};
+	sigset_t all;
+	sigfillset(&all);
+	relay.console = console;
+	relay.signals.fd = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (relay.signals.fd >= 0 && (relay.events = events_create()) &&
+	    !(errno = -events_watch(relay.events, &relay.signals, EPOLLIN)) &&
+	    (console < 0 ? start_streams(&relay, spawn, fds) : start_terminal(&relay)))
+		return &relay;
+	problem_set(problem, "cannot connect the container's streams: %m");
+	return NULL;
+}
+
+__attribute__((noreturn)) static void end_like(int status)
+{
+	if (!WIFSIGNALED(status))
+		_exit(WEXITSTATUS(status));
+	int number = WTERMSIG(status);
+	sigset_t fatal;
+	sigemptyset(&fatal);
+	prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L);
+	if ((number < SIGSTOP || number > SIGTTOU) && sigaddset(&fatal, number) == 0 &&
+	    sigprocmask(SIG_UNBLOCK, &fatal, NULL) == 0)
+		kill(getpid(), number);
+	_exit(EXIT_SIGNAL_BASE + number);
+}
+
+static bool is_draining(const struct relay *relay)
+{
+	return relay->screen.active || output_is_open(relay->outputs[0]) || output_is_open(relay->outputs[1]);
+}
+
+void relay_run(struct relay *relay, int connection)
+{
+	relay->connection.fd = connection;
+	if (fcntl(connection, F_SETFL, O_NONBLOCK) < 0 || events_watch(relay->events, &relay->connection, EPOLLIN) < 0)
+		end_like(SIGKILL);
+	while (!relay->has_ended || (is_draining(relay) && !relay->is_out_of_time))
+		events_run_once(relay->events);
+	input_settle(relay->input);
+	end_like(relay->status);
+}

@@ -1,0 +1,137 @@
+/* Changes the state of a container that exists. */
+#include <signal.h>
+#include <sys/syscall.h>
+
+#include "host/container/cgroups.h"
+#include "host/container/internal.h"
+#include "host/descriptor.h"
+
+/* A pod that ends by itself first lets the network take what was sent. */
+#define POD_EXIT_MS 3000
+#define KILL_MS 5000
+
+static bool ask(const struct record *record, struct outgoing *request, struct problem *problem)
+{
+	AUTO_CLIENT struct client client = {-1};
+	return client_open(&client, record, problem) && client_call(&client, request, problem);
+}
+
+static bool kill_process(int pidfd)
+{
+	return pidfd >= 0 && syscall(SYS_pidfd_send_signal, (long)pidfd, (long)SIGKILL, NULL, 0L) == 0;
+}
+
+static bool check_unstarted(struct client *client, const struct record *record, struct problem *problem)
+{
+	struct problem cause = {0};
+	struct pod_stats stats;
+	if (!client_open(client, record, &cause) || !client_stats(client, &stats, &cause))
+		return cause.exit_code == CONTAINER_NOT_RUNNING
+			       ? fail_as(problem, CONTAINER_NOT_RUNNING, "cannot start a container that has stopped")
+			       : problem_set(problem, "%s", cause.line);
+	return stats.status == POD_CREATED ||
+	       fail_as(problem, CONTAINER_WRONG_STATE,
+		       stats.status == POD_PAUSED ? "cannot start a container in the paused state"
+						  : "cannot start an already running container");
+}
+
+bool container_start(const struct container_runtime *runtime, const char *id, struct problem *problem)
+{
+	AUTO_RECORD struct record record = NO_RECORD;
+	AUTO_CLIENT struct client client = {-1};
+	if (!record_open(runtime, id, &record, problem) || !check_unstarted(&client, &record, problem))
+		return false;
+	if ((!record_is_founder(&record) || interface_take_over(&record, &client, problem)) &&
+	    hooks_run(runtime, &record, "startContainer", "created", problem) &&
+	    client_call(&client, &(struct outgoing){POD_START}, problem) &&
+	    hooks_run(runtime, &record, "poststart", "running", problem))
+		return true;
+	/* Engines cannot remove a container that stays created. */
+	AUTO_CLOSE int stand_in = record_open_process(&record, "stand_in");
+	if (kill_process(stand_in))
+		pidfd_await(stand_in, KILL_MS);
+	return false;
+}
+
+/* SIGKILL always works: if the sentry is stuck, or only the last output is, the stand-in gets it. */
+bool container_kill(const struct container_runtime *runtime, const char *id, int signal, bool all,
+		    struct problem *problem)
+{
+	AUTO_RECORD struct record record = NO_RECORD;
+	struct pod_signal body = {signal, all};
+	if (!record_open(runtime, id, &record, problem))
+		return false;
+	if (ask(&record, &(struct outgoing){POD_KILL, .body = &body, .body_size = sizeof body}, problem))
+		return true;
+	AUTO_CLOSE int stand_in = signal == SIGKILL && !all ? record_open_process(&record, "stand_in") : -1;
+	if (!kill_process(stand_in) && !(all && problem->exit_code == CONTAINER_NOT_RUNNING))
+		return false;
+	*problem = (struct problem){0};
+	return true;
+}
+
+bool container_set_paused(const struct container_runtime *runtime, const char *id, bool paused, struct problem *problem)
+{
+	AUTO_RECORD struct record record = NO_RECORD;
+	return record_open(runtime, id, &record, problem) &&
+	       ask(&record, &(struct outgoing){paused ? POD_PAUSE : POD_RESUME}, problem);
+}
+
+bool container_update(const struct container_runtime *runtime, const char *id, json_t *description,
+		      struct problem *problem)
+{
+	AUTO_RECORD struct record record = NO_RECORD;
+	struct resources resources;
+	config_read_resources(&(struct fields){description, problem, "resources."}, &resources);
+	if (problem->exit_code || !record_open(runtime, id, &record, problem))
+		return false;
+	struct pod_limits limits = sentry_limits(&record, &resources);
+	return ask(&record, &(struct outgoing){POD_UPDATE, .body = &limits, .body_size = sizeof limits}, problem) &&
+	       (!record_limits_host(&record) ||
+		cgroups_limit(json_object_get(record.json, "cgroups"), &resources, problem));
+}
+
+static bool end_process(const struct record *record, const char *role, int grace_ms, struct problem *problem)
+{
+	AUTO_CLOSE int pidfd = record_open_process(record, role);
+	if (pidfd < 0 || pidfd_await(pidfd, grace_ms))
+		return true;
+	kill_process(pidfd);
+	return pidfd_await(pidfd, KILL_MS) ||
+	       problem_set(problem, "process %d does not end; try again later", record_pid(record, role));
+}
+
+bool tear_down(const struct record *record, struct problem *problem)
+{
+	if (!end_process(record, "stand_in", 0, problem) || !end_process(record, "keeper", POD_EXIT_MS, problem))
+		return false;
+	interface_give_back(record);
+	return cgroups_remove(json_object_get(record->json, "cgroups"), problem) && record_remove(record, problem);
+}
+
+static bool may_delete(const struct record *record, struct problem *problem)
+{
+	const char *status = record_status(record);
+	if (strcmp(status, "stopped") == 0 || strcmp(status, "created") == 0)
+		return true;
+	problem_set(problem, "cannot delete container %s that is not stopped: %s", record->id, status);
+	problem->exit_code = CONTAINER_WRONG_STATE;
+	return false;
+}
+
+bool container_delete(const struct container_runtime *runtime, const char *id, bool force, struct problem *problem)
+{
+	AUTO_RECORD struct record record = NO_RECORD;
+	if (!record_open(runtime, id, &record, problem)) {
+		if (!force || record.json || (record.folder < 0 && problem->exit_code != CONTAINER_MISSING))
+			return false;
+		*problem = (struct problem){0};
+		return record.folder < 0 || record_remove(&record, problem);
+	}
+	if (!(force || may_delete(&record, problem)) || !tear_down(&record, problem))
+		return false;
+	struct problem warning = {0};
+	if (!hooks_run(runtime, &record, "poststop", "stopped", &warning))
+		tell_user("%s", warning.line);
+	return true;
+}
