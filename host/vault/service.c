@@ -107,6 +107,19 @@ static bool attach(struct workspaces *self, struct attachment *attachment, struc
 	return !error || problem_set(problem, "cannot serve workspace '%s': %s", attachment->name, strerror(-error));
 }
 
+static bool hides_no_mount(const struct attachment *attachment, const struct sandbox_config *config,
+			   struct problem *problem)
+{
+	size_t length = strlen(attachment->guest_path);
+	for (size_t i = 0; i < config->mount_count; i++) {
+		const char *guest = config->mounts[i].guest;
+		if (strncmp(guest, attachment->guest_path, length) == 0 && (!guest[length] || guest[length] == '/'))
+			return problem_set(problem, "workspace '%s' would hide the --mount at %s; choose another path",
+					   attachment->name, guest);
+	}
+	return true;
+}
+
 static bool start(struct service *service, struct monitor *monitor, struct problem *problem)
 {
 	struct workspaces *self = workspaces_of(service);
@@ -117,7 +130,7 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 	if (self->progress.fd < 0 || events_watch(monitor_events(monitor), &self->progress, EPOLLIN) < 0)
 		return problem_set(problem, "cannot serve a workspace: %m");
 	for (size_t i = 0; i < self->count; i++)
-		if (!attach(self, &self->all[i], problem))
+		if (!hides_no_mount(&self->all[i], monitor->config, problem) || !attach(self, &self->all[i], problem))
 			return false;
 	return true;
 }

@@ -106,6 +106,7 @@ def test_ls_and_rm(box):
     ("run --workspace absent -- true", "no workspace 'absent'"),
     ("run --workspace w:write -- true", "write NAME[:ro|rw]"),
     ("run --workspace w --workspace w -- true", "two workspaces would be at /workspace"),
+    ("run --workspace w --mount .:/workspace/in -- true", "would hide the --mount at /workspace/in"),
 ])
 def test_a_mistake_gets_one_line(box, words, message):
     assert message in refusal(box.cli(*words.split()))
