@@ -2,7 +2,7 @@
  * The input is an index without its checksums. The sentry's filesystem walks it, and a save starts from it.
  *
  * Covers: lib/image_index.c fs/memfs/image.c host/image/draft_base.c
- * Options: -max_len=8176
+ * Options: -max_len=8176 -close_fd_mask=2
  */
 #include <fcntl.h>
 #include <unistd.h>
