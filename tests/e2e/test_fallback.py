@@ -66,9 +66,9 @@ def test_the_default_world_is_the_same_without_mounts(one_box):
     assert "/etc/passwd f 644 0" in with_mounts and list(one_box.folder.iterdir()) == []
 
 
-def test_guest_tests_of_processes_and_signals_pass_without_namespaces(box, programs):
+def test_guest_tests_of_signals_pass_without_namespaces(box, programs):
     """`make test-confinement` runs them all."""
-    verdicts = output(box.on("no-namespaces").run(programs / "guest-tests", "fork_", "kill_")).splitlines()
+    verdicts = output(box.on("no-namespaces").run(programs / "guest-tests", "signal_")).splitlines()
     assert any(line.startswith("ok ") for line in verdicts)
 
 
