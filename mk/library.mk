@@ -34,3 +34,9 @@ pkg_config_file = sed -e 's|@INCLUDEDIR@|$(1)|' -e 's|@LIBDIR@|$(2)|' -e 's|@VER
 $(BUILD)/lib/pkgconfig/glovebox.pc: host/library/glovebox.pc.in include/glovebox/glovebox.h
 	@mkdir -p $(@D)
 	$(call pkg_config_file,$(CURDIR)/include,$(abspath $(BUILD))/lib) > $@
+
+test-programs: $(BUILD)/tests/library-tests
+
+$(BUILD)/tests/library-tests: $(call objects,asan,tests/harness.c $(call sources,tests/library) $(LIBRARY_SOURCES) lib/text.c lib/charge.c host/panic.c)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) -o $@ $^
