@@ -84,8 +84,7 @@ def test_the_first_format_still_opens(one_box):
 
 @pytest.mark.parametrize("host", ["full", "no-namespaces"])
 def test_programs_run_from_an_image_and_from_a_folder(platform_box, host):
-    if host != "full" and hosts.landlock_version() < 2:
-        pytest.skip("this kernel has no Landlock")
+    hosts.require(host)
     box, given = platform_box, {"preexec_fn": hosts.installer(hosts.HOSTS[host])}
     output(box.cli("image", "import", "shell", box.write("shell.tar", tar(*own_shell()))))
     output(box.host("tar", "-C", box.mkdir("tree"), "-xf", "shell.tar"))
