@@ -70,7 +70,10 @@ static void start(struct vcpu *vcpu, struct vm_context *context)
 	list_remove(&vcpu->link);
 	list_append(&inside, &vcpu->link);
 	inside_count++;
-	vcpu_enter(vcpu, context);
+	if (same && vcpu_gave_up(vcpu) && !context->base.regs_loaded)
+		vcpu_rejoin(vcpu, context);
+	else
+		vcpu_enter(vcpu, context);
 }
 
 static void finish(struct vm_context *context)

@@ -8,7 +8,7 @@
 #define AT(place) (base - OWN_CODE + (place))(%rip)
 #define KEPT_BY_SYSCALL rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15
 #define FLAGS_ALWAYS 0x202
-#define FLAGS_USER 0x240dd5
+#define FLAGS_USER 0x240cd5
 
 /* Offsets in struct user_regs_struct. */
 	.set R_r15, 0;  .set R_r14, 8;  .set R_r13, 16; .set R_r12, 24;  .set R_rbp, 32;  .set R_rbx, 40
@@ -18,7 +18,7 @@
 
 	.section .rodata
 	.globl vm_code, vm_vectors, vm_toucher, vm_toucher_done, vm_compat_entry
-	.globl vm_syscall_entry, vm_fast_entry, vm_slow_exit, vm_waiting, vm_gave_up, vm_code_end
+	.globl vm_syscall_entry, vm_fast_entry, vm_slow_syscall_exit, vm_slow_exit, vm_waiting, vm_gave_up, vm_code_end
 	.balign 64
 vm_code:
 base:
@@ -49,20 +49,19 @@ vm_toucher_done:
 vm_compat_entry:
 	ud2
 
-/* Moves the return address to r11, and goes on only if GS points among the mailboxes. Keeps the flags. */
-.macro begin_call
-	mov %rcx, %r11
+/* Goes on only if GS points among the mailboxes. Changes rcx, but no flag. */
+.macro check_gs otherwise
 	rdgsbase %rcx
 	bswap %rcx
 	lea 0x810000(%rcx), %ecx
 	jrcxz 1f
-	jmp vm_slow_exit
+	jmp \otherwise
 1:	rdgsbase %ecx
 	bswap %ecx
 	lea -0x1e0(%rcx), %ecx
 	movzwl %cx, %ecx
 	jrcxz 2f
-	jmp vm_slow_exit
+	jmp \otherwise
 2:
 .endm
 
@@ -72,42 +71,62 @@ vm_compat_entry:
 	\instruction \area
 .endm
 
-/* `syscall` comes here with the guest's flags: in ring 0 on VMX and SVM, and still in ring 3 on PVM. */
-	.balign 16
-vm_syscall_entry:
-	begin_call
-	mov %cs, %ecx
-	lea -KERNEL_CS(%rcx), %ecx
-	jrcxz leave_ring_0
-	jmp trapped
-leave_ring_0:
+/* Puts the guest's flags in r11 and its stack pointer in rcx. Another thread can write the stack used here. */
+.macro unpack_flags
 	mov %r11, %gs:MAILBOX_RETURN_ADDRESS
+	movw $0, %gs:MAILBOX_RETURN_ADDRESS + PACKED_FLAGS_SHIFT / 8
+	shr $PACKED_FLAGS_SHIFT, %r11
 	mov %rsp, %rcx
 	rdgsbase %rsp
 	lea MAILBOX_BYTES(%rsp), %rsp
 	pushfq
+	mov %r11w, (%rsp)
 	pop %r11
-	mov %rcx, %rsp
-	and $FLAGS_USER, %r11d /* another thread can write that stack */
+	and $FLAGS_USER, %r11d
 	or $FLAGS_ALWAYS, %r11d
-	lea 1f(%rip), %rcx
+.endm
+
+/*
+ * `syscall` comes here: in ring 0 on VMX and SVM, and still in ring 3 on PVM. To free rcx, the low flags and the
+ * return address are packed into r11. The other flags are still the guest's.
+ */
+	.balign 16
+vm_syscall_entry:
+	nopl (%rax)
+	shl $PACKED_FLAGS_SHIFT, %r11
+	or %rcx, %r11
+	check_gs vm_slow_syscall_exit
+	mov %cs, %ecx
+	cmp $KERNEL_CS, %ecx
+	jne in_ring_3
+	unpack_flags
+	mov %rcx, %rsp
+	lea trapped(%rip), %rcx
 	sysretq
-1:	mov %gs:MAILBOX_RETURN_ADDRESS, %r11
+in_ring_3:
+	unpack_flags
+	push %r11
+	popfq
+	mov %rcx, %rsp
 trapped:
+	mov %gs:MAILBOX_RETURN_ADDRESS, %r11
 	movl $1, %gs:MAILBOX_TRAPPED
 	jmp save
 
 /* Rewritten call sites come here, with the return address in rcx. */
 	.balign 16
 vm_fast_entry:
-	begin_call
+	mov %rcx, %r11
+	check_gs vm_slow_exit
 	jmp save
 
 /* A guest that owns GS leaves the machine for each call. */
+vm_slow_syscall_exit:
+	leave_machine
 vm_slow_exit:
 	leave_machine
 
-/* r15: the mailbox. r14: the context's page. */
+/* r11: the return address. Then r15: the mailbox, and r14: the context's page. */
 save:
 	mov %gs:MAILBOX_CONTEXT, %rcx
 .irp register, KEPT_BY_SYSCALL, rax, rsp

@@ -108,7 +108,7 @@ static void set_xstate(struct context *base, const void *area)
 {
 	struct vm_context *context = vm_context_of(base);
 	memcpy(context->saved->xstate, area, xstate_size());
-	context->xstate_changed = true;
+	context->needs_load = true;
 }
 
 const struct backend kvm_backend = {

@@ -37,7 +37,7 @@ struct vm_context {
 	struct context_page *saved;
 	struct vcpu *vcpu; /* the one that runs it, or ran it last and nothing since */
 	enum { THREAD_STOPPED, THREAD_WAITING, THREAD_RUNNING } state;
-	bool xstate_changed;
+	bool needs_load; /* its vCPU may hold other registers than its page does */
 	uint64_t past_end_at; /* 1 + the instruction that touched a file past its end, or 0 */
 	struct fiber *fiber;  /* these two while it is not stopped */
 	struct stop *stop;
@@ -95,7 +95,7 @@ MUST_CHECK bool vm_space_peek(struct vm_space *space, uint64_t address, void *by
 /* Unmaps the pages that lie past the end of their host files. Returns whether there were any. */
 bool vm_space_unmap_past_ends(struct vm_space *space);
 
-/* vcpu.c: the host threads, and the two ways of handing them a context. */
+/* vcpu.c: the host threads, and the ways of handing them a context. */
 
 /* Before the sentry's filter. Returns false if the host has no descriptors to spare. */
 MUST_CHECK bool vcpus_start(void);
@@ -105,6 +105,8 @@ struct vcpu *vcpu_create(unsigned index);
 void vcpu_enter(struct vcpu *vcpu, struct vm_context *context);
 /* For one that waits in the context's space. same: its registers are still that context's. */
 void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same);
+/* For one that gave up waiting for this same context: less work than vcpu_enter. */
+void vcpu_rejoin(struct vcpu *vcpu, struct vm_context *context);
 /* For one that has just left: lets it go on where it was. */
 void vcpu_continue(struct vcpu *vcpu);
 bool vcpu_has_left(const struct vcpu *vcpu);

@@ -31,6 +31,7 @@
 #define GUEST_CS 0x33
 #define EXCEPTION_VECTORS 32
 #define VECTOR_BYTES 2
+#define PACKED_FLAGS_SHIFT 48
 
 #define STATUS_ASLEEP 0
 #define STATUS_SPIN_TICKS 4
@@ -83,7 +84,8 @@ _Static_assert(OWN_MAILBOXES + MOST_VCPUS * MAILBOX_BYTES <= OWN_CODE, "the mail
 
 /* Labels in entry.S, in their order there. */
 extern const char vm_code[], vm_vectors[], vm_toucher[], vm_toucher_done[], vm_compat_entry[];
-extern const char vm_syscall_entry[], vm_fast_entry[], vm_slow_exit[], vm_waiting[], vm_gave_up[], vm_code_end[];
+extern const char vm_syscall_entry[], vm_fast_entry[], vm_slow_syscall_exit[], vm_slow_exit[];
+extern const char vm_waiting[], vm_gave_up[], vm_code_end[];
 
 static inline uint64_t own_address(uint64_t place)
 {

@@ -50,12 +50,9 @@ static bool is_between(uint64_t rip, const char *first, const char *end)
 bool exit_is_untimely(const struct vcpu *vcpu)
 {
 	const struct kvm_sync_regs *state = &vcpu->core.run->s.regs;
-	if (vcpu->error != EINTR)
-		return false;
-	if (state->events.exception.injected || state->events.exception.pending)
-		return state->events.exception.nr <= OVERFLOW ||
-		       is_between(state->regs.rip, vm_compat_entry, vm_waiting);
-	return is_between(state->regs.rip, vm_compat_entry, vm_waiting);
+	bool is_trapping = (state->events.exception.injected || state->events.exception.pending) &&
+			   state->events.exception.nr <= OVERFLOW;
+	return vcpu->error == EINTR && (is_trapping || is_between(state->regs.rip, vm_compat_entry, vm_waiting));
 }
 
 static void set_fault(struct vm_context *context, int signal, int code, uint64_t address, int vector, uint32_t error)
@@ -140,12 +137,23 @@ static void describe_page_fault(struct vcpu *vcpu, uint32_t error, bool is_past_
 			  TRAP_PAGE_FAULT, error);
 }
 
-/* A guest that single-steps gets no further than the first instruction of an entry, which leaves rcx alone. */
-static bool is_start_of_entry(uint64_t rip)
+/* A guest that single-steps gets no further than the first instruction of an entry, which loses nothing. */
+static bool is_start_of(const char *entry, uint64_t rip)
 {
 	enum { FIRST_INSTRUCTION_BYTES = 3 };
-	return rip - code_address(vm_syscall_entry) <= FIRST_INSTRUCTION_BYTES ||
-	       rip - code_address(vm_fast_entry) <= FIRST_INSTRUCTION_BYTES;
+	return rip - code_address(entry) <= FIRST_INSTRUCTION_BYTES;
+}
+
+static bool describe_entry(struct vm_context *context, int vector)
+{
+	struct user_regs_struct *regs = &context->base.regs;
+	bool foreign = regs->rip == code_address(vm_compat_entry);
+	if (foreign || (vector == DEBUG && is_start_of(vm_syscall_entry, regs->rip)))
+		regs->eflags = regs->r11;
+	else if (vector != DEBUG || !is_start_of(vm_fast_entry, regs->rip))
+		return false;
+	finish_syscall_instruction(context, regs->rcx, foreign);
+	return true;
 }
 
 static void describe_exception(struct vcpu *vcpu, int vector, uint32_t error)
@@ -154,11 +162,8 @@ static void describe_exception(struct vcpu *vcpu, int vector, uint32_t error)
 	struct user_regs_struct *regs = &context->base.regs;
 	bool is_past_end = context->past_end_at == regs->rip + 1;
 	context->past_end_at = 0;
-	if (regs->rip == code_address(vm_compat_entry) || (vector == DEBUG && is_start_of_entry(regs->rip))) {
-		finish_syscall_instruction(context, regs->rcx, regs->rip == code_address(vm_compat_entry));
-		return;
-	}
-	if ((vector == INVALID_OPCODE || vector == PROTECTION) && describe_int_instruction(vcpu))
+	if (describe_entry(context, vector) ||
+	    ((vector == INVALID_OPCODE || vector == PROTECTION) && describe_int_instruction(vcpu)))
 		return;
 	switch (vector) {
 	case TRAP_PAGE_FAULT:
@@ -196,9 +201,13 @@ static void describe_exception(struct vcpu *vcpu, int vector, uint32_t error)
 static void describe_missing_memory(struct vcpu *vcpu)
 {
 	struct vm_context *context = vcpu->context;
-	uint64_t mark = context->base.regs.rip + 1;
-	if (context->base.regs.rip == code_address(vm_slow_exit)) {
-		finish_syscall_instruction(context, context->base.regs.r11, false);
+	struct user_regs_struct *regs = &context->base.regs;
+	uint64_t mark = regs->rip + 1;
+	if (regs->rip == code_address(vm_slow_syscall_exit)) {
+		regs->eflags = (regs->eflags & ~(uint64_t)UINT16_MAX) | regs->r11 >> PACKED_FLAGS_SHIFT;
+		finish_syscall_instruction(context, regs->r11 % (1UL << PACKED_FLAGS_SHIFT), false);
+	} else if (regs->rip == code_address(vm_slow_exit)) {
+		finish_syscall_instruction(context, regs->r11, false);
 	} else if (vm_space_unmap_past_ends(vcpu->space) || context->past_end_at != mark) {
 		context->past_end_at = mark; /* a sibling may have unmapped it first */
 		context->stop->kind = STOP_INTERRUPTED;
@@ -230,7 +239,8 @@ void stop_from_exit(struct vcpu *vcpu)
 	context->stop->kind = STOP_INTERRUPTED;
 	if (vcpu_gave_up(vcpu) ||
 	    (was_kicked && is_between(vcpu->core.run->s.regs.regs.rip, vm_waiting, vm_code_end))) {
-		stop_from_mailbox(vcpu);
+		if (!stop_from_mailbox(vcpu))
+			context->needs_load = true; /* it left before it had taken its answer */
 		return;
 	}
 	take_state(vcpu);

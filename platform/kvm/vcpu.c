@@ -161,7 +161,7 @@ void vcpu_enter(struct vcpu *vcpu, struct vm_context *context)
 	prepare_xstate(vcpu->xstate, context);
 	vcpu->loads_xstate = true;
 	context->saved->regs = context->base.regs;
-	context->base.regs_loaded = context->xstate_changed = false;
+	context->base.regs_loaded = context->needs_load = false;
 	vcpu->mailbox->state = MAIL_RETURN;
 	vcpu->mailbox->trapped = false;
 	vcpu->mailbox->context = context->address;
@@ -171,10 +171,10 @@ void vcpu_enter(struct vcpu *vcpu, struct vm_context *context)
 void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same)
 {
 	struct vm_mailbox *mailbox = vcpu->mailbox;
-	bool returns = same && !context->xstate_changed && !context->base.regs_loaded;
+	bool returns = same && !context->needs_load && !context->base.regs_loaded;
 	if (context->base.regs_loaded)
 		context->saved->regs = context->base.regs;
-	context->base.regs_loaded = context->xstate_changed = false;
+	context->base.regs_loaded = context->needs_load = false;
 	if (!same)
 		mailbox->context = context->address;
 	mailbox->rax = context->base.regs.rax;
@@ -182,9 +182,18 @@ void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same)
 	__atomic_store_n(&mailbox->state, returns ? MAIL_RETURN : MAIL_LOAD, __ATOMIC_RELEASE);
 }
 
+void vcpu_rejoin(struct vcpu *vcpu, struct vm_context *context)
+{
+	vcpu_answer(vcpu, context, true);
+	vcpu->core.run->s.regs.regs.rip = code_address(vm_waiting);
+	vcpu->core.run->kvm_dirty_regs = KVM_SYNC_X86_REGS;
+	vcpu_continue(vcpu);
+}
+
 void vcpu_continue(struct vcpu *vcpu)
 {
-	core_refresh(&vcpu->core, &vcpu->space->tables);
+	if (vcpu->core.generation != vcpu->space->tables.generation)
+		core_refresh(&vcpu->core, &vcpu->space->tables);
 	vcpu->loads_xstate = false;
 	send_inside(vcpu);
 }
