@@ -1,7 +1,7 @@
 """Fixtures for all tests, and the run's closing line.
 
 box           a sandbox.Box for each platform and each user
-platform_box  one for each platform, unprivileged
+platform_box  one for each platform, unprivileged unless only root can use it
 one_box       a single one, for behaviour that depends on neither: the default platform, unprivileged
 """
 import shutil
@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("sandbox")
-from sandbox import BUILD, PLATFORMS, USERS, Box, end_started_processes  # noqa: E402
+from sandbox import BUILD, PLATFORMS, USERS, Box, can_use, end_started_processes, user_for  # noqa: E402
 
 
 @contextmanager
@@ -45,6 +45,8 @@ def make_box(programs):
     """A function from a platform and a user to a Box."""
     with reachable_folder() as parent:
         def make(platform, user):
+            if not can_use(platform, user):
+                pytest.skip(f"{platform} needs /dev/kvm, which {user} cannot open here")
             folder = Path(tempfile.mkdtemp(dir=parent))
             folder.chmod(0o755)
             return Box(programs / "glovebox", platform, user, folder)
@@ -60,7 +62,7 @@ def box(request, make_box):
 
 @pytest.fixture(params=PLATFORMS)
 def platform_box(request, make_box):
-    return make_box(request.param, "user")
+    return make_box(request.param, user_for(request.param))
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 """Runs the built glovebox as one host user on one platform. The fixtures in conftest.py hand these out."""
+import functools
 import json
 import os
 import subprocess
@@ -13,6 +14,20 @@ PLATFORMS = ["trap", "ptrace"]
 IS_ROOT = os.geteuid() == 0
 USERS = ["root", "user"] if IS_ROOT else ["user"]
 NOBODY = 65534
+
+
+@functools.cache
+def can_use(platform, user):
+    if platform != "kvm":
+        return True
+    switch = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if IS_ROOT and user != "root" else {}
+    return subprocess.run(["sh", "-c", "test -c /dev/kvm && : <>/dev/kvm"], capture_output=True, cwd="/",
+                          **switch).returncode == 0
+
+
+def user_for(platform):
+    """The unprivileged user, unless only root can use the platform."""
+    return "user" if can_use(platform, "user") else USERS[0]
 
 
 @dataclass

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from sandbox import BUILD, PLATFORMS, ROOT, USERS
+from sandbox import BUILD, PLATFORMS, ROOT, USERS, user_for
 
 UNIT_PROGRAMS = sorted(source.stem for source in ROOT.glob("tests/unit/*_test.c"))
 VERDICT = re.compile(r"(ok|skip|FAIL) (\w+)(?:: (.*))?")
@@ -71,5 +71,5 @@ def test_guest(request, make_box, programs, where, case):
     if where == "linux":
         check(request, where, case, make_box(PLATFORMS[0], USERS[0]), [program])
     else:
-        box = make_box(where, "user")
+        box = make_box(where, user_for(where))
         check(request, where, case, box, box.command("--timeout", SECONDS_PER_RUN, program))

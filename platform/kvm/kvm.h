@@ -37,7 +37,7 @@ struct vm_context {
 	struct context_page *saved;
 	struct vcpu *vcpu; /* the one that runs it, or ran it last and nothing since */
 	enum { THREAD_STOPPED, THREAD_WAITING, THREAD_RUNNING } state;
-	bool needs_load; /* its vCPU may hold other registers than its page does */
+	bool needs_load;      /* its vCPU may hold other registers than its page does */
 	uint64_t past_end_at; /* 1 + the instruction that touched a file past its end, or 0 */
 	struct fiber *fiber;  /* these two while it is not stopped */
 	struct stop *stop;

@@ -98,7 +98,7 @@ TEST(processor_hypercalls_harm_nobody)
 TEST(processor_names_each_fault)
 {
 	EXPECT_SIGNAL("\x0f\x0b", SIGILL, ILL_ILLOPN, 0);
-	EXPECT_SIGNAL("\x31\xc9\xf7\xf1", SIGFPE, FPE_INTDIV, 2);		  /* xor %ecx, %ecx; div %ecx */
+	EXPECT_SIGNAL("\x31\xc9\xf7\xf1", SIGFPE, FPE_INTDIV, 2);		      /* xor %ecx, %ecx; div %ecx */
 	EXPECT_SIGNAL("\xa0\x00\x00\x00\x00\x00\x00\x00\x80", SIGSEGV, SI_KERNEL, 0); /* a non-canonical load */
 	/* fninit; push $0x37b; fldcw (%rsp); fld1; fldz; fdivrp; fwait */
 	EXPECT_SIGNAL("\xdb\xe3\x68\x7b\x03\x00\x00\xd9\x2c\x24\xd9\xe8\xd9\xee\xde\xf9\x9b", SIGFPE, FPE_FLTDIV, 16);

@@ -1,6 +1,8 @@
 /* The sentry's seccomp filter, tried on a child of this test with calls that harm nothing if they get through. */
 #include <fcntl.h>
+#include <linux/kvm.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -51,6 +53,26 @@ TEST(filter_checks_arguments)
 	EXPECT(allows(0, SYS_openat, O_NOFOLLOW, 0) && !allows(EVERY_FEATURE, SYS_openat, O_RDONLY, 0));
 	EXPECT(!allows(EVERY_FEATURE, SYS_openat, O_NOFOLLOW | O_CREAT, 04755));
 	EXPECT(allows(EVERY_FEATURE, SYS_mknodat, S_IFIFO, 0) && !allows(EVERY_FEATURE, SYS_mknodat, S_IFCHR, 0));
+}
+
+static bool allows_ioctl(unsigned features, unsigned long request)
+{
+	pid_t child = fork();
+	if (child == 0) {
+		seal(features);
+		syscall(SYS_ioctl, -1L, request, 0L);
+		syscall(SYS_exit_group, 0L);
+	}
+	return test_wait(child) == 0;
+}
+
+TEST(filter_allows_only_the_kvm_ioctls_in_use)
+{
+	const unsigned long others[] = {KVM_CREATE_VM, KVM_CREATE_IRQCHIP, KVM_SET_NESTED_STATE, KVM_ENABLE_CAP,
+					TIOCSTI};
+	EXPECT(allows_ioctl(FILTER_KVM, KVM_RUN) && !allows_ioctl(EVERY_FEATURE & ~FILTER_KVM, KVM_RUN));
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		EXPECT(!allows_ioctl(EVERY_FEATURE, others[i]));
 }
 
 TEST(filter_widens_only_for_features_in_use)
