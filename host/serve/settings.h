@@ -1,0 +1,23 @@
+/* settings: the command line of `glovebox serve`. It is read once, before there are threads. */
+#pragma once
+#include <stdio.h>
+
+#include "host/cli/words.h"
+
+struct serve_settings {
+	const char *listen, *keys_file, *domain;
+	uint64_t max_sandboxes, max_per_tenant, max_memory, max_connections, max_body, max_upload;
+	uint64_t default_seconds, max_seconds, client_timeout_ms;
+	bool help;
+
+	struct words sandbox_options; /* of `glovebox run`, for every sandbox */
+	bool names_user, names_image, names_workdir;
+	/* As a trial sandbox had them. */
+	uint64_t sandbox_memory, sandbox_disk, sandbox_cpus;
+};
+
+extern struct serve_settings serve_settings;
+
+/* words ends with NULL, and must last. */
+MUST_CHECK bool settings_parse(char **words, struct problem *problem);
+void settings_print_help(FILE *to);
