@@ -47,7 +47,7 @@ void entry_print(const struct view *view, struct text *out)
 	const struct entry *entry = view->entry;
 	if (entry->show)
 		entry->show(view, out);
-	else
+	else if (entry->text)
 		text_append(out, entry->text, strlen(entry->text));
 }
 
@@ -115,6 +115,10 @@ static int permission(struct inode *inode, const struct cred *cred, int access)
 			return -EACCES;
 		update(node, &view);
 	}
+	const struct entry *entry = node->entry;
+	bool has_contents = entry->text || entry->show || entry->show_next || entry->move;
+	if (S_ISREG(inode->mode) && (access & R_OK) && !has_contents) /* Not even for root, as with Linux's sysctls. */
+		return -EACCES;
 	return inode_mode_permission(inode, cred, access);
 }
 

@@ -47,3 +47,8 @@ def test_a_written_setting_takes_effect(one_box):
 def test_the_host_name_can_be_set_and_limits_cannot(one_box):
     code = "echo box >/proc/sys/kernel/hostname; uname -n; echo 1 >/sys/fs/cgroup/memory.max || echo refused"
     assert output(one_box.bash(code)) == "box\nrefused\n"
+
+
+def test_root_cannot_read_a_setting_that_is_only_written(one_box):
+    result = one_box.run("--", "cat", "/proc/sys/vm/drop_caches")
+    assert result.returncode == 1 and "Permission denied" in result.stderr
