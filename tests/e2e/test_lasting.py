@@ -138,7 +138,7 @@ def test_exec_takes_only_the_input_that_is_read(one_box, create):
 
 def test_signals_reach_the_command_and_its_end_follows_execs(one_box, create):
     sandbox = create(one_box)
-    trapping = sandbox.start("trap 'exit 9' TERM; mkfifo held; exec 3<> held; echo up; read -u 3")
+    trapping = sandbox.start("trap 'exit 9' TERM; mkfifo held; sleep 60 & echo up; wait")
     assert trapping.stdout.readline() == "up\n"
     trapping.terminate()
     assert trapping.wait(30) == 9

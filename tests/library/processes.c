@@ -136,7 +136,7 @@ TEST(process_limits_end_only_that_process)
 	expect_ending(sandbox, SHELL("sleep 60", .timeout_ms = 1), "timeout", 124, 0);
 	expect_ending(sandbox, SHELL("yes", .max_output = 1000), "output", 137, 1000);
 	expect_ending(sandbox, SHELL("echo four", .max_output = 3), "output", 137, 3);
-	expect_ending(sandbox, SHELL("exec dd if=/dev/zero of=/dev/null bs=64M count=1"), "memory", 137, 0);
+	expect_ending(sandbox, SHELL("exec tail /dev/zero"), "memory", 137, 0);
 	EXPECT_EQ(glovebox_process_signal(bystander, 0, false, &error), -EINVAL);
 	EXPECT_EQ(glovebox_process_signal(bystander, SIGUSR1, false, &error), 0);
 	EXPECT_EQ(end_of(bystander).exit_code, 128 + SIGUSR1);
