@@ -38,8 +38,8 @@ static int keep_for_later(struct monitor *monitor, const struct outgoing *messag
 	struct letter *letter = malloc(sizeof *letter + size);
 	if (!letter)
 		return -ENOMEM;
-	letter->message = (struct outgoing){message->type, message->id, letter->bytes, .body_size = size,
-					    .fds = letter->fds};
+	letter->message =
+		(struct outgoing){message->type, message->id, letter->bytes, .body_size = size, .fds = letter->fds};
 	if (message->body_size)
 		memcpy(letter->bytes, message->body, message->body_size);
 	if (message->tail_size)

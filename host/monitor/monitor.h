@@ -99,8 +99,8 @@ struct denial {
 /* It must last until it is answered or the monitor has finished. */
 struct question {
 	void (*answered)(struct question *question, const struct denial *denial); /* NULL for DONE */
-	void *result;	    /* gets the body of a RESULT, */
-	size_t result_size; /* which must have this size */
+	void *result;								  /* gets the body of a RESULT, */
+	size_t result_size;							  /* which must have this size */
 
 	uint32_t id; /* these are the monitor's own */
 	struct list link;

@@ -1,4 +1,5 @@
-/* pack: makes an archive for the sentry out of host files. Links inside a folder are copied as links, never followed. */
+/* pack: makes an archive for the sentry out of host files. Links inside a folder are copied as links, never followed.
+ */
 #pragma once
 #include "host/problem.h"
 

@@ -71,7 +71,8 @@ struct glovebox_config {
 	size_t size;
 	/*
 	 * The options of `glovebox run`, word by word, ending with NULL. They appear on no command line. There is no
-	 * --timeout unless you give one. --max-output counts for each command. --out and --report are written at the end.
+	 * --timeout unless you give one. --max-output counts for each command. --out and --report are written at the
+	 * end.
 	 */
 	const char *const *options;
 	uint64_t flags;
@@ -321,7 +322,8 @@ struct glovebox_copy {
 	size_t size;
 	const char *host_path, *guest_path, *user;
 	uint64_t max_bytes; /* that may come out. 0: the sandbox's memory limit */
-	/* These may be NULL. The first is told the bytes copied so far; the second gets a path that is safe to print. */
+	/* These may be NULL. The first is told the bytes copied so far; the second gets a path that is safe to print.
+	 */
 	void (*progress)(uint64_t bytes, void *argument);
 	void (*left_out)(const char *path, void *argument);
 	void *argument;

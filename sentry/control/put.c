@@ -151,7 +151,8 @@ static int unpack(struct unpacker *unpacker, int error, const char *folder, char
 	path_put(&unpacker->folders[0]);
 	unpacker->stream = NULL;
 	if (error == -ENOSPC || error == -ENOMEM)
-		snprintf(line, capacity, "no room for %s in the sandbox; raise --memory or --disk, or share it with --mount",
+		snprintf(line, capacity,
+			 "no room for %s in the sandbox; raise --memory or --disk, or share it with --mount",
 			 unpacker->name);
 	else if (error)
 		snprintf(line, capacity, "cannot copy %s into %.400s: %s", unpacker->name, folder, strerror(-error));

@@ -214,7 +214,8 @@ static int listen_on_loopback(char rule[64], char probe[128])
 	ASSERT(bind(server, &address, sizeof address) == 0 && listen(server, 16) == 0 &&
 	       getsockname(server, &address, &(socklen_t){sizeof address}) == 0);
 	snprintf(rule, 64, "host.glovebox.internal:%u", ntohs(address.sin_port));
-	snprintf(probe, 128, "bash -c ': < /dev/tcp/host.glovebox.internal/%u' 2>/dev/null; echo $?", ntohs(address.sin_port));
+	snprintf(probe, 128, "bash -c ': < /dev/tcp/host.glovebox.internal/%u' 2>/dev/null; echo $?",
+		 ntohs(address.sin_port));
 	return server;
 }
 

@@ -144,7 +144,8 @@ static int find_user(struct errand *errand, char user[ERRAND_MAX_USER_BYTES])
 	accounts_load(&errand->accounts);
 	if (accounts_find(&errand->accounts, user, &errand->user))
 		return 0;
-	snprintf(errand->line, sizeof errand->line, "the sandbox has no user '%s'; give a number, or add it there", user);
+	snprintf(errand->line, sizeof errand->line, "the sandbox has no user '%s'; give a number, or add it there",
+		 user);
 	return -ESRCH;
 }
 

@@ -93,7 +93,8 @@ static int create_plain(struct errand *errand, struct file **file)
 		return error;
 	struct attributes exactly = {ATTR_MODE, .mode = errand->number & 07777};
 	error = make_parents(errand->path)
-			?: vfs_open(NULL, errand->path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0600, file);
+			?: vfs_open(NULL, errand->path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0600,
+				    file);
 	if (error || !S_ISREG((*file)->inode->mode))
 		return error ?: -EINVAL;
 	return (*file)->created ? vfs_setattr(&(*file)->path, &exactly) : 0;
