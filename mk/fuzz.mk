@@ -9,6 +9,9 @@ FUZZ_PRODUCT = $(UNIT_SUPPORT) $(filter-out %/main.c,$(LIB_SOURCES) $(SENTRY_SOU
 FUZZ_LIBS = -Wl,--wrap=panic -lcapstone $(SENTRY_LIBS) -Wl,--as-needed $(HOST_LIBS) $(PROGRAM_LIBS)
 FUZZ_FLAGS = $(SANITIZERS) -gline-tables-only -D__SANITIZE_ADDRESS__ -fprofile-instr-generate -fcoverage-mapping
 
+# The linker's options for the WRAP lines of these files: see tests/fuzz/wrap.h.
+wraps = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))
+
 .SECONDEXPANSION:
 $(BUILD)/fuzz-objects/%.o: % | $$(GENERATED)
 	@mkdir -p $(@D)
@@ -26,25 +29,24 @@ fuzz_programs = $(foreach folder,fuzz tests/replay,$(addprefix $(BUILD)/$(folder
 # These run a sentry, for which tests/fuzz/machine.c plays the host.
 MACHINE_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%, \
 	$(shell grep -lE '"tests/fuzz/(machine|guest|steps)\.h"' tests/fuzz/*_fuzz.c))
-MACHINE_WRAPS := malloc calloc realloc mmap munmap madvise _exit clock_monotonic clock_realtime random_fill random_u64 \
-	log_line trap_backend filter_install mqueue_open pool_alloc_run
-$(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld $(MACHINE_WRAPS:%=-Wl,--wrap=%)
-# The table names its handlers weakly, which would take none of them from the archive.
-SYSCALL_SOURCES := $(shell grep -rl '^SYSCALL' sentry)
-$(MACHINE_FUZZERS:%=$(BUILD)/fuzz/%): $(call objects,fuzz-objects,$(SYSCALL_SOURCES)) tests/fuzz/machine.ld
-$(MACHINE_FUZZERS:%=$(BUILD)/tests/replay/%): $(call objects,asan,$(SYSCALL_SOURCES)) tests/fuzz/machine.ld
+$(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld -Wl,--wrap=trap_backend \
+	$(call wraps,tests/fuzz/machine.c tests/fuzz/teardown.c)
+# All of the sentry is linked: its table names the handlers weakly, which would take none from the archive.
+MACHINE_SOURCES := $(filter-out %/main.c,$(SENTRY_SOURCES))
+$(MACHINE_FUZZERS:%=$(BUILD)/fuzz/%): $(call objects,fuzz-objects,$(MACHINE_SOURCES)) tests/fuzz/machine.ld
+$(MACHINE_FUZZERS:%=$(BUILD)/tests/replay/%): $(call objects,asan,$(MACHINE_SOURCES)) tests/fuzz/machine.ld
 
 $(ALL_FUZZERS:%=$(BUILD)/fuzz/%): $(BUILD)/fuzz/%: $(BUILD)/fuzz-objects/tests/fuzz/%_fuzz.c.o \
 		$(BUILD)/fuzz-objects/tests/fuzz/search.c.o $(BUILD)/fuzz-objects/product.a
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=LLVMFuzzerTestOneInput,--wrap=LLVMFuzzerInitialize \
-		-o $@ $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LINK) $(FUZZ_LIBS)
+		-o $@ $(filter %.o,$^) $(filter %.a,$^) $(call wraps,tests/fuzz/$*_fuzz.c) $(FUZZ_LINK) $(FUZZ_LIBS)
 
 $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%): $(BUILD)/tests/replay/%: $(BUILD)/asan/tests/fuzz/%_fuzz.c.o \
 		$(BUILD)/asan/tests/fuzz/replay.c.o $(BUILD)/asan/fuzz-support.a $(BUILD)/asan/product.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -o $@ $(filter %.o,$^) -Wl,--start-group $(filter %.a,$^) -Wl,--end-group \
-		$(FUZZ_LINK) $(FUZZ_LIBS)
+		$(call wraps,tests/fuzz/$*_fuzz.c) $(FUZZ_LINK) $(FUZZ_LIBS)
 
 .PHONY: fuzz $(ALL_FUZZERS:%=fuzz-%)
 test-programs: $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%)

@@ -1,18 +1,16 @@
 # The real sentry under ASan and UBSan, with a glovebox that can start it. Only tests use them.
 SANITIZED := $(BUILD)/sanitized
-SANITIZED_SENTRY_WRAPS := heap_alloc heap_alloc_raw heap_array heap_resize heap_strndup heap_free charge \
-	charge_overdrawn uncharge pool_alloc pool_alloc_run boot_world loop_stop filter_install mallctl mqueue_open
-SANITIZED_LAUNCHER_WRAPS := grants_send landlock_enforce execveat
+SANITIZED_SENTRY_PARTS := tests/sanitized/allocations.c tests/fuzz/teardown.c
 
 # Not a PIE, so that a site has the same name in every run.
 $(SANITIZED)/glovebox-sentry: tests/sanitized/sentry.ld \
-		$(call objects,asan,$(SENTRY_SOURCES) $(LIB_SOURCES) tests/sanitized/allocations.c tests/fuzz/teardown.c)
+		$(call objects,asan,$(SENTRY_SOURCES) $(LIB_SOURCES) $(SANITIZED_SENTRY_PARTS))
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) -no-pie -o $@ -Wl,-T,$^ $(SANITIZED_SENTRY_WRAPS:%=-Wl,--wrap=%) -lcapstone $(SENTRY_LIBS)
+	$(CC) $(SANITIZERS) -no-pie -o $@ -Wl,-T,$^ $(call wraps,$(SANITIZED_SENTRY_PARTS)) -lcapstone $(SENTRY_LIBS)
 
 $(SANITIZED)/glovebox: $(call objects,obj,host/cli/main.c tests/sanitized/launcher.c) $(HOST_PARTS)
 	@mkdir -p $(@D)
-	$(CC) -o $@ $^ $(SANITIZED_LAUNCHER_WRAPS:%=-Wl,--wrap=%) $(HOST_LIBS)
+	$(CC) -o $@ $^ $(call wraps,tests/sanitized/launcher.c) $(HOST_LIBS)
 
 .PHONY: sanitized test-sanitized test-allocation-failure
 sanitized: $(SANITIZED)/glovebox $(SANITIZED)/glovebox-sentry $(BUILD)/tests/guest-tests

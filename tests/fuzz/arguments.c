@@ -13,6 +13,7 @@
 
 enum { RESULTS = 4, MOST_FIELDS = 16, MOST_DEPTH = 2, STRUCTURE_BYTES = 256 };
 #define PICK(input, table) ((table)[cursor_u8(input) % ARRAY_SIZE(table)])
+#define EXAMPLE_HOST 0xc0000201
 #define BUFFER (GUEST_DATA + GUEST_DATA_BYTES / 2)
 
 static uint64_t results[RESULTS];
@@ -42,6 +43,7 @@ void arguments_reset(void)
 {
 	memset(results, 0, sizeof results);
 	result_count = 0;
+	guest_rewind_data();
 }
 
 void arguments_remember(uint64_t result)
@@ -127,7 +129,7 @@ uint64_t argument_path(struct cursor *input)
 
 static uint64_t socket_address(struct cursor *input, uint64_t *size)
 {
-	static const uint32_t hosts[] = {INADDR_LOOPBACK, INADDR_ANY, INADDR_LOOPBACK + 1, INADDR_BROADCAST};
+	static const uint32_t hosts[] = {INADDR_LOOPBACK, INADDR_ANY, EXAMPLE_HOST, INADDR_BROADCAST};
 	union {
 		struct sockaddr_un local;
 		struct sockaddr_in v4;

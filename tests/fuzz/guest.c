@@ -22,8 +22,8 @@ static struct sandbox {
 	struct mount_namespace *mounts;
 	struct pid_namespace *pids;
 	struct uts_namespace *uts;
-	uint64_t data_used;
 } sandbox;
+static uint64_t data_used;
 
 long guest_call_with(const uint64_t number_and_args[7])
 {
@@ -32,13 +32,18 @@ long guest_call_with(const uint64_t number_and_args[7])
 
 uint64_t guest_bytes(const void *bytes, size_t size)
 {
-	if (size > GUEST_DATA_BYTES / 2 - sandbox.data_used)
-		sandbox.data_used = 0;
-	uint64_t address = GUEST_DATA + sandbox.data_used;
-	sandbox.data_used += align_up(size, 8);
+	if (size > GUEST_DATA_BYTES / 2 - data_used)
+		data_used = 0;
+	uint64_t address = GUEST_DATA + data_used;
+	data_used += align_up(size, 8);
 	/* The guest may have unmapped it, and then passes a bad address. */
 	(void)!copy_out(current_task()->mm, gaddr(address), bytes, size);
 	return address;
+}
+
+void guest_rewind_data(void)
+{
+	data_used = 0;
 }
 
 uint64_t guest_text(const char *text)
@@ -53,7 +58,7 @@ void guest_add_file(const char *path, const void *bytes, size_t size)
 	FUZZ_CHECK(!size || file_write_at(file, bytes, size, 0) == size);
 }
 
-static void add_program(const char *path)
+struct cursor guest_program(void)
 {
 	static const struct {
 		Elf64_Ehdr header;
@@ -64,7 +69,7 @@ static void add_program(const char *path)
 		{PT_LOAD, PF_R | PF_X, .p_vaddr = CODE_ADDRESS, .p_filesz = sizeof(Elf64_Ehdr), .p_memsz = PAGE_BYTES},
 		{PT_LOAD, PF_R | PF_W, .p_vaddr = GUEST_DATA, .p_memsz = GUEST_DATA_BYTES},
 	};
-	guest_add_file(path, &program, sizeof program);
+	return cursor_over(&program, sizeof program);
 }
 
 static void print_trace(const char *line, size_t length)
@@ -83,7 +88,6 @@ static void make_root(void)
 
 void guest_boot(void)
 {
-	sandbox = (struct sandbox){0};
 	charge_set_limit(GUEST_MEMORY_LIMIT);
 	memfs_set_disk_limit(GUEST_MEMORY_LIMIT / 4);
 	FUZZ_CHECK(!pool_init(GUEST_MEMORY_LIMIT) && !platform_start("trap", false, -1) && !mm_init());
@@ -92,7 +96,7 @@ void guest_boot(void)
 	sandbox.pids = pid_namespace_create(sandbox.uts);
 	make_root();
 	machine_mark_baseline();
-	add_program(GUEST_PROGRAM);
+	guest_add_file(GUEST_PROGRAM, guest_program().at, guest_program().left);
 }
 
 static void ignore_exit(struct process *process, void *argument)

@@ -15,6 +15,8 @@
 #define GUEST_DATA 0x410000UL
 #define GUEST_DATA_BYTES 0x20000UL
 
+/* The bytes of that program. */
+struct cursor guest_program(void);
 /* Makes /dev, /proc, /sys, /tmp and the program. */
 void guest_boot(void);
 void guest_add_file(const char *path, const void *bytes, size_t size);
@@ -32,6 +34,7 @@ long guest_call_with(const uint64_t number_and_args[7]);
 #define guest_call(...) guest_call_with((const uint64_t[7]){__VA_ARGS__})
 /* Copies bytes to the next free part of GUEST_DATA, which is used as a ring, and returns their address. */
 uint64_t guest_bytes(const void *bytes, size_t size);
+void guest_rewind_data(void);
 uint64_t guest_text(const char *text);
 #define guest_words(...) guest_bytes((const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}))
 #define guest_ints(...) guest_bytes((const uint32_t[]){__VA_ARGS__}, sizeof((const uint32_t[]){__VA_ARGS__}))

@@ -19,8 +19,8 @@
 #include "lib/random.h"
 #include "tests/fuzz/fake_platform.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/wrap.h"
 
-#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 WRAP(malloc);
 WRAP(calloc);
 WRAP(realloc);
@@ -45,7 +45,7 @@ extern uintptr_t product_state_start[], product_state_end[];
 static uintptr_t *first_state;
 static int first_free_fd;
 
-static bool running, exited, verbose;
+static bool running, verbose;
 static ktime_t now, idle_step;
 static uint64_t random_state;
 
@@ -149,14 +149,8 @@ void __wrap__exit(int status)
 {
 	if (!running || !fiber_current())
 		__real__exit(status);
-	exited = true;
 	for (loop_stop();;)
 		fiber_park();
-}
-
-bool machine_has_exited(void)
-{
-	return exited;
 }
 
 ktime_t __wrap_clock_monotonic(void)
@@ -293,7 +287,6 @@ void machine_run(void (*director)(void *unused), guest_code *guest)
 	now = NS_PER_MS;
 	idle_step = SHORTEST_IDLE_STEP;
 	random_state = 0;
-	exited = false;
 	running = true;
 	fake_platform_set_guest(guest);
 	FUZZ_CHECK(loop_init() == 0 && fiber_start(direct, director));

@@ -11,12 +11,10 @@
 /* On the task's own fiber: decides why its guest code stops next. */
 typedef void guest_code(struct context *context, struct stop *stop);
 
-/* Runs director on a fiber until it returns. Then frees whatever the sentry held. */
+/* Runs director on a fiber until it returns or the sentry exits. Then frees whatever the sentry held. */
 void machine_run(void (*director)(void *unused), guest_code *guest);
 /* Sleeps until everything else has run dry, and at least this much time has passed. */
 void machine_pause(ktime_t duration);
-/* Whether the sentry has called _exit. */
-bool machine_has_exited(void);
 
 /* The second fails unless all that was charged since the first is given back, or is a cache's spare block. */
 void machine_mark_baseline(void);

@@ -51,6 +51,8 @@ static void connect_sockets(uint8_t how)
 	     client = guest_call(SYS_socket, family, type);
 	guest_call(SYS_bind, server, address, size);
 	guest_call(SYS_listen, server, 2);
+	if (how >= 192 && family == AF_INET) /* out of the sandbox, where it has a network */
+		address = guest_ints(AF_INET | htons(80) << 16, htonl(0xc0000201), 0, 0, 0, 0, 0);
 	guest_call(SYS_connect, client, address, size);
 	if (how & 16)
 		guest_call(SYS_accept, server);

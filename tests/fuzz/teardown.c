@@ -8,13 +8,14 @@
 #include "lib/log.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/ipc/object.h"
+#include "tests/fuzz/wrap.h"
 
 enum { MOST_QUEUES = 1024 };
 
 static char queues[MOST_QUEUES][NAME_MAX + 1];
 static size_t queue_count;
 
-__typeof__(mqueue_open) __real_mqueue_open, __wrap_mqueue_open;
+WRAP(mqueue_open);
 
 /* Nothing lists the queues, so their names are noted as they are made. */
 int __wrap_mqueue_open(struct task *t, const char *name, int flags, uint32_t mode, const struct mq_attr *wanted,

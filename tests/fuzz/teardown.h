@@ -1,8 +1,4 @@
-/*
- * teardown: frees what a sentry keeps after its last process, so that whatever then remains has leaked.
- *
- * Link with --wrap=mqueue_open.
- */
+/* teardown: frees what a sentry keeps after its last process, so that whatever then remains has leaked. */
 #pragma once
 
 struct mount_namespace;

@@ -5,6 +5,7 @@
  * first reached. FAIL_SITE names one that is refused the first time. When the sandbox ends, it is torn down and
  * whatever stays allocated is logged as a leak.
  */
+#include <jemalloc/jemalloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +18,8 @@
 #include "platform/platform.h"
 #include "sentry/control/control.h"
 #include "tests/fuzz/teardown.h"
+#include "tests/fuzz/wrap.h"
 
-#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 WRAP(heap_alloc);
 WRAP(heap_alloc_raw);
 WRAP(heap_array);
@@ -33,7 +34,7 @@ WRAP(pool_alloc_run);
 WRAP(boot_world);
 WRAP(loop_stop);
 WRAP(filter_install);
-int __wrap_mallctl(const char *name, void *old, size_t *old_size, void *new, size_t new_size);
+WRAP(mallctl);
 
 enum { SITE_DEPTH = 3, SITE_NAME_BYTES = 17 * SITE_DEPTH + 1, MOST_LEAKS_SHOWN = 10 };
 

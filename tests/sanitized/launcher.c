@@ -9,8 +9,8 @@
 
 #include "host/confine/landlock.h"
 #include "host/confine/steps.h"
+#include "tests/fuzz/wrap.h"
 
-#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 WRAP(grants_send);
 WRAP(landlock_enforce);
 WRAP(execveat);

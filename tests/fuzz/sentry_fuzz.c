@@ -1,0 +1,372 @@
+/*
+ * A sentry boots and serves requests, while the input plays its monitor on every socket and pipe. The input's second
+ * half is what its guests do. The sentry must give its memory back, and exit once the monitor has hung up.
+ *
+ * Covers: sentry/control sentry/tty/console.c net/egress
+ * Options: -max_len=768 -len_control=0
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/errand.h"
+#include "lib/charge.h"
+#include "lib/fiber.h"
+#include "lib/util.h"
+#include "sentry/control/control.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/steps.h"
+#include "tests/fuzz/teardown.h"
+#include "tests/fuzz/wire.h"
+#include "tests/fuzz/wrap.h"
+
+WRAP(boot_world);
+WRAP(filter_install);
+
+enum { MOST_FDS = 16, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+
+static struct cursor input;
+static char root[PATH_MAX];
+static int placeholder;
+
+static struct monitor {
+	int control, channel, fds[MOST_FDS];
+	unsigned fd_count;
+	uint32_t asked;
+	const struct world *world;
+	bool left_lasting_state; /* which the teardown cannot tell from a leak */
+} monitor;
+
+int __wrap_filter_install(unsigned features)
+{
+	return 0;
+}
+
+const struct world *__wrap_boot_world(void)
+{
+	monitor.world = __real_boot_world();
+	machine_mark_baseline();
+	return monitor.world;
+}
+
+/* The sentry's ends. */
+struct handed {
+	int fds[CONTROL_MAX_FDS];
+	unsigned count;
+};
+
+static void send_message(uint16_t type, const struct wire_bytes *body, const struct handed *handed)
+{
+	struct outgoing message = {type,
+				   type > CONTROL_SEAL ? ++monitor.asked : 0,
+				   body->bytes,
+				   .body_size = body->size,
+				   .fds = handed->fds,
+				   .fd_count = handed->count};
+	(void)!message_send(monitor.control, &message);
+	for (unsigned i = 0; i < handed->count; i++)
+		close(handed->fds[i]);
+}
+
+/* Returns our end. The oldest is closed to make room. */
+static int hand_socket(struct handed *handed, int type)
+{
+	int ends[2], *slot = &monitor.fds[monitor.fd_count % MOST_FDS];
+	FUZZ_CHECK(socketpair(AF_UNIX, type | SOCKET_FLAGS, 0, ends) == 0);
+	if (monitor.fd_count++ >= MOST_FDS)
+		close(*slot);
+	handed->fds[handed->count++] = ends[1];
+	return *slot = ends[0];
+}
+
+static int *recent_fd(uint8_t age)
+{
+	static int none = -1;
+	return age < MIN(monitor.fd_count, MOST_FDS) ? &monitor.fds[(monitor.fd_count - 1 - age) % MOST_FDS] : &none;
+}
+
+static void configure(uint8_t plan)
+{
+	struct control_configure settings = {
+		"trap",
+		GUEST_MEMORY_LIMIT,
+		1 << 20,
+		.max_tasks = 8,
+		.cpus = 2,
+		.max_descriptors = 32,
+		.flags = plan & 1 ? CONFIGURE_TRACE : 0,
+	};
+	settings.uid = settings.gid = plan & 2 ? 1000 : 0;
+	struct wire_bytes body = {0};
+	wire_append(&body, &settings, sizeof settings);
+	send_message(CONTROL_CONFIGURE, &body, &(struct handed){0});
+	send_message(CONTROL_ROOT, &(struct wire_bytes){0}, &(struct handed){{open(root, O_PATH)}, 1});
+}
+
+static void add_node_or_mount(void)
+{
+	static const uint32_t kinds[] = {NODE_FILE, NODE_LINK, NODE_COVER, UINT32_MAX};
+	struct wire_bytes body = {0}, path = {0};
+	uint8_t how = cursor_u8(&input);
+	wire_take_path(&path, &input);
+	if (how & 4)
+		wire_append(&body, &(struct control_mount){0}, sizeof(struct control_mount));
+	else
+		wire_append(&body,
+			    &(struct control_node){kinds[how & 3], how & 8 ? wire_take_number(&input) : path.size},
+			    sizeof(struct control_node));
+	wire_append(&body, path.bytes, path.size);
+	if (!(how & 4))
+		wire_take_path(&body, &input);
+	send_message(how & 4 ? CONTROL_MOUNT : CONTROL_NODE, &body, &(struct handed){{open(root, O_PATH)}, 1});
+	monitor.left_lasting_state = true;
+}
+
+static void open_network(uint8_t plan)
+{
+	struct network_settings settings = {plan & 4 ? NETWORK_ISOLATED : NETWORK_RELAYED};
+	if (plan >= 224) {
+		struct wire_bytes changes = {0};
+		wire_take_raw(&changes, &input);
+		memcpy(&settings, changes.bytes, changes.size);
+		monitor.left_lasting_state = true;
+	}
+	int ends[2];
+	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
+	monitor.channel = ends[0];
+	struct control_channel body = {CHANNEL_NETWORK};
+	(void)!message_send(monitor.control, &(struct outgoing){CONTROL_CHANNEL, 0, &body, &settings, sizeof body,
+								sizeof settings, &ends[1], 1});
+	close(ends[1]);
+}
+
+static void start_process(uint8_t how)
+{
+	struct wire_bytes strings = {0}, bytes = {0};
+	wire_append(&strings, "/work", sizeof "/work");
+	if (how & 1)
+		wire_take_path(&strings, &input);
+	else
+		wire_append(&strings, GUEST_PROGRAM, strlen(GUEST_PROGRAM));
+	wire_append(&strings, "\0PATH=/:a", sizeof "\0PATH=/:a");
+	uint8_t kinds = cursor_u8(&input);
+	struct control_start body = {
+		how & 2 ? 1000 : 0, 0, 1, 1, strings.size, {kinds & 3, kinds >> 2 & 3, kinds >> 4 & 3}, kinds >> 6};
+	struct handed handed = {{memfd_create("strings", 0)}, 1};
+	wire_write(handed.fds[0], &strings);
+	for (int i = 0; i < 3; i++)
+		if (body.streams[i] == STREAM_RELAYED)
+			hand_socket(&handed, i ? SOCK_STREAM : SOCK_SEQPACKET);
+	if (memchr(body.streams, STREAM_TERMINAL, sizeof body.streams))
+		hand_socket(&handed, SOCK_SEQPACKET);
+	if (how == 15)
+		cursor_copy(&input, &body, sizeof body);
+	wire_append(&bytes, &body, sizeof body);
+	send_message(CONTROL_START, &bytes, &handed);
+}
+
+static void start_errand(uint8_t kind)
+{
+	struct wire_bytes texts = {0}, bytes = {0};
+	struct errand_request request = {kind, wire_take_number(&input)};
+	uint8_t how = cursor_u8(&input);
+	for (size_t i = 0, before = 0; i < ARRAY_SIZE(request.lengths); i++, before = texts.size) {
+		if ((how ^ 2) >> i & 1)
+			wire_take_path(&texts, &input);
+		request.lengths[i] = how >= 248 ? wire_take_number(&input) : texts.size - before;
+	}
+	struct handed handed = {0};
+	wire_append(&bytes, &request, sizeof request);
+	wire_append(&bytes, texts.bytes, texts.size);
+	wire_write(hand_socket(&handed, SOCK_STREAM), &bytes);
+	send_message(CONTROL_ERRAND, &(struct wire_bytes){0}, &handed);
+}
+
+static void start_transfer(uint8_t how)
+{
+	static const uint16_t types[] = {CONTROL_PUT, CONTROL_GET, CONTROL_SAVE};
+	struct wire_bytes path = {0};
+	struct handed handed = {0};
+	if (types[how % 3] != CONTROL_SAVE)
+		wire_take_path(&path, &input);
+	hand_socket(&handed, SOCK_STREAM);
+	send_message(types[how % 3], &path, &handed);
+}
+
+static void send_other_request(uint8_t how)
+{
+	static const uint16_t types[] = {CONTROL_SIGNAL, CONTROL_SIGNAL, CONTROL_STOP, CONTROL_USAGE};
+	struct wire_bytes body = {0};
+	struct handed handed = {0};
+	for (int i = 0; i < 3; i++)
+		wire_append(&body, &(uint32_t){wire_take_number(&input)}, sizeof(uint32_t));
+	if (how < 12) {
+		send_message(types[how % 4], &body, &handed);
+		return;
+	}
+	wire_take_raw(&body, &input);
+	while (handed.count < how % 4)
+		hand_socket(&handed, SOCK_STREAM);
+	send_message(cursor_u8(&input), &body, &handed);
+	monitor.left_lasting_state = true;
+}
+
+static void send_network_message(bool with_socket)
+{
+	struct wire_bytes bytes = {0};
+	struct handed handed = {0};
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} rights = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+	wire_take_network_message(&bytes, &input);
+	if (with_socket)
+		hand_socket(&handed, SOCK_STREAM);
+	memcpy(rights.bytes + CMSG_LEN(0), handed.fds, sizeof(int));
+	struct iovec part = {bytes.bytes, bytes.size};
+	sendmsg(monitor.channel, &(struct msghdr){NULL, 0, &part, 1, &rights, with_socket ? sizeof rights : 0}, 0);
+	if (with_socket)
+		close(handed.fds[0]);
+}
+
+static void end_stream(int *fd, bool only_writing)
+{
+	if (only_writing) {
+		shutdown(*fd, SHUT_WR);
+		return;
+	}
+	close(*fd);
+	*fd = -1;
+}
+
+static void take_step(void)
+{
+	struct wire_bytes bytes = {0};
+	uint8_t step = cursor_u8(&input), detail = step >> 4;
+	int *fd = recent_fd(detail % 4);
+	switch (step & 15) {
+	case 0:
+		start_process(detail);
+		break;
+	case 1 ... 3:
+		start_errand(detail);
+		break;
+	case 4:
+		start_transfer(detail);
+		break;
+	case 5:
+		send_other_request(detail);
+		break;
+	case 6 ... 7:
+		wire_take_archive_entry(&bytes, &input);
+		wire_write(*fd, &bytes);
+		break;
+	case 8 ... 9:
+		wire_take_raw(&bytes, &input);
+		wire_write(*fd, &bytes);
+		break;
+	case 10:
+		send_network_message(detail & 1);
+		break;
+	case 11:
+		end_stream(fd, detail & 4);
+		break;
+	case 12:
+		if (detail < 2)
+			charge_set_limit(detail ? charge_usage()->used + 4UL * cursor_le16(&input)
+						: GUEST_MEMORY_LIMIT);
+		wire_drain(*fd);
+		break;
+	default:
+		machine_pause(detail == 15 ? NS_PER_SEC : 0);
+		wire_drain(monitor.control);
+		wire_drain(monitor.channel);
+	}
+}
+
+static void settle(void)
+{
+	for (int i = 0; i < 4; i++) {
+		machine_pause(1000 * NS_PER_SEC);
+		wire_drain(monitor.control);
+		wire_drain(monitor.channel);
+	}
+}
+
+static void wind_down(void)
+{
+	charge_set_limit(2 * GUEST_MEMORY_LIMIT);
+	for (unsigned i = 0; i < MOST_FDS; i++)
+		end_stream(recent_fd(i), false);
+	settle();
+	send_message(CONTROL_STOP, &(struct wire_bytes){sizeof(struct control_stop)}, &(struct handed){0});
+	settle();
+	close(monitor.channel);
+	monitor.channel = -1;
+	if (!monitor.left_lasting_state) {
+		teardown_sandbox(monitor.world->mounts, monitor.world->pids);
+		machine_check_baseline();
+	}
+	shutdown(monitor.control, SHUT_WR);
+	settle();
+	fuzz_fail("the sentry does not exit");
+}
+
+static void direct(void *unused)
+{
+	uint8_t plan = cursor_u8(&input);
+	configure(plan);
+	for (int count = plan & 8 ? plan >> 4 & 3 : 0; count; count--)
+		add_node_or_mount();
+	open_network(plan);
+	send_message(CONTROL_SEAL, &(struct wire_bytes){0}, &(struct handed){0});
+	boot_machine();
+	FUZZ_CHECK(fiber_start(control_serve, NULL));
+	machine_pause(0);
+	while (input.left)
+		take_step();
+	wind_down();
+}
+
+static void add_file(const char *name, const void *bytes, size_t size)
+{
+	int folder = open(root, O_PATH), fd = openat(folder, name, O_WRONLY | O_CREAT, 0755);
+	FUZZ_CHECK(write(fd, bytes, size) == size);
+	close(fd);
+	close(folder);
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	static const char users[] = "root:x:0:0::/root:/p\na:x:1000:1000::/work:/p\n",
+			  groups[] = "a:x:1000:\nb:x:5:a\n";
+	FUZZ_CHECK(dup2(STDERR_FILENO, SENTRY_CONTROL_FD) == SENTRY_CONTROL_FD);
+	placeholder = dup(STDERR_FILENO);
+	snprintf(root, sizeof root, "%s/etc", fuzz_scratch());
+	FUZZ_CHECK(mkdir(root, 0755) == 0);
+	*strrchr(root, '/') = '\0';
+	struct cursor program = guest_program();
+	add_file("." GUEST_PROGRAM, program.at, program.left);
+	add_file("etc/passwd", users, strlen(users));
+	add_file("etc/group", groups, strlen(groups));
+	return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	int ends[2];
+	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
+	dup2(ends[1], SENTRY_CONTROL_FD);
+	close(ends[1]);
+	monitor = (struct monitor){.control = ends[0]};
+	input = cursor_over(data, size / 2);
+	steps_begin(data + size / 2, size - size / 2, NULL, 0);
+	machine_run(direct, steps_take);
+	close(monitor.control);
+	dup2(placeholder, SENTRY_CONTROL_FD);
+	return 0;
+}
