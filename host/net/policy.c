@@ -123,7 +123,8 @@ static bool rules_allow(const struct policy *policy, const struct destination *d
 			      : destination->is_own && !ip_is_loopback(&ip) ? IP_BITS
 									    : range_of(&ip)->bits;
 
-	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const struct rule *rule = &policy->rules[i];
 		if (rule->port && destination->port && rule->port != destination->port)
 			continue;
 		if (rule->kind == RULE_NETWORK && ip_is_v4(&rule->network) == ip_is_v4(&ip) &&
