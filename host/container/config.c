@@ -83,7 +83,7 @@ static void read_name(const struct fields *f, const char *key, char name[POD_NAM
 
 static void read_namespaces(const struct fields *f, struct container_config *config)
 {
-	static const char *const kinds[] = {"pid", "network", "ipc", "uts", "mount", "cgroup"};
+	static const char *const kinds[] = {"pid", "network", "ipc", "uts", "mount", "cgroup", "time"};
 	unsigned seen = 0;
 	for (size_t i = 0; i < json_array_size(field_array(f, "namespaces")); i++) {
 		struct fields entry = field_element(f, "namespaces", i);

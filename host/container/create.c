@@ -211,7 +211,7 @@ bool container_create(const struct container_runtime *runtime, const char *id, c
 	bool ok = load_config(&c, bundle, &document, problem) && choose_pod(&c, problem) &&
 		  record_create(runtime, id, &c.record, problem);
 	if (ok && !(ok = save_plan(&c, document, problem) && make_cgroups(&c, problem) && build(&c, init, problem)))
-		(void)!tear_down(&c.record, &(struct problem){0});
+		(void)!tear_down(runtime, &c.record, &(struct problem){0});
 	record_close(&c.record);
 	config_free(&c.config);
 	json_decref(document);

@@ -94,4 +94,5 @@ const char *record_status(const struct record *record);
 json_t *record_state(const struct record *record, const char *status); /* a new reference */
 
 /* steer.c. Ends the container's processes, and removes all that it has on the host. */
-MUST_CHECK bool tear_down(const struct record *record, struct problem *problem);
+MUST_CHECK bool tear_down(const struct container_runtime *runtime, const struct record *record,
+			  struct problem *problem);

@@ -8,6 +8,7 @@
 
 /* A pod that ends by itself first lets the network take what was sent. */
 #define POD_EXIT_MS 3000
+#define USUAL_POD_EXIT_MS 100
 #define KILL_MS 5000
 
 static bool ask(const struct record *record, struct outgoing *request, struct problem *problem)
@@ -101,9 +102,29 @@ static bool end_process(const struct record *record, const char *role, int grace
 	       problem_set(problem, "process %d does not end; try again later", record_pid(record, role));
 }
 
-bool tear_down(const struct record *record, struct problem *problem)
+static bool has_running_members(const struct container_runtime *runtime, const char *pod)
 {
-	if (!end_process(record, "stand_in", 0, problem) || !end_process(record, "keeper", POD_EXIT_MS, problem))
+	json_t *ids = container_ids(runtime, &(struct problem){0});
+	bool found = false;
+	for (size_t i = 0; !found && i < json_array_size(ids); i++) {
+		AUTO_RECORD struct record other = NO_RECORD;
+		found = record_open(runtime, json_string_value(json_array_get(ids, i)), &other, &(struct problem){0}) &&
+			strcmp(record_string(&other, "pod"), pod) == 0 && record_is_alive(&other, "stand_in");
+	}
+	json_decref(ids);
+	return found;
+}
+
+static bool end_pod(const struct container_runtime *runtime, const struct record *record, struct problem *problem)
+{
+	AUTO_CLOSE int keeper = record_open_process(record, "keeper");
+	return keeper < 0 || pidfd_await(keeper, USUAL_POD_EXIT_MS) ||
+	       end_process(record, "keeper", has_running_members(runtime, record->id) ? 0 : POD_EXIT_MS, problem);
+}
+
+bool tear_down(const struct container_runtime *runtime, const struct record *record, struct problem *problem)
+{
+	if (!end_process(record, "stand_in", 0, problem) || !end_pod(runtime, record, problem))
 		return false;
 	interface_give_back(record);
 	return cgroups_remove(json_object_get(record->json, "cgroups"), problem) && record_remove(record, problem);
@@ -128,7 +149,7 @@ bool container_delete(const struct container_runtime *runtime, const char *id, b
 		*problem = (struct problem){0};
 		return record.folder < 0 || record_remove(&record, problem);
 	}
-	if (!(force || may_delete(&record, problem)) || !tear_down(&record, problem))
+	if (!(force || may_delete(&record, problem)) || !tear_down(runtime, &record, problem))
 		return false;
 	struct problem warning = {0};
 	if (!hooks_run(runtime, &record, "poststop", "stopped", &warning))

@@ -70,7 +70,7 @@ static int run_features(struct call *call)
 		json_array_append_new(options, json_string(mount_option_name(i)));
 	json_t *linux_features =
 		json_pack("{so so s{sbsbsb} s{sb} s{sb} s{sb}}", "namespaces",
-			  LIST("cgroup", "ipc", "mount", "network", "pid", "uts"), "capabilities",
+			  LIST("cgroup", "ipc", "mount", "network", "pid", "time", "uts"), "capabilities",
 			  list_of(capability_names), "cgroup", "v1", true, "v2", true, "systemd", false, "seccomp",
 			  "enabled", false, "apparmor", "enabled", false, "selinux", "enabled", false);
 	return print_json(call,

@@ -143,6 +143,8 @@ static bool prepare_streams(struct preparation *p, struct message *request, stru
 	int error = 0;
 	if (p->body.terminal)
 		error = console_open(message_take_fd(request), 07, p->body.uid, streams, &p->guest->console);
+	if (p->body.terminal && !error && !p->container->first)
+		error = root_show_console(p->container, streams[0]);
 	for (int number = 0; !p->body.terminal && !error && number < 3; number++) {
 		if (number == 2 && p->body.merges_errors)
 			streams[2] = file_get(streams[1]);

@@ -54,6 +54,7 @@ size_t container_list(struct container *container, uint32_t after, struct pod_pr
 /* root.c. Descriptors are taken over. Those that return int give 0 or a negative errno. */
 MUST_CHECK int root_create(struct container *container, int fd);
 MUST_CHECK int root_mount(struct container *container, const struct pod_mount *settings, const char *path, int fd);
+MUST_CHECK int root_show_console(struct container *container, const struct file *terminal);
 /* Ends the set-up: makes the working folder if it is missing, and then the root read-only if it is to be. */
 MUST_CHECK int root_seal(struct container *container, const char *working_folder);
 void root_forget_unused_trees(void);

@@ -229,6 +229,13 @@ int root_mount(struct container *container, const struct pod_mount *settings, co
 	return fd >= 0 ? mount_host(place, fd, settings->flags) : mount_other(place, settings);
 }
 
+int root_show_console(struct container *container, const struct file *terminal)
+{
+	AUTO_LEAVE struct deputy deputy = {0};
+	return enter_root(container, &deputy)
+		       ?: show("/dev/console", terminal->path.dentry, MOUNT_NOSUID | MOUNT_NOEXEC);
+}
+
 int root_seal(struct container *container, const char *working_folder)
 {
 	AUTO_LEAVE struct deputy deputy = {0};
