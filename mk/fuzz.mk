@@ -7,7 +7,7 @@ FUZZERS ?= $(ALL_FUZZERS)
 FUZZ_SUPPORT := $(filter-out %_fuzz.c %/replay.c %/search.c,$(wildcard tests/fuzz/*.c))
 FUZZ_PRODUCT = $(UNIT_SUPPORT) $(filter-out %/main.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES))
 FUZZ_LIBS = -Wl,--wrap=panic -lcapstone $(SENTRY_LIBS) -Wl,--as-needed $(HOST_LIBS) $(PROGRAM_LIBS)
-FUZZ_FLAGS = $(SANITIZERS) -gline-tables-only -D__SANITIZE_ADDRESS__ -fprofile-instr-generate -fcoverage-mapping
+FUZZ_FLAGS = $(SANITIZERS) -gline-tables-only -Wno-gnu -D__SANITIZE_ADDRESS__ -fprofile-instr-generate -fcoverage-mapping
 
 # The linker's options for the WRAP lines of these files: see tests/fuzz/wrap.h.
 wraps = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))

@@ -51,7 +51,7 @@ static void direct(void *unused)
 {
 	guest_boot();
 	guest_add_file("/a", program.at, program.left);
-	if (guest_spawn("/a") == 0)
+	if (guest_start_program("/a") == 0)
 		machine_pause(NS_PER_MS);
 	guest_shut_down();
 }

@@ -103,7 +103,7 @@ static void ignore_exit(struct process *process, void *argument)
 {
 }
 
-int guest_spawn(const char *path)
+int guest_start_program(const char *path)
 {
 	struct spawn_request request = {
 		.arguments = (const char *[]){path, "argument", NULL},
@@ -150,7 +150,7 @@ static bool makes_progress(const struct cursor *input, ktime_t patience)
 
 void guest_run_input(const struct cursor *input)
 {
-	while (input->left && guest_spawn(GUEST_PROGRAM) == 0) {
+	while (input->left && guest_start_program(GUEST_PROGRAM) == 0) {
 		size_t left = input->left;
 		while (input->left && task_totals()->tasks) {
 			if (makes_progress(input, NS_PER_MS) || makes_progress(input, 100 * NS_PER_SEC))

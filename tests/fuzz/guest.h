@@ -21,7 +21,7 @@ struct cursor guest_program(void);
 void guest_boot(void);
 void guest_add_file(const char *path, const void *bytes, size_t size);
 /* Starts a program as root. Returns 0 or a negative errno. */
-int guest_spawn(const char *path);
+int guest_start_program(const char *path);
 /* Runs processes until the input is used up. Blocked ones are interrupted, then killed and replaced. */
 void guest_run_input(const struct cursor *input);
 /* Kills every process, drops every file, and checks that all memory came back. */

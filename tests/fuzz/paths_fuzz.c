@@ -3,7 +3,7 @@
  * that lead out. The host must see no use of the folder outside, and no change to those that are read-only.
  *
  * Covers: fs/vfs fs/memfs fs/hostfs fs/rootfs.c
- * Options: -max_len=384 -len_control=0
+ * Options: -max_len=384 -len_control=0 -entropic=0
  */
 #include <fcntl.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
  * half is what its guests do. The sentry must give its memory back, and exit once the monitor has hung up.
  *
  * Covers: sentry/control sentry/tty/console.c net/egress
- * Options: -max_len=768 -len_control=0
+ * Options: -max_len=768 -len_control=0 -entropic=0
  */
 #include <fcntl.h>
 #include <limits.h>

@@ -3,7 +3,7 @@
  *
  * Covers: fs sentry/exec sentry/futex sentry/ipc sentry/mm sentry/procfs sentry/signal sentry/syscalls sentry/task
  * Covers: sentry/time sentry/tty net/inet net/unix net/socket.c net/options.c
- * Options: -max_len=512 -len_control=0
+ * Options: -max_len=512 -len_control=0 -entropic=0
  */
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/steps.h"
