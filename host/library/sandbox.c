@@ -173,7 +173,11 @@ static bool is_id(const char *text)
 
 struct glovebox *glovebox_open(const char *id, struct glovebox_error *error)
 {
-	AUTO_CLOSE int folder = id && is_id(id) ? open_sandboxes(error) : no_such_sandbox(id ?: "", error);
+	if (!id || !is_id(id)) {
+		no_such_sandbox(id ?: "", error);
+		return NULL;
+	}
+	AUTO_CLOSE int folder = open_sandboxes(error);
 	return folder < 0 ? NULL : library_open_at(folder, id, error);
 }
 
@@ -263,7 +267,8 @@ static int take_answer(int socket, void *answer, size_t size, struct glovebox_er
 		return library_ended(error);
 	if (message.header.type != KEEPER_ANSWER || message.rest.left != size)
 		return take_refusal(&message, error);
-	cursor_copy(&message.rest, answer, size);
+	if (size)
+		cursor_copy(&message.rest, answer, size);
 	return 0;
 }
 

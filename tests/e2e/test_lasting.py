@@ -94,7 +94,8 @@ def test_a_sandbox_keeps_its_files_and_processes_until_rm(box, create):
     box.write("given", "in\n")
     sandbox = create(box, "--in", "given", "--out", "out", "--report", "report.json", "-e", "WORD=kept")
     assert output(sandbox.sh("mkfifo go; (cat go given; echo $WORD) > /out/file 2>&1 & echo $! > pid")) == ""
-    result = sandbox.sh("cat > go; tail -s.01 --pid $(cat pid) -f /dev/null; echo out; echo err >&2; exit 3", input="a\n")
+    code = "cat > go; tail -s.01 --pid $(cat pid) -f /dev/null; echo out; echo err >&2; exit 3"
+    result = sandbox.sh(code, input="a\n")
     assert (result.returncode, result.stdout, result.stderr) == (3, "out\n", "err\n")
     assert output(sandbox.cli("ls")).splitlines()[1].split()[0] == sandbox.id
     with all_ending(sandbox.keeper()):
@@ -162,7 +163,8 @@ def test_many_commands_run_at_once_beside_a_stalled_one(one_box, create):
 
 
 def test_exec_on_a_terminal(one_box, create, terminal):  # noqa: F811
-    command = create(one_box).start("stty size; read -p 'name? ' a; echo $a $TERM $(stty size); cat", **terminal.streams())
+    code = "stty size; read -p 'name? ' a; until stty size | grep -q 40; do :; done; echo $a $TERM $(stty size); cat"
+    command = create(one_box).start(code, **terminal.streams())
     terminal.expect("30 100\r\nname\\? ")
     terminal.await_settings(first=False)
     termios.tcsetwinsize(terminal.master, (40, 120))
@@ -186,7 +188,8 @@ def test_cp_names_its_copies_as_cp_does(box, create):
     assert "left back/link out" in result.stderr and os.listdir(box.folder / "back") == ["sub"]
     for source, destination in [("/tmp/sub/.", "back"), ("/tmp/link", "back"), ("tree/sub/é a:b", "one")]:
         output(sandbox.cli("cp", there + source, destination))
-    assert {(box.folder / name).read_bytes() for name in ("back/sub/é a:b", "back/é a:b", "back/link/é a:b", "one")} == {data}
+    copies = ("back/sub/é a:b", "back/é a:b", "back/link/é a:b", "one")
+    assert {(box.folder / name).read_bytes() for name in copies} == {data}
 
 
 def test_cp_refuses_what_would_do_harm(one_box, create):
@@ -211,8 +214,9 @@ def test_mistakes_get_one_line(one_box, create):
     for words, expected in [
         ("create -m lots", "--memory lots"), ("create -- true", "glovebox exec"), ("create --in absent", "absent"),
         ("create --mount file:/usr/bin/env/x", "--mount"), ("exec", "write:"), ("exec ID", "write:"),
-        ("exec ID -m 1G -- true", "no option -m"), ("exec ID -u", "needs a value"), ("exec ID -u ann id", "no user 'ann'"),
-        ("exec ID -w /absent pwd", "/absent"), ("exec ../x true", "no sandbox"), ("rm", "write:"), ("rm 0", "no sandbox"),
+        ("exec ID -m 1G -- true", "no option -m"), ("exec ID -u", "needs a value"), ("exec ../x true", "no sandbox"),
+        ("exec ID -u ann id", "no user 'ann'"), ("exec ID -w /absent pwd", "/absent"),
+        ("rm", "write:"), ("rm 0", "no sandbox"),
         ("ls -l", "write:"), ("cp file", "write:"), ("cp file other", "one side"), ("cp ID:a ID:b", "only one side"),
         ("cp absent ID:", "absent"), ("cp ID:absent .", "/work/absent"), ("cp file ID:/a/b", "/a"),
         ("cp file ID:new/", "no such folder"), ("keep", "glovebox create"),
@@ -258,6 +262,42 @@ def test_malformed_requests_leave_the_keeper_whole(make_box, one_box, create, mo
     while len(os.listdir(descriptors)) > before:
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def test_requests_wait_in_the_keeper_while_the_sentry_is_stopped(make_box, one_box, create, monkeypatch):
+    sandbox = create(make_box(one_box.platform, "root"))
+    monkeypatch.chdir(sandbox.socket.parent)
+    sentry = next(pid for pid in family(sandbox.keeper()) if "sentry" in Path(f"/proc/{pid}/comm").read_text())
+    errand, ask_for_usage = struct.pack("HHI", 1, 7, 0), bytes(20)
+    streams = []
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
+        door.connect(sandbox.id)
+        os.kill(sentry, signal.SIGSTOP)
+        try:
+            for _ in range(400):  # More than the control socket holds.
+                near, far = socket.socketpair()
+                streams.append(near)
+                near.send(ask_for_usage)
+                with far:
+                    socket.send_fds(door, [errand], [far.fileno()])
+            assert len(sandbox.listed()) == 1
+        finally:
+            os.kill(sentry, signal.SIGCONT)
+        for stream in streams:
+            with stream:
+                stream.settimeout(30)
+                error, size = struct.unpack("II", stream.recv(8))
+                assert error == 0 and size > 0
+
+
+def test_a_workspace_and_a_secret_serve_a_sandbox_that_stays_up(one_box, create):
+    first = create(one_box)
+    output(first.cli("workspace", "create", "notes"))
+    output(first.cli("secret", "set", "TOKEN", input="canary-value"))
+    sandbox = create(one_box, "--workspace", "notes:rw", "--secret", "TOKEN")
+    output(sandbox.sh("echo $TOKEN > /workspace/file"))
+    output(sandbox.cli("rm", sandbox.id))
+    assert output(create(one_box, "--workspace", "notes").sh("cat /workspace/file")) == "canary-value\n"
 
 
 def test_an_idle_keeper_never_wakes(one_box, create):
