@@ -9,6 +9,7 @@
 
 #include "kernel/caller.h"
 #include "lib/clock.h"
+#include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/timer.h"
 #include "net/egress/internal.h"
@@ -16,10 +17,12 @@
 
 #define MTU 1500
 #define HOP_LIMIT 64
+#define MAX_ERRNO 4095
 #define MESSAGES_PER_TURN 64
 
 struct interface *egress_interface;
 static struct watch channel;
+static bool awaits_link;
 static uint8_t relayed_ports[(UINT16_MAX + 1) / 8];
 
 int egress_request(const struct network_message *message, const void *payload, size_t size)
@@ -94,6 +97,37 @@ static void take_datagram(const struct network_message *message, const void *pay
 	}
 }
 
+static bool is_in_order(const struct network_message *message, int fd)
+{
+	if (message->error < 0 || message->error > MAX_ERRNO)
+		return false;
+	switch (message->type) {
+	case NETWORK_DIALLED:
+	case NETWORK_ACCEPTED:
+		return egress_interface;
+	case NETWORK_LINK:
+		return awaits_link;
+	case NETWORK_DATAGRAM:
+	case NETWORK_UNDELIVERABLE:
+		return fd < 0;
+	default:
+		return false;
+	}
+}
+
+static void take_link(int fd)
+{
+	awaits_link = false;
+	link_start(fd);
+}
+
+static void discard_message(int fd)
+{
+	log_line("ignored a network message that breaks the protocol; are both programs from one build?");
+	if (fd >= 0)
+		close(fd);
+}
+
 /* Returns false once there is none. */
 static bool receive_message(void)
 {
@@ -115,12 +149,14 @@ static bool receive_message(void)
 	if (packet.msg_controllen >= CMSG_LEN(sizeof fd)) /* not so when our descriptor table is full */
 		memcpy(&fd, rights.bytes + CMSG_LEN(0), sizeof fd);
 
-	if (message.type == NETWORK_DIALLED)
+	if (!is_in_order(&message, fd))
+		discard_message(fd);
+	else if (message.type == NETWORK_DIALLED)
 		stream_dialled(&message, fd);
 	else if (message.type == NETWORK_ACCEPTED)
 		stream_accepted(&message, fd);
 	else if (message.type == NETWORK_LINK)
-		link_start(fd);
+		take_link(fd);
 	else
 		take_datagram(&message, payload, size - sizeof message);
 	return true;
@@ -172,7 +208,8 @@ int egress_attach(int fd, const void *bytes, size_t size)
 		return -EPROTO;
 	memcpy(&settings, bytes, size);
 	int result = 0;
-	if (settings.mode == NETWORK_LINKED)
+	awaits_link = settings.mode == NETWORK_LINKED;
+	if (awaits_link)
 		result = link_configure(&settings.link);
 	else
 		inet_set_fallback(&fallback);

@@ -2,18 +2,20 @@
  * A sentry boots and serves requests, while the input plays its monitor on every socket and pipe. The input's second
  * half is what its guests do. The sentry must give its memory back, and exit once the monitor has hung up.
  *
- * Covers: sentry/control sentry/tty/console.c net/egress
+ * Covers: sentry/control sentry/container sentry/tty/console.c net/egress
  * Options: -max_len=768 -len_control=0 -entropic=0
  */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "control/errand.h"
+#include "control/pod.h"
 #include "lib/charge.h"
 #include "lib/fiber.h"
 #include "lib/util.h"
@@ -34,7 +36,7 @@ static char root[PATH_MAX];
 static int placeholder;
 
 static struct monitor {
-	int control, channel, fds[MOST_FDS];
+	int control, channel, pod, connections[2], fds[MOST_FDS];
 	unsigned fd_count;
 	uint32_t asked;
 	const struct world *world;
@@ -59,17 +61,17 @@ struct handed {
 	unsigned count;
 };
 
-static void send_message(uint16_t type, const struct wire_bytes *body, const struct handed *handed)
+static void send_on(int socket, uint16_t type, uint32_t id, const struct wire_bytes *body, const struct handed *handed)
 {
-	struct outgoing message = {type,
-				   type > CONTROL_SEAL ? ++monitor.asked : 0,
-				   body->bytes,
-				   .body_size = body->size,
-				   .fds = handed->fds,
-				   .fd_count = handed->count};
-	(void)!message_send(monitor.control, &message);
+	(void)!message_send(socket,
+			    &(struct outgoing){type, id, body->bytes, NULL, body->size, 0, handed->fds, handed->count});
 	for (unsigned i = 0; i < handed->count; i++)
 		close(handed->fds[i]);
+}
+
+static void send_message(uint16_t type, const struct wire_bytes *body, const struct handed *handed)
+{
+	send_on(monitor.control, type, type > CONTROL_SEAL ? ++monitor.asked : 0, body, handed);
 }
 
 /* Returns our end. The oldest is closed to make room. */
@@ -81,6 +83,14 @@ static int hand_socket(struct handed *handed, int type)
 		close(*slot);
 	handed->fds[handed->count++] = ends[1];
 	return *slot = ends[0];
+}
+
+static int open_pair(struct handed *handed)
+{
+	int ends[2];
+	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
+	handed->fds[handed->count++] = ends[1];
+	return ends[0];
 }
 
 static int *recent_fd(uint8_t age)
@@ -135,29 +145,37 @@ static void open_network(uint8_t plan)
 		memcpy(&settings, changes.bytes, changes.size);
 		monitor.left_lasting_state = true;
 	}
-	int ends[2];
-	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
-	monitor.channel = ends[0];
+	struct handed handed = {0};
+	monitor.channel = open_pair(&handed);
 	struct control_channel body = {CHANNEL_NETWORK};
 	(void)!message_send(monitor.control, &(struct outgoing){CONTROL_CHANNEL, 0, &body, &settings, sizeof body,
-								sizeof settings, &ends[1], 1});
-	close(ends[1]);
+								sizeof settings, handed.fds, 1});
+	close(handed.fds[0]);
 }
 
-static void start_process(uint8_t how)
+/* Returns their size: a folder, one argument and one variable. */
+static uint32_t hand_strings(struct handed *handed, bool any_program)
 {
-	struct wire_bytes strings = {0}, bytes = {0};
-	wire_append(&strings, "/work", sizeof "/work");
-	if (how & 1)
+	struct wire_bytes strings = {0};
+	wire_append(&strings, "/", sizeof "/");
+	if (any_program)
 		wire_take_path(&strings, &input);
 	else
 		wire_append(&strings, GUEST_PROGRAM, strlen(GUEST_PROGRAM));
 	wire_append(&strings, "\0PATH=/:a", sizeof "\0PATH=/:a");
+	handed->fds[handed->count] = memfd_create("strings", 0);
+	wire_write(handed->fds[handed->count++], &strings);
+	return strings.size;
+}
+
+static void start_process(uint8_t how)
+{
+	struct wire_bytes bytes = {0};
+	struct handed handed = {0};
+	uint32_t size = hand_strings(&handed, how & 1);
 	uint8_t kinds = cursor_u8(&input);
-	struct control_start body = {
-		how & 2 ? 1000 : 0, 0, 1, 1, strings.size, {kinds & 3, kinds >> 2 & 3, kinds >> 4 & 3}, kinds >> 6};
-	struct handed handed = {{memfd_create("strings", 0)}, 1};
-	wire_write(handed.fds[0], &strings);
+	struct control_start body = {how & 2 ? 1000 : 0, 0, 1, 1, size, {kinds & 3, kinds >> 2 & 3, kinds >> 4 & 3},
+				     kinds >> 6};
 	for (int i = 0; i < 3; i++)
 		if (body.streams[i] == STREAM_RELAYED)
 			hand_socket(&handed, i ? SOCK_STREAM : SOCK_SEQPACKET);
@@ -233,6 +251,59 @@ static void send_network_message(bool with_socket)
 		close(handed.fds[0]);
 }
 
+static void open_pod(void)
+{
+	struct wire_bytes body = {0};
+	struct handed handed = {0};
+	wire_append(&body, &(struct control_channel){CHANNEL_POD}, sizeof(struct control_channel));
+	monitor.pod = open_pair(&handed);
+	send_message(CONTROL_CHANNEL, &body, &handed);
+	monitor.left_lasting_state = true;
+}
+
+static void take_pod_spawn(struct wire_bytes *bytes, struct handed *handed)
+{
+	uint8_t how = cursor_u8(&input);
+	struct pod_spawn body = {monitor.fd_count, .argument_count = 1, .variable_count = 1, .terminal = how & 1};
+	body.effective = body.permitted = body.bounding = how & 2 ? 0 : UINT32_MAX;
+	body.string_bytes = hand_strings(handed, how & 4);
+	for (int i = 0; i < (body.terminal ? 1 : 3); i++)
+		hand_socket(handed, i ? SOCK_STREAM : SOCK_SEQPACKET);
+	wire_append(bytes, &body, sizeof body);
+}
+
+static void send_pod_request(uint16_t type)
+{
+	struct wire_bytes body = {0};
+	struct handed handed = {0};
+	uint8_t how = cursor_u8(&input);
+	int *connection = &monitor.connections[how & 1];
+	if (type <= POD_CONNECTION) {
+		close(*connection);
+		*connection = open_pair(&handed);
+		send_on(monitor.pod, POD_CONNECTION, 0, &body, &handed);
+		return;
+	}
+	if (type == POD_SPAWN) {
+		take_pod_spawn(&body, &handed);
+	} else if (type == POD_MOUNT || type == POD_SYSCTL) {
+		wire_append(&body, &(struct pod_mount){cursor_u8(&input) % 10, MS_RDONLY},
+			    type == POD_MOUNT ? sizeof(struct pod_mount) : 0);
+		wire_take_path(&body, &input);
+	} else {
+		body.size = type == POD_CREATE ? sizeof(struct pod_create) : sizeof(struct pod_limits);
+	}
+	/* Nothing may make a host folder writable, or one input would change the next. */
+	for (int changes = type == POD_MOUNT ? 0 : how >> 6; changes; changes--) {
+		uint8_t place = cursor_u8(&input);
+		body.bytes[place] = cursor_u8(&input);
+	}
+	if (type == POD_CREATE || type == POD_MOUNT)
+		handed.fds[handed.count++] = open(root, O_PATH);
+	wire_drain(*connection);
+	send_on(*connection, type, 1 + (how >> 1 & 1), &body, &handed);
+}
+
 static void end_stream(int *fd, bool only_writing)
 {
 	if (only_writing) {
@@ -248,6 +319,10 @@ static void take_step(void)
 	struct wire_bytes bytes = {0};
 	uint8_t step = cursor_u8(&input), detail = step >> 4;
 	int *fd = recent_fd(detail % 4);
+	if (monitor.pod >= 0 && (step & 15) < 6) {
+		send_pod_request(detail);
+		return;
+	}
 	switch (step & 15) {
 	case 0:
 		start_process(detail);
@@ -302,6 +377,9 @@ static void wind_down(void)
 	charge_set_limit(2 * GUEST_MEMORY_LIMIT);
 	for (unsigned i = 0; i < MOST_FDS; i++)
 		end_stream(recent_fd(i), false);
+	end_stream(&monitor.connections[0], false);
+	end_stream(&monitor.connections[1], false);
+	end_stream(&monitor.pod, false);
 	settle();
 	send_message(CONTROL_STOP, &(struct wire_bytes){sizeof(struct control_stop)}, &(struct handed){0});
 	settle();
@@ -323,6 +401,8 @@ static void direct(void *unused)
 	for (int count = plan & 8 ? plan >> 4 & 3 : 0; count; count--)
 		add_node_or_mount();
 	open_network(plan);
+	if (plan >> 3 == 2)
+		open_pod();
 	send_message(CONTROL_SEAL, &(struct wire_bytes){0}, &(struct handed){0});
 	boot_machine();
 	FUZZ_CHECK(fiber_start(control_serve, NULL));
@@ -362,7 +442,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
 	dup2(ends[1], SENTRY_CONTROL_FD);
 	close(ends[1]);
-	monitor = (struct monitor){.control = ends[0]};
+	monitor = (struct monitor){.control = ends[0], .pod = -1, .connections = {-1, -1}};
 	input = cursor_over(data, size / 2);
 	steps_begin(data + size / 2, size - size / 2, NULL, 0);
 	machine_run(direct, steps_take);
