@@ -20,7 +20,7 @@ static int set_unprivileged_ports(const char *value)
 static bool has_value(const char *path, const char *value)
 {
 	AUTO_FILE struct file *file = NULL;
-	char present[VALUE_BYTES];
+	char present[VALUE_BYTES] = "";
 	ssize_t size = vfs_open(NULL, path, O_RDONLY, 0, &file) ?: file_read_at(file, present, sizeof present, 0);
 	if (size <= 0 || strlen(value) != size - 1)
 		return false;

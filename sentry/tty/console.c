@@ -4,6 +4,7 @@
 #include "control/console.h"
 #include "lib/charge.h"
 #include "lib/loop.h"
+#include "sentry/cgroup.h"
 #include "sentry/tty/tty.h"
 
 struct console {
@@ -173,6 +174,8 @@ int console_open(int channel, unsigned streams, uint32_t uid, struct file *files
 /* Without a keyboard, /dev/tty must fail at once rather than leave a prompt for a password waiting. */
 void console_adopt(struct console *console, struct process *process)
 {
+	if (console->fiber)
+		console->tty->cgroup = cgroup_get(process->leader->cgroup);
 	if (console->has_keyboard && console->fiber)
 		tty_offer(console->tty, process);
 }

@@ -6,6 +6,7 @@
 
 #include "fs/rootfs.h"
 #include "fs/special.h"
+#include "sentry/cgroup.h"
 #include "sentry/tty/console.h"
 #include "sentry/tty/tty.h"
 
@@ -20,6 +21,16 @@ static struct tree ptys;
 static struct tty *find_pty(uint64_t number)
 {
 	return tree_entry(tree_find(&ptys, number), struct tty, listed);
+}
+
+static struct cgroup *caller_cgroup(void)
+{
+	return current_task() ? current_task()->cgroup : NULL;
+}
+
+static bool is_foreign(const struct tty *tty)
+{
+	return caller_cgroup() && caller_cgroup() != tty->cgroup;
 }
 
 static void name_pty(uint64_t number, char name[NAME_BYTES])
@@ -47,6 +58,7 @@ int devpts_add(struct tty *tty, uint32_t owner)
 	tty->inode = create_device(0620, makedev(PTY_SLAVE_MAJOR, number), FIRST_SLAVE_INO + number);
 	if (!tty->inode)
 		return -ENOMEM;
+	tty->cgroup = cgroup_get(caller_cgroup());
 	tty->inode->uid = owner;
 	tty->inode->gid = TTY_GROUP;
 	tree_insert(&ptys, &tty->listed, number);
@@ -55,6 +67,8 @@ int devpts_add(struct tty *tty, uint32_t owner)
 
 void devpts_remove(struct tty *tty)
 {
+	cgroup_put(tty->cgroup);
+	tty->cgroup = NULL;
 	tty->inode->nlink = 0;
 	tree_remove(&ptys, &tty->listed);
 }
@@ -105,7 +119,8 @@ static int list(struct file *file, struct dir_sink *sink)
 	     pty = tree_next(pty)) {
 		char name[NAME_BYTES];
 		name_pty(pty->key, name);
-		if (!list_one(file, sink, name, FIRST_SLAVE_INO + pty->key))
+		if (!is_foreign(container_of(pty, struct tty, listed)) &&
+		    !list_one(file, sink, name, FIRST_SLAVE_INO + pty->key))
 			break;
 	}
 	return 0;
@@ -115,7 +130,9 @@ static int list(struct file *file, struct dir_sink *sink)
 static int open_slave(struct file *file)
 {
 	struct tty *tty = find_pty(minor(file->inode->rdev));
-	return tty && tty->inode == file->inode ? tty_open_slave(tty, file) : -EIO;
+	if (!tty || tty->inode != file->inode)
+		return -EIO;
+	return is_foreign(tty) ? -EACCES : tty_open_slave(tty, file);
 }
 
 static int open_controlling(struct file *file)

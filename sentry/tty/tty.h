@@ -19,6 +19,7 @@ struct tty {
 	uint32_t refs;
 	struct inode *inode;	 /* the slave's in /dev/pts */
 	struct tree_node listed; /* the key is its number */
+	struct cgroup *cgroup;	 /* in a pod, the container that may see and open it, while it is listed */
 	struct waitq master_events, slave_events;
 
 	bool has_master, is_locked, is_exclusive, in_packet_mode;

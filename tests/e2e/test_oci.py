@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import termios
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,11 @@ def member_of(sandbox):
 
 def start_pod(oci):
     return oci.start(IDLE, annotations={"io.kubernetes.cri.container-type": "sandbox"})
+
+
+def sentry_of(oci, founder):
+    keeper = int(json.loads((oci.root / founder / "state.json").read_text())["keeper"]["pid"])
+    return int(Path(f"/proc/{keeper}/task/{keeper}/children").read_text())
 
 
 def joined(oci, name, *kinds):
@@ -181,7 +187,8 @@ def read_until(master, text):
 
 
 def test_a_terminal_goes_to_the_console_socket(either):
-    code = "tty >/dev/console; read line; echo \"<$line>\"; until [ \"$(stty size)\" = '30 100' ]; do sleep .01; done; echo resized"
+    code = ("tty >/dev/console; read line; echo \"<$line>\";"
+            "until [ \"$(stty size)\" = '30 100' ]; do sleep .01; done; echo resized")
     bundle = either.bundle(shell(code), process={"terminal": True})
     fails(either.call("create", "-b", bundle, "tty"), "without setting console socket")
     with socket.socket(socket.AF_UNIX) as listener:
@@ -335,11 +342,12 @@ def test_spec_writes_a_configuration_that_runs(oci):
 def test_limits_act_inside_and_can_be_updated(oci):
     name = oci.start(IDLE, linux={"resources": {"memory": {"limit": 40 * MIB}, "pids": {"limit": 6}}})
     hog = python("b'x' * (60 << 20)")
-    with oci.spawn("events", name, stdout=subprocess.PIPE) as events:
-        wait_for(lambda: any("socket" in os.readlink(fd) for fd in Path(f"/proc/{events.pid}/fd").iterdir()), "events")
-        assert oci.call("exec", name, *hog).returncode == 137
-        assert json.loads(events.stdout.readline()) == {"type": "oom", "id": name}
+    with oci.spawn("events", "--interval", "100ms", name, stdout=subprocess.PIPE) as events:
+        assert json.loads(events.stdout.readline())["type"] == "stats"
+        status = oci.call("exec", name, *hog).returncode
+        is_reported = {"type": "oom", "id": name} in map(json.loads, islice(events.stdout, 600))
         events.kill()
+        assert is_reported and status == 137
     forks = python("import os, signal\nfor count in range(20):\n"
                    "    try: os.fork() or os.closerange(0, 3) or signal.pause()\n"
                    "    except BlockingIOError: print(count); break")
@@ -366,9 +374,8 @@ def test_the_cgroup_holds_the_sandbox_and_goes_with_it(oci, version):
     name = oci.start(IDLE, linux={"cgroupsPath": path, "resources": resources})
     assert oci.cgroups(path)
     for folder in oci.cgroups(path):
-        members = (folder / "cgroup.procs").read_text().split()
-        assert str(oci.state(name)["pid"]) in members
-        assert "glovebox-sentry\n" in [Path(f"/proc/{pid}/comm").read_text() for pid in members[:3] + members[-3:]]
+        members = set(map(int, (folder / "cgroup.procs").read_text().split()))
+        assert {oci.state(name)["pid"], sentry_of(oci, name)} <= members
     quotas = [file.read_text() for folder in oci.cgroups(path) for name in ("cpu.cfs_quota_us", "cpu.max")
               for file in folder.glob(name)]
     assert not resources or quotas[0].split()[0] == "50000"
@@ -380,8 +387,7 @@ def test_whatever_is_killed_delete_leaves_nothing(oci):
     for victim in ("stand_in", "keeper"):
         name = oci.start(shell("sleep 600 & sleep 600"))
         record = json.loads((oci.root / name / "state.json").read_text())
-        keeper = int(record["keeper"]["pid"])
-        sentry = int(Path(f"/proc/{keeper}/task/{keeper}/children").read_text())
+        sentry = sentry_of(oci, name)
         os.kill(int(record[victim]["pid"]), signal.SIGKILL)
         assert ("kernel has ended" in oci.await_end(name)) == (victim == "keeper")
         wait_for(lambda: not is_running(sentry), "the sentry to end")
@@ -431,6 +437,26 @@ def test_a_pod_shares_its_network_and_volumes_and_nothing_else(oci):
     assert "kernel has ended" in oci.await_end(reader)
 
 
+def test_a_terminal_is_closed_to_the_other_containers_of_a_pod(oci):
+    pod = start_pod(oci)
+    owner = oci.start(python("import os, signal; print(os.ttyname(os.openpty()[1])); signal.pause()"),
+                      annotations=member_of(pod))
+    oci.await_log(owner, "/dev/pts/0")
+    look = shell("ls /dev/pts; echo hello >/dev/pts/0")
+    assert oci.ok("exec", owner, *look) == "0\nptmx\n"
+    result = oci.call("exec", pod, *look)
+    assert result.stdout == "ptmx\n" and "Permission denied" in result.stderr
+
+
+def test_open_host_files_do_not_use_up_the_sentry(oci):
+    code = ("import os\nheld = [os.open(f'/{n}', os.O_CREAT | os.O_RDWR) for n in range(3000)]\n"
+            "print(sum(os.write(fd, b'x') for fd in held), flush=True); os.system('sleep 600')")
+    limits = {"rlimits": [{"type": "RLIMIT_NOFILE", "soft": 4096, "hard": 4096}]}
+    name = oci.start(python(code), process=limits)
+    oci.await_log(name, "3000")
+    assert len(os.listdir(f"/proc/{sentry_of(oci, name)}/fd")) < 2500
+
+
 def test_containers_of_a_pod_can_share_pids(oci):
     pod = start_pod(oci)
     settings = {"linux": {"namespaces": joined(oci, pod, "network", "pid")}}
@@ -469,8 +495,7 @@ def test_a_processor_limit_holds_one_container_of_a_pod(oci):
 
 def test_a_pod_gets_back_what_its_containers_used(oci):
     pod = start_pod(oci)
-    keeper = int(json.loads((oci.root / pod / "state.json").read_text())["keeper"]["pid"])
-    sentry = int(Path(f"/proc/{keeper}/task/{keeper}/children").read_text())
+    sentry = sentry_of(oci, pod)
 
     def cycle():
         bundle = oci.bundle(shell("sleep 600 & cat /etc/passwd /proc/1/stat; echo $$"), annotations=member_of(pod))
