@@ -10,7 +10,7 @@ import hosts
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("GLOVEBOX_BUILD", ROOT / "build"))
-PLATFORMS = ["trap", "ptrace"]
+PLATFORMS = ["trap", "ptrace", "kvm"]
 IS_ROOT = os.geteuid() == 0
 USERS = ["root", "user"] if IS_ROOT else ["user"]
 NOBODY = 65534

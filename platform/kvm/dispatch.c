@@ -204,6 +204,7 @@ static bool poll_guests(void)
 	list_for_each (vcpu, &inside, struct vcpu, link) {
 		if (vcpu_has_left(vcpu)) {
 			note_exit(vcpu);
+			vm_spaces_settle(); /* it may have changed tables that the next is about to enter again */
 			any_left = true;
 		} else if (vcpu->is_running && stop_from_mailbox(vcpu)) {
 			finish(vcpu->context);

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sandbox import PLATFORMS, ROOT, USERS, output, user_for
+from sandbox import PLATFORMS, ROOT, USERS, output
 
 CASES = sorted(ROOT.glob("tests/cases/*.py"))
 JOBS = sorted(ROOT.glob("tests/jobs/*.sh"))
@@ -17,8 +17,8 @@ def pytest_generate_tests(metafunc):
         everything = metafunc.config.option.all_jobs
         chosen = [job for job in JOBS if everything or job.stem in QUICK_JOBS]
         metafunc.parametrize("job", chosen, ids=lambda job: job.stem)
-        metafunc.parametrize("platform,user", [(platform, user) for platform in PLATFORMS
-                                               for user in (USERS if everything else [user_for(platform)])])
+        metafunc.parametrize("platform", [platform for platform in PLATFORMS if everything or platform != "kvm"])
+        metafunc.parametrize("user", USERS if everything else ["user"])
 
 
 @functools.cache

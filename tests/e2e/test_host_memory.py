@@ -52,7 +52,7 @@ def spend(box, peak_file, way):
     greedy = box.write("greedy", (BUILD / "tests/programs/greedy").read_bytes())
     with (peak_file.parent / "cgroup.procs").open("wb", buffering=0) as members:
         result = box.run("--memory", limit, "--disk", limit, "--pids", 20000, greedy, way,
-                         preexec_fn=lambda: members.write(b"0"))
+                         preexec_fn=lambda: members.write(b"0"), timeout=300)
     assert output(result) in ("refused\n", "killed\n")
     assert limit / 8 < int(peak_file.read_text()) <= limit * 1.1 + 16 * MIB
 

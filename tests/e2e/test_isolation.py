@@ -130,7 +130,7 @@ def test_a_refused_host_syscall_is_named(one_box):
 def test_nothing_outlives_a_killed_sandbox(platform_box, victim):
     run, sentry = start_idle(platform_box, code="(while :; do :; done) & sleep 600 & true")
     processes = [os.pidfd_open(pid) for pid in (sentry, *children(sentry))]
-    assert len(processes) > 3
+    assert len(processes) > 3 or platform_box.platform == "kvm"  # whose guests are inside the sentry
     os.kill(run.pid if victim == "monitor" else sentry, signal.SIGKILL)
     for pidfd in processes:
         assert select.select([pidfd], [], [], 30)[0]

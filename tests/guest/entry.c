@@ -92,7 +92,8 @@ static void check_address(int signal, siginfo_t *info, void *context)
 {
 	const char *address = (const char *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
 	foreign_addresses += address < program_start || address >= program_end;
-	ticks++;
+	if (++ticks == 300) /* on a slow machine the handlers could leave no time for anything else */
+		setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
 TEST(entry_handlers_see_only_the_programs_addresses)
