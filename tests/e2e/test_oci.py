@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from bundles import Engine, bind, is_running, python, shell, wait_for
-from sandbox import IS_ROOT, PLATFORMS, output
+from sandbox import IS_ROOT, PLATFORMS, can_use, output
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="containers need root")
 IDLE = ["sleep", "600"]
@@ -70,6 +70,8 @@ def joined(oci, name, *kinds):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_run_passes_streams_and_status(oci, platform):
+    if not can_use(platform, "root"):
+        pytest.skip(f"{platform} needs /dev/kvm, which root cannot open here")
     oci.flags = ["--platform", platform]
     bundle = oci.bundle(shell("cat; uname -r >&2; exit 7"))
     result = oci.call("run", "-b", bundle, "one", input="hello\n")
