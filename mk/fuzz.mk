@@ -48,6 +48,8 @@ $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%): $(BUILD)/tests/replay/%: $(BUILD)/asan
 	$(CC) $(SANITIZERS) -o $@ $(filter %.o,$^) -Wl,--start-group $(filter %.a,$^) -Wl,--end-group \
 		$(call wraps,tests/fuzz/$*_fuzz.c) $(FUZZ_LINK) $(FUZZ_LIBS)
 
+$(BUILD)/tests/unit/cage_test: $(BUILD)/asan/tests/fuzz/cage.c.o
+
 .PHONY: fuzz $(ALL_FUZZERS:%=fuzz-%)
 test-programs: $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%)
 

@@ -36,7 +36,7 @@ WRAP(loop_stop);
 WRAP(filter_install);
 WRAP(mallctl);
 
-enum { SITE_DEPTH = 3, SITE_NAME_BYTES = 17 * SITE_DEPTH + 1, MOST_LEAKS_SHOWN = 10 };
+enum { SITE_DEPTH = 5, SITE_NAME_BYTES = 17 * SITE_DEPTH + 1, MOST_LEAKS_SHOWN = 10 };
 
 struct site {
 	struct tree_node node;

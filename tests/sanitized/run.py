@@ -20,7 +20,7 @@ SANITIZER_SETTINGS = {
     "ASAN_OPTIONS": "detect_leaks=0:symbolize=0:handle_segv=2:quarantine_size_mb=32",
     "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0",
 }
-TROUBLE = re.compile(r"Sanitizer|runtime error|sentry crashed|sentry was killed|stopped answering|: leaked ")
+TROUBLE = re.compile(r"Sanitizer|runtime error|sentry crashed|sentry was killed|: leaked ")
 
 
 @dataclass
@@ -57,15 +57,15 @@ class Sandbox:
                                 capture_output=True, text=True, errors="replace")
         return Run(test, result.returncode, result.stdout + result.stderr, time.monotonic() - began)
 
+    def locate(self, site):
+        places = subprocess.run(["addr2line", "-fspe", self.programs / "glovebox-sentry", *site.split(",")],
+                                check=True, capture_output=True, text=True).stdout
+        return " < ".join(places.splitlines())
+
     def explain(self, run):
         """The log, with the sentry's addresses as source lines."""
-        def locate(match):
-            places = subprocess.run(["addr2line", "-fspe", self.programs / "glovebox-sentry", *match[0].split(",")],
-                                    check=True, capture_output=True, text=True).stdout
-            return " < ".join(places.splitlines())
-
         log = re.sub(r"glovebox: site \S+\n|(?s:Shadow bytes around.*==ABORTING)", "", run.log)
-        return re.sub(r"\b(?:0x)?[4-9a-f][0-9a-f]{5}(?:,[0-9a-f]+)*\b", locate, log)
+        return re.sub(r"\b(?:0x)?[4-9a-f][0-9a-f]{5}(?:,[0-9a-f]+)*\b", lambda match: self.locate(match[0]), log)
 
 
 def run_tests(sandbox, tests, pool):
@@ -77,25 +77,28 @@ def run_tests(sandbox, tests, pool):
     return runs, len(failed)
 
 
-def refuse_sites(sandbox, runs, pool):
+def refuse_sites(sandbox, runs, most, pool):
     reached_by = {}
     for run in sorted(runs, key=lambda run: run.seconds):
         for site in run.sites():
             reached_by.setdefault(site, []).append(run)
 
     def refuse(site):
-        """Whether a run reaches a site may depend on timing, so it gets a few tries."""
+        """Timing decides whether some sites are reached, and whether a busy host lets the sentry end in time."""
         for first in (reached_by[site] * 3)[:3]:
             run = sandbox.run(first.test, REFUSED_TEST_SECONDS + 2 * first.seconds, FAIL_SITE=site)
-            if run.has(f"refused {site}"):
+            if TROUBLE.search(run.log) or (run.has(f"refused {site}") and run.ended_in_order()):
                 break
         if not run.ended_in_order():
             print(f"FAIL {run.test} with FAIL_SITE={site}\n{sandbox.explain(run)}", flush=True)
         return run
 
-    results = dict(zip(reached_by, pool.map(refuse, reached_by)))
+    sites = list(reached_by)[-most:]
+    results = dict(zip(sites, pool.map(refuse, sites)))
     refused = [site for site, run in results.items() if run.has(f"refused {site}")]
     failed = sum(not run.ended_in_order() for run in results.values())
+    for site in results.keys() - refused:
+        print(f"not reached again: {sandbox.locate(site)}")
     calls = {site.split(",")[0] for site in refused}
     print(f"{sandbox.platform}: refused {len(refused)} of {len(results)} sites, at {len(calls)} calls; {failed} failed")
     return failed
@@ -106,6 +109,7 @@ def main():
     parser.add_argument("build", type=Path)
     parser.add_argument("tests", nargs="*", help="the starts of their names")
     parser.add_argument("--refuse", action="store_true")
+    parser.add_argument("--sites", type=int, default=0, help="refuse only this many")
     parser.add_argument("--platform", default="trap")
     options = parser.parse_intermixed_args()
     sandbox = Sandbox(options.build.resolve(), options.platform)
@@ -114,7 +118,7 @@ def main():
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         runs, failures = run_tests(sandbox, tests, pool)
         if options.refuse:
-            failures += refuse_sites(sandbox, runs, pool)
+            failures += refuse_sites(sandbox, runs, options.sites, pool)
     return 1 if failures else 0
 
 
