@@ -34,10 +34,11 @@ int find_program(char path[PATH_MAX], struct glovebox_error *error)
 	Dl_info library;
 	bool is_shared = dladdr((void *)find_program, &library) && library.dli_fname &&
 			 strncmp(basename(library.dli_fname), "libglovebox.so", strlen("libglovebox.so")) == 0;
-	/* The second is for a folder such as lib/x86_64-linux-gnu. */
-	if (is_shared &&
-	    (is_near(library.dli_fname, "../bin/", path) || is_near(library.dli_fname, "../../bin/", path)))
-		return 0;
+	/* In the build tree, installed, and installed in a folder such as lib/x86_64-linux-gnu. */
+	static const char *const places[] = {"../bin/", "../libexec/glovebox/", "../../libexec/glovebox/"};
+	for (size_t i = 0; is_shared && i < sizeof places / sizeof *places; i++)
+		if (is_near(library.dli_fname, places[i], path))
+			return 0;
 	if (!is_near("/proc/self/exe", "", path))
 		memcpy(path, PROGRAM, sizeof PROGRAM);
 	return 0;
