@@ -10,17 +10,23 @@
 #include "host/cli/run.h"
 #include "host/cli/sibling.h"
 #include "host/keeper/protocol.h"
+#include "host/mcp/server.h"
 #include "host/vault/commands.h"
 #include "lib/log.h"
 
-static const char *const commands_to_come[] = {"serve", "mcp"};
+static const char *const commands_to_come[] = {"serve"};
 
 static const struct {
 	const char *name;
 	lasting_command *run;
 } lasting_commands[] = {
-	{"create", command_create}, {"exec", command_exec}, {"cp", command_cp},
-	{"ls", command_ls},	    {"rm", command_rm},	    {KEEPER_COMMAND, command_keep},
+	{"create", command_create},
+	{"exec", command_exec},
+	{"cp", command_cp},
+	{"ls", command_ls},
+	{"rm", command_rm},
+	{"mcp", command_mcp},
+	{KEEPER_COMMAND, command_keep},
 };
 
 static int finish_printing(void)
@@ -42,6 +48,7 @@ static int print_help(void)
 	       "  glovebox exec ID [-e|-w|-u ..] -- COMMAND... a program inside that sandbox\n"
 	       "  glovebox cp SRC DST                          copy files in or out; one side is ID:PATH\n"
 	       "  glovebox ls [--json] | rm ID...              list or end sandboxes that stay up\n"
+	       "  glovebox mcp [OPTIONS]                       a sandbox for a model: MCP on standard streams\n"
 	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
 	       "  glovebox doctor                              the platforms and confinement that this host offers\n"
 	       "  glovebox workspace create|put|get|ls|rm      encrypted folders that last\n"
