@@ -4,7 +4,7 @@
 #include "platform/kvm/kvm.h"
 
 /* How long a ready context waits for another to block and hand over its vCPU, when no processor is free. */
-#define HAND_OVER_PATIENCE (15 * NS_PER_US)
+#define HAND_OVER_PATIENCE (80 * NS_PER_US)
 /* While more contexts are ready than there may be vCPUs. */
 #define TIME_SLICE (3 * NS_PER_MS)
 /* How long a recalled vCPU has to leave of its own accord. */
@@ -58,7 +58,7 @@ static void start(struct vcpu *vcpu, struct vm_context *context)
 		vcpu->taken_at = now;
 	context->state = THREAD_RUNNING;
 	vcpu->is_running = true;
-	pacing_review(++running_count, now);
+	vm_pacing_review(++running_count, now);
 	context_started(&context->base, now);
 	if (vcpu->space) {
 		vcpu_answer(vcpu, context, same);
@@ -160,7 +160,7 @@ static struct vcpu *find_vcpu(struct vm_context *context, unsigned promised)
 			recall(elsewhere);
 		if (leaving > promised || elsewhere)
 			return NULL;
-		if (clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
+		if (vm_pacing_favours_hand_over() && clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
 			hand_over_pending = true;
 			return NULL;
 		}
@@ -215,15 +215,15 @@ static bool poll_guests(void)
 
 static bool spin(ktime_t idle_for)
 {
-	return pacing_sentry_spins(&inside, idle_for);
+	return vm_pacing_sentry_spins(&inside, idle_for);
 }
 
 unsigned vm_dispatch_start(void)
 {
 	static const struct loop_source source = {
-		.poll = poll_guests, .spin = spin, .set_asleep = pacing_sentry_sleeps};
+		.poll = poll_guests, .spin = spin, .set_asleep = vm_pacing_sentry_sleeps};
 	loop_set_source(&source);
-	host_cpus = pacing_init();
+	host_cpus = vm_pacing_init();
 	/* With a few to spare, the host's scheduler lets a thread that wakes go ahead of those that compute. */
 	return most_vcpus = MIN(host_cpus + 4, MOST_VCPUS);
 }

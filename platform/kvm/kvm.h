@@ -127,16 +127,18 @@ void stop_from_exit(struct vcpu *vcpu);
 /* pacing.c: who spins, and on which of the host's processors. `inside` lists the vCPUs in the machine. */
 
 /* Returns how many processors the host lets us use. */
-unsigned pacing_init(void);
+unsigned vm_pacing_init(void);
 /* Call it whenever a context starts. */
-void pacing_review(unsigned running_count, ktime_t now);
-bool pacing_sentry_spins(const struct list *inside, ktime_t idle_for);
-void pacing_sentry_sleeps(bool asleep);
+void vm_pacing_review(unsigned running_count, ktime_t now);
+/* Whether a ready context does better to wait a moment for another's vCPU than to wake one more. */
+bool vm_pacing_favours_hand_over(void);
+bool vm_pacing_sentry_spins(const struct list *inside, ktime_t idle_for);
+void vm_pacing_sentry_sleeps(bool asleep);
 /* On a vCPU's thread, which began to wait at that tick: pauses and returns true, or returns false if it should sleep.
  */
-bool pacing_vcpu_spins(uint64_t since);
+bool vm_pacing_vcpu_spins(uint64_t since);
 /* On a vCPU's thread, before it enters the machine. */
-void pacing_place_vcpu(struct vcpu *vcpu);
+void vm_pacing_place_vcpu(struct vcpu *vcpu);
 
 /* dispatch.c: which context runs on which vCPU. */
 

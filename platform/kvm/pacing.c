@@ -35,7 +35,7 @@ static ktime_t courtesy, courteous_until; /* how long, and until when, we leave 
 static int sentry_cpu;
 static bool is_courteous, is_crowded, lost_slice;
 
-unsigned pacing_init(void)
+unsigned vm_pacing_init(void)
 {
 	host_cpu_count = sched_getaffinity(0, sizeof host_cpus, &host_cpus) == 0 ? CPU_COUNT(&host_cpus) : 1;
 	return host_cpu_count;
@@ -50,7 +50,7 @@ static void note_competition(ktime_t now)
 	courteous_until = now + courtesy;
 }
 
-void pacing_review(unsigned running_count, ktime_t now)
+void vm_pacing_review(unsigned running_count, ktime_t now)
 {
 	if (READ_ONCE(lost_slice)) {
 		WRITE_ONCE(lost_slice, false);
@@ -64,6 +64,11 @@ void pacing_review(unsigned running_count, ktime_t now)
 	WRITE_ONCE(vm_status->spin_ticks, ticks);
 	WRITE_ONCE(is_courteous, courteous);
 	WRITE_ONCE(is_crowded, crowded);
+}
+
+bool vm_pacing_favours_hand_over(void)
+{
+	return !is_courteous && !is_crowded;
 }
 
 static void give_way(bool to_our_own)
@@ -81,7 +86,7 @@ static void note_sentry_cpu(void)
 		WRITE_ONCE(sentry_cpu, cpu);
 }
 
-bool pacing_sentry_spins(const struct list *inside, ktime_t idle_for)
+bool vm_pacing_sentry_spins(const struct list *inside, ktime_t idle_for)
 {
 	note_sentry_cpu();
 	unsigned running = 0;
@@ -99,14 +104,14 @@ bool pacing_sentry_spins(const struct list *inside, ktime_t idle_for)
 	return true;
 }
 
-void pacing_sentry_sleeps(bool asleep)
+void vm_pacing_sentry_sleeps(bool asleep)
 {
 	if (!asleep)
 		note_sentry_cpu();
 	__atomic_store_n(&vm_status->asleep, asleep, __ATOMIC_SEQ_CST);
 }
 
-bool pacing_vcpu_spins(uint64_t since)
+bool vm_pacing_vcpu_spins(uint64_t since)
 {
 	uint64_t waited = __rdtsc() - since;
 	if (READ_ONCE(is_courteous) || waited > OUTSIDE_YIELD_TICKS)
@@ -121,7 +126,7 @@ bool pacing_vcpu_spins(uint64_t since)
 }
 
 /* The host takes many milliseconds to part two threads that share a processor. */
-void pacing_place_vcpu(struct vcpu *vcpu)
+void vm_pacing_place_vcpu(struct vcpu *vcpu)
 {
 	static __thread uint64_t moved_at;
 	int cpu = sched_getcpu();

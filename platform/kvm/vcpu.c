@@ -54,7 +54,7 @@ static void await_turn(struct vcpu *vcpu)
 	for (uint32_t state; (state = __atomic_load_n(&vcpu->state, __ATOMIC_ACQUIRE)) != INSIDE;) {
 		if (state == OUTSIDE_ASLEEP)
 			syscall(SYS_futex, &vcpu->state, FUTEX_WAIT_PRIVATE, OUTSIDE_ASLEEP, NULL, NULL, 0);
-		else if (!pacing_vcpu_spins(since))
+		else if (!vm_pacing_vcpu_spins(since))
 			__atomic_compare_exchange_n(&vcpu->state, &state, OUTSIDE_ASLEEP, false, __ATOMIC_RELAXED,
 						    __ATOMIC_RELAXED);
 	}
@@ -94,7 +94,7 @@ static void *serve(void *argument)
 {
 	for (struct vcpu *vcpu = argument;;) {
 		await_turn(vcpu);
-		pacing_place_vcpu(vcpu);
+		vm_pacing_place_vcpu(vcpu);
 		visit_machine(vcpu);
 		__atomic_store_n(&vcpu->state, OUTSIDE, __ATOMIC_SEQ_CST);
 		if (__atomic_load_n(&vm_status->asleep, __ATOMIC_SEQ_CST)) {
