@@ -1,8 +1,8 @@
 # libglovebox. Its parts are first joined into one object that shows only glovebox_* names, for both of its forms.
 LIBRARY_VERSION := $(shell sed -n 's/^.define GLOVEBOX_VERSION "\(.*\)"/\1/p' include/glovebox/glovebox.h)
 LIBRARY_SONAME := libglovebox.so.0
-LIBRARY_SOURCES := $(call sources,host/library) host/descriptor.c host/mask.c host/problem.c host/state.c \
-	host/monitor/pack.c host/monitor/unpack.c lib/message.c
+LIBRARY_SOURCES := $(call sources,host/library) host/descriptor.c host/destination.c host/mask.c host/problem.c \
+	host/state.c host/monitor/pack.c host/monitor/unpack.c lib/message.c
 OBJCOPY ?= objcopy
 
 all: $(BUILD)/lib/libglovebox.so $(BUILD)/lib/libglovebox.a $(BUILD)/lib/pkgconfig/glovebox.pc

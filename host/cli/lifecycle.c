@@ -9,6 +9,7 @@
 
 #include "host/cli/sibling.h"
 #include "host/descriptor.h"
+#include "host/destination.h"
 #include "lib/log.h"
 
 #define SENTRY_NAME "glovebox-sentry"
@@ -20,21 +21,6 @@ static bool find_sentry(struct run_options *options, struct problem *problem)
 		return false;
 	options->sandbox.sentry_path = words_last(&options->kept);
 	return true;
-}
-
-static int open_new_folder(const char *path)
-{
-	char parent[PATH_MAX];
-	for (const char *end = path; *end && end - path < sizeof parent;) {
-		end = strchrnul(end + 1, '/');
-		snprintf(parent, sizeof parent, "%.*s", (int)(end - path), path);
-		if (mkdir(parent, 0777) < 0 && errno != EEXIST)
-			return -1;
-	}
-	int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (fd >= 0 && eaccess(path, W_OK | X_OK) < 0)
-		close_fd(&fd);
-	return fd;
 }
 
 /* A report sent to one of our own streams, as by /dev/stdout, follows what is written there. */

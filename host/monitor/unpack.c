@@ -10,6 +10,7 @@
 
 #include "control/protocol.h"
 #include "host/descriptor.h"
+#include "host/destination.h"
 #include "lib/util.h"
 
 struct level {
@@ -42,17 +43,17 @@ static void cannot_write(struct unpacker *unpacker)
 	problem_set(unpacker->unpack->problem, "cannot write %s/%s: %m", unpacker->unpack->label, unpacker->path);
 }
 
-/* Reads an entry's contents, and writes them to *fd until that fails and closes it. */
-static bool copy_contents(struct unpacker *unpacker, int *fd, uint64_t size)
+/* Reads an entry's contents, and writes them to the file until that fails and closes it. */
+static bool copy_contents(struct unpacker *unpacker, struct new_file *file, uint64_t size)
 {
 	while (size) {
 		size_t count =
 			unpacker->unpack->read(unpacker->unpack, unpacker->buffer, MIN(size, sizeof unpacker->buffer));
 		if (!count)
 			return false;
-		if (*fd >= 0 && !write_all(*fd, unpacker->buffer, count)) {
+		if (file->fd >= 0 && !write_all(file->fd, unpacker->buffer, count)) {
 			cannot_write(unpacker);
-			close_fd(fd);
+			new_file_close(file);
 		}
 		size -= count;
 	}
@@ -65,27 +66,23 @@ static void note(struct unpacker *unpacker, bool was_written)
 		unpacker->unpack->note(unpacker->unpack, unpacker->path, was_written);
 }
 
-static int create_file(int parent, const char *name, mode_t mode)
-{
-	int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-	int fd = openat(parent, name, flags, mode);
-	return fd < 0 && errno == EEXIST && unlinkat(parent, name, 0) == 0 ? openat(parent, name, flags, mode) : fd;
-}
-
 static bool take_file(struct unpacker *unpacker, const struct archive_entry *entry, const char *name)
 {
 	int parent = unpacker->levels[unpacker->depth].fd;
-	AUTO_CLOSE int fd = parent < 0 ? -1 : create_file(parent, name, (entry->mode & 0777) | 0600);
-	if (parent >= 0 && fd < 0)
+	AUTO_NEW_FILE struct new_file file = {.fd = -1};
+	if (parent >= 0 && !new_file_begin(&file, parent, (entry->mode & 0777) | 0600))
 		cannot_write(unpacker);
-	if (!copy_contents(unpacker, &fd, entry->size))
+	if (!copy_contents(unpacker, &file, entry->size))
 		return false;
-	if (fd >= 0) {
-		/* A time that the host refuses leaves the present one. */
-		struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {entry->mtime, entry->mtime_ns}};
-		futimens(fd, times);
+	if (file.fd < 0)
+		return true;
+	/* A time that the host refuses leaves the present one. */
+	struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {entry->mtime, entry->mtime_ns}};
+	futimens(file.fd, times);
+	if (new_file_publish(&file, name))
 		note(unpacker, true);
-	}
+	else
+		cannot_write(unpacker);
 	return true;
 }
 
@@ -104,7 +101,7 @@ static void enter_folder(struct unpacker *unpacker, const struct archive_entry *
 static bool pass_over_link(struct unpacker *unpacker, const struct archive_entry *entry)
 {
 	note(unpacker, false);
-	return copy_contents(unpacker, &(int){-1}, entry->size);
+	return copy_contents(unpacker, &(struct new_file){.fd = -1}, entry->size);
 }
 
 static bool is_valid(const struct unpacker *unpacker, const struct archive_entry *entry, const char *name)

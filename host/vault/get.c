@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "host/descriptor.h"
+#include "host/destination.h"
 #include "host/progress.h"
 #include "host/vault/copy.h"
 #include "host/vault/nodes.h"
@@ -15,7 +16,6 @@
 struct get {
 	struct workspace *workspace;
 	int top;
-	char draft[48];
 	struct text path; /* of what is being copied, from the top; it starts with "." */
 	unsigned depth;
 	json_t *linked; /* paths, by node number */
@@ -29,10 +29,16 @@ static int errno_if(bool failed)
 	return failed ? -errno : 0;
 }
 
+static void fill_times(struct timespec times[2], const struct node_status *status)
+{
+	times[0] = (struct timespec){.tv_nsec = UTIME_OMIT};
+	times[1] = (struct timespec){status->mtime.seconds, (long)((uint64_t)status->mtime.nanoseconds % NS_PER_SEC)};
+}
+
 static int set_time(int folder, const char *name, const struct node_status *status)
 {
-	struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
-				   {status->mtime.seconds, (long)((uint64_t)status->mtime.nanoseconds % NS_PER_SEC)}};
+	struct timespec times[2];
+	fill_times(times, status);
 	return errno_if(utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW) < 0);
 }
 
@@ -51,25 +57,49 @@ static int get_contents(struct get *get, const struct node_status *status, int f
 	}
 }
 
-static int draft_file(struct get *get, const struct node_status *status, int folder)
+static int put_in_place(int folder, const char *hidden, const char *name)
+{
+	int error = errno_if(renameat(folder, hidden, folder, name) < 0);
+	if (error)
+		unlinkat(folder, hidden, 0);
+	return error;
+}
+
+static int get_hard_link(struct get *get, const char *first_path, int folder, const char *name)
+{
+	struct hidden_name hidden = hidden_name();
+	return errno_if(linkat(get->top, first_path, folder, hidden.text, 0) < 0)
+		       ?: put_in_place(folder, hidden.text, name);
+}
+
+static int get_file(struct get *get, const struct node_status *status, int folder, const char *name)
 {
 	char number[24];
 	snprintf(number, sizeof number, "%" PRIu64, status->number);
 	const char *known = json_string_value(json_object_get(get->linked, number));
 	if (known)
-		return errno_if(linkat(get->top, known, folder, get->draft, 0) < 0);
+		return get_hard_link(get, known, folder, name);
 	if (status->links > 1)
 		json_object_set_new(get->linked, number, json_string_nocheck(get->path.bytes));
-	AUTO_CLOSE int fd =
-		openat(folder, get->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status->mode & ACCESSPERMS);
-	return fd < 0 ? -errno : get_contents(get, status, fd);
+	AUTO_NEW_FILE struct new_file file = {.fd = -1};
+	struct timespec times[2];
+	fill_times(times, status);
+	if (!new_file_begin(&file, folder, status->mode & ACCESSPERMS))
+		return -errno;
+	return get_contents(get, status, file.fd)
+		       ?: errno_if(futimens(file.fd, times) < 0 || !new_file_publish(&file, name));
 }
 
-static int draft_link(struct get *get, const struct node_status *status, int folder)
+static int get_link(struct get *get, const struct node_status *status, int folder, const char *name)
 {
 	ssize_t size = node_read_chunk(get->workspace, status->number, 0, get->buffer);
+	if (size < 0)
+		return (int)size;
 	get->buffer[PATH_MAX] = '\0';
-	return size < 0 ? (int)size : errno_if(symlinkat(get->buffer, folder, get->draft) < 0);
+	struct hidden_name hidden = hidden_name();
+	if (symlinkat(get->buffer, folder, hidden.text) < 0)
+		return -errno;
+	return put_in_place(folder, hidden.text, name) ?: set_time(folder, name, status);
 }
 
 static int get_children(struct get *get, uint64_t node, int folder);
@@ -100,12 +130,7 @@ static int get_entry(struct get *get, const struct entry *entry, int folder) // 
 		tell_user("left out %s: it is not a file, a folder or a link", get->path.bytes + 2);
 		return 0;
 	}
-	error = (S_ISREG(status.mode) ? draft_file : draft_link)(get, &status, folder)
-			?: set_time(folder, get->draft, &status);
-	error = error ?: errno_if(renameat(folder, get->draft, folder, entry->name) < 0);
-	if (error)
-		unlinkat(folder, get->draft, 0);
-	return error;
+	return (S_ISREG(status.mode) ? get_file : get_link)(get, &status, folder, entry->name);
 }
 
 /* After a failure, the path is that of the culprit. */
@@ -124,25 +149,12 @@ static int get_children(struct get *get, uint64_t node, int folder) // NOLINT(mi
 	}
 }
 
-static int open_new_folder(const char *path)
-{
-	char parent[PATH_MAX];
-	for (const char *end = path; *end && end - path < sizeof parent;) {
-		end = strchrnul(end + 1, '/');
-		snprintf(parent, sizeof parent, "%.*s", (int)(end - path), path);
-		if (mkdir(parent, 0777) < 0 && errno != EEXIST)
-			return -1;
-	}
-	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
 bool workspace_get(struct workspace *workspace, const char *folder, struct problem *problem)
 {
 	AUTO_CLOSE int top = open_new_folder(folder);
 	if (top < 0)
 		return problem_set(problem, "cannot copy into %s: %m", folder);
 	struct get get = {workspace, top, .linked = json_object(), .progress.label = "decrypting"};
-	snprintf(get.draft, sizeof get.draft, ".glovebox-%d-%" PRId64, getpid(), node_now().nanoseconds);
 	text_printf(&get.path, ".");
 	pthread_mutex_lock(&workspace->mutex);
 	int error = get.path.failed ? -ENOMEM : get_children(&get, WORKSPACE_ROOT, top);

@@ -310,3 +310,16 @@ def test_an_idle_keeper_never_wakes(one_box, create):
         return [line for line in status.read_text().splitlines() if "ctxt_switches" in line]
 
     assert any(switches() == switches() for _ in range(10))
+
+
+def test_a_copy_out_that_fails_keeps_the_older_file(one_box):
+    sandbox = Lasting(one_box)
+    try:
+        output(sandbox.cli("exec", sandbox.id, "--", "sh", "-c", "head -c 1M /dev/urandom >result"))
+        old = one_box.write("here/result", "old")
+        failed = one_box.host("prlimit", "--fsize=100000", one_box.program, "cp", f"{sandbox.id}:result", "here",
+                              env=sandbox.env)
+        assert failed.returncode == 125 and "cannot write here/result" in failed.stderr
+        assert list(old.parent.iterdir()) == [old] and old.read_text() == "old"
+    finally:
+        output(sandbox.cli("rm", sandbox.id))
