@@ -62,6 +62,18 @@ bool state_path(enum state_kind kind, const char *name, char path[PATH_MAX], str
 	return (length >= 0 && length < PATH_MAX) || problem_set(problem, "there is no place for %s; " ADVICE, name);
 }
 
+bool state_anchor(struct problem *problem)
+{
+	const char *home = getenv("GLOVEBOX_HOME");
+	char path[PATH_MAX];
+	if (!home || !home[0] || home[0] == '/')
+		return true;
+	if (!state_path(STATE_DATA, "glovebox's files", path, problem))
+		return false;
+	*strrchr(path, '/') = '\0';
+	return setenv("GLOVEBOX_HOME", path, true) == 0 || problem_set(problem, "out of memory");
+}
+
 static void make_folders(char *path)
 {
 	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {

@@ -15,6 +15,8 @@
 
 enum state_kind { STATE_DATA, STATE_CONFIG, STATE_RUNTIME };
 
+/* Makes a relative $GLOVEBOX_HOME absolute. Call it before changing the working folder, and before any thread. */
+MUST_CHECK bool state_anchor(struct problem *problem);
 /* Gives the absolute path of a folder such as "images", which need not exist. */
 MUST_CHECK bool state_path(enum state_kind kind, const char *name, char path[PATH_MAX], struct problem *problem);
 /* Makes that folder if need be, and refuses one that is another user's. Returns it, open for reading, or -1. */

@@ -89,7 +89,7 @@ static bool fasten(struct tie *tie, struct monitor *monitor, uint32_t epoll_even
 static bool prepare(struct keep *keep, struct problem *problem)
 {
 	static char *no_words[] = {NULL};
-	if (!take_beginning(keep, problem) ||
+	if (!take_beginning(keep, problem) || !state_anchor(problem) ||
 	    !options_parse_lasting(&keep->options, keep->words.all ?: no_words, problem))
 		return false;
 	if (keep->options.help)

@@ -10,6 +10,7 @@
 #include "host/descriptor.h"
 #include "host/image/image.h"
 #include "host/image/import.h"
+#include "host/state.h"
 #include "lib/log.h"
 #include "lib/util.h"
 
@@ -70,25 +71,35 @@ static bool command_pull(char **words, struct problem *problem)
 	return pulled;
 }
 
+/* printf pads by bytes, of which an accented letter has several. */
+static int extra_bytes(const char *name)
+{
+	int count = 0;
+	for (; *name; name++)
+		count += (*name & 0xc0) == 0x80;
+	return count;
+}
+
 static void widen(const char *name, void *width)
 {
-	*(int *)width = MAX(*(int *)width, (int)strlen(name));
+	*(int *)width = MAX(*(int *)width, (int)strlen(name) - extra_bytes(name));
 }
 
 static void print_image(const char *name, void *width)
 {
 	struct image image;
 	struct problem problem = {0};
+	int padded = *(int *)width + extra_bytes(name);
 	if (image_acquire(&image, name, &problem) && image.has_index) {
 		const struct image_header *header = &image.index.header;
 		char date[32] = "";
 		struct tm local;
 		if (localtime_r(&header->created, &local))
 			(void)strftime(date, sizeof date, "%Y-%m-%d %H:%M", &local);
-		printf("%-*s  %9.1fM  %7u  %s\n", *(int *)width, name, (double)header->content_bytes / (1 << 20),
+		printf("%-*s  %9.1fM  %7u  %s\n", padded, name, (double)header->content_bytes / (1 << 20),
 		       header->inode_count, date);
 	} else {
-		printf("%-*s  (%s)\n", *(int *)width, name, problem.line);
+		printf("%-*s  (%s)\n", padded, name, problem.line);
 	}
 	image_release(&image);
 }
@@ -155,7 +166,7 @@ int main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	struct problem problem = {0};
-	if (obey(argv + 1, argc - 1, &problem) &&
+	if (state_anchor(&problem) && obey(argv + 1, argc - 1, &problem) &&
 	    (fflush(stdout) == 0 || problem_set(&problem, "cannot write to standard output: %m")))
 		return EXIT_SUCCESS;
 	tell_user("%s", problem.line);

@@ -405,3 +405,15 @@ def test_seeded_changes_are_saved_exactly(one_box):
             item["mtime"] = min(item["mtime"], MTIME * 10**9 + 1)
         assert found == expected, seed
     assert not litter(one_box)
+
+
+def test_a_relative_home_stays_where_it_was_when_the_command_began(one_box):
+    env = {"GLOVEBOX_HOME": "state"}
+    one_box.write("root/file", "text")
+    output(one_box.cli("image", "import", "imported", "root", env=env))
+    sandbox = output(one_box.cli("create", "--timeout", "1m", "--image", "imported", "--save-image", "gardé", env=env))
+    output(one_box.cli("rm", sandbox.strip(), env=env))
+    listed = output(one_box.cli("image", "ls", env=env)).splitlines()
+    assert [line.split()[0] for line in listed[1:]] == ["gardé", "imported"]
+    assert len(listed[1]) == len(listed[2])
+    assert [path.name for path in (one_box.folder / "root").iterdir()] == ["file"]
