@@ -163,8 +163,7 @@ static void make_room(void)
 
 static int load(struct chunk *chunk)
 {
-	request_begin(WORKSPACE_READ, &chunk->owner->inode)->head.argument = chunk->node.key;
-	int size = request_send(remote_fs(&chunk->owner->inode));
+	int size = request_chunk(chunk->owner, chunk->node.key);
 	if (size < 0)
 		return size;
 	uint32_t page_count = align_up(size, PAGE_BYTES) / PAGE_BYTES;

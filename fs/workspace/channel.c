@@ -9,7 +9,8 @@
 #include "lib/charge.h"
 #include "lib/log.h"
 
-enum { BYTES_PER_FILE = 256 }; /* about what a name and its node take */
+enum { BYTES_PER_FILE = 256 };	/* about what a name and its node take */
+enum { MOST_LATE_REPLIES = 8 }; /* the socket holds them all, so the monitor never waits for us while we wait for it */
 
 struct workspace_reply_packet monitor_reply;
 static struct workspace_request_packet request;
@@ -38,15 +39,44 @@ void request_add_name(const char *name)
 	request_add(name, strlen(name) + 1);
 }
 
-int request_send(struct remote_fs *fs)
+static int take_reply(struct remote_fs *fs)
 {
-	if (TEMP_FAILURE_RETRY(write(fs->channel, &request, sizeof request.head + request_size)) < 0)
-		return -EIO;
 	ssize_t size = TEMP_FAILURE_RETRY(read(fs->channel, &monitor_reply, sizeof monitor_reply));
 	int64_t error = monitor_reply.head.error;
 	if (size < (ssize_t)sizeof monitor_reply.head || error > 0 || error <= -ERESTARTSYS)
 		return -EIO;
 	return (int)(error ?: size - sizeof monitor_reply.head);
+}
+
+/* A chunk that was read ahead is dropped, since this request may change it. */
+static int transmit(struct remote_fs *fs)
+{
+	if (fs->ahead.is_requested)
+		take_reply(fs);
+	fs->ahead.is_requested = false;
+	fs->ahead.node = 0;
+	return TEMP_FAILURE_RETRY(write(fs->channel, &request, sizeof request.head + request_size)) < 0 ? -EIO : 0;
+}
+
+static void take_late_replies(struct remote_fs *fs, unsigned most_left)
+{
+	for (; fs->late_replies > most_left; fs->late_replies--) {
+		int result = take_reply(fs);
+		fs->write_error = fs->write_error ?: MIN(result, 0);
+	}
+}
+
+int requests_await(struct remote_fs *fs)
+{
+	take_late_replies(fs, 0);
+	return fs->write_error;
+}
+
+int request_send(struct remote_fs *fs)
+{
+	int error = transmit(fs);
+	requests_await(fs);
+	return error ?: take_reply(fs);
 }
 
 int request_ask(struct remote_fs *fs)
@@ -57,7 +87,25 @@ int request_ask(struct remote_fs *fs)
 
 void request_send_late(struct remote_fs *fs)
 {
-	fs->write_error = fs->write_error ?: request_ask(fs);
+	take_late_replies(fs, MOST_LATE_REPLIES - 1);
+	fs->write_error = fs->write_error ?: transmit(fs);
+	fs->late_replies += !fs->write_error;
+}
+
+int request_chunk(struct remote_inode *file, uint64_t index)
+{
+	struct remote_fs *fs = remote_fs(&file->inode);
+	bool is_next = fs->ahead.node == file->inode.ino && fs->ahead.index == index;
+	struct workspace_request *head = &request_begin(WORKSPACE_READ, &file->inode)->head;
+	head->argument = index;
+	int size = is_next && fs->ahead.is_requested ? take_reply(fs) : request_send(fs);
+	fs->ahead.is_requested = false;
+	head->argument = index + 1;
+	if (is_next && size >= 0 && head->argument * CHUNK_BYTES < file->stored_size)
+		fs->ahead.is_requested = transmit(fs) == 0;
+	fs->ahead.node = head->node;
+	fs->ahead.index = head->argument;
+	return size;
 }
 
 static int remote_statfs(struct superblock *sb, struct statfs *usage)
@@ -101,8 +149,11 @@ void workspaces_settle(void)
 	list_for_each (fs, &filesystems, struct remote_fs, link) {
 		list_for_each (self, &fs->inodes, struct remote_inode, link)
 			remote_inode_save(self);
+		/* After a lost change there must be no commit, so the monitor hears of no settling. */
+		requests_await(fs);
 		request_begin(WORKSPACE_SETTLE, NULL);
 		request_send_late(fs);
+		requests_await(fs);
 		fs->write_error = -EROFS;
 	}
 }

@@ -96,10 +96,10 @@ int remote_inode_save(struct remote_inode *self)
 	struct remote_fs *fs = remote_fs(&self->inode);
 	cache_write_back(self);
 	if (!self->changed)
-		return fs->write_error;
+		return requests_await(fs);
 	request_begin(WORKSPACE_UPDATE, &self->inode)->head.status = remote_status(&self->inode);
 	request_send_late(fs);
-	if (!fs->write_error)
+	if (!requests_await(fs))
 		self->inode.blocks = blocks_for(monitor_reply.head.status.stored_bytes);
 	self->changed = false;
 	return fs->write_error;

@@ -12,7 +12,12 @@ struct remote_fs {
 	struct list link;
 	int channel;
 	uint32_t uid, gid;
-	int write_error; /* a change was lost, or the last is made, so all later ones fail */
+	int write_error;       /* a change was lost, or the last is made, so all later ones fail */
+	unsigned late_replies; /* that are still to be read */
+	struct {
+		uint64_t node, index; /* the chunk after the one just read; node 0 once anything else was asked */
+		bool is_requested;
+	} ahead;
 	struct hash_table by_number;
 	struct list inodes;
 };
@@ -49,8 +54,12 @@ void request_add_name(const char *name);
 MUST_CHECK int request_send(struct remote_fs *fs);
 /* For a reply without data. */
 MUST_CHECK int request_ask(struct remote_fs *fs);
-/* For a change that the guest believes is made already. */
+/* For a change that the guest believes is made already. It does not wait; a failure becomes write_error in time. */
 void request_send_late(struct remote_fs *fs);
+/* Waits for those replies, of which the last stays in monitor_reply. Returns write_error. */
+int requests_await(struct remote_fs *fs);
+/* Asks for a chunk, and returns as request_send does. Of chunks read in a row, the next is decrypted meanwhile. */
+MUST_CHECK int request_chunk(struct remote_inode *file, uint64_t index);
 
 /* inodes.c */
 

@@ -60,11 +60,18 @@ static bool list_workspaces(char **operands, struct problem *problem)
 	return workspaces_list(print_workspace, NULL, problem);
 }
 
+/* As rm does, it goes on past a name that fails. */
+static bool remove_each(char **names, bool (*remove_one)(const char *, struct problem *), struct problem *problem)
+{
+	bool removed_all = true;
+	for (; *names; names++)
+		removed_all &= remove_one(*names, problem);
+	return removed_all;
+}
+
 static bool remove_workspaces(char **operands, struct problem *problem)
 {
-	while (*operands && workspace_delete(*operands, problem))
-		operands++;
-	return !*operands;
+	return remove_each(operands, workspace_delete, problem);
 }
 
 static struct termios echoing;
@@ -124,9 +131,7 @@ static bool list_secrets(char **operands, struct problem *problem)
 
 static bool remove_secrets(char **operands, struct problem *problem)
 {
-	while (*operands && secret_delete(*operands, problem))
-		operands++;
-	return !*operands;
+	return remove_each(operands, secret_delete, problem);
 }
 
 static const struct action workspace_actions[] = {

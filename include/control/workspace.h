@@ -1,7 +1,7 @@
 /*
  * workspace: what a sentry asks of the monitor that holds a workspace's key, over a CHANNEL_WORKSPACE.
  *
- * The sentry sends one request and waits for its reply. Each is one packet: the structure below, then its data.
+ * Every request gets one reply, in order. Each is one packet: the structure below, then its data.
  * A node is a file of any type, and keeps its number for good.
  *
  * Trust: the monitor checks each request as a filesystem would. Permission bits are the sentry's to enforce.

@@ -357,3 +357,37 @@ def test_format_1_still_opens(one_box):
         ls many | wc -l; echo "$SAMPLE"; echo more >>long"""
     result = box.bash(code, "--workspace", "sample:rw", "--secret", "SAMPLE", env=env)
     assert output(result) == "hello\n640 2 1000000000\n1000\n1000003\nend70\nopen sesame\n"
+
+
+def test_a_chunk_that_was_read_ahead_is_never_stale(box):
+    chunk = 65536
+    box.write("file", b"".join(bytes([number + 1]) * chunk for number in range(16)))
+    output(box.cli("workspace", "put", "w", "file"))
+    code = f"""if 1:
+        import ctypes, os
+        fd = os.open("file", os.O_RDWR)
+        def first_bytes(*numbers):
+            print(*(os.pread(fd, 1, number * {chunk})[0] for number in numbers))
+        first_bytes(0, 1, 2)
+        ctypes.CDLL(None).fallocate(fd, 3, ctypes.c_long(3 * {chunk}), ctypes.c_long({chunk}))
+        first_bytes(3, 4, 5, 8, 9, 10)
+        os.ftruncate(fd, 11 * {chunk} + 1)
+        os.ftruncate(fd, 16 * {chunk})
+        first_bytes(11, 12, 6, 7)
+        print(os.pread(fd, 2, 11 * {chunk}).hex())"""
+    assert output(box.python(code, *RW)) == "1 2 3\n0 5 6 9 10 11\n12 0 7 8\n0c00\n"
+
+
+def test_a_killed_get_leaves_no_part_of_a_file(box):
+    box.write("file", b"new" * 100_000)
+    output(box.cli("workspace", "put", "w", "file"))
+    box.write("got/file", "old")
+    killed = box.host("strace", "-o", "/dev/null", "-e", "trace=write", "-e", "inject=write:signal=KILL:when=2",
+                      box.program, "workspace", "get", "w", "got")
+    assert killed.returncode == -signal.SIGKILL
+    assert tree(box.folder / "got") == {"file": b"old"}
+
+
+def test_rm_goes_on_past_a_missing_name(box):
+    assert "'absent'" in refusal(box.cli("workspace", "rm", "absent", "w"))
+    assert output(box.cli("workspace", "ls")) == ""
