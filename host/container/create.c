@@ -100,10 +100,19 @@ static bool enter_network(const char *path, struct problem *problem)
 	       problem_set(problem, "linux.namespaces: cannot enter the network namespace %s: %m", path);
 }
 
+/* Engines shield themselves from the host's killer, and a sandbox must not inherit that. Lowering may be denied. */
+static void set_host_oom_score(int adjustment)
+{
+	AUTO_CLOSE int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+	if (file >= 0)
+		dprintf(file, "%d", MAX(adjustment, 0));
+}
+
 static bool found_pod(struct creation *c, int folder, struct client *client, struct problem *problem)
 {
 	struct pod_plan plan = {c->runtime->platform, c->config.is_sandbox ? c->config.sandbox_memory : 0};
 	struct pod_keeper keeper = {0};
+	set_host_oom_score(c->config.process.spawn.oom_score_adjust);
 	if (!enter_network(c->config.namespace_paths[NAMESPACE_NETWORK], problem) ||
 	    !pod_keeper_start(&plan, folder, &keeper, client, problem))
 		return false;

@@ -12,6 +12,7 @@
 #include "sentry/deputy.h"
 #include "sentry/spawn.h"
 #include "sentry/task/identity.h"
+#include "sentry/time.h"
 #include "sentry/tty/console.h"
 
 #define PASSWD_BYTES (256 << 10)
@@ -207,6 +208,8 @@ static bool launch(struct preparation *p, struct refusal *refusal)
 		console_adopt(guest->console, process);
 	if (!container->first)
 		container->cgroup->unstarted = container->first = process_get(process);
+	if (time_apply_cpu_limit(process))
+		return refuse(refusal, NO_MEMORY);
 	/* Loading sleeps. */
 	if (container->has_ended || (container->pids_owner && container->pids_owner->has_ended))
 		process_kill(process, SIGKILL);

@@ -128,6 +128,18 @@ def test_pid_1_takes_only_the_signals_it_handles_and_reaps_orphans(either):
     assert either.await_end(name) == "orphan 5\ngot 10\n"
 
 
+def test_a_limit_on_processor_time_holds_from_the_start(oci):
+    name = oci.start(IDLE, process={"rlimits": [{"type": "RLIMIT_CPU", "soft": 1, "hard": 5}]})
+    spin = python("import time\nwhile time.process_time() < 3: pass")
+    assert oci.call("exec", name, *spin).returncode == 128 + signal.SIGXCPU
+
+
+def test_the_founders_oom_score_is_the_sandboxs_on_the_host(oci):
+    name = oci.start(IDLE, process={"oomScoreAdj": 900})
+    assert Path(f"/proc/{sentry_of(oci, name)}/oom_score_adj").read_text() == "900\n"
+    assert oci.ok("exec", name, "cat", "/proc/1/oom_score_adj") == "900\n"
+
+
 def test_pid_1_dies_of_its_own_fault(either):
     assert either.run(python("import ctypes; ctypes.string_at(0)")).returncode == 128 + signal.SIGSEGV
 
@@ -247,6 +259,22 @@ def test_writes_and_owners_reach_the_host(either):
     assert result.stdout == "65534:12\n" and "/data/g': Permission denied" in result.stderr
     made = [bundle / "rootfs/f", bundle / "rootfs/l", volume / "d/e", volume / "d/e/f"]
     assert [(path.lstat().st_uid, path.lstat().st_gid) for path in made] == [(5, 6), (7, 8), (1000, 9), (1000, 9)]
+
+
+@pytest.mark.parametrize("upper", ["beside the image", "in memory"])
+def test_a_root_on_overlayfs_is_copied_up(oci, upper):
+    code = ("exec 3</etc/passwd; echo more >>/etc/passwd; tail -1 /etc/passwd; chown 3 /etc/linked;"
+            "chmod 600 /etc/twin; mv /etc /moved; rm /moved/twin; stat -c '%n %u' /moved/*; head -c 4 <&3")
+    bundle = oci.bundle(shell(code), root={"path": "merged"})
+    (bundle / "rootfs/etc/linked").touch()
+    os.link(bundle / "rootfs/etc/linked", bundle / "rootfs/etc/twin")
+    memory = "mount -t tmpfs none layers &&" if upper == "in memory" else ""
+    if oci.host("sh", "-c", f"cd {bundle} && mkdir merged layers && {memory} mkdir layers/up layers/work && mount -t "
+                "overlay -o lowerdir=rootfs,upperdir=layers/up,workdir=layers/work none merged").returncode:
+        pytest.skip("overlayfs cannot be mounted here")
+    result = oci.call("run", "-b", bundle, "layered")
+    assert (result.stdout, result.stderr) == ("more\n/moved/linked 3\n/moved/passwd 0\nroot", "")
+    assert "more" not in (bundle / "rootfs/etc/passwd").read_text()
 
 
 def test_read_only_and_masked_paths(either):
