@@ -87,5 +87,6 @@ struct hosted_totals {
 };
 
 struct hosted_totals hosted_totals(void);
-/* Refuses new sandboxes, ends all others, and waits until they are gone. */
+/* Refuses new sandboxes, and begins to destroy all others. */
 void hosted_shut_down(void);
+void hosted_await_none(void);

@@ -24,11 +24,17 @@ extern const struct route process_routes[], filesystem_routes[], watch_routes[],
 extern const struct route interpreter_routes[];
 
 void route_request(struct request *request);
+/* What follows "Bearer " in the Authorization header, or NULL. */
+const char *bearer_token(struct request *request);
 
 /* create.c */
 void create_sandbox(struct request *request);
+/* Makes and ends one sandbox with the operator's options, and notes its limits in the settings. */
+MUST_CHECK bool try_sandbox_options(struct problem *problem);
+/* Reads a request's "timeout", if it has one. False after an error. */
+bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds);
 /* What create and connect answer. */
-json_t *describe_handle(struct request *request, const struct hosted *sandbox);
+json_t *describe_handle(const struct hosted *sandbox);
 /* network_rules.c: checks the rules of a request and, unless sandbox is NULL, applies them. False after an error. */
 bool apply_network_rules(struct request *request, const json_t *internet_access, const json_t *network,
 			 struct glovebox *sandbox);

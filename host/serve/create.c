@@ -1,0 +1,195 @@
+/* Making a sandbox from a request and the operator's options. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/image/store.h"
+#include "host/serve/hosted.h"
+#include "host/serve/routes.h"
+#include "host/serve/settings.h"
+#include "host/serve/volumes.h"
+
+#define DEFAULT_TEMPLATE "base"
+#define STOCK_USER "user"
+/* The request is kept for as long as its sandbox. */
+#define MAX_ORDER_BYTES (256 * 1024UL)
+
+static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
+{
+	return words_add(options, problem, "%s", name) && words_add(options, problem, "%s", value);
+}
+
+static bool add_operator_options(struct words *options, const char *image, struct problem *problem)
+{
+	bool ok = true;
+	for (size_t i = 0; ok && i < serve_settings.sandbox_options.count; i++)
+		ok = words_add(options, problem, "%s", serve_settings.sandbox_options.all[i]);
+	if (image)
+		return ok && add_option(options, "--image", image, problem);
+	return ok && (serve_settings.names_user || serve_settings.names_image ||
+		      add_option(options, "--user", STOCK_USER, problem));
+}
+
+static struct glovebox *start_sandbox(const struct words *options, struct glovebox_error *error)
+{
+	return glovebox_create(&(struct glovebox_config){sizeof(struct glovebox_config), (const char **)options->all},
+			       error);
+}
+
+bool try_sandbox_options(struct problem *problem)
+{
+	struct words options = {0};
+	struct glovebox_error error = {0};
+	struct glovebox_info info = {.size = sizeof info};
+	struct glovebox_usage usage = {.size = sizeof usage};
+	struct glovebox *trial = add_operator_options(&options, NULL, problem) ? start_sandbox(&options, &error) : NULL;
+	bool ok = trial && glovebox_info(trial, &info, &error) == 0 && glovebox_usage(trial, &usage, &error) == 0;
+	glovebox_close(trial);
+	words_free(&options);
+	serve_settings.sandbox_memory = info.memory_limit;
+	serve_settings.sandbox_disk = info.disk_limit;
+	serve_settings.sandbox_cpus = usage.cpus;
+	if (ok && serve_settings.max_memory && serve_settings.max_memory < info.memory_limit)
+		return problem_set(problem, "--max-memory is less than one sandbox's --memory; change either");
+	return ok || problem_set(problem, "%s", error.message);
+}
+
+bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds)
+{
+	return json_count_at(body, "timeout", serve_settings.max_seconds, seconds) ||
+	       reply_error(request, 400, "timeout must be whole seconds, and at most the service's --max-timeout of %llu",
+			   (unsigned long long)serve_settings.max_seconds);
+}
+
+static bool is_given(const json_t *value)
+{
+	return value && !json_is_null(value);
+}
+
+static bool check_order(struct request *request, const json_t *order)
+{
+	const json_t *template = json_object_get(order, "templateID"), *mounts = json_object_get(order, "volumeMounts");
+	if (json_is_true(json_object_get(order, "autoPause")) ||
+	    json_is_true(json_object_get(json_object_get(order, "autoResume"), "enabled")))
+		return reply_error(request, 501, "glovebox does not offer pausing and resuming");
+	if (is_given(json_object_get(order, "mcp")))
+		return reply_error(request, 501, "glovebox does not offer E2B's MCP gateway; see 'glovebox mcp'");
+	if (is_given(json_object_get(order, "iam")))
+		return reply_error(request, 501, "glovebox does not offer identity tokens");
+	if (is_given(template) && !json_is_string(template))
+		return reply_error(request, 400, "templateID must be a string");
+	if (is_given(mounts) && !json_is_array(mounts))
+		return reply_error(request, 400, "volumeMounts must be a list");
+	if (!json_is_text_map(json_object_get(order, "metadata")))
+		return reply_error(request, 400, "metadata must map names to strings");
+	if (!json_is_variables(json_object_get(order, "envVars")))
+		return reply_error(request, 400, "envVars must map names without '=' to strings");
+	return apply_network_rules(request, json_object_get(order, "allow_internet_access"),
+				   json_object_get(order, "network"), NULL);
+}
+
+/* Only a stored image will do: --image would also take a host folder. */
+static bool find_template(struct request *request, const char *name, struct image_version *image)
+{
+	struct problem problem = {0};
+	if (store_check_name(name, &(struct problem){0}) && !store_find(name, image, &problem))
+		return reply_error(request, 500, "%s", problem.line);
+	return image->is_held || strcmp(name, DEFAULT_TEMPLATE) == 0 || strcmp(name, "code-interpreter-v1") == 0 ||
+	       reply_error(request, 404, "there is no template '%s'; the operator adds one with 'glovebox image import'",
+			   name);
+}
+
+static bool add_request_options(struct request *request, const json_t *order, struct words *options,
+				struct problem *problem)
+{
+	const char *name;
+	json_t *value;
+	size_t index;
+	json_object_foreach(json_object_get(order, "envVars"), name, value) {
+		if (!words_add(options, problem, "--env=%s=%s", name, json_string_value(value)))
+			return false;
+	}
+	json_array_foreach(json_object_get(order, "volumeMounts"), index, value) {
+		char workspace[VOLUME_ID_SIZE];
+		const char *path = json_text_at(value, "path");
+		if (!path || path[0] != '/' || strchr(path, ':'))
+			return reply_error(request, 400, "a volume's path must be absolute, and hold no ':'");
+		if (!find_free_volume(request, json_text_at(value, "name"), workspace) ||
+		    !words_add(options, problem, "--workspace=%s:%s:rw", workspace, path))
+			return false;
+	}
+	return true;
+}
+
+static bool start_for_request(struct request *request, struct hosted *sandbox, const struct image_version *image)
+{
+	struct words options = {0};
+	struct problem problem = {0};
+	struct glovebox_error error = {0};
+	if (add_operator_options(&options, image->is_held ? sandbox->template_name : NULL, &problem) &&
+	    add_request_options(request, sandbox->order, &options, &problem))
+		sandbox->handle = start_sandbox(&options, &error);
+	words_free(&options);
+	if (!sandbox->handle)
+		return reply_error(request, error.code == EINVAL ? 400 : 500, "%s", error.code ? error.message : problem.line);
+	return !image->is_held || store_is_current(sandbox->template_name, image) ||
+	       reply_error(request, 503, "the template has just changed; try again");
+}
+
+static bool furnish(struct request *request, struct hosted *sandbox, uint64_t seconds)
+{
+	struct glovebox_error error;
+	sandbox->network = json_incref(json_object_get(sandbox->order, "network"));
+	sandbox->internet_access = json_incref(json_object_get(sandbox->order, "allow_internet_access"));
+	sandbox->has_public_ports = !json_is_false(json_object_get(sandbox->network, "allowPublicTraffic"));
+	sandbox->user.size = sizeof sandbox->user;
+	sandbox->started_ms = realtime_ms();
+	if (glovebox_find_user(sandbox->handle, NULL, &sandbox->user, &error) < 0 ||
+	    hosted_set_lifetime(sandbox, seconds, false, &error) < 0)
+		return reply_error(request, 500, "%s", error.message);
+	return (!sandbox->network && !sandbox->internet_access) ||
+	       apply_network_rules(request, sandbox->internet_access, sandbox->network, sandbox->handle);
+}
+
+json_t *describe_handle(const struct hosted *sandbox)
+{
+	return json_pack("{ss ss ss ss ss ss so}", "sandboxID", sandbox->id, "templateID", sandbox->template_name,
+			 "clientID", "glovebox", "envdVersion", AGENT_VERSION, "envdAccessToken", sandbox->token,
+			 "trafficAccessToken", sandbox->traffic_token, "domain", json_lossy(serve_settings.domain));
+}
+
+static bool was_made_by_same_request(const struct hosted *sandbox, void *context)
+{
+	struct request *request = context;
+	return sandbox->tenant == request->tenant && sandbox->idempotency_key &&
+	       strcmp(sandbox->idempotency_key, http_header(request, "Idempotency-Key")) == 0;
+}
+
+void create_sandbox(struct request *request)
+{
+	uint64_t seconds = serve_settings.default_seconds;
+	request->body_limit = MIN(request->body_limit, MAX_ORDER_BYTES);
+	json_auto_t *order = receive_json(request);
+	if (!order || !check_order(request, order) || !take_lifetime(request, order, &seconds))
+		return;
+	const char *key = http_header(request, "Idempotency-Key"), *refusal;
+	if (key && (request->sandbox = hosted_search(was_made_by_same_request, request))) {
+		reply_json(request, 201, describe_handle(request->sandbox));
+		return;
+	}
+	struct hosted *sandbox = request->sandbox = hosted_reserve(request->tenant, &refusal);
+	if (!sandbox) {
+		reply_error(request, 429, "%s", refusal);
+		return;
+	}
+	sandbox->order = json_incref(order);
+	sandbox->template_name = json_text_at(order, "templateID") ?: DEFAULT_TEMPLATE;
+	sandbox->idempotency_key = key ? strdup(key) : NULL;
+	struct image_version image = {0};
+	bool is_made = find_template(request, sandbox->template_name, &image) &&
+		       start_for_request(request, sandbox, &image) && furnish(request, sandbox, seconds);
+	store_release(&image);
+	if (is_made && hosted_publish(sandbox))
+		reply_json(request, 201, describe_handle(sandbox));
+	else if (is_made)
+		reply_error(request, 503, "the service is shutting down, or cannot start a thread");
+}

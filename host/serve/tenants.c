@@ -1,0 +1,104 @@
+#include "host/serve/tenants.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/cli/text_file.h"
+#include "host/descriptor.h"
+
+#define KEY_VARIABLE "GLOVEBOX_API_KEY"
+#define MAX_FILE_BYTES (1024 * 1024UL)
+
+static struct tenant *tenants;
+static size_t tenant_count;
+
+void make_token(char *token, size_t size)
+{
+	randombytes_buf(token, size);
+	for (size_t i = 0; i < size; i++)
+		token[i] = "0123456789abcdef"[token[i] & 15];
+	token[size - 1] = '\0';
+}
+
+bool token_matches(const char *shown, const char *token)
+{
+	return shown && strlen(shown) == strlen(token) && sodium_memcmp(shown, token, strlen(token)) == 0;
+}
+
+const struct tenant *tenant_with_key(const char *key)
+{
+	const struct tenant *found = NULL;
+	unsigned char digest[crypto_hash_sha256_BYTES];
+	if (!key)
+		return NULL;
+	crypto_hash_sha256(digest, (const unsigned char *)key, strlen(key));
+	for (size_t i = 0; i < tenant_count; i++)
+		if (sodium_memcmp(digest, tenants[i].key_digest, sizeof digest) == 0)
+			found = &tenants[i];
+	return found;
+}
+
+const struct tenant *tenant_named(const char *name, size_t length)
+{
+	for (size_t i = 0; i < tenant_count; i++)
+		if (strlen(tenants[i].name) == length && memcmp(tenants[i].name, name, length) == 0)
+			return &tenants[i];
+	return NULL;
+}
+
+/* Returns what is wrong, or NULL. That never shows the name, which by mistake may be a key. */
+static const char *add_tenant(const char *name, const char *key)
+{
+	if (strlen(name) > MAX_TENANT_NAME || name[strspn(name, NAME_CHARACTERS)] || *name == '-')
+		return "a name is up to 32 letters, digits, '_' and '-', and comes before its key";
+	for (const char *at = key; *at; at++)
+		if (*at <= ' ' || *at > '~')
+			return "a key is printable ASCII without spaces";
+	if (tenant_named(name, strlen(name)) || tenant_with_key(key))
+		return "another tenant has that name or key";
+	struct tenant *more = reallocarray(tenants, tenant_count + 1, sizeof *tenants);
+	if (!more)
+		return "out of memory";
+	tenants = more;
+	struct tenant *tenant = &tenants[tenant_count++];
+	memcpy(tenant->name, name, strlen(name) + 1);
+	crypto_hash_sha256(tenant->key_digest, (const unsigned char *)key, strlen(key));
+	return NULL;
+}
+
+static bool load_file(const char *file, struct problem *problem)
+{
+	AUTO_TEXT struct text contents = {0};
+	AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || !read_all(fd, &contents, MAX_FILE_BYTES) || !TIDY(&contents))
+		return problem_set(problem, "--keys: cannot read %s: %m", file);
+	char *rest = contents.bytes;
+	for (unsigned number = 1; rest; number++) {
+		char *words, *name = strtok_r(strsep(&rest, "\n"), " \t", &words);
+		if (!name || *name == '#')
+			continue;
+		const char *key = strtok_r(NULL, " \t", &words);
+		const char *mistake = !key || strtok_r(NULL, " \t", &words) ? "write NAME KEY" : add_tenant(name, key);
+		if (mistake)
+			return problem_set(problem, "--keys %s, line %u: %s", file, number, mistake);
+	}
+	return tenant_count || problem_set(problem, "--keys %s holds no key; write lines of NAME KEY", file);
+}
+
+bool tenants_load(const char *file, const char **made_key, struct problem *problem)
+{
+	static char made[sizeof "e2b_" + 40] = "e2b_";
+	const char *key = getenv(KEY_VARIABLE) ?: "";
+	*made_key = NULL;
+	if (!*key && !file) {
+		make_token(made + strlen("e2b_"), sizeof made - strlen("e2b_"));
+		key = *made_key = made;
+	}
+	const char *mistake = *key ? add_tenant(DEFAULT_TENANT, key) : NULL;
+	if (mistake)
+		return problem_set(problem, KEY_VARIABLE ": %s", mistake);
+	unsetenv(KEY_VARIABLE);
+	return !file || load_file(file, problem);
+}

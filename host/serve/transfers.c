@@ -1,0 +1,181 @@
+/* The agent's /files: downloads, uploads, and the signatures that can stand for the token. Nothing is held whole. */
+#include <sodium.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "host/serve/caller.h"
+#include "host/serve/multipart.h"
+#include "host/serve/routes.h"
+#include "host/serve/settings.h"
+#include "host/serve/tenants.h"
+
+#define PIECE_BYTES (64 * 1024)
+#define MAX_FILES_PER_UPLOAD 10000
+#define GZIP_WINDOW (16 + MAX_WBITS)
+
+bool is_signed_by(const struct hosted *sandbox, void *context)
+{
+	struct request *request = context;
+	const char *expiry = http_query(request, "signature_expiration");
+	const char *parts[] = {http_query(request, "path") ?: "", strcmp(request->method, "GET") == 0 ? "read" : "write",
+			       http_query(request, "username") ?: "", sandbox->token, expiry};
+	unsigned char digest[crypto_hash_sha256_BYTES];
+	char signature[64] = "v1_";
+	crypto_hash_sha256_state hash;
+	/* With a colon in the name, one text could be read as two different requests. */
+	if (strchr(parts[2], ':'))
+		return false;
+	crypto_hash_sha256_init(&hash);
+	for (size_t i = 0; i < ARRAY_SIZE(parts) && parts[i]; i++) {
+		crypto_hash_sha256_update(&hash, (const unsigned char *)":", i > 0);
+		crypto_hash_sha256_update(&hash, (const unsigned char *)parts[i], strlen(parts[i]));
+	}
+	crypto_hash_sha256_final(&hash, digest);
+	sodium_bin2base64(signature + strlen("v1_"), sizeof signature - strlen("v1_"), digest, sizeof digest,
+			  sodium_base64_VARIANT_ORIGINAL_NO_PADDING);
+	return token_matches(http_query(request, "signature"), signature);
+}
+
+static bool begin_transfer(struct request *request, struct caller *caller)
+{
+	uint64_t expiry = INT64_MAX;
+	if (!query_count(request, "signature_expiration", INT64_MAX, &expiry) || expiry < realtime_ms() / 1000)
+		return reply_error(request, 401, "the URL's signature has expired");
+	return find_caller(request, caller);
+}
+
+static void download(struct request *request)
+{
+	struct caller caller;
+	struct glovebox_error error;
+	char path[PATH_MAX], piece[PIECE_BYTES];
+	if (!begin_transfer(request, &caller) || !resolve_caller_path(request, &caller, http_query(request, "path"), path))
+		return;
+	struct glovebox_file *file = glovebox_file_open(caller.sandbox, caller.user, path, NULL, &error);
+	ssize_t count = file ? glovebox_file_read(file, piece, sizeof piece, &error) : -1;
+	if (count < 0)
+		reply_failure(request, &error);
+	else if (!count)
+		http_answer(request, 200, "application/octet-stream", NULL, 0);
+	else
+		http_begin_stream(request, "application/octet-stream");
+	while (count > 0 && http_write(request, piece, count))
+		count = glovebox_file_read(file, piece, sizeof piece, &error);
+	if (count)
+		http_break_stream(request);
+	glovebox_file_close(file, NULL);
+}
+
+static ssize_t read_plain(void *request, void *bytes, size_t size)
+{
+	return http_read(request, bytes, size);
+}
+
+struct unzipper {
+	struct request *request;
+	z_stream stream;
+	uint64_t total;
+	bool is_at_member_end;
+	unsigned char input[PIECE_BYTES];
+};
+
+static ssize_t read_gzip(void *context, void *bytes, size_t size)
+{
+	struct unzipper *unzipper = context;
+	z_stream *stream = &unzipper->stream;
+	stream->next_out = bytes;
+	stream->avail_out = size;
+	while (stream->avail_out == size) {
+		if (!stream->avail_in) {
+			ssize_t count = http_read(unzipper->request, unzipper->input, sizeof unzipper->input);
+			if (count <= 0)
+				return count || unzipper->is_at_member_end ? count : -EBADMSG;
+			stream->next_in = unzipper->input;
+			stream->avail_in = count;
+		}
+		int result = inflate(stream, Z_NO_FLUSH);
+		unzipper->is_at_member_end = result == Z_STREAM_END;
+		if ((unzipper->is_at_member_end ? inflateReset(stream) : result) != Z_OK)
+			return -EBADMSG;
+	}
+	unzipper->total += size - stream->avail_out;
+	return unzipper->total > serve_settings.max_upload ? -EFBIG : (ssize_t)(size - stream->avail_out);
+}
+
+static bool store_file(struct request *request, const struct caller *caller, const char *given,
+		       const struct source *contents, json_t *stored)
+{
+	struct glovebox_error error;
+	char path[PATH_MAX], piece[PIECE_BYTES];
+	if (!given || !*given)
+		return reply_error(request, 400, "a file needs a path in the query, or a filename");
+	if (json_array_size(stored) == MAX_FILES_PER_UPLOAD)
+		return reply_error(request, 413, "one request may hold %d files", MAX_FILES_PER_UPLOAD);
+	if (!resolve_caller_path(request, caller, given, path))
+		return false;
+	/* A body that is refused from its start leaves the old file as it is. */
+	ssize_t count = contents->read(contents->context, piece, sizeof piece);
+	if (count < 0)
+		return reply_unread(request, count);
+	struct glovebox_file *file = glovebox_file_create(caller->sandbox, caller->user, path, 0, &error);
+	int result = file ? 0 : -1;
+	while (!result && count > 0 && !(result = glovebox_file_write(file, piece, count, &error)))
+		count = contents->read(contents->context, piece, sizeof piece);
+	if (glovebox_file_close(file, result ? NULL : &error) < 0 || result < 0)
+		return reply_failure(request, &error);
+	if (count < 0)
+		return reply_unread(request, count);
+	json_array_append_new(stored, json_pack("{so so ss}", "name", json_lossy(strrchr(path, '/') + 1), "path",
+						json_lossy(path), "type", "file"));
+	return true;
+}
+
+static ssize_t read_part(void *form, void *bytes, size_t size)
+{
+	return multipart_read(form, bytes, size);
+}
+
+static bool store_form(struct request *request, const struct caller *caller, const struct source *body, json_t *stored)
+{
+	struct multipart form;
+	const char *path = http_query(request, "path") ?: "";
+	if (!multipart_begin(&form, http_header(request, "Content-Type"), body))
+		return reply_error(request, 400, "the Content-Type names no boundary");
+	int result;
+	while ((result = multipart_next(&form)) > 0) {
+		if (strcmp(form.name, "file") != 0)
+			continue;
+		if (*path && json_array_size(stored))
+			return reply_error(request, 400, "with a path in the query, the form may hold only one file");
+		if (!store_file(request, caller, *path ? path : form.filename, &(struct source){read_part, &form}, stored))
+			return false;
+	}
+	if (result < 0)
+		return reply_unread(request, result);
+	return json_array_size(stored) || reply_error(request, 400, "the form has no part named 'file'");
+}
+
+static void upload(struct request *request)
+{
+	struct caller caller;
+	struct unzipper unzipper = {request};
+	const char *encoding = http_header(request, "Content-Encoding") ?: "identity";
+	bool is_zipped = strcasecmp(encoding, "gzip") == 0;
+	bool is_form = strncasecmp(http_header(request, "Content-Type") ?: "", "multipart/", strlen("multipart/")) == 0;
+	request->body_limit = serve_settings.max_upload;
+	if (!begin_transfer(request, &caller))
+		return;
+	if (is_zipped ? inflateInit2(&unzipper.stream, GZIP_WINDOW) != Z_OK : strcasecmp(encoding, "identity") != 0) {
+		reply_error(request, 415, "cannot undo the Content-Encoding; use gzip or none");
+		return;
+	}
+	json_auto_t *stored = json_array();
+	struct source body = is_zipped ? (struct source){read_gzip, &unzipper} : (struct source){read_plain, request};
+	if (is_form ? store_form(request, &caller, &body, stored)
+		    : store_file(request, &caller, http_query(request, "path"), &body, stored))
+		reply_json(request, 200, json_incref(stored));
+	if (is_zipped)
+		inflateEnd(&unzipper.stream);
+}
+
+const struct route transfer_routes[] = {{"GET", "/files", download}, {"POST", "/files", upload}, {NULL}};
