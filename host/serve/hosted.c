@@ -76,9 +76,9 @@ struct hosted *hosted_reserve(const struct tenant *tenant, const char **refusal)
 	pthread_mutex_init(&sandbox->change_lock, NULL);
 	list_init(&sandbox->commands);
 	list_init(&sandbox->watchers);
-	make_token(sandbox->id, sizeof sandbox->id);
-	make_token(sandbox->token, sizeof sandbox->token);
-	make_token(sandbox->traffic_token, sizeof sandbox->traffic_token);
+	random_token(sandbox->id, sizeof sandbox->id);
+	random_token(sandbox->token, sizeof sandbox->token);
+	random_token(sandbox->traffic_token, sizeof sandbox->traffic_token);
 	return sandbox;
 }
 

@@ -14,7 +14,7 @@
 static struct tenant *tenants;
 static size_t tenant_count;
 
-void make_token(char *token, size_t size)
+void random_token(char *token, size_t size)
 {
 	randombytes_buf(token, size);
 	for (size_t i = 0; i < size; i++)
@@ -72,8 +72,11 @@ static bool load_file(const char *file, struct problem *problem)
 {
 	AUTO_TEXT struct text contents = {0};
 	AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || !read_all(fd, &contents, MAX_FILE_BYTES) || !TIDY(&contents))
+	if (fd < 0 || !read_all(fd, &contents, MAX_FILE_BYTES))
 		return problem_set(problem, "--keys: cannot read %s: %m", file);
+	text_file_clean(&contents);
+	if (contents.failed)
+		return problem_set(problem, "out of memory");
 	char *rest = contents.bytes;
 	for (unsigned number = 1; rest; number++) {
 		char *words, *name = strtok_r(strsep(&rest, "\n"), " \t", &words);
@@ -93,7 +96,7 @@ bool tenants_load(const char *file, const char **made_key, struct problem *probl
 	const char *key = getenv(KEY_VARIABLE) ?: "";
 	*made_key = NULL;
 	if (!*key && !file) {
-		make_token(made + strlen("e2b_"), sizeof made - strlen("e2b_"));
+		random_token(made + strlen("e2b_"), sizeof made - strlen("e2b_"));
 		key = *made_key = made;
 	}
 	const char *mistake = *key ? add_tenant(DEFAULT_TENANT, key) : NULL;

@@ -18,6 +18,6 @@ const struct tenant *tenant_with_key(const char *key);
 const struct tenant *tenant_named(const char *name, size_t length);
 
 /* Fills a string of that size with random hexadecimal digits. */
-void make_token(char *token, size_t size);
+void random_token(char *token, size_t size);
 /* Takes a time that does not depend on where they differ. `shown` may be NULL. */
 bool token_matches(const char *shown, const char *token);

@@ -1,4 +1,5 @@
 /* A volume's files, without a sandbox. Each request that changes something is one commit. */
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 

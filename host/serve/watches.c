@@ -118,7 +118,7 @@ static void create_watcher(struct request *request)
 		close_watcher(sandbox, watcher);
 		return;
 	}
-	make_token(watcher->id, sizeof watcher->id);
+	random_token(watcher->id, sizeof watcher->id);
 	reply_json(request, 200, json_pack("{ss}", "watcherId", watcher->id));
 	shelve(sandbox, watcher);
 }
