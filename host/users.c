@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "control/protocol.h"
 #include "lib/util.h"
 
 #define UNLISTED_NAME "user"
 #define UNLISTED_HOME "/work"
+/* Whoever is asked for by that name has this number, and a home of their own. */
+#define STOCK_ID 1000
 
 struct account {
 	const char *name;
@@ -82,11 +85,13 @@ static bool resolve(const struct accounts *accounts, const char *word, size_t le
 bool users_resolve(const char *words, struct guest_user *user, struct problem *problem)
 {
 	size_t length = strcspn(words, ":");
-	if (!resolve(&users, words, length, &user->uid, problem))
+	bool is_stock = length == strlen(UNLISTED_NAME) && memcmp(words, UNLISTED_NAME, length) == 0;
+	user->uid = STOCK_ID;
+	if (!is_stock && !resolve(&users, words, length, &user->uid, problem))
 		return false;
 	const struct account *known = find_by_id(&users, user->uid);
 	user->gid = known ? known->gid : user->uid;
-	user->home = known ? known->home : UNLISTED_HOME;
+	user->home = known ? known->home : is_stock ? STOCK_HOME : UNLISTED_HOME;
 	if (!words[length])
 		return true;
 	const char *group = words + length + 1;

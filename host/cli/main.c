@@ -14,8 +14,6 @@
 #include "host/vault/commands.h"
 #include "lib/log.h"
 
-static const char *const commands_to_come[] = {"serve"};
-
 static const struct {
 	const char *name;
 	lasting_command *run;
@@ -50,6 +48,7 @@ static int print_help(void)
 	       "  glovebox ls [--json] | rm ID...              list or end sandboxes that stay up\n"
 	       "  glovebox mcp [OPTIONS]                       a sandbox for a model: MCP on standard streams\n"
 	       "  glovebox image import | pull | ls | rm       root filesystems; see 'glovebox image --help'\n"
+	       "  glovebox serve [OPTIONS]                     the E2B API over HTTP; see 'glovebox serve --help'\n"
 	       "  glovebox doctor                              the platforms and confinement that this host offers\n"
 	       "  glovebox workspace create|put|get|ls|rm      encrypted folders that last\n"
 	       "  glovebox secret set|ls|rm                    encrypted values for --secret\n"
@@ -103,12 +102,6 @@ static int command_run(char **words)
 
 static int refuse_command(const char *command)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(commands_to_come); i++) {
-		if (strcmp(command, commands_to_come[i]) == 0) {
-			tell_user("'%s' is not built yet; see 'glovebox --help'", command);
-			return EXIT_GLOVEBOX_FAILED;
-		}
-	}
 	if (command[0] == '-')
 		tell_user("unknown option %s; options go after 'glovebox run'", command);
 	else
@@ -129,7 +122,7 @@ int main(int argc, char **argv)
 		if (strcmp(command, lasting_commands[i].name) == 0)
 			return asks_for_help(argv[2]) ? print_help()
 						      : lasting_commands[i].run(argv + 2, settle_process());
-	if (strcmp(command, "image") == 0)
+	if (strcmp(command, "image") == 0 || strcmp(command, "serve") == 0)
 		return sibling_execute(argv + 1);
 	if (strcmp(command, "workspace") == 0)
 		return command_workspace(argv + 2);

@@ -205,6 +205,8 @@ static bool send_configuration(struct monitor *monitor)
 		.max_descriptors = launch_descriptor_limit(),
 		.flags = (config->trace ? CONFIGURE_TRACE : 0) | (config->no_rewrite ? CONFIGURE_NO_REWRITE : 0),
 	};
+	if (!config->root && config->user.home && strcmp(config->user.home, STOCK_HOME) == 0)
+		body.flags |= CONFIGURE_HOME;
 	snprintf(body.platform, sizeof body.platform, "%s", config->platform);
 	for (size_t i = 0; i < config->service_count; i++)
 		body.flags |= config->services[i]->configure_flags;

@@ -186,7 +186,7 @@ struct hosted_command *hosted_command_find(struct hosted *sandbox, uint64_t pid,
 {
 	struct hosted_command *found = NULL;
 	pthread_mutex_lock(&sandbox->lock);
-	list_for_each(command, &sandbox->commands, struct hosted_command, link) {
+	list_for_each (command, &sandbox->commands, struct hosted_command, link) {
 		const char *own_tag = json_text_at(command->description, "tag");
 		if (tag ? own_tag && strcmp(own_tag, tag) == 0 : glovebox_process_pid(command->process) == pid)
 			found = command;
@@ -201,7 +201,7 @@ json_t *hosted_command_list(struct hosted *sandbox)
 {
 	json_t *list = json_array();
 	pthread_mutex_lock(&sandbox->lock);
-	list_for_each(command, &sandbox->commands, struct hosted_command, link)
+	list_for_each (command, &sandbox->commands, struct hosted_command, link)
 		json_array_append(list, command->description);
 	pthread_mutex_unlock(&sandbox->lock);
 	return list;

@@ -38,8 +38,8 @@ static json_t *describe(struct hosted *sandbox)
 	pthread_mutex_lock(&sandbox->lock);
 	json_t *info = json_pack(
 		"{ss ss ss ss ss so so so sI sI sI sO* sO* sO* sO* s{ss sb}}", "sandboxID", sandbox->id, "templateID",
-		sandbox->template_name, "clientID", "glovebox", "envdVersion", AGENT_VERSION, "state", "running", "domain",
-		json_lossy(serve_settings.domain), "startedAt", json_time(sandbox->started_ms), "endAt",
+		sandbox->template_name, "clientID", "glovebox", "envdVersion", AGENT_VERSION, "state", "running",
+		"domain", json_lossy(serve_settings.domain), "startedAt", json_time(sandbox->started_ms), "endAt",
 		json_time(sandbox->end_ms), "cpuCount", (json_int_t)serve_settings.sandbox_cpus, "memoryMB",
 		(json_int_t)(serve_settings.sandbox_memory >> MEBIBYTE_BITS), "diskSizeMB",
 		(json_int_t)(serve_settings.sandbox_disk >> MEBIBYTE_BITS), "metadata",
@@ -100,9 +100,9 @@ static void set_network(struct request *request)
 		pthread_mutex_lock(&sandbox->lock);
 		json_decref(sandbox->network);
 		json_decref(sandbox->internet_access);
-		sandbox->network = json_pack("{sO* sO* sb}", "allowOut", json_object_get(rules, "allowOut"), "denyOut",
-					     json_object_get(rules, "denyOut"), "allowPublicTraffic",
-					     sandbox->has_public_ports);
+		sandbox->network =
+			json_pack("{sO* sO* sb}", "allowOut", json_object_get(rules, "allowOut"), "denyOut",
+				  json_object_get(rules, "denyOut"), "allowPublicTraffic", sandbox->has_public_ports);
 		sandbox->internet_access = json_incref(internet_access);
 		pthread_mutex_unlock(&sandbox->lock);
 		reply_empty(request, 204);
@@ -135,15 +135,18 @@ static void get_metrics(struct request *request)
 	pthread_mutex_lock(&sandbox->lock);
 	int64_t last_ms = sandbox->samples[(sandbox->sample_count + MAX_SAMPLES - 1) % MAX_SAMPLES].at_ms;
 	pthread_mutex_unlock(&sandbox->lock);
-	if (realtime_ms() - last_ms >= FRESH_SAMPLE_MS && !succeeded(request, hosted_take_sample(sandbox, &error), &error))
+	if (realtime_ms() - last_ms >= FRESH_SAMPLE_MS &&
+	    !succeeded(request, hosted_take_sample(sandbox, &error), &error))
 		return;
 	json_t *list = json_array();
 	pthread_mutex_lock(&sandbox->lock);
 	/* The oldest in a full ring serves only as the one before the next. */
-	for (size_t i = sandbox->sample_count - MIN(sandbox->sample_count, MAX_SAMPLES - 1); i < sandbox->sample_count; i++) {
+	for (size_t i = sandbox->sample_count - MIN(sandbox->sample_count, MAX_SAMPLES - 1); i < sandbox->sample_count;
+	     i++) {
 		const struct sample *sample = &sandbox->samples[i % MAX_SAMPLES], birth = {sandbox->started_ms};
 		if (sample->at_ms / 1000 >= start && sample->at_ms / 1000 <= end)
-			json_array_append_new(list, describe_sample(sample, i ? &sandbox->samples[(i - 1) % MAX_SAMPLES] : &birth));
+			json_array_append_new(
+				list, describe_sample(sample, i ? &sandbox->samples[(i - 1) % MAX_SAMPLES] : &birth));
 	}
 	pthread_mutex_unlock(&sandbox->lock);
 	reply_json(request, 200, list);
@@ -202,14 +205,16 @@ static bool passes(const struct hosted *sandbox, const struct filter *filter)
 {
 	const char *name;
 	json_t *value;
-	json_object_foreach(filter->metadata, name, value) {
+	json_object_foreach(filter->metadata, name, value)
+	{
 		if (!json_equal(value, json_object_get(json_object_get(sandbox->order, "metadata"), name)))
 			return false;
 	}
 	if (filter->last_serial &&
 	    (filter->is_oldest_first ? sandbox->serial <= filter->last_serial : sandbox->serial >= filter->last_serial))
 		return false;
-	return (!filter->state || strstr(filter->state, "running")) && sandbox->started_ms >= filter->started_after_ms &&
+	return (!filter->state || strstr(filter->state, "running")) &&
+	       sandbox->started_ms >= filter->started_after_ms &&
 	       (!filter->template_name || strcmp(filter->template_name, sandbox->template_name) == 0);
 }
 

@@ -56,7 +56,8 @@ bool try_sandbox_options(struct problem *problem)
 bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds)
 {
 	return json_count_at(body, "timeout", serve_settings.max_seconds, seconds) ||
-	       reply_error(request, 400, "timeout must be whole seconds, and at most the service's --max-timeout of %llu",
+	       reply_error(request, 400,
+			   "timeout must be whole seconds, and at most the service's --max-timeout of %llu",
 			   (unsigned long long)serve_settings.max_seconds);
 }
 
@@ -94,8 +95,8 @@ static bool find_template(struct request *request, const char *name, struct imag
 	if (store_check_name(name, &(struct problem){0}) && !store_find(name, image, &problem))
 		return reply_error(request, 500, "%s", problem.line);
 	return image->is_held || strcmp(name, DEFAULT_TEMPLATE) == 0 || strcmp(name, "code-interpreter-v1") == 0 ||
-	       reply_error(request, 404, "there is no template '%s'; the operator adds one with 'glovebox image import'",
-			   name);
+	       reply_error(request, 404,
+			   "there is no template '%s'; the operator adds one with 'glovebox image import'", name);
 }
 
 static bool add_request_options(struct request *request, const json_t *order, struct words *options,
@@ -104,11 +105,13 @@ static bool add_request_options(struct request *request, const json_t *order, st
 	const char *name;
 	json_t *value;
 	size_t index;
-	json_object_foreach(json_object_get(order, "envVars"), name, value) {
+	json_object_foreach(json_object_get(order, "envVars"), name, value)
+	{
 		if (!words_add(options, problem, "--env=%s=%s", name, json_string_value(value)))
 			return false;
 	}
-	json_array_foreach(json_object_get(order, "volumeMounts"), index, value) {
+	json_array_foreach(json_object_get(order, "volumeMounts"), index, value)
+	{
 		char workspace[VOLUME_ID_SIZE];
 		const char *path = json_text_at(value, "path");
 		if (!path || path[0] != '/' || strchr(path, ':'))
@@ -130,7 +133,8 @@ static bool start_for_request(struct request *request, struct hosted *sandbox, c
 		sandbox->handle = start_sandbox(&options, &error);
 	words_free(&options);
 	if (!sandbox->handle)
-		return reply_error(request, error.code == EINVAL ? 400 : 500, "%s", error.code ? error.message : problem.line);
+		return reply_error(request, error.code == EINVAL ? 400 : 500, "%s",
+				   error.code ? error.message : problem.line);
 	return !image->is_held || store_is_current(sandbox->template_name, image) ||
 	       reply_error(request, 503, "the template has just changed; try again");
 }

@@ -39,13 +39,16 @@ static json_t *describe_entry(const char *path, const struct glovebox_entry *ent
 {
 	bool is_link = S_ISLNK(entry->mode);
 	uint32_t mode = entry->target_mode ?: entry->mode;
-	const char *type = S_ISDIR(mode) ? "FILE_TYPE_DIRECTORY" : S_ISLNK(mode) ? "FILE_TYPE_SYMLINK" : "FILE_TYPE_FILE";
+	const char *type = S_ISDIR(mode)   ? "FILE_TYPE_DIRECTORY"
+			   : S_ISLNK(mode) ? "FILE_TYPE_SYMLINK"
+					   : "FILE_TYPE_FILE";
 	int64_t modified_ms = MIN(MAX(entry->modified, 0), INT64_MAX / 2000) * 1000 + entry->modified_ns / 1000000;
-	return json_pack("{so so ss sI si so so so so so*}", "name", json_lossy(path[1] ? strrchr(path, '/') + 1 : path),
-			 "path", json_lossy(path), "type", type, "size", (json_int_t)entry->bytes, "mode",
-			 (int)(mode & ALLPERMS), "permissions", describe_permissions(entry->mode), "owner",
-			 json_lossy(entry->owner), "group", json_lossy(entry->group), "modifiedTime",
-			 json_time(modified_ms), "symlinkTarget", is_link ? json_lossy(entry->target) : NULL);
+	return json_pack("{so so ss sI si so so so so so*}", "name",
+			 json_lossy(path[1] ? strrchr(path, '/') + 1 : path), "path", json_lossy(path), "type", type,
+			 "size", (json_int_t)entry->bytes, "mode", (int)(mode & ALLPERMS), "permissions",
+			 describe_permissions(entry->mode), "owner", json_lossy(entry->owner), "group",
+			 json_lossy(entry->group), "modifiedTime", json_time(modified_ms), "symlinkTarget",
+			 is_link ? json_lossy(entry->target) : NULL);
 }
 
 static void reply_entry(struct request *request, struct call *call, const char *path)
@@ -85,13 +88,13 @@ static int move_making_parents(struct call *call, const char *destination)
 	char parent[PATH_MAX];
 	const struct caller *caller = &call->caller;
 	int result = glovebox_rename(caller->sandbox, caller->user, call->path, destination, &call->error);
-	if (result != -ENOENT ||
-	    glovebox_stat(caller->sandbox, caller->user, call->path,
-			  &(struct glovebox_entry){sizeof(struct glovebox_entry)}, NULL) < 0)
+	if (result != -ENOENT || glovebox_stat(caller->sandbox, caller->user, call->path,
+					       &(struct glovebox_entry){sizeof(struct glovebox_entry)}, NULL) < 0)
 		return result;
 	snprintf(parent, sizeof parent, "%.*s/", (int)(strrchr(destination, '/') - destination), destination);
 	result = glovebox_make_folder(caller->sandbox, caller->user, parent, &call->error);
-	return result < 0 ? result : glovebox_rename(caller->sandbox, caller->user, call->path, destination, &call->error);
+	return result < 0 ? result
+			  : glovebox_rename(caller->sandbox, caller->user, call->path, destination, &call->error);
 }
 
 static void move_path(struct request *request)

@@ -40,7 +40,7 @@ bool start_thread(void *(*run)(void *argument), void *argument)
 static const char *find_refusal(const struct tenant *tenant)
 {
 	uint64_t count = 0, own = 0;
-	list_for_each(sandbox, &all, struct hosted, link) {
+	list_for_each (sandbox, &all, struct hosted, link) {
 		count += sandbox->is_counted;
 		own += sandbox->is_counted && sandbox->tenant == tenant;
 	}
@@ -180,7 +180,7 @@ struct hosted *hosted_search(bool (*matches)(const struct hosted *sandbox, void 
 {
 	struct hosted *found = NULL;
 	pthread_mutex_lock(&lock);
-	list_for_each(sandbox, &all, struct hosted, link) {
+	list_for_each (sandbox, &all, struct hosted, link) {
 		if (sandbox->is_listed && matches(sandbox, context)) {
 			found = sandbox;
 			found->references++;
@@ -205,10 +205,10 @@ struct hosted **hosted_list(const struct tenant *tenant)
 {
 	size_t count = 0;
 	pthread_mutex_lock(&lock);
-	list_for_each(sandbox, &all, struct hosted, link)
+	list_for_each (sandbox, &all, struct hosted, link)
 		count++;
 	struct hosted **found = calloc(count + 1, sizeof(struct hosted *)), **next = found;
-	list_for_each(sandbox, &all, struct hosted, link) {
+	list_for_each (sandbox, &all, struct hosted, link) {
 		if (found && sandbox->is_listed && sandbox->tenant == tenant) {
 			sandbox->references++;
 			*next++ = sandbox;
@@ -236,12 +236,13 @@ struct hosted_totals hosted_totals(void)
 {
 	pthread_mutex_lock(&lock);
 	struct hosted_totals now = totals;
-	list_for_each(sandbox, &all, struct hosted, link) {
+	list_for_each (sandbox, &all, struct hosted, link) {
 		if (!sandbox->is_listed)
 			continue;
 		now.running++;
 		pthread_mutex_lock(&sandbox->lock);
-		now.memory_bytes += sandbox->samples[(sandbox->sample_count + MAX_SAMPLES - 1) % MAX_SAMPLES].memory_bytes;
+		now.memory_bytes +=
+			sandbox->samples[(sandbox->sample_count + MAX_SAMPLES - 1) % MAX_SAMPLES].memory_bytes;
 		pthread_mutex_unlock(&sandbox->lock);
 	}
 	pthread_mutex_unlock(&lock);

@@ -128,7 +128,8 @@ void http_each_header(struct request *request, void (*visit)(const char *name, c
 ssize_t http_read(struct request *request, void *bytes, size_t size)
 {
 	struct exchange *exchange = exchange_of(request);
-	if (!exchange->received && strtoull(http_header(request, "Content-Length") ?: "", NULL, 10) > request->body_limit)
+	if (!exchange->received &&
+	    strtoull(http_header(request, "Content-Length") ?: "", NULL, 10) > request->body_limit)
 		return -EFBIG;
 	while (!exchange->input_size && !exchange->has_all_input && !exchange->is_gone)
 		suspend(exchange, READING);
@@ -426,13 +427,12 @@ static void notice_connection(void *unused, struct MHD_Connection *library, void
 bool http_start(const struct http_config *given, struct problem *problem)
 {
 	config = *given;
-	server = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
-				  NULL, advance, NULL, MHD_OPTION_LISTEN_SOCKET, config.listener,
-				  MHD_OPTION_CONNECTION_LIMIT, config.max_connections,
-				  MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES, MHD_OPTION_THREAD_STACK_SIZE,
-				  STACK_BYTES / 4, MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, NULL,
-				  MHD_OPTION_NOTIFY_COMPLETED, end_exchange, NULL, MHD_OPTION_NOTIFY_CONNECTION,
-				  notice_connection, NULL, MHD_OPTION_END);
+	server = MHD_start_daemon(
+		MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, advance,
+		NULL, MHD_OPTION_LISTEN_SOCKET, config.listener, MHD_OPTION_CONNECTION_LIMIT, config.max_connections,
+		MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES, MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES / 4,
+		MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_exchange, NULL,
+		MHD_OPTION_NOTIFY_CONNECTION, notice_connection, NULL, MHD_OPTION_END);
 	return server || problem_set(problem, "cannot start the HTTP server: %m");
 }
 
@@ -440,7 +440,7 @@ void http_close_slow_clients(void)
 {
 	int64_t now = monotonic_ms();
 	pthread_mutex_lock(&connections_lock);
-	list_for_each(connection, &connections, struct connection, link)
+	list_for_each (connection, &connections, struct connection, link)
 		if (connection->deadline_ms < now)
 			shutdown(connection->socket, SHUT_RDWR);
 	pthread_mutex_unlock(&connections_lock);

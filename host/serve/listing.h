@@ -15,7 +15,8 @@ struct listing {
 
 /*
  * Answers with before, the array and after. `list` is called for the top folder and those below it, down to the depth,
- * and calls listing_add for each entry. It returns 0 or a negative errno, which counts only for the top and is returned.
+ * and calls listing_add for each entry. It returns 0 or a negative errno, which counts only for the top and is
+ * returned.
  */
 int reply_listing(struct request *request, const char *top, uint64_t depth, const char *before, const char *after,
 		  int (*list)(struct listing *listing, const char *folder, void *context), void *context);

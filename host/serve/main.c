@@ -30,9 +30,10 @@ struct own_address {
 static int bind_to(const struct addrinfo *address)
 {
 	int listener = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (listener >= 0 && (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-			      setsockopt(listener, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int)) < 0 ||
-			      bind(listener, address->ai_addr, address->ai_addrlen) < 0 || listen(listener, SOMAXCONN) < 0))
+	if (listener >= 0 &&
+	    (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+	     setsockopt(listener, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int)) < 0 ||
+	     bind(listener, address->ai_addr, address->ai_addrlen) < 0 || listen(listener, SOMAXCONN) < 0))
 		close_fd(&listener);
 	return listener;
 }
@@ -46,7 +47,8 @@ static int open_listener(const char *given, struct problem *problem)
 		snprintf(host, sizeof host, "%.*s", (int)(colon - given) - 2 * brackets, given + brackets);
 	struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
 	if (!parse_digits(port, UINT16_MAX, &(uint64_t){0}) || getaddrinfo(host, port, &hints, &found) != 0) {
-		problem_set(problem, "--listen %s: write an address and a port, as in 127.0.0.1:3000 or [::1]:3000", given);
+		problem_set(problem, "--listen %s: write an address and a port, as in 127.0.0.1:3000 or [::1]:3000",
+			    given);
 		return -1;
 	}
 	int listener = bind_to(found);
@@ -75,7 +77,8 @@ static void announce(const struct own_address *own, const char *made_key)
 	tell_user("serving on %s:%s; give the SDKs the variables below%s", own->host, own->port,
 		  made_key ? "" : ", and your key as E2B_API_KEY");
 	if (!own->is_loopback)
-		tell_user("this is plain HTTP beyond loopback, so keys travel unencrypted; put a proxy with TLS in front");
+		tell_user("this is plain HTTP beyond loopback, so keys travel unencrypted; put a proxy with TLS in "
+			  "front");
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		printf("export %s=http://%s:%s\n", variables[i], own->host, own->port);
 	printf("export E2B_DOMAIN=%s\n", serve_settings.domain);

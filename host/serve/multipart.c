@@ -66,7 +66,8 @@ static int fill(struct multipart *form)
 	form->start = 0;
 	if (form->end == sizeof form->buffer)
 		return -EBADMSG;
-	ssize_t count = form->source.read(form->source.context, form->buffer + form->end, sizeof form->buffer - form->end);
+	ssize_t count =
+		form->source.read(form->source.context, form->buffer + form->end, sizeof form->buffer - form->end);
 	if (count <= 0)
 		return count ? (int)count : -EBADMSG;
 	form->end += count;

@@ -36,7 +36,8 @@ static bool check_rules(struct request *request, const json_t *internet_access, 
 	if ((network && !json_is_null(network) && !json_is_object(network)) || !is_flag(internet_access) ||
 	    !is_flag(json_object_get(network, "allowPublicTraffic")) || !is_text_list(denied) ||
 	    !is_text_list(json_object_get(network, "allowOut")))
-		return reply_error(request, 400, "allowOut and denyOut must be lists of strings, and flags true or false");
+		return reply_error(request, 400,
+				   "allowOut and denyOut must be lists of strings, and flags true or false");
 	for (size_t i = 0; i < ARRAY_SIZE(missing); i++)
 		if (is_set(json_object_get(network, missing[i])))
 			return reply_error(request, 501, "glovebox does not offer network.%s", missing[i]);

@@ -30,9 +30,9 @@ struct head_writer {
 
 static void copy_header(const char *name, const char *value, void *context)
 {
-	static const char *const ours[] = {"Connection",     "Keep-Alive",	 "Expect",
+	static const char *const ours[] = {"Connection",     "Keep-Alive",	  "Expect",
 					   "Content-Length", "Transfer-Encoding", "Proxy-Authorization",
-					   "E2b-Sandbox-Id", "E2b-Sandbox-Port", "E2B-Traffic-Access-Token"};
+					   "E2b-Sandbox-Id", "E2b-Sandbox-Port",  "E2B-Traffic-Access-Token"};
 	const struct head_writer *writer = context;
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
 		if (strcasecmp(name, ours[i]) == 0)
@@ -151,7 +151,8 @@ void forward_to_port(struct request *request, uint16_t port)
 	request->body_limit = serve_settings.max_upload;
 	AUTO_CLOSE int guest = glovebox_connect(request->sandbox->handle, port, &error);
 	if (guest == -ECONNREFUSED)
-		reply_error(request, 502, "the sandbox is running, but its port is not open: nothing listens on %u", port);
+		reply_error(request, 502, "the sandbox is running, but its port is not open: nothing listens on %u",
+			    port);
 	else if (guest < 0)
 		reply_failure(request, &error);
 	if (guest < 0 || !send_request(request, guest))

@@ -38,7 +38,8 @@ static struct hosted_command *select_command(struct request *request, const json
 
 static bool send_output(struct request *request, const unsigned char *news, size_t size)
 {
-	static const char *const names[] = {[NEWS_STDOUT] = "stdout", [NEWS_STDERR] = "stderr", [NEWS_TERMINAL] = "pty"};
+	static const char *const names[] = {
+		[NEWS_STDOUT] = "stdout", [NEWS_STDERR] = "stderr", [NEWS_TERMINAL] = "pty"};
 	char json[sodium_base64_ENCODED_LEN(MAX_OUTPUT_PIECE, sodium_base64_VARIANT_ORIGINAL) + 64];
 	size_t used = snprintf(json, sizeof json, "{\"event\":{\"data\":{\"%s\":\"", names[news[0]]);
 	used += encode_base64(json + used, news + 1, size - 1);
@@ -69,9 +70,9 @@ static void send_end(struct request *request, const struct glovebox_end *end)
 	else
 		snprintf(status, sizeof status, "signal: %s", strsignal(end->signal ?: SIGKILL));
 	json_t *error = has_exited && !end->exit_code ? NULL : json_lossy(*end->message ? end->message : status);
-	if (reply_frame(request, json_pack("{s{s{si sb ss so*}}}", "event", "end", "exitCode",
-					   has_exited ? end->exit_code : -1, "exited", has_exited, "status", status,
-					   "error", error)))
+	if (reply_frame(request,
+			json_pack("{s{s{si sb ss so*}}}", "event", "end", "exitCode", has_exited ? end->exit_code : -1,
+				  "exited", has_exited, "status", status, "error", error)))
 		reply_last_frame(request);
 }
 
@@ -98,7 +99,9 @@ static void send_events(struct request *request, pid_t pid, int listener)
 	bool goes_on = reply_frame(request, json_pack("{s{s{si}}}", "event", "start", "pid", pid));
 	while (goes_on) {
 		int64_t left = deadline - monotonic_ms();
-		int ready = left > 0 ? http_wait(request, &(struct pollfd){listener, POLLIN}, 1, (int)MIN(left, keepalive)) : 0;
+		int ready =
+			left > 0 ? http_wait(request, &(struct pollfd){listener, POLLIN}, 1, (int)MIN(left, keepalive))
+				 : 0;
 		if (ready)
 			goes_on = ready > 0 && send_news(request, listener);
 		else if (left <= keepalive)
@@ -139,8 +142,8 @@ static bool take_environment(struct request *request, const json_t *config, cons
 	for (size_t i = 0; i < ARRAY_SIZE(user_variables); i++)
 		if (!json_object_get(of_sandbox, user_variables[i]) && !json_object_get(variables, user_variables[i]))
 			ok = ok && words_add(environment, &problem, "%s=%s", user_variables[i], caller->account.name);
-	json_object_foreach(variables, name, value)
-		ok = ok && words_add(environment, &problem, "%s=%s", name, json_string_value(value));
+	json_object_foreach(variables, name, value) ok =
+		ok && words_add(environment, &problem, "%s=%s", name, json_string_value(value));
 	return ok || reply_error(request, 400, "envs must map names without '=' to strings");
 }
 
@@ -151,7 +154,8 @@ static bool is_folder(const struct caller *caller, const char *path)
 	       (S_ISDIR(entry.mode) || S_ISDIR(entry.target_mode));
 }
 
-static void run(struct request *request, const json_t *body, const struct caller *caller, struct glovebox_command *order)
+static void run(struct request *request, const json_t *body, const struct caller *caller,
+		struct glovebox_command *order)
 {
 	struct glovebox_error error;
 	json_t *config = json_object_get(body, "process");
@@ -184,12 +188,19 @@ static void start_process(struct request *request)
 	if (body && find_caller(request, &caller) && take_arguments(request, config, &arguments) &&
 	    take_environment(request, config, &caller, &environment) && take_size(request, body, &rows, &columns) &&
 	    resolve_caller_path(request, &caller, json_text_at(config, "cwd"), workdir)) {
-		struct glovebox_command order = {sizeof order, (const char **)arguments.all, (const char **)environment.all,
-						 workdir, caller.user, .flags = GLOVEBOX_TERMINAL,
-						 .timeout_ms = rpc_timeout_ms(request), .rows = rows, .columns = columns};
+		struct glovebox_command order = {sizeof order,
+						 (const char **)arguments.all,
+						 (const char **)environment.all,
+						 workdir,
+						 caller.user,
+						 .flags = GLOVEBOX_TERMINAL,
+						 .timeout_ms = rpc_timeout_ms(request),
+						 .rows = rows,
+						 .columns = columns};
 		if (!json_is_object(json_object_get(body, "pty"))) {
 			order.flags = GLOVEBOX_FOLLOW_CHILDREN;
-			order.streams[0].kind = json_is_false(json_object_get(body, "stdin")) ? GLOVEBOX_NOTHING : GLOVEBOX_PIPE;
+			order.streams[0].kind =
+				json_is_false(json_object_get(body, "stdin")) ? GLOVEBOX_NOTHING : GLOVEBOX_PIPE;
 			order.streams[1].kind = order.streams[2].kind = GLOVEBOX_PIPE;
 		}
 		run(request, body, &caller, &order);
@@ -310,7 +321,9 @@ static void resize_terminal(struct request *request)
 	AUTO_COMMAND struct hosted_command *command = select_command(request, body);
 	if (command && take_size(request, body, &rows, &columns))
 		reply_done(request,
-			   json_object_get(body, "pty") ? glovebox_process_resize(command->process, rows, columns, &error) : 0,
+			   json_object_get(body, "pty")
+				   ? glovebox_process_resize(command->process, rows, columns, &error)
+				   : 0,
 			   &error);
 }
 

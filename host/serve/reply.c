@@ -20,7 +20,8 @@ static json_t *parse_object(struct request *request, const char *bytes, size_t s
 	json_t *value = size ? json_loadb(bytes, size, 0, &error) : json_object();
 	if (json_is_object(value))
 		return value;
-	reply_error(request, 400, "the request is not a JSON object: %s", value || !size ? "it is an array" : error.text);
+	reply_error(request, 400, "the request is not a JSON object: %s",
+		    value || !size ? "it is an array" : error.text);
 	json_decref(value);
 	return NULL;
 }
@@ -96,11 +97,11 @@ static const char *rpc_code(unsigned status)
 		unsigned status;
 		const char *code;
 	} codes[] = {
-		{400, "invalid_argument"},  {401, "unauthenticated"},	 {403, "permission_denied"},
-		{404, "not_found"},	    {405, "unimplemented"},	 {409, "already_exists"},
+		{400, "invalid_argument"},    {401, "unauthenticated"},	   {403, "permission_denied"},
+		{404, "not_found"},	      {405, "unimplemented"},	   {409, "already_exists"},
 		{412, "failed_precondition"}, {413, "resource_exhausted"}, {415, "invalid_argument"},
-		{429, "resource_exhausted"}, {501, "unimplemented"},	 {502, "unavailable"},
-		{503, "unavailable"},	    {504, "deadline_exceeded"},	 {507, "resource_exhausted"},
+		{429, "resource_exhausted"},  {501, "unimplemented"},	   {502, "unavailable"},
+		{503, "unavailable"},	      {504, "deadline_exceeded"},  {507, "resource_exhausted"},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
 		if (codes[i].status == status)
@@ -279,7 +280,8 @@ static bool is_text_map(const json_t *map, bool of_variables)
 {
 	const char *name;
 	json_t *value;
-	json_object_foreach((json_t *)map, name, value) {
+	json_object_foreach((json_t *)map, name, value)
+	{
 		if (!json_is_string(value) || (of_variables && (!*name || strchr(name, '='))))
 			return false;
 	}

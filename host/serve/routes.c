@@ -140,7 +140,8 @@ static bool may_enter(struct request *request, uint16_t port)
 
 static void route_to_sandbox(struct request *request, uint16_t port)
 {
-	if (port == AGENT_PORT && (starts_with(request->path, "/process.") || starts_with(request->path, "/filesystem.")))
+	if (port == AGENT_PORT &&
+	    (starts_with(request->path, "/process.") || starts_with(request->path, "/filesystem.")))
 		request->dialect = DIALECT_RPC;
 	if (!request->sandbox) {
 		reply_sandbox_gone(request);

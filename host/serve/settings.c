@@ -52,8 +52,8 @@ static const struct setting {
 	 parse_seconds, 1, MOST_SECONDS},
 	{"--max-sandboxes", "N", "sandboxes at once (256)", NULL, &serve_settings.max_sandboxes, parse_count, 1,
 	 INT32_MAX},
-	{"--max-per-tenant", "N", "one tenant's sandboxes at once; 0 lifts it (0)", NULL, &serve_settings.max_per_tenant,
-	 parse_count, 0, INT32_MAX},
+	{"--max-per-tenant", "N", "one tenant's sandboxes at once; 0 lifts it (0)", NULL,
+	 &serve_settings.max_per_tenant, parse_count, 0, INT32_MAX},
 	{"--max-memory", "SIZE", "the --memory of all sandboxes together; 0 lifts it (0)", NULL,
 	 &serve_settings.max_memory, parse_size, 0, INT64_MAX},
 	{"--max-body", "SIZE", "a request's JSON (8M)", NULL, &serve_settings.max_body, parse_size, 1, INT32_MAX},
@@ -74,7 +74,8 @@ static bool is_option(const char *word, const char *name)
 static bool take(const struct setting *setting, const char *value, struct problem *problem)
 {
 	if (!value || !*value)
-		return problem_set(problem, "%s needs a value: %s %s", setting->name, setting->name, setting->value_name);
+		return problem_set(problem, "%s needs a value: %s %s", setting->name, setting->name,
+				   setting->value_name);
 	if (setting->text)
 		*setting->text = value;
 	else if (!setting->parse(value, setting->number) || *setting->number < setting->least ||

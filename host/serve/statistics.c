@@ -18,7 +18,8 @@ static void copy_for_log(char *to, size_t capacity, const char *text)
 {
 	size_t size = 0;
 	for (const unsigned char *at = (const unsigned char *)text; *at && *at != '?' && size + 4 <= capacity; at++)
-		size += snprintf(to + size, capacity - size, *at > ' ' && *at <= '~' && *at != '"' ? "%c" : "%%%02X", *at);
+		size += snprintf(to + size, capacity - size, *at > ' ' && *at <= '~' && *at != '"' ? "%c" : "%%%02X",
+				 *at);
 	to[size] = '\0';
 }
 

@@ -17,7 +17,8 @@ bool is_signed_by(const struct hosted *sandbox, void *context)
 {
 	struct request *request = context;
 	const char *expiry = http_query(request, "signature_expiration");
-	const char *parts[] = {http_query(request, "path") ?: "", strcmp(request->method, "GET") == 0 ? "read" : "write",
+	const char *parts[] = {http_query(request, "path") ?: "",
+			       strcmp(request->method, "GET") == 0 ? "read" : "write",
 			       http_query(request, "username") ?: "", sandbox->token, expiry};
 	unsigned char digest[crypto_hash_sha256_BYTES];
 	char signature[64] = "v1_";
@@ -49,7 +50,8 @@ static void download(struct request *request)
 	struct caller caller;
 	struct glovebox_error error;
 	char path[PATH_MAX], piece[PIECE_BYTES];
-	if (!begin_transfer(request, &caller) || !resolve_caller_path(request, &caller, http_query(request, "path"), path))
+	if (!begin_transfer(request, &caller) ||
+	    !resolve_caller_path(request, &caller, http_query(request, "path"), path))
 		return;
 	struct glovebox_file *file = glovebox_file_open(caller.sandbox, caller.user, path, NULL, &error);
 	ssize_t count = file ? glovebox_file_read(file, piece, sizeof piece, &error) : -1;
@@ -147,7 +149,8 @@ static bool store_form(struct request *request, const struct caller *caller, con
 			continue;
 		if (*path && json_array_size(stored))
 			return reply_error(request, 400, "with a path in the query, the form may hold only one file");
-		if (!store_file(request, caller, *path ? path : form.filename, &(struct source){read_part, &form}, stored))
+		if (!store_file(request, caller, *path ? path : form.filename, &(struct source){read_part, &form},
+				stored))
 			return false;
 	}
 	if (result < 0)

@@ -29,7 +29,7 @@ struct visit {
 
 static bool has_writer(const char *id)
 {
-	list_for_each(visit, &writers, struct visit, link)
+	list_for_each (visit, &writers, struct visit, link)
 		if (strcmp(visit->request->captured, id) == 0)
 			return true;
 	return false;
@@ -52,7 +52,8 @@ static bool take_query(struct request *request, struct visit *visit)
 		return reply_error(request, 400, "the query needs a path of less than %d bytes", PATH_MAX);
 	for (size_t length = strlen(visit->path); length > 1 && visit->path[length - 1] == '/';)
 		visit->path[--length] = '\0';
-	return (query_count(request, "mode", ALLPERMS, &visit->mode) && query_count(request, "uid", INT32_MAX, &visit->uid) &&
+	return (query_count(request, "mode", ALLPERMS, &visit->mode) &&
+		query_count(request, "uid", INT32_MAX, &visit->uid) &&
 		query_count(request, "gid", INT32_MAX, &visit->gid)) ||
 	       reply_error(request, 400, "mode, uid and gid must be decimal numbers");
 }
@@ -66,13 +67,17 @@ static json_t *describe_time(struct node_time time)
 static json_t *describe_node(struct workspace *workspace, const char *path, const struct node_status *node)
 {
 	char target[PATH_MAX] = "";
-	const char *type = S_ISREG(node->mode) ? "file" : S_ISDIR(node->mode) ? "directory" : S_ISLNK(node->mode) ? "symlink" : "unknown";
-	bool has_target = workspace && S_ISLNK(node->mode) && workspace_read(workspace, path, 0, target, sizeof target - 1) > 0;
+	const char *type = S_ISREG(node->mode)	 ? "file"
+			   : S_ISDIR(node->mode) ? "directory"
+			   : S_ISLNK(node->mode) ? "symlink"
+						 : "unknown";
+	bool has_target =
+		workspace && S_ISLNK(node->mode) && workspace_read(workspace, path, 0, target, sizeof target - 1) > 0;
 	return json_pack("{so so ss sI si sI sI so so so so*}", "name", json_lossy(strrchr(path, '/') + 1), "path",
-			 json_lossy(path), "type", type, "size", (json_int_t)node->size, "mode", (int)(node->mode & ALLPERMS),
-			 "uid", (json_int_t)node->uid, "gid", (json_int_t)node->gid, "atime", describe_time(node->atime),
-			 "mtime", describe_time(node->mtime), "ctime", describe_time(node->ctime), "target",
-			 has_target ? json_lossy(target) : NULL);
+			 json_lossy(path), "type", type, "size", (json_int_t)node->size, "mode",
+			 (int)(node->mode & ALLPERMS), "uid", (json_int_t)node->uid, "gid", (json_int_t)node->gid,
+			 "atime", describe_time(node->atime), "mtime", describe_time(node->mtime), "ctime",
+			 describe_time(node->ctime), "target", has_target ? json_lossy(target) : NULL);
 }
 
 static void conclude(struct visit *visit, int result, unsigned status)
@@ -148,12 +153,14 @@ static int write_file(struct visit *visit)
 {
 	char piece[PIECE_BYTES];
 	visit->request->body_limit = serve_settings.max_upload;
-	int result = workspace_write(visit->workspace, visit->path, 0, "", 0, WORKSPACE_TRUNCATE | WORKSPACE_MAKE_PARENTS);
+	int result =
+		workspace_write(visit->workspace, visit->path, 0, "", 0, WORKSPACE_TRUNCATE | WORKSPACE_MAKE_PARENTS);
 	ssize_t count = 1;
 	for (uint64_t offset = 0; !result && count > 0; offset += sizeof piece) {
 		/* Whole pieces, so that no chunk of the store is written twice. */
 		size_t size = 0;
-		while (size < sizeof piece && (count = http_read(visit->request, piece + size, sizeof piece - size)) > 0)
+		while (size < sizeof piece &&
+		       (count = http_read(visit->request, piece + size, sizeof piece - size)) > 0)
 			size += count;
 		if (count < 0)
 			return reply_unread(visit->request, count);

@@ -32,7 +32,8 @@ static const struct tenant *owner_of(const char *id)
 static bool make_id(struct request *request, const char *name, char id[VOLUME_ID_SIZE])
 {
 	if (!is_volume_name(name))
-		return reply_error(request, 400, "a volume's name is up to %d letters, digits, '_' and '-'", MAX_VOLUME_NAME);
+		return reply_error(request, 400, "a volume's name is up to %d letters, digits, '_' and '-'",
+				   MAX_VOLUME_NAME);
 	bool is_default = strcmp(request->tenant->name, DEFAULT_TENANT) == 0;
 	snprintf(id, VOLUME_ID_SIZE, "%s%s%s", is_default ? "" : request->tenant->name, is_default ? "" : ".", name);
 	return true;
@@ -64,7 +65,8 @@ bool reply_volume_problem(struct request *request, int code, const char *id, con
 	if (code == EEXIST)
 		return reply_error(request, 409, "there is a volume '%s' already", name_in(id));
 	if (code == EBUSY)
-		return reply_error(request, 409, "the volume '%s' is in use; kill the sandbox that has it mounted", name_in(id));
+		return reply_error(request, 409, "the volume '%s' is in use; kill the sandbox that has it mounted",
+				   name_in(id));
 	return reply_error(request, 500, "%s", problem->line);
 }
 

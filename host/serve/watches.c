@@ -43,7 +43,8 @@ static json_t *next_event(struct glovebox_watch *watch, struct glovebox_error *e
 	struct glovebox_event event = {.size = sizeof event};
 	if (glovebox_watch_next(watch, 0, &event, error) < 0)
 		return NULL;
-	*error = (struct glovebox_error){ENOSPC, .message = "changes came faster than they were read, and some are lost"};
+	*error = (struct glovebox_error){ENOSPC,
+					 .message = "changes came faster than they were read, and some are lost"};
 	if (event.change < GLOVEBOX_CREATED || event.change > GLOVEBOX_CHANGED)
 		return NULL;
 	return json_pack("{so ss}", "name", json_lossy(event.path), "type", types[event.change]);
@@ -97,7 +98,7 @@ static void close_watcher(struct hosted *sandbox, struct watcher *watcher)
 
 void close_watchers(struct hosted *sandbox)
 {
-	list_for_each(watcher, &sandbox->watchers, struct watcher, link)
+	list_for_each (watcher, &sandbox->watchers, struct watcher, link)
 		close_watcher(sandbox, watcher);
 }
 
@@ -128,7 +129,7 @@ static struct watcher *take_watcher(struct request *request)
 	struct watcher *found = NULL;
 	json_auto_t *body = receive_json(request);
 	pthread_mutex_lock(&request->sandbox->lock);
-	list_for_each(watcher, &request->sandbox->watchers, struct watcher, link)
+	list_for_each (watcher, &request->sandbox->watchers, struct watcher, link)
 		if (token_matches(json_text_at(body, "watcherId"), watcher->id))
 			found = watcher;
 	if (found)

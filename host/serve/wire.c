@@ -85,7 +85,8 @@ size_t encode_base64(char *text, const unsigned char *bytes, size_t size)
 	static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ" LETTERS DIGITS "+/";
 	size_t length = 0;
 	for (size_t i = 0; i < size; i += 3) {
-		uint32_t group = bytes[i] << 16 | (i + 1 < size ? bytes[i + 1] << 8 : 0) | (i + 2 < size ? bytes[i + 2] : 0);
+		uint32_t group =
+			bytes[i] << 16 | (i + 1 < size ? bytes[i + 1] << 8 : 0) | (i + 2 < size ? bytes[i + 2] : 0);
 		for (int shift = 18; shift >= 0; shift -= 6)
 			text[length++] = alphabet[group >> shift & 63];
 	}
@@ -189,7 +190,10 @@ static bool rewrite_head(char *lines, struct response_head *head, FILE *out)
 		if (strncasecmp(line, "Connection:", 11) != 0 && strncasecmp(line, "Keep-Alive:", 11) != 0)
 			fprintf(out, "%s\r\n", line);
 	}
-	fputs(head->status == 101 ? "Connection: Upgrade\r\n" : head->status >= 200 ? "Connection: close\r\n" : "", out);
+	fputs(head->status == 101   ? "Connection: Upgrade\r\n"
+	      : head->status >= 200 ? "Connection: close\r\n"
+				    : "",
+	      out);
 	fputs("\r\n", out);
 	return true;
 }

@@ -54,10 +54,13 @@ enum control_type {
 	CONTROL_UNSUPPORTED, /* tail: the name of a feature that a guest asked for */
 };
 
+#define STOCK_HOME "/home/user"
+
 enum configure_flags {
 	CONFIGURE_TRACE = 1,
 	CONFIGURE_NO_REWRITE = 2,
 	CONFIGURE_NETWORK = 4, /* widens the filter */
+	CONFIGURE_HOME = 8,    /* gives the user STOCK_HOME */
 };
 
 struct control_configure {

@@ -28,9 +28,13 @@ static const struct {
 	const char *path;
 	uint32_t mode;
 	bool for_user;
+	uint32_t only_with; /* a flag of the settings */
 } folders[] = {
-	{"/root", 0700}, {"/home", 0755}, {"/tmp", 01777},	 {"/var", 0755},       {"/run", 0755},
-	{"/proc", 0555}, {"/sys", 0555},  {"/work", 0755, true}, {"/out", 0755, true},
+	{"/root", 0700},      {"/home", 0755},
+	{"/tmp", 01777},      {"/var", 0755},
+	{"/run", 0755},	      {"/proc", 0555},
+	{"/sys", 0555},	      {"/work", 0755, true},
+	{"/out", 0755, true}, {STOCK_HOME, 0755, true, CONFIGURE_HOME},
 };
 
 static void check(int error, const char *step)
@@ -101,6 +105,8 @@ static bool exists(const char *path)
 static void make_folders(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+		if (folders[i].only_with & ~world.settings.flags)
+			continue;
 		if (!exists(folders[i].path))
 			check(rootfs_add_folder(folders[i].path, folders[i].mode), "make the sandbox's folders");
 		if (!folders[i].for_user)
