@@ -1,6 +1,7 @@
 // Runs the cells of a JavaScript context, on Node 18 or later. language.h and scanner.h give the protocol.
 // The inspector evaluates them, as in a browser's console: a cell may await, and may declare a name again.
 'use strict'
+const { Buffer, console, process, setImmediate } = globalThis // a cell may declare these names
 const fs = require('fs')
 const inspector = require('inspector')
 const net = require('net')
@@ -200,7 +201,7 @@ process.execArgv = []
 writeDirectly(process.stdout)
 writeDirectly(process.stderr)
 globalThis.display = (...values) => values.forEach((value) => record('R', represent(value)))
-globalThis.__import__ = (...source) => import(...source)
+globalThis.__import__ = (source, options) => import(source, options)
 process.on('SIGINT', () => abandon?.())
 process.on('uncaughtException', (error) => console.error('Uncaught', error))
 session.connect()
