@@ -145,7 +145,7 @@ struct control_failed {
 struct control_exited {
 	uint32_t wait_status;
 	uint32_t killed_for_memory;
-	uint32_t memory_kills; /* guest processes killed for memory so far */
+	uint32_t memory_kills; /* guest processes killed for memory since it started */
 };
 
 struct control_used {

@@ -20,6 +20,7 @@ struct started {
 	struct process *process; /* NULL until it runs */
 	struct console *console;
 	bool ends_streams, over;
+	uint64_t earlier_memory_kills;
 	struct waitq changes;
 	struct list link;
 };
@@ -163,7 +164,7 @@ static void report_end(void *argument)
 		struct control_exited end = {
 			.wait_status = started->process->exit_status,
 			.killed_for_memory = started->process->killed_for_memory,
-			.memory_kills = task_totals()->memory_kills,
+			.memory_kills = task_totals()->memory_kills - started->earlier_memory_kills,
 		};
 		control_send(&(struct outgoing){CONTROL_EXITED, started->id, .body = &end, .body_size = sizeof end});
 	}
@@ -197,6 +198,7 @@ bool serve_start(const struct world *world, struct message *request, struct refu
 		return refuse(refusal, "no memory is left to start the command in; raise --memory");
 	}
 	started->id = request->header.id;
+	started->earlier_memory_kills = task_totals()->memory_kills;
 	waitq_init(&started->changes);
 	list_append(&all_started, &started->link);
 	control_hold();
