@@ -5,7 +5,7 @@
 #include "host/library/internal.h"
 
 #define EMBED(name, file) \
-	extern const char name[]; \
+	extern const char(name)[]; \
 	__asm__(".pushsection .rodata\n" #name ": .ascii \"GLOVEBOX_DRIVER=\"\n" \
 		".incbin \"host/interpreter/drivers/" file "\"\n.byte 0\n.popsection")
 

@@ -151,7 +151,9 @@ def adapt_ipython(module: Any) -> None:
 
 class Adapter:
     """An import hook that sends what some modules would show on a screen to the host instead."""
-    ADAPTATIONS: dict[str, Callable[[Any], None]] = {"matplotlib.pyplot": adapt_pyplot, "IPython.display": adapt_ipython}
+    ADAPTATIONS: dict[str, Callable[[Any], None]] = {
+        "matplotlib.pyplot": adapt_pyplot, "IPython.display": adapt_ipython,
+    }
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in self.ADAPTATIONS:
@@ -204,7 +206,7 @@ def parse(code: str, name: str) -> ast.Module:
 
 def hide_driver(trace: types.TracebackType | None) -> types.TracebackType | None:
     """Keeps the frames from the cell's first to the last that is not ours."""
-    frames = []
+    frames: list[types.TracebackType] = []
     while trace:
         file = trace.tb_frame.f_code.co_filename
         if file.startswith("<cell") or (frames and file != "<driver>"):
