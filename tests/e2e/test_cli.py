@@ -23,7 +23,7 @@ def test_help_and_version(one_box):
 @pytest.mark.parametrize("words, named", [
     ("", "glovebox run"),
     ("job.py", "glovebox run job.py"),
-    ("serve", "'serve' is not built yet"),
+    ("serve --max-body lots", "--max-body lots"),
     ("run", "nothing to run"),
     ("run --", "nothing to run"),
     ("run --colour=red -- true", "unknown option --colour;"),
