@@ -1,8 +1,10 @@
 /* The kvm platform's start, and its contexts. */
 #include "platform/kvm/kvm.h"
 
+#include <asm/hwcap2.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include "lib/charge.h"
@@ -17,6 +19,8 @@ static struct vm_context *vm_context_of(struct context *context)
 
 static const char *start_on(int device)
 {
+	if (!(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE))
+		return "this host lacks the FSGSBASE instructions; use --platform ptrace";
 	if (!vcpus_start())
 		return "the host has no descriptors to spare; raise the limit on open files";
 	/* One more core makes the flushes. */

@@ -22,6 +22,7 @@
 #define MSR_CSTAR 0xc0000083
 #define MSR_SYSCALL_MASK 0xc0000084
 #define HYPERVISOR_LEAVES 0x4
+#define XSTATE_LEAF 0xd
 #define ADDRESS_SIZES_LEAF 0x80000008
 enum { MOST_CPUID_LEAVES = 256, GDT_ENTRIES = 7, BREAKPOINT = 3, OVERFLOW = 4 };
 
@@ -49,6 +50,7 @@ _Static_assert(OWN_CORES + (MOST_VCPUS + 1) * sizeof(struct core_area) <= OWN_WA
 struct vm_status *vm_status;
 static int vm;
 static unsigned core_count;
+static uint64_t xcr0; /* KVM may know fewer vector registers than the host does */
 /* One run of pages: the code, the status, the descriptors, and then the cores' areas. */
 enum { CODE_PAGE, STATUS_PAGE, DESCRIPTOR_PAGE, CORE_PAGES };
 static pfn_t first_page;
@@ -70,6 +72,8 @@ static unsigned choose_cpuid(int device)
 		struct kvm_cpuid_entry2 leaf = cpuid.leaves[i];
 		if (leaf.function == ADDRESS_SIZES_LEAF)
 			address_bits = leaf.eax >> 16 & 0xff ?: leaf.eax & 0xff;
+		if (leaf.function == XSTATE_LEAF && !leaf.index)
+			xcr0 = leaf.eax & xstate_features();
 		if (leaf.function >> 28 != HYPERVISOR_LEAVES)
 			cpuid.leaves[kept++] = leaf;
 	}
@@ -167,7 +171,7 @@ static bool configure(int fd)
 			    {.index = MSR_CSTAR, .data = code_address(vm_compat_entry)},
 			    {.index = MSR_SYSCALL_MASK, .data = FLAG_NESTED_TASK}},
 	};
-	struct kvm_xcrs xcrs = {.nr_xcrs = 1, .xcrs = {{.value = xstate_features()}}};
+	struct kvm_xcrs xcrs = {.nr_xcrs = 1, .xcrs = {{.value = xcr0}}};
 	/* The vDSO needs the guest's time-stamp counter to be the host's. */
 	uint64_t no_offset = 0;
 	struct kvm_device_attr counter = {
