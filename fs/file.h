@@ -2,8 +2,8 @@
  * file: an open file description, of any kind.
  *
  * Ownership: counted. Descriptors, mappings and syscalls in progress each hold a reference.
- * Sleeping:  read, write, ioctl and sync may sleep, and so may dropping the last reference.
- *            poll and mappable never do.
+ * Sleeping:  read, write, ioctl, sync, allocate and mappable may sleep, and so may dropping the last reference.
+ *            poll never does.
  */
 #pragma once
 #include <fcntl.h>

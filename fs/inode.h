@@ -3,7 +3,7 @@
  *
  * The VFS checks permissions, read-only mounts and names before it calls an operation.
  * Ownership: inodes and dentries are counted. A dentry holds its inode and its parent.
- * Sleeping:  only inode_ops.open may sleep.
+ * Sleeping:  only inode_ops.open, and a setattr that changes the size, may sleep.
  */
 #pragma once
 #include <sys/stat.h>

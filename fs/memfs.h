@@ -1,7 +1,7 @@
 /*
  * memfs: the in-memory filesystem. Its files may start out as those of a read-only host tree, the lower layer.
  *
- * Functions that return int give 0 or a negative errno. Sleeping: never.
+ * Functions that return int give 0 or a negative errno. Sleeping: none of them does.
  */
 #pragma once
 #include "fs/inode.h"

@@ -161,14 +161,33 @@ int hostfs_sync(struct file *file, bool data_only)
 	return job.error;
 }
 
+struct allocation_job {
+	int fd, mode;
+	int64_t offset, size;
+	int error;
+};
+
+static void run_allocation(void *argument)
+{
+	struct allocation_job *job = argument;
+	job->error = (int)host_result(fallocate(job->fd, job->mode, job->offset, job->size));
+}
+
 static int hostfs_allocate(struct file *file, int mode, int64_t offset, int64_t size)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	bool grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + size > self->inode.size;
 	int error = grows ? regular_may_grow(offset + size) : 0;
-	int fd = error ?: begin_change(self);
-	error = fd < 0 ? fd : (int)host_result(fallocate(fd, mode, offset, size));
-	return error ?: hostfs_refresh(file->inode);
+	struct allocation_job job = {error ?: begin_change(self), mode, offset, size};
+	if (job.fd < 0)
+		return job.fd;
+	struct host_file *kept = host_file_get(self->node->file);
+	if (size > HUGE_PAGE_BYTES)
+		worker_run(run_allocation, &job);
+	else
+		run_allocation(&job);
+	host_file_put(kept);
+	return job.error ?: hostfs_refresh(file->inode);
 }
 
 const struct file_ops hostfs_file_ops = {

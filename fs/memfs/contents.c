@@ -1,11 +1,14 @@
-/* The contents of in-memory files. Nothing here sleeps, so each read or write is atomic. */
+/* The contents of in-memory files. Only a copy-up, which comes first, and fallocate yield: a read or write is atomic.
+ */
 #include <string.h>
 #include <unistd.h>
 
 #include "fs/memfs/internal.h"
 #include "fs/vfs/regular.h"
 #include "fs/xattr.h"
+#include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/fiber.h"
 
 #define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
 
@@ -50,11 +53,13 @@ static void holes_filled(struct memfs_inode *self, uint64_t first, uint64_t coun
 		mappable_changed(&self->contents, first, first + count, false);
 }
 
+bool memfs_could_hold(const struct memfs_inode *self, uint64_t pages)
+{
+	return pages <= MIN(memfs_page_room(self), charge_usage()->limit / PAGE_BYTES) + self->pages.count;
+}
+
 int memfs_fill(struct memfs_inode *self, uint64_t first, uint64_t end, enum pool_fill fill)
 {
-	uint64_t room = MIN(memfs_page_room(self), charge_usage()->limit / PAGE_BYTES);
-	if (end - first > room + self->pages.count)
-		return -ENOSPC;
 	for (struct page_run run; first < end; first += run.count) {
 		run = pages_run_at(&self->pages, first, end - first);
 		if (run.first)
@@ -109,12 +114,12 @@ void memfs_contents_destroy(struct memfs_inode *self)
 
 int memfs_truncate(struct memfs_inode *self, int64_t size)
 {
+	int error = lower_copy_up(self, size);
+	if (error)
+		return error;
 	int64_t old_size = self->inode.size;
 	if (size != old_size && (self->seals & (size < old_size ? F_SEAL_SHRINK : F_SEAL_GROW)))
 		return -EPERM;
-	int error = lower_copy_up(self, MIN(size, old_size));
-	if (error)
-		return error;
 	set_size(self, size);
 	/* When it grows too: a mapping may have written past the old end. */
 	zero_part_of_page(self, MIN(size, old_size), UINT64_MAX);
@@ -195,32 +200,26 @@ static ssize_t write_pages(struct memfs_inode *self, struct iter *from, uint64_t
 	return (ssize_t)(at - start);
 }
 
-static int begin_change(struct file *file)
+static void begin_change(struct memfs_inode *self)
 {
-	struct memfs_inode *self = memfs_inode(file->inode);
-	int error = lower_copy_up(self, self->inode.size);
-	if (error)
-		return error;
 	xattr_drop_capabilities(&self->inode);
 	self->inode.mode = regular_mode_after_write(&self->inode);
 	inode_touch(&self->inode);
-	return 0;
 }
 
 static ssize_t memfs_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags)
 {
 	struct memfs_inode *self = memfs_inode(file->inode);
-	int64_t start = io_flags & IO_APPEND ? self->inode.size : *position;
 	if (!from->left)
 		return 0;
-	int error = regular_limit_write(from, start);
+	int error = lower_copy_up(self, self->inode.size);
+	int64_t start = io_flags & IO_APPEND ? self->inode.size : *position;
+	error = error ?: regular_limit_write(from, start);
 	if (error)
 		return error;
 	if ((self->seals & WRITE_SEALS) || ((self->seals & F_SEAL_GROW) && start + from->left > self->contents.size))
 		return -EPERM;
-	error = begin_change(file);
-	if (error)
-		return error;
+	begin_change(self);
 	zero_part_of_page(self, self->inode.size, start);
 	ssize_t size = write_pages(self, from, start);
 	if (size <= 0)
@@ -251,9 +250,12 @@ static int memfs_mappable(struct file *file, bool shared_write, struct mappable 
 	if (shared_write && (self->seals & WRITE_SEALS))
 		return -EPERM;
 	*contents = &self->contents;
-	if (shared_write)
-		return begin_change(file);
-	return lower_node(self) ? lower_map(self) : 0;
+	if (!shared_write)
+		return lower_node(self) ? lower_map(self) : 0;
+	int error = lower_copy_up(self, self->inode.size);
+	if (!error)
+		begin_change(self);
+	return error;
 }
 
 static void punch_hole(struct memfs_inode *self, uint64_t start, uint64_t end)
@@ -267,11 +269,27 @@ static void punch_hole(struct memfs_inode *self, uint64_t start, uint64_t end)
 	drop_pages(self, pages_for(start), end >> PAGE_SHIFT, false);
 }
 
+static int fill_in_steps(struct memfs_inode *self, uint64_t first, uint64_t end)
+{
+	if (!memfs_could_hold(self, end - first))
+		return -ENOSPC;
+	for (;; fiber_yield_if_due()) {
+		uint64_t count = MIN(end - first, PAGES_PER_STEP);
+		int error = caller_is_killed() ? -EINTR : memfs_fill(self, first, first + count, POOL_ZEROED);
+		holes_filled(self, first, count);
+		first += count;
+		if (error || first == end)
+			return error;
+	}
+}
+
+/* The size and the seals may change while the pages are made. */
 static int reserve(struct memfs_inode *self, int64_t start, int64_t end, bool keep_size)
 {
+	int error = fill_in_steps(self, start >> PAGE_SHIFT, pages_for(end));
 	int64_t old_size = self->inode.size;
-	int error = memfs_fill(self, start >> PAGE_SHIFT, pages_for(end), POOL_ZEROED);
-	holes_filled(self, start >> PAGE_SHIFT, pages_for(end) - (start >> PAGE_SHIFT));
+	if (!error && end > old_size && (self->seals & F_SEAL_GROW))
+		error = -EPERM;
 	if (error && pages_for(end) > pages_for(old_size)) {
 		drop_pages(self, MAX(pages_for(old_size), (uint64_t)start >> PAGE_SHIFT), pages_for(end), false);
 	} else if (!error && !keep_size && end > old_size) {
@@ -290,9 +308,10 @@ static int memfs_allocate(struct file *file, int mode, int64_t offset, int64_t s
 		return -EOPNOTSUPP;
 	if ((erases && (self->seals & WRITE_SEALS)) || (grows && (self->seals & F_SEAL_GROW)))
 		return -EPERM;
-	int error = (grows ? regular_may_grow(offset + size) : 0) ?: begin_change(file);
+	int error = (grows ? regular_may_grow(offset + size) : 0) ?: lower_copy_up(self, self->inode.size);
 	if (error)
 		return error;
+	begin_change(self);
 	if (erases)
 		punch_hole(self, offset, offset + size);
 	return punches ? 0 : reserve(self, offset, offset + size, mode & FALLOC_FL_KEEP_SIZE);

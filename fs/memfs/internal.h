@@ -11,6 +11,9 @@
 #include "fs/memfs/pages.h"
 #include "platform/mappable.h"
 
+/* Long work on a file's pages yields after so many. */
+enum { PAGES_PER_STEP = 512 };
+
 struct memfs {
 	struct superblock sb;
 	bool is_disk;		    /* counts against the disk limit */
@@ -96,6 +99,8 @@ extern const struct file_ops memfs_file_ops;
 void memfs_contents_init(struct memfs_inode *self);
 void memfs_contents_destroy(struct memfs_inode *self);
 MUST_CHECK int memfs_truncate(struct memfs_inode *self, int64_t size);
+/* Whether the limits could let the file have this many pages. */
+bool memfs_could_hold(const struct memfs_inode *self, uint64_t pages);
 /* Gives every hole in [first, end) a page, or fails with -ENOSPC. */
 MUST_CHECK int memfs_fill(struct memfs_inode *self, uint64_t first, uint64_t end, enum pool_fill fill);
 
@@ -114,7 +119,10 @@ void lower_release(struct file *file);
 MUST_CHECK ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t offset);
 /* Readies contents for mapping straight from the host, or failing that copies them. */
 MUST_CHECK int lower_map(struct memfs_inode *self);
-/* Copies the first size bytes into memory and lets go of the host file. Does nothing to a file without one. */
+/*
+ * Copies at least the first size bytes into memory and lets go of the host file. Does nothing to a file without one.
+ * It yields, so call it before looking at the file.
+ */
 MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
 /* Call it after lowering the link count. */
 void lower_name_removed(struct memfs_inode *self);

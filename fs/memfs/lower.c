@@ -2,7 +2,9 @@
 #include <string.h>
 
 #include "fs/memfs/image.h"
+#include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/fiber.h"
 
 void lower_forget(struct memfs_inode *self)
 {
@@ -185,16 +187,16 @@ int lower_map(struct memfs_inode *self)
 	return 0;
 }
 
-static int copy_pages(struct memfs_inode *self, uint64_t size)
+static int copy_pages(struct memfs_inode *self, uint64_t first, uint64_t end)
 {
-	uint64_t end = align_up(size, PAGE_BYTES) >> PAGE_SHIFT;
-	int error = memfs_fill(self, 0, end, POOL_STALE);
+	int error = memfs_fill(self, first, end, POOL_STALE);
 	struct page_run run;
-	for (uint64_t index = 0; !error && index < end; index += run.count) {
+	for (uint64_t index = first; !error && index < end; index += run.count) {
 		run = pages_run_at(&self->pages, index, end - index);
 		char *bytes = pool_bytes(run.first);
-		struct iter to = iter_sentry(bytes, MIN(run.count * PAGE_BYTES, size - (index << PAGE_SHIFT)));
-		ssize_t copied = host_node_read(self->origin->node, &to, (int64_t)index << PAGE_SHIFT);
+		int64_t offset = (int64_t)index << PAGE_SHIFT;
+		struct iter to = iter_sentry(bytes, MIN(run.count * PAGE_BYTES, (uint64_t)(self->inode.size - offset)));
+		ssize_t copied = host_node_read(self->origin->node, &to, offset);
 		if (copied < 0)
 			return (int)copied;
 		memset(bytes + copied, 0, run.count * PAGE_BYTES - copied);
@@ -202,25 +204,43 @@ static int copy_pages(struct memfs_inode *self, uint64_t size)
 	return error;
 }
 
-int lower_copy_up(struct memfs_inode *self, int64_t size)
+/* Copies the next pages below end. A failure drops them all. */
+static int copy_step(struct memfs_inode *self, uint64_t end)
 {
-	if (likely(!lower_node(self)))
-		return 0;
-	uint64_t blocks = self->inode.blocks;
-	int error = copy_pages(self, size);
+	uint64_t blocks = self->inode.blocks, first = self->pages.count;
+	int error = caller_is_killed() ? -EINTR : memfs_could_hold(self, end) ? 0 : -ENOSPC;
+	error = error ?: copy_pages(self, first, MIN(end, first + PAGES_PER_STEP));
 	uint64_t before = self->pages.count;
 	if (error)
 		pages_drop(&self->pages, 0, UINT64_MAX);
 	memfs_count_pages(self, before);
-	if (error) {
-		self->inode.blocks = blocks;
-		return error;
-	}
+	self->inode.blocks = blocks;
+	return error;
+}
+
+static void leave_host(struct memfs_inode *self)
+{
+	memfs_count_pages(self, self->pages.count);
 	stop_mapping_from_host(self);
 	self->contents.immutable = false;
 	mappable_changed(&self->contents, 0, UINT64_MAX, false);
 	host_node_put(self->origin->node);
 	self->origin->node = NULL;
+}
+
+/* Until the last step, readers use the host file and the pages are its beginning, which any writer may carry on. */
+int lower_copy_up(struct memfs_inode *self, int64_t size)
+{
+	for (; unlikely(lower_node(self)); fiber_yield_if_due()) {
+		uint64_t end = align_up(MIN(size, self->inode.size), PAGE_BYTES) >> PAGE_SHIFT;
+		int error = self->pages.count < end ? copy_step(self, end) : 0;
+		if (error)
+			return error;
+		if (self->pages.count >= end) {
+			leave_host(self);
+			break;
+		}
+	}
 	return 0;
 }
 

@@ -14,6 +14,8 @@ pid_t caller_pid(void); /* of the process, not the thread */
 uint64_t caller_rlimit(int resource);
 /* Sends the calling thread SIGPIPE, SIGXFSZ or the like. */
 void caller_raise(int signal);
+/* Long work that no other signal interrupts gives up with -EINTR once this holds. */
+bool caller_is_killed(void);
 
 /* For ioctl and socket option arguments. They return 0 or -EFAULT. */
 MUST_CHECK int caller_copy_in(void *to, gaddr_t from, size_t size);

@@ -175,6 +175,8 @@ int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writin
 {
 	int error = 0;
 	for (struct vma *vma; !error && start < end && (vma = vma_at(mm, start)); fiber_yield_if_due()) {
+		if (caller_is_killed())
+			return -EINTR;
 		uint64_t stop = MIN(end, vma->prot ? MIN(vma->end, leaf_end(start)) : vma->end);
 		if (vma->prot)
 			error = populate(vma, start, stop, for_writing && vma->prot & PROT_WRITE);

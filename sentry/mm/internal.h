@@ -146,7 +146,7 @@ struct vma *vma_for_access(struct mm *mm, uint64_t address);
 MUST_CHECK int fault_in(struct vma *vma, uint64_t address, bool for_writing);
 /* The same for exactly a range, with no guessing. */
 int populate(struct vma *vma, uint64_t start, uint64_t end, bool for_writing);
-/* The same for whatever is mapped in a range, as its rights allow, stopping at a hole. Sleeps. */
+/* The same for whatever is mapped in a range, as its rights allow, until a hole or a kill. Sleeps. */
 int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writing);
 /* Gives a new mapping the pages that are cheaper made now than faulted, and tells the host. */
 void prepare_new_range(struct vma *vma, uint64_t start, uint64_t end);

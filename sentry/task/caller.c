@@ -51,6 +51,12 @@ void caller_raise(int signal)
 		signal_raise(t, signal);
 }
 
+bool caller_is_killed(void)
+{
+	struct task *t = current_task();
+	return t && t->killed;
+}
+
 int caller_copy_in(void *to, gaddr_t from, size_t size)
 {
 	struct task *t = current_task();
