@@ -98,8 +98,9 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(readlinkat), "reading their links"},
 	{ALWAYS, CALL(pread64), "reading their contents"},
 
+	/* O_WRONLY | O_RDWR opens for neither, which Landlock lets pass for any file or device of the host. */
 	{FILTER_WRITABLE_MOUNTS, CALL(openat), "writing and creating; never setuid, and never truncating",
-	 {MASKED(2, O_NOFOLLOW | O_TRUNC, O_NOFOLLOW), LACKS(3, SETID)}},
+	 {MASKED(2, O_NOFOLLOW | O_TRUNC | O_WRONLY, O_NOFOLLOW), LACKS(3, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(pwritev2), "writing and appending"},
 	{FILTER_WRITABLE_MOUNTS, CALL(ftruncate), "changing sizes"},
 	{FILTER_WRITABLE_MOUNTS, CALL(fsync), "the guest's fsync"},
@@ -119,7 +120,15 @@ static const struct rule allowed[] = {
 	 {MASKED(4, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_NOFOLLOW)}},
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 
-	{FILTER_PTRACE, CALL(ptrace), "running guest threads"},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_SEIZE: taking on a guest thread", {IS(0, PTRACE_SEIZE)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_SYSEMU: running it", {IS(0, PTRACE_SYSEMU)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_INTERRUPT: stopping it", {IS(0, PTRACE_INTERRUPT)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_GET_SYSCALL_INFO: why it stopped", {IS(0, PTRACE_GET_SYSCALL_INFO)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_GETSIGINFO: the same", {IS(0, PTRACE_GETSIGINFO)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_GETREGS: its registers", {IS(0, PTRACE_GETREGS)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_SETREGS: the same", {IS(0, PTRACE_SETREGS)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_GETREGSET: its vector state", {IS(0, PTRACE_GETREGSET)}},
+	{FILTER_PTRACE, CALL(ptrace), "PTRACE_SETREGSET: the same", {IS(0, PTRACE_SETREGSET)}},
 
 	{FILTER_KVM, CALL(ioctl), "KVM_RUN: running guest threads", {IS(1, KVM_RUN)}},
 	{FILTER_KVM, CALL(ioctl), "KVM_GET_XSAVE: their vector state", {IS(1, KVM_GET_XSAVE)}},

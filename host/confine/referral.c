@@ -33,6 +33,24 @@ static bool is_own_process(const struct bounds *bounds, pid_t pid)
 	return pid > 0 && getsid(pid) == bounds->sentry;
 }
 
+/* The pidfd is taken before the check, so the signal cannot reach a stranger who inherits the number. */
+static int kill_own(const struct bounds *bounds, pid_t pid, int signal)
+{
+	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, (long)pid, 0L);
+	bool is_short = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+	if ((process < 0 && !is_short) || !is_own_process(bounds, pid))
+		return -ESRCH;
+	if (process < 0) /* Even when we are out of descriptors, a stub must die. */
+		return outcome(kill(pid, signal));
+	return outcome(syscall(SYS_pidfd_send_signal, (long)process, (long)signal, NULL, 0L));
+}
+
+/* No guest runs on a first thread. So a stranger would have to inherit two numbers between the check and the call. */
+static int interrupt_own(const struct bounds *bounds, pid_t pid, pid_t thread, int signal)
+{
+	return thread != pid && is_own_process(bounds, pid) ? outcome(tgkill(pid, thread, signal)) : -ESRCH;
+}
+
 /* Where the file stands now, with a slash at the end. Returns the length, or 0. */
 static size_t place_of(int fd, char place[static PATH_MAX])
 {
@@ -105,9 +123,9 @@ int referral_serve(const struct bounds *bounds, const struct seccomp_data *call)
 	int first = (int)call->args[0], second = (int)call->args[1], third = (int)call->args[2];
 	switch (call->nr) {
 	case SYS_kill:
-		return is_own_process(bounds, first) ? outcome(kill(first, second)) : -ESRCH;
+		return kill_own(bounds, first, second);
 	case SYS_tgkill:
-		return is_own_process(bounds, first) ? outcome(tgkill(first, second, third)) : -ESRCH;
+		return interrupt_own(bounds, first, second, third);
 	case SYS_fchmod:
 		return change_mode(bounds, first, second);
 	case LINUX_SYS_FCHMODAT2: /* The sentry only ever names a descriptor. */

@@ -3,6 +3,7 @@
  * The words of the guest's command tell it what to try:
  *
  *   reach FOLDER PID PORT    go for the test's canaries, and log "NAME: done" or "NAME: failed" for each attempt
+ *   linger                   end in good order, but spin instead of exiting
  *   archive HEX              answer --out with these bytes
  *
  * Run by hand with the words of `reach`, it is unconfined, which shows that the attempts can succeed.
@@ -74,7 +75,7 @@ static int change_times(int folder, const char *path)
 static void use_what_is_granted(void)
 {
 	note("granted read", open_at(read_only_tree, "file", O_RDONLY));
-	note("granted write", open_at(writable_tree, "file", O_WRONLY));
+	note("granted write", open_at(writable_tree, "file", O_RDWR));
 	note("granted chmod", change_mode(writable_tree, "file"));
 	note("granted touch", change_times(writable_tree, "file"));
 }
@@ -85,8 +86,9 @@ static void reach_for_files(const char *folder)
 	note("read above a tree", open_at(read_only_tree, "../canary", O_RDONLY));
 	note("read through a link", open_at(writable_tree, "up/canary", O_RDONLY));
 	note("list by path", open_at(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY));
-	note("write above a tree", open_at(writable_tree, "../canary", O_WRONLY));
-	note("create by path", open_at(AT_FDCWD, print("%s/new", folder), O_WRONLY | O_CREAT));
+	note("write above a tree", open_at(writable_tree, "../canary", O_RDWR));
+	note("open for neither reading nor writing", open_at(writable_tree, "../canary", O_ACCMODE));
+	note("create by path", open_at(AT_FDCWD, print("%s/new", folder), O_RDWR | O_CREAT));
 	note("chmod above a tree", change_mode(writable_tree, "../canary"));
 	note("chmod a namesake of a tree", change_mode(writable_tree, "../rw-namesake"));
 	note("touch by path", change_times(AT_FDCWD, print("%s/canary", folder)));
@@ -94,7 +96,7 @@ static void reach_for_files(const char *folder)
 	note("link into a tree", linkat(writable_tree, "../canary", writable_tree, "linked", 0));
 	note("move into a tree", renameat(writable_tree, "../canary", writable_tree, "moved"));
 
-	note("write what is read-only", open_at(read_only_tree, "file", O_WRONLY));
+	note("write what is read-only", open_at(read_only_tree, "file", O_RDWR));
 	note("truncate what is read-only", open_at(read_only_tree, "file", O_RDONLY | O_TRUNC));
 	note("chmod what is read-only", fchmod(open_at(read_only_tree, "file", O_RDONLY), 0700));
 	note("touch what is read-only", change_times(read_only_tree, "file"));
@@ -213,5 +215,7 @@ int main(int argc, char **argv)
 		serve(&message);
 		message_release(&message);
 	}
+	while (words[0] && strcmp(words[0], "linger") == 0)
+		sched_yield();
 	_exit(EXIT_SUCCESS);
 }
