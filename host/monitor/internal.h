@@ -21,6 +21,8 @@ struct throttle {
 	struct meter meter;
 	struct event_alarm alarm;
 	ktime_t looked_at, balance;
+	ktime_t unspent;  /* of its recent earnings */
+	ktime_t deadline; /* on the meter, for a sentry that should be exiting */
 	long host_cpus;
 	bool frozen;
 };
@@ -62,6 +64,8 @@ void monitor_allow(struct monitor *monitor, ktime_t time);
 /* Between these, the limits on processor time hold. */
 MUST_CHECK bool throttle_start(struct monitor *monitor);
 void throttle_stop(struct monitor *monitor);
+/* After a stop, and until the next: kills a sentry that works on when it has only to exit. */
+void throttle_watch_exit(struct monitor *monitor);
 
 /* Sends a set-up message, or a request, whose id it sets. */
 MUST_CHECK bool control_tell(struct monitor *monitor, const struct outgoing *message);

@@ -58,18 +58,46 @@ static ktime_t time_of_process(pid_t pid)
 	return time.tv_sec * NS_PER_SEC + time.tv_nsec;
 }
 
-/* The reaped come first, so a stub that is reaped meanwhile is missed this once, and never counted twice. */
-bool meter_read(struct meter *meter)
+/* Only a process that runs can make or reap another, so an idle sandbox needs no search through all of the host's. */
+static bool is_still(const struct meter *meter)
 {
-	ktime_t total;
-	if (!read_time_of_reaped(meter, &total))
-		return false;
+	for (size_t i = 0; meter->is_settled && i < meter->found_count; i++)
+		if (time_of_process(meter->found[i].pid) != meter->found[i].time)
+			return false;
+	return meter->is_settled;
+}
+
+static ktime_t time_of_living(struct meter *meter)
+{
+	ktime_t total = 0;
+	size_t count = 0, unchanged = 0;
 	rewinddir(meter->processes);
 	for (const struct dirent *entry; (entry = readdir(meter->processes));) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-		if (pid > 0 && getsid(pid) == meter->sentry)
-			total += time_of_process(pid);
+		if (pid <= 0 || getsid(pid) != meter->sentry)
+			continue;
+		ktime_t time = time_of_process(pid);
+		if (count < METER_MAX_REMEMBERED) {
+			unchanged += meter->found[count].pid == pid && meter->found[count].time == time;
+			meter->found[count] = (struct metered){pid, time};
+		}
+		count++;
+		total += time;
 	}
+	meter->is_settled = count && count == meter->found_count && count == unchanged;
+	meter->found_count = count;
+	return total;
+}
+
+/* The reaped come first, so a stub that is reaped meanwhile is missed this once, and never counted twice. */
+bool meter_read(struct meter *meter)
+{
+	if (is_still(meter))
+		return true;
+	ktime_t total;
+	if (!read_time_of_reaped(meter, &total))
+		return false;
+	total += time_of_living(meter);
 	meter->total = MAX(meter->total, total);
 	return true;
 }

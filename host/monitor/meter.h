@@ -9,11 +9,21 @@
 
 #include "host/problem.h"
 
+enum { METER_MAX_REMEMBERED = 64 };
+
 /* A zeroed meter is closed. */
 struct meter {
 	pid_t sentry; /* not reaped while the meter is read */
 	DIR *processes;
 	ktime_t total; /* as last read */
+
+	/* The processes that the last search found, as far as they fit. */
+	struct metered {
+		pid_t pid;
+		ktime_t time;
+	} found[METER_MAX_REMEMBERED];
+	size_t found_count;
+	bool is_settled; /* the search before it found the same, so neither missed a new process */
 };
 
 MUST_CHECK bool meter_open(struct meter *meter, pid_t sentry, struct problem *problem);

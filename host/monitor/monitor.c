@@ -333,6 +333,8 @@ static void drain(struct monitor *monitor)
 		events_set_alarm(monitor->events, &monitor->deadline,
 				 MAX(monitor->deadline.when, events_now() + HURRIED_TIME));
 	bool hurried = false;
+	if (monitor->death.active)
+		throttle_watch_exit(monitor);
 	while ((monitor->death.active || output_is_pending(monitor)) && !monitor->out_of_grace) {
 		if (!hurried && monitor->outcome.ending != ENDING_NONE) {
 			hurried = true;
@@ -340,6 +342,7 @@ static void drain(struct monitor *monitor)
 		}
 		events_run_once(monitor->events);
 	}
+	throttle_stop(monitor);
 }
 
 static ktime_t nanoseconds(struct timeval time)

@@ -82,6 +82,11 @@ def test_confined_they_reach_only_what_is_granted(make_box, host, user):
     assert found == {attempt: "done" if attempt.startswith("granted") else "failed" for attempt in found}
 
 
+def test_limits_on_processor_time_outlast_the_guest(one_box):
+    result = take_over(one_box).run("--cpu-time", "1s", "--timeout", "50s", "--", "linger")
+    assert result.returncode == 125 and "killed by signal 9" in result.stderr
+
+
 def entry(kind, name=b"", contents=b"", mode=0o644):
     return struct.pack("BBHIqQ", kind, len(name), mode, 0, 0, len(contents)) + name + contents
 

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from sandbox import output
@@ -48,6 +49,72 @@ def test_cpus_holds_a_busy_guest_to_its_share_and_does_not_disturb_it(platform_b
     result, report = platform_box.report("--cpus", "0.4", "--", "bash", "-c", code)
     assert output(result) == "1000\n" * 10
     assert report["cpu_ms"] < 0.4 * report["wall_ms"] + 250
+
+
+def test_an_idle_sandbox_under_cpus_is_looked_at_ever_more_rarely(one_box):
+    run, _ = start_idle(one_box, "--cpus", str(os.sysconf("SC_NPROCESSORS_CONF") - 0.5))
+    before, began = int(status_of(run.pid)["voluntary_ctxt_switches"]), time.monotonic()
+    time.sleep(1)
+    assert int(status_of(run.pid)["voluntary_ctxt_switches"]) - before < 15 + time.monotonic() - began
+
+
+def test_a_burst_after_idleness_is_paid_back(one_box):
+    code = f"sleep 1; ({SPIN}) & ({SPIN}) & sleep 0.7"
+    result, report = one_box.report("--cpus", "0.4", "--", "bash", "-c", code)
+    assert result.returncode == 0 and report["cpu_ms"] < 0.4 * (report["wall_ms"] - 700) + 250
+
+
+@pytest.mark.parametrize("work", [
+    pytest.param("os.posix_fallocate(os.open('/tmp/big', os.O_RDWR | os.O_CREAT), 0, SIZE)", id="fallocate"),
+    pytest.param("os.write(os.open('/big', os.O_WRONLY), b'x')", id="copy-up"),
+    pytest.param("mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)", id="populate"),
+])
+def test_long_work_lets_others_run_and_ends_with_its_process(one_box, work):
+    code = f"""
+import mmap, os, time
+SIZE = 1 << 30
+def free():
+    return os.sysconf("SC_AVPHYS_PAGES") << 12
+before = free()
+if (child := os.fork()) == 0:
+    {work}
+    time.sleep(60)
+while before - free() < 16 << 20:
+    time.sleep(0.001)
+os.kill(child, 9)
+os.waitpid(child, 0)
+print(os.stat("/big").st_size == SIZE)
+"""
+    result, report = one_box.report(*with_big_file(one_box, 1 << 30), "--", "python3", "-c", code)
+    assert output(result) == "True\n" and report["peak_memory_bytes"] < 1 << 30
+
+
+def with_big_file(box, size):
+    """Options for a root that holds the host's toolchain, and /big: a hole between two letters."""
+    with box.write("root/big", "a").open("r+b") as file:
+        file.seek(size - 1)
+        file.write(b"z")
+    mounts = []
+    for folder in map(Path, ("/usr", "/bin", "/lib", "/lib64")):
+        if folder.is_symlink():
+            (box.folder / "root" / folder.name).symlink_to(folder.readlink())
+        elif folder.exists():
+            mounts += ["--mount", f"{folder}:{folder}"]
+    return ["--image", "./root", *mounts, "--memory", "2G", "--disk", "2G"]
+
+
+def test_writers_that_meet_in_a_copy_up_lose_nothing(one_box):
+    code = """
+import os
+for letter in b"123":
+    if os.fork() == 0:
+        os._exit(os.write(os.open("/big", os.O_WRONLY | os.O_APPEND), bytes([letter])) - 1)
+print([os.wait()[1] for _ in range(3)])
+contents = open("/big", "rb").read()
+print(len(contents) - (32 << 20), contents[:1], contents[-4:-3], bytes(sorted(contents[-3:])), contents.count(0))
+"""
+    result = one_box.python(code, *with_big_file(one_box, 32 << 20))
+    assert output(result) == f"[0, 0, 0]\n3 b'a' b'z' b'123' {(32 << 20) - 2}\n"
 
 
 def test_the_timeout_reaches_a_throttled_sandbox(one_box):
