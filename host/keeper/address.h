@@ -7,6 +7,9 @@
 
 #include "kernel/types.h"
 
+/* A socket has such a name until it listens. Meanwhile its keeper holds a shared flock on the folder. */
+#define DRAFT_PREFIX ".new-"
+
 /* An address holds 108 bytes, so it goes by the folder's descriptor and not by its path. False with errno set. */
 MUST_CHECK static inline bool address_in_folder(int folder, const char *name, struct sockaddr_un *address)
 {

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -57,11 +58,11 @@ static bool watch_removals(struct keeper *keeper)
 }
 
 /* The name appears only once the socket listens, so a name that refuses connections is always a dead keeper's. */
-static bool publish(struct listener *listener, const char *name)
+static bool bind_and_rename(struct listener *listener, const char *name)
 {
 	char draft[32];
 	struct sockaddr_un address;
-	snprintf(draft, sizeof draft, ".new-%d", getpid());
+	snprintf(draft, sizeof draft, DRAFT_PREFIX "%d", getpid());
 	unlinkat(listener->folder, draft, 0);
 	if (!address_in_folder(listener->folder, draft, &address) ||
 	    bind(listener->socket.fd, (struct sockaddr *)&address, sizeof address) < 0)
@@ -73,6 +74,16 @@ static bool publish(struct listener *listener, const char *name)
 	unlinkat(listener->folder, draft, 0);
 	errno = error;
 	return false;
+}
+
+static bool publish(struct listener *listener, const char *name)
+{
+	TEMP_FAILURE_RETRY(flock(listener->folder, LOCK_SH));
+	bool published = bind_and_rename(listener, name);
+	int error = errno;
+	flock(listener->folder, LOCK_UN);
+	errno = error;
+	return published;
 }
 
 bool keeper_listen(struct keeper *keeper, int folder, const char *name, struct problem *problem)

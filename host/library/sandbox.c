@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -186,11 +187,31 @@ static int has_id_as_name(const struct dirent *entry)
 	return is_id(entry->d_name);
 }
 
+static int is_draft(const struct dirent *entry)
+{
+	return strncmp(entry->d_name, DRAFT_PREFIX, strlen(DRAFT_PREFIX)) == 0;
+}
+
+/* Those of keepers that were killed as they made their sockets. */
+static void remove_drafts(int folder)
+{
+	struct dirent **entries = NULL;
+	int count = scandirat(folder, ".", &entries, is_draft, NULL);
+	bool are_abandoned = count > 0 && flock(folder, LOCK_EX | LOCK_NB) == 0;
+	for (int i = 0; i < count; free(entries[i++]))
+		if (are_abandoned)
+			unlinkat(folder, entries[i]->d_name, 0);
+	if (are_abandoned)
+		flock(folder, LOCK_UN);
+	free(entries);
+}
+
 char **glovebox_list(struct glovebox_error *error)
 {
 	AUTO_CLOSE int folder = open_sandboxes(error);
 	if (folder < 0)
 		return NULL;
+	remove_drafts(folder);
 	struct dirent **entries = NULL;
 	int count = scandirat(folder, ".", &entries, has_id_as_name, NULL);
 	char **ids = count < 0 ? NULL : calloc(count + 1, sizeof *ids + GLOVEBOX_ID_SIZE);
