@@ -1,5 +1,6 @@
 # The monitor looks names up with c-ares, which neither blocks nor needs glibc's loadable modules.
-HOST_LIBS += -lcares
+# Ubuntu 24.04 has its archive as libcares_static.a.
+HOST_LIBS += $(if $(filter /%,$(shell $(CC) -print-file-name=libcares_static.a)),-lcares_static,-lcares)
 
 $(BUILD)/benchmarks/stream: $(BUILD)/obj/benchmarks/stream.c.o
 	@mkdir -p $(@D)
