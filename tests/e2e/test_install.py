@@ -54,7 +54,9 @@ def deb():
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("making a .deb needs dpkg-dev")
     with reachable_folder() as folder:
-        yield output(make_here("deb", DEB_FOLDER=str(folder), DPKG_DEB_COMPRESSOR_TYPE="none")).strip()
+        (folder / "abi/4.0").mkdir(parents=True)
+        yield output(make_here("deb", DEB_FOLDER=str(folder), APPARMOR_FOLDER=str(folder),
+                               DPKG_DEB_COMPRESSOR_TYPE="none")).strip()
 
 
 def test_the_deb_works_unpacked(one_box, deb):
@@ -64,6 +66,7 @@ def test_the_deb_works_unpacked(one_box, deb):
     check_commands(one_box, root / "usr")
     check_library(one_box, libdir, {"PKG_CONFIG_SYSROOT_DIR": str(root)}, {"LD_LIBRARY_PATH": str(libdir)})
     assert "libarchive" in output(one_box.host("dpkg-deb", "--field", deb, "Depends"))
+    assert "/usr/libexec/glovebox/{glovebox," in (root / "etc/apparmor.d/glovebox").read_text()
     credited = re.findall(r"^==== ([a-z-]+)", (root / "usr/share/doc/glovebox/copyright").read_text(), re.M)
     assert {"libc", "libcapstone-dev", "libjemalloc-dev", "libsodium-dev", "libunwind-dev"} <= set(credited)
 
@@ -78,6 +81,7 @@ done
 """
 INSTALL_AND_PURGE = """
 mount -t tmpfs gone "$3"
+test ! -d /sys/kernel/security || mount -t tmpfs "no apparmor" /sys/kernel/security
 dpkg --no-triggers --install "$2" >/dev/null
 echo 'print(6 * 7)' >script.py
 setpriv --reuid=65534 --regid=65534 --clear-groups /usr/bin/glovebox run script.py
