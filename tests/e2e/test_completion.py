@@ -36,6 +36,7 @@ def test_commands_and_options(one_box, complete):
     options = set(re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", output(one_box.cli("--help")), re.M))
     assert complete("run -") == options
     assert complete("create -") == options - {"--lang"}
+    assert complete("serve --") >= {"--listen", "--memory"}
     assert complete("exec 12ab --") == {"--env", "--env-file", "--user", "--workdir"}
     assert complete("run --trace --platform p") == complete("run --platform=p") == {"ptrace"}
     assert complete("run -m ") == set()
