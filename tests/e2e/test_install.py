@@ -26,6 +26,8 @@ def test_a_staged_install_works_once_moved_to_its_prefix(one_box):
     assert files_below(stage) == set()
     assert files_below(prefix / "libexec/glovebox") == files_below(BUILD / "bin") | {"installed-files"}
     assert not files_below(prefix / "bin") & {"glovebox-sentry", "glovebox-image", "glovebox-serve"}
+    unit = (prefix / "lib/systemd/system/glovebox.service").read_text()
+    assert f'ExecStart="{prefix}/bin/glovebox" serve' in unit
     check_commands(one_box, prefix)
     check_library(one_box, prefix / "lib")
 
@@ -114,6 +116,8 @@ def test_the_man_pages_name_every_command_and_option(one_box):
         assert re.search(rf"{option}(?![a-z-])", pages["glovebox.1"]), f"docs/cli.md lacks {option}"
     for command in re.findall(r"^  (glovebox [a-z]+)", usage, re.M):
         assert command in pages["glovebox.1"], f"docs/cli.md lacks {command}"
+    for option in re.findall(r"^ +(--[a-z-]+)", output(one_box.cli("serve", "--help")), re.M):
+        assert option in pages["glovebox-serve.1"], f"docs/service.md lacks {option}"
     for group, page in ("image", "image"), ("workspace", "workspace"), ("secret", "workspace"):
         for action in re.findall(rf"^  glovebox ({group} [a-z]+)", output(one_box.cli(group, "--help")), re.M):
             assert action in pages[f"glovebox-{page}.1"]
