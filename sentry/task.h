@@ -131,6 +131,7 @@ struct task {
 	struct cgroup *cgroup; /* NULL outside a pod */
 	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
+	bool copy_starved;     /* a copy to or from guest memory found no page */
 	long syscall;	       /* the number being served, or -1 */
 	uint64_t stops;	       /* how often context_run has returned */
 	struct tracee *tracee; /* set while another task traces this one */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "sentry/mm/internal.h"
+#include "sentry/task.h"
 
 enum access { ACCESS_READ, ACCESS_WRITE, FORCED_READ, FORCED_WRITE };
 
@@ -38,7 +39,10 @@ static size_t find_span(struct mm *mm, uint64_t address, size_t size, enum acces
 	if (unlikely(!slot || !*slot || (write && !page_is_writable(vma, *slot)))) {
 		if (vma_host_file(vma) && (!write || vma->flags & VMA_SHARED))
 			return host_file_span(vma, address, size, span);
-		if (fault_in(vma, address, write) < 0)
+		int error = fault_in(vma, address, write);
+		if (error == -ENOMEM && current_task())
+			current_task()->copy_starved = true;
+		if (error < 0)
 			return 0;
 		slot = page_table_slot(&mm->table, address);
 	}

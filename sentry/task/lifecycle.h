@@ -112,3 +112,5 @@ static inline int status_stopped(int code)
 
 /* A fault found no memory, attempts times in a row. Makes room or waits for it, and may kill t. Sleeps. */
 void relieve_memory_pressure(struct task *t, unsigned attempts);
+/* The same after a syscall whose copy found none: copies cannot sleep, so the call itself has come up short. */
+void relieve_starved_copy(struct task *t);

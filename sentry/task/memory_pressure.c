@@ -12,6 +12,7 @@
 /* How many pauses a fault spends waiting for processes that are ending already. */
 #define PATIENCE 500
 #define PAUSE NS_PER_MS
+#define ROOM_TO_GO_ON (64 * PAGE_BYTES)
 #define OOM_SCORE_RANGE 1000
 
 static uint64_t resident_bytes(struct process *process)
@@ -79,4 +80,11 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 	if (!is_patient || !room_is_coming)
 		kill_largest(t->process, scope);
 	fiber_pause(PAUSE);
+}
+
+void relieve_starved_copy(struct task *t)
+{
+	t->copy_starved = false;
+	for (unsigned attempts = 1; !t->killed && charge_room() < ROOM_TO_GO_ON; attempts++)
+		relieve_memory_pressure(t, attempts);
 }

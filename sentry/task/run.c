@@ -54,6 +54,8 @@ static void serve_syscall(struct task *t, struct stop *stop)
 							 : syscall_dispatch(t, number, stop->syscall.args);
 		t->syscall = NOT_IN_SYSCALL;
 	}
+	if (unlikely(t->copy_starved))
+		relieve_starved_copy(t);
 	context_set_result(t->context, result);
 	if (number == SYS_rt_sigreturn)
 		number = NOT_IN_SYSCALL;

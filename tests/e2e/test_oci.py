@@ -497,6 +497,11 @@ def test_containers_of_a_pod_can_share_pids(oci):
     oci.await_end(member)
 
 
+def test_memory_that_a_syscall_fills_is_killed_for_too(oci):
+    limit = {"resources": {"memory": {"limit": 16 * MIB}}}
+    assert oci.run(["dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1"], linux=limit).returncode == 137
+
+
 def test_a_memory_limit_kills_only_in_its_own_container(oci):
     pod = start_pod(oci)
     large = oci.start(python("import signal; held = b'x' * (80 << 20); print('holding'); signal.pause()"),
