@@ -11,6 +11,7 @@
 
 /* How long the stand-in of an exec may outlast its container, to deliver output. */
 #define EXEC_DRAIN_MS 1500
+#define MOST_KILLS_AN_EVENT 1024
 
 struct shim_task *shim_find_task(struct shim *shim, const char *id)
 {
@@ -45,13 +46,17 @@ static void stop_watching_kills(struct shim_task *task)
 static void report_kills(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct shim_task *task = container_of(watch, struct shim_task, kills);
-	enum container_event event = watch->fd < 0 ? CONTAINER_QUIET : container_next_event(watch->fd);
-	if (event == CONTAINER_OUT_OF_MEMORY) {
+	enum container_event event = CONTAINER_QUIET;
+	int kills = 0;
+	while (watch->fd >= 0 && kills < MOST_KILLS_AN_EVENT &&
+	       (event = container_next_event(watch->fd)) == CONTAINER_OUT_OF_MEMORY)
+		kills++;
+	if (kills) {
 		shim_announce(task, "oom", "OOM");
 		publisher_settle(task->shim->publisher, NS_PER_SEC);
-	} else if (event == CONTAINER_ENDED) {
-		stop_watching_kills(task);
 	}
+	if (event == CONTAINER_ENDED)
+		stop_watching_kills(task);
 }
 
 void shim_answer_waiting(struct shim_process *process)
