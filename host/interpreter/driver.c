@@ -23,6 +23,7 @@
 enum { OUTPUT, ERRORS, STREAMS };
 
 struct driver {
+	struct glovebox *sandbox;
 	struct glovebox_process *process;
 	char token[TOKEN_LENGTH + 1];
 	struct scanner scanners[STREAMS];
@@ -131,7 +132,7 @@ static void stop_listening(struct driver *driver)
 	driver->is_listening = false;
 }
 
-static bool spawn(struct driver *driver, struct glovebox *sandbox, const struct language *language, const char *workdir,
+static bool spawn(struct driver *driver, const struct language *language, const char *workdir,
 		  struct glovebox_error *error)
 {
 	char token[64];
@@ -143,7 +144,7 @@ static bool spawn(struct driver *driver, struct glovebox *sandbox, const struct 
 		.workdir = workdir,
 		.streams = {{GLOVEBOX_PIPE}, {GLOVEBOX_PIPE}, {GLOVEBOX_PIPE}},
 	};
-	driver->process = glovebox_spawn(sandbox, &command, error);
+	driver->process = glovebox_spawn(driver->sandbox, &command, error);
 	/* A program or folder that is missing must not pass for an unknown context. */
 	if (!driver->process && error && error->code == ENOENT)
 		error->code = EINVAL;
@@ -165,11 +166,12 @@ struct driver *driver_start(struct glovebox *sandbox, const struct language *lan
 		scanner->emit = deliver;
 		scanner->argument = driver;
 	}
+	driver->sandbox = sandbox;
 	driver->backlog = json_array();
 	driver->stop_listening = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (driver->stop_listening < 0 || !make_token(driver->token))
 		library_fail_errno(error, "cannot start a context: %m");
-	else if (spawn(driver, sandbox, language, workdir, error))
+	else if (spawn(driver, language, workdir, error))
 		return driver;
 	driver_free(driver);
 	return NULL;
@@ -299,6 +301,9 @@ enum cell_outcome driver_run(struct driver *driver, const struct cell *cell, str
 		driver->audience = NULL;
 	}
 	free(run.request);
+	/* An answer from the sandbox shows that no signal is still on its way, to strike the next cell. */
+	if (outcome == CELL_FINISHED && run.interrupts)
+		glovebox_usage(driver->sandbox, &(struct glovebox_usage){.size = sizeof(struct glovebox_usage)}, NULL);
 	if (outcome == CELL_FINISHED)
 		driver->is_listening = pthread_create(&driver->listener, NULL, listen_between_cells, driver) == 0;
 	return outcome;

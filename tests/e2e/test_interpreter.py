@@ -32,8 +32,8 @@ class Cells:
         self.client.send(method="notifications/cancelled", params={"requestId": number})
 
 
-def test_python_values_and_errors(platform_box):
-    cells = Cells(platform_box, "python")
+def test_python_values_and_errors(one_box):
+    cells = Cells(one_box, "python")
     assert cells.run("n = 6\nn * 7") == "42\n"
     assert cells.run("_ + n") == "48\n"
     assert [cells.run(code) for code in ("", "None", "n;", "# nothing")] == [NOTHING] * 4
@@ -109,6 +109,9 @@ def test_javascript(one_box):
     assert [cells.run(code) for code in ("", "null", "10n", "NaN")] == [NOTHING, "null\n", "10n\n", "NaN\n"]
     assert cells.run("import path, { sep as s } from 'node:path'\nimport * as os from 'os'\n"
                      "path.basename('a/b') + s + os.type() + (await import('path')).sep") == "'b/Linux/'\n"
+    assert cells.run("import 'os'\nconsole.log(`\nimport a from 'b'\nimport(c)`, { import() {} })\n"
+                     "import('os').then((os) => os.type())") == \
+        "\nimport a from 'b'\nimport(c) { import: [Function: import] }\n'Linux'\n"
     result = cells.call("console.log('é'); require('child_process').execSync('echo child', { stdio: 'inherit' })\n"
                         "display(1); console.error('bad')")
     assert result.texts == ["é\nchild\n1\n", "[stderr]\nbad\n"]
@@ -129,10 +132,12 @@ def test_bash(platform_box):
     assert cells.call("echo out; echo err >&2; (exit 3)").texts == ["out\n", "[stderr]\nerr\n", "ExitStatus: 3"]
     assert "syntax error" in cells.fail("if then")
     assert cells.run("break; echo no") == cells.run("return; echo no") == NOTHING
-    cells.run("set -ux; IFS=x")
+    cells.run("set -eux; IFS=x")
+    assert cells.fail("false").endswith("ExitStatus: 1")
     traced = cells.run("f")
     assert traced.startswith("42\n") and "echo 42" in traced and "glovebox" not in traced
-    assert cells.run("exec >/dev/null 2>&1; f") is not None and cells.run("f") == NOTHING
+    cells.run("exec >/dev/null 2>&1")
+    assert cells.run("f") == NOTHING
 
 
 ENDLESS = {

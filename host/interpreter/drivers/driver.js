@@ -96,18 +96,37 @@ function unwrap(remote) {
   return found
 }
 
-/** Only a module may have import statements, and the inspector's scripts may not even call import(). */
-function rewriteImports(code) {
+/** @param {string} code */
+function compiles(code) {
   try {
-    new vm.Script(`(async () => {${code}\n})`)
+    return Boolean(new vm.Script(`(async () => {${code}\n})`))
   } catch {
-    code = code.replace(IMPORT, (whole, indent, main, all, names, source) => {
-      const module = `await import(${source})`
-      const patterns = [main && `{ default: ${main} }`, all, names?.replace(/\s+as\s+/g, ': ')].filter(Boolean)
-      return `${indent}${patterns.map((pattern) => `const ${pattern} = ${module};`).join(' ') || `void ${module};`}`
-    })
+    return false
   }
-  return code.replace(/\bawait import\(/g, 'await __import__(')
+}
+
+/** What an import statement does, as an expression. Its parameters are those of a match of IMPORT. */
+function importAsCall(whole, indent, main, all, names, source) {
+  const module = `await import(${source})`
+  const patterns = [main && `{ default: ${main} }`, all, names?.replace(/\s+as\s+/g, ': ')].filter(Boolean)
+  return indent + (patterns.map((pattern) => `const ${pattern} = ${module};`).join(' ') || `void ${module};`)
+}
+
+/**
+ * Only a module may have import statements, and the inspector's scripts may not even call import().
+ * A match that can give way to "@" with no syntax error is in a string or a comment, and stays.
+ * @param {string} code
+ */
+function rewriteImports(code) {
+  const script = code.replace(IMPORT, (...match) => {
+    const at = match.at(-2)
+    const probe = `${code.slice(0, at)}@${code.slice(at + match[0].length)}`.replace(IMPORT, ';')
+    return compiles(probe) ? match[0] : importAsCall(...match)
+  })
+  return script.replace(/(?<![\w$.#])import(?=\s*\()/g, (word, at) => {
+    const compilesWith = (other) => compiles(script.slice(0, at) + other + script.slice(at + word.length))
+    return !compilesWith('@') && compilesWith('not.a.method') ? '__import__' : word
+  })
 }
 
 /** Resolves to {value} or {error}. @param {string} number @param {string} code */

@@ -60,7 +60,7 @@ while __glovebox_begin; do
 	done
 	{
 		__glovebox_status=$? __glovebox_options=${-//[^xv]/}
-		set +xv
+		set +exv # -e is meant for the cell that sets it, and would let a later one end the shell
 		trap '' INT
 		[[ -z $__glovebox_interrupted ]] || trap - DEBUG
 	} 2>/dev/null
