@@ -98,10 +98,11 @@ static void pass_all_output(struct hosted_command *command)
 	struct pollfd fds[] = {{glovebox_process_end_fd(command->process), POLLIN},
 			       {glovebox_process_stream_fd(command->process, STDOUT_FILENO), POLLIN},
 			       {glovebox_process_stream_fd(command->process, STDERR_FILENO), POLLIN}};
-	while (fds[STDOUT_FILENO].fd >= 0 || fds[STDERR_FILENO].fd >= 0) {
+	int64_t end_ms = INT64_MAX;
+	while ((fds[STDOUT_FILENO].fd >= 0 || fds[STDERR_FILENO].fd >= 0) && monotonic_ms() < end_ms) {
 		int ready = poll(fds, ARRAY_SIZE(fds), fds[0].fd < 0 ? ORPHAN_CHECK_MS : -1);
-		if (!ready && is_given_up(command))
-			return;
+		if (fds[0].fd < 0 && end_ms == INT64_MAX && is_given_up(command))
+			end_ms = monotonic_ms() + ORPHAN_CHECK_MS;
 		if (ready > 0 && fds[0].revents)
 			fds[0].fd = -1;
 		for (int stream = STDOUT_FILENO; ready > 0 && stream <= STDERR_FILENO; stream++)

@@ -123,7 +123,6 @@ static json_t *describe_sample(const struct sample *sample, const struct sample 
 
 static void get_metrics(struct request *request)
 {
-	struct glovebox_error error;
 	uint64_t start = 0, end = INT64_MAX;
 	if (!query_count(request, "start", INT64_MAX, &start) || !query_count(request, "end", INT64_MAX, &end)) {
 		reply_error(request, 400, "start and end must be seconds since 1970");
@@ -135,9 +134,8 @@ static void get_metrics(struct request *request)
 	pthread_mutex_lock(&sandbox->lock);
 	int64_t last_ms = sandbox->samples[(sandbox->sample_count + MAX_SAMPLES - 1) % MAX_SAMPLES].at_ms;
 	pthread_mutex_unlock(&sandbox->lock);
-	if (realtime_ms() - last_ms >= FRESH_SAMPLE_MS &&
-	    !succeeded(request, hosted_take_sample(sandbox, &error), &error))
-		return;
+	if (realtime_ms() - last_ms >= FRESH_SAMPLE_MS)
+		hosted_take_sample(sandbox);
 	json_t *list = json_array();
 	pthread_mutex_lock(&sandbox->lock);
 	/* The oldest in a full ring serves only as the one before the next. */

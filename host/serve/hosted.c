@@ -134,17 +134,19 @@ int hosted_destroy(struct hosted *sandbox, struct glovebox_error *error)
 	return result;
 }
 
-int hosted_take_sample(struct hosted *sandbox, struct glovebox_error *error)
+void hosted_take_sample(struct hosted *sandbox)
 {
 	struct glovebox_usage usage = {.size = sizeof usage};
-	int result = glovebox_usage(sandbox->handle, &usage, error);
+	if (atomic_exchange(&sandbox->is_being_sampled, true))
+		return;
+	int result = glovebox_usage(sandbox->handle, &usage, NULL);
+	sandbox->is_being_sampled = false;
 	if (result < 0)
-		return result;
+		return;
 	pthread_mutex_lock(&sandbox->lock);
 	sandbox->samples[sandbox->sample_count++ % MAX_SAMPLES] =
 		(struct sample){realtime_ms(), usage.cpu_ns, usage.memory_bytes, usage.disk_bytes};
 	pthread_mutex_unlock(&sandbox->lock);
-	return 0;
 }
 
 static void *mind(void *argument)
@@ -153,7 +155,7 @@ static void *mind(void *argument)
 	struct glovebox_end end = {.size = sizeof end, .reason = "failed"};
 	struct glovebox_error error;
 	while (glovebox_wait(sandbox->handle, SAMPLE_EVERY_MS, &end, NULL) == -EAGAIN)
-		hosted_take_sample(sandbox, NULL);
+		hosted_take_sample(sandbox);
 	bool lost_something = hosted_destroy(sandbox, &error) < 0;
 	bool has_failed = lost_something || strcmp(end.reason, "failed") == 0;
 	pthread_mutex_lock(&lock);

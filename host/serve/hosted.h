@@ -17,6 +17,8 @@
 #define HOSTED_ID_SIZE 25
 #define TOKEN_SIZE 65
 #define MAX_SAMPLES 120
+/* Of each kind, so that a sandbox that stalls cannot hold every connection. */
+#define MAX_REQUESTS_PER_SANDBOX 256
 /* The highest version of E2B's agent whose features are all here: the next added metadata on files. */
 #define AGENT_VERSION "0.5.7"
 
@@ -38,7 +40,7 @@ struct hosted {
 	uint64_t serial;
 	int64_t started_ms; /* since 1970 */
 
-	atomic_uint requests; /* in progress */
+	atomic_uint requests, visits; /* in progress: for the service, and for the guest's ports */
 	_Atomic int64_t end_ms;
 	pthread_mutex_t change_lock; /* held across a change of the timeout or the network */
 
@@ -56,6 +58,7 @@ struct hosted {
 	struct list link;
 	unsigned references;
 	bool is_listed, is_counted;
+	atomic_bool is_being_sampled;
 };
 
 int64_t realtime_ms(void);
@@ -80,7 +83,8 @@ void hosted_release(struct hosted **sandbox);
 int hosted_destroy(struct hosted *sandbox, struct glovebox_error *error);
 /* It ends this long from now, unless only_lengthen is set and that is sooner than before. */
 int hosted_set_lifetime(struct hosted *sandbox, uint64_t seconds, bool only_lengthen, struct glovebox_error *error);
-int hosted_take_sample(struct hosted *sandbox, struct glovebox_error *error);
+/* Does nothing while another is being taken, so that a stalled sandbox holds up only one caller. */
+void hosted_take_sample(struct hosted *sandbox);
 
 struct hosted_totals {
 	uint64_t running, created, failed, memory_bytes;

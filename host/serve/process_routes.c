@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "host/cli/words.h"
 #include "host/descriptor.h"
 #include "host/serve/caller.h"
 #include "host/serve/commands.h"
 #include "host/serve/routes.h"
+#include "host/serve/settings.h"
 #include "host/serve/wire.h"
 
 #define INPUT_CHECK_MS 250
@@ -147,25 +147,22 @@ static bool take_environment(struct request *request, const json_t *config, cons
 	return ok || reply_error(request, 400, "envs must map names without '=' to strings");
 }
 
-static bool is_folder(const struct caller *caller, const char *path)
-{
-	struct glovebox_entry entry = {.size = sizeof entry};
-	return glovebox_stat(caller->sandbox, caller->user, path, &entry, NULL) == 0 &&
-	       (S_ISDIR(entry.mode) || S_ISDIR(entry.target_mode));
-}
-
-static void run(struct request *request, const json_t *body, const struct caller *caller,
-		struct glovebox_command *order)
+static void run(struct request *request, const json_t *body, struct glovebox_command *order)
 {
 	struct glovebox_error error;
 	json_t *config = json_object_get(body, "process");
 	bool names_folder = *(json_text_at(config, "cwd") ?: "");
-	/* An account such as nobody has no home. */
-	if (!names_folder && caller->user && !is_folder(caller, order->workdir))
-		order->workdir = "/";
+	if (!names_folder && serve_settings.names_workdir)
+		order->workdir = NULL;
 	AUTO_CLOSE int listener = -1;
 	struct hosted_command *command =
 		hosted_command_start(request->sandbox, order, config, json_text_at(body, "tag"), &listener, &error);
+	if (!command && !names_folder && error.code == ENOENT) { /* An account such as nobody has no home. */
+		close_fd(&listener);
+		order->workdir = "/";
+		command = hosted_command_start(request->sandbox, order, config, json_text_at(body, "tag"), &listener,
+					       &error);
+	}
 	if (!command) {
 		if (error.code == ENOENT || error.code == EACCES)
 			error.code = EINVAL;
@@ -203,7 +200,7 @@ static void start_process(struct request *request)
 				json_is_false(json_object_get(body, "stdin")) ? GLOVEBOX_NOTHING : GLOVEBOX_PIPE;
 			order.streams[1].kind = order.streams[2].kind = GLOVEBOX_PIPE;
 		}
-		run(request, body, &caller, &order);
+		run(request, body, &order);
 	}
 	words_free(&arguments);
 	words_free(&environment);

@@ -8,8 +8,6 @@
 #include "host/serve/wire.h"
 
 enum { AGENT_PORT = 49983, INTERPRETER_PORT = 49999 };
-/* So that a sandbox that stalls cannot hold every connection. */
-#define MAX_REQUESTS_PER_SANDBOX 256
 
 static void reply_healthy(struct request *request)
 {
@@ -147,15 +145,17 @@ static void route_to_sandbox(struct request *request, uint16_t port)
 		reply_sandbox_gone(request);
 		return;
 	}
-	if (request->sandbox->requests++ >= MAX_REQUESTS_PER_SANDBOX)
+	bool is_visit = port != AGENT_PORT && port != INTERPRETER_PORT;
+	atomic_uint *in_progress = is_visit ? &request->sandbox->visits : &request->sandbox->requests;
+	if ((*in_progress)++ >= MAX_REQUESTS_PER_SANDBOX)
 		reply_error(request, 429, "the sandbox has %d requests in progress", MAX_REQUESTS_PER_SANDBOX);
 	else if (!may_enter(request, port))
 		reply_error(request, 401, "the sandbox's token or the URL's signature is missing or wrong");
-	else if (port == AGENT_PORT || port == INTERPRETER_PORT)
+	else if (!is_visit)
 		follow(request, find_route(request, port == AGENT_PORT ? agent_tables : interpreter_tables));
 	else
 		forward_to_port(request, port);
-	request->sandbox->requests--;
+	(*in_progress)--;
 }
 
 static void dispatch(struct request *request)

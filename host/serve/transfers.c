@@ -26,6 +26,9 @@ bool is_signed_by(const struct hosted *sandbox, void *context)
 	/* With a colon in the name, one text could be read as two different requests. */
 	if (strchr(parts[2], ':'))
 		return false;
+	/* Anyone can have this tried for every sandbox, so it must be cheap. */
+	if (strlen(parts[0]) + strlen(parts[2]) + strlen(expiry ?: "") > PATH_MAX)
+		return false;
 	crypto_hash_sha256_init(&hash);
 	for (size_t i = 0; i < ARRAY_SIZE(parts) && parts[i]; i++) {
 		crypto_hash_sha256_update(&hash, (const unsigned char *)":", i > 0);
@@ -40,8 +43,10 @@ bool is_signed_by(const struct hosted *sandbox, void *context)
 static bool begin_transfer(struct request *request, struct caller *caller)
 {
 	uint64_t expiry = INT64_MAX;
-	if (!query_count(request, "signature_expiration", INT64_MAX, &expiry) || expiry < realtime_ms() / 1000)
-		return reply_error(request, 401, "the URL's signature has expired");
+	if (!query_count(request, "signature_expiration", INT64_MAX, &expiry) || expiry < realtime_ms() / 1000) {
+		reply_error(request, 401, "the URL's signature has expired");
+		return false;
+	}
 	return find_caller(request, caller);
 }
 

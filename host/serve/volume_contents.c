@@ -83,7 +83,7 @@ static json_t *describe_node(struct workspace *workspace, const char *path, cons
 static void conclude(struct visit *visit, int result, unsigned status)
 {
 	struct problem problem = {0};
-	struct node_status node;
+	struct node_status node = {0};
 	struct request *request = visit->request;
 	if (!result && !request->status && status != 204)
 		result = workspace_stat(visit->workspace, visit->path, &node);
@@ -153,6 +153,9 @@ static int write_file(struct visit *visit)
 {
 	char piece[PIECE_BYTES];
 	visit->request->body_limit = serve_settings.max_upload;
+	if (http_query(visit->request, "force") && !visit->is_forced &&
+	    workspace_stat(visit->workspace, visit->path, &(struct node_status){0}) == 0)
+		return -EEXIST;
 	int result =
 		workspace_write(visit->workspace, visit->path, 0, "", 0, WORKSPACE_TRUNCATE | WORKSPACE_MAKE_PARENTS);
 	ssize_t count = 1;

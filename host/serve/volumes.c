@@ -9,7 +9,7 @@
 
 static bool is_volume_name(const char *name)
 {
-	return name && *name && *name != '-' && strlen(name) <= MAX_VOLUME_NAME && !name[strspn(name, NAME_CHARACTERS)];
+	return *name && *name != '-' && strlen(name) <= MAX_VOLUME_NAME && !name[strspn(name, NAME_CHARACTERS)];
 }
 
 static const char *name_in(const char *id)
@@ -31,7 +31,7 @@ static const struct tenant *owner_of(const char *id)
 
 static bool make_id(struct request *request, const char *name, char id[VOLUME_ID_SIZE])
 {
-	if (!is_volume_name(name))
+	if (!name || !is_volume_name(name))
 		return reply_error(request, 400, "a volume's name is up to %d letters, digits, '_' and '-'",
 				   MAX_VOLUME_NAME);
 	bool is_default = strcmp(request->tenant->name, DEFAULT_TENANT) == 0;

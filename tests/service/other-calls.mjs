@@ -105,8 +105,11 @@ withSandbox('terminals can be rejoined and killed', async (box) => {
 withSandbox("a command lasts as long as its children's output", async (box) => {
   assert.equal(await stdout(box, '(sleep 0.2; echo late) &'), 'late\n')
   assert.equal(await stdout(box, 'sleep 60 >/dev/null 2>&1 & echo started'), 'started\n')
-  const job = await box.commands.run('sleep 60 &', { background: true })
-  assert.equal(await job.kill(), true)
+  for (const command of ['sleep 60 &', 'setsid timeout 60 sh -c "while echo more; do sleep 0.01; done" &']) {
+    const job = await box.commands.run(`${command} echo started`, { background: true })
+    await until(() => job.stdout.includes('started'))
+    assert.equal(await job.kill(), true)
+  }
   await until(async () => (await box.commands.list()).length === 0)
 })
 
@@ -168,6 +171,7 @@ test('volumes', async () => {
   assert.equal((await volume.makeDir('/a/b', { force: true, mode: 0o700 })).mode, 0o700)
   const large = 'v'.repeat(700_000)
   await Promise.all([volume.writeFile('/a/b/large', large), volume.writeFile('/note', 'in'), volume.writeFile('/empty', '')])
+  await assert.rejects(volume.writeFile('/note', 'lost', { force: false }), /File exists/)
   assert.equal((await volume.updateMetadata('/note', { mode: 0o600 })).mode, 0o600)
   assert.deepEqual((await volume.list('/', { depth: 3 })).map((entry) => entry.path).sort(),
     ['/a', '/a/b', '/a/b/large', '/empty', '/note'])

@@ -69,7 +69,8 @@ class Service:
         """Returns the status and the body, parsed if it is JSON."""
         with self.open(method, path, body, headers) as response:
             data = response.read()
-            return response.status, json.loads(data) if response.getheader("Content-Type") == "application/json" else data
+            is_json = response.getheader("Content-Type") == "application/json"
+            return response.status, json.loads(data) if is_json else data
 
     def api(self, method, path, body=None, key=None):
         return self.send(method, path, body, {"X-API-Key": key or self.variables["E2B_API_KEY"]})

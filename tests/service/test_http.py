@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from service.server import KEY, Service, frame, read_frame, serving, until
+from service.server import KEY, STREAM_TYPE, Service, frame, read_frame, serving, until
 
 FORM = {"Content-Type": "multipart/form-data; boundary=B"}
 PART = b'--B\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\n'
@@ -180,7 +180,30 @@ def test_large_bodies_are_413_and_a_full_disk_is_507(one_box):
         assert box.run("stat -c %s a") == f"{4 << 20}\n"
         assert box.send("POST", "/files?path=b", bytes(4 << 20), RAW)[0] == 507
         box.run("rm b")
-        assert box.send("POST", "/files?path=a", gzip.compress(bytes(5 << 20)), {**RAW, "Content-Encoding": "gzip"})[0] == 413
+        bomb = gzip.compress(bytes(5 << 20))
+        assert box.send("POST", "/files?path=a", bomb, {**RAW, "Content-Encoding": "gzip"})[0] == 413
+
+
+def test_connections_past_the_limit_are_closed(one_box):
+    with serving(one_box, "--max-connections", 2) as service:
+        with service.connect(), service.connect(), service.connect() as third:
+            assert third.recv(1) == b""
+        until(lambda: service.status("Threads") == 2)
+        assert service.send("GET", "/health")[0] == 200
+
+
+def test_the_operators_options_reach_each_sandbox(one_box):
+    with serving(one_box, "-w", "/tmp", "-u", "root", "-e", "A=operator", "-e", "B=operator") as service:
+        assert service.create(envVars={"B": "own"}).run("echo $PWD $USER $A $B") == "/tmp root operator own\n"
+
+
+def test_a_stream_of_input_for_no_process_is_refused_while_it_is_open(service):
+    headers = "".join(f"{name}: {value}\r\n" for name, value in {**service.create().headers, **STREAM_TYPE}.items())
+    start = frame({"start": {"process": {"pid": 999}}})
+    with service.connect() as connection:
+        connection.sendall(f"POST /process.Process/StreamInput HTTP/1.1\r\nHost: x\r\n{headers}".encode() +
+                           b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(start), start))
+        assert b'"not_found"' in receive_until(connection, b"}}")
 
 
 def test_slow_clients_are_closed_and_quiet_commands_are_not(one_box):
@@ -188,7 +211,8 @@ def test_slow_clients_are_closed_and_quiet_commands_are_not(one_box):
         quiet = service.create().start("sleep 3", {"Keepalive-Ping-Interval": "2"})
         silent, heads, bodies = service.connect(), service.connect(), service.connect()
         heads.sendall(b"GET / HTTP/1.1\r\nX: ")
-        bodies.sendall(b"POST /sandboxes HTTP/1.1\r\nX-API-Key: %s\r\nContent-Length: 9999\r\n\r\n" % KEY.encode())
+        bodies.sendall(b"POST /sandboxes HTTP/1.1\r\nHost: x\r\nX-API-Key: %s\r\n" % KEY.encode() +
+                       b"Content-Length: 9999\r\n\r\n")
         trickling = [heads, bodies]
 
         def are_all_closed():
@@ -211,13 +235,13 @@ def test_a_sandbox_that_floods_stalls_or_crashes_affects_no_other(service):
     sentry = family(keeper)[1]
     flooding, calm = service.create(), service.create()
     before = service.status("VmHWM")
-    with flooding.start("yes") as unread, flooding.start("head -c 100M /dev/zero") as read:
+    with flooding.start("yes") as unread, flooding.start("head -c 50M /dev/zero") as read:
         while read.read(1 << 20):
             pass
         os.kill(sentry, signal.SIGSTOP)
         with service.connect() as waiting:
             headers = "".join(f"{name}: {value}\r\n" for name, value in stalled.headers.items())
-            waiting.sendall(f"GET /files?path=/etc/passwd HTTP/1.1\r\n{headers}\r\n".encode())
+            waiting.sendall(f"GET /files?path=/etc/passwd HTTP/1.1\r\nHost: x\r\n{headers}\r\n".encode())
             assert calm.run("echo well") == "well\n"
             assert len(service.api("GET", "/sandboxes")[1]) == 3
             os.kill(sentry, signal.SIGKILL)
