@@ -107,6 +107,15 @@ def test_a_child_of_an_exec_does_not_hold_the_client(ours):
     ours.remove(name)
 
 
+def test_a_child_on_the_terminal_of_an_exec_does_not_hold_the_client(engine):
+    name = engine.detach()
+    terminal = Terminal(engine.rig, engine.exec_words(name, "trap '' HUP; sleep 500 & echo left; exit 3", "-t"))
+    terminal.expect("left")
+    assert terminal.client.wait(30) == 3
+    os.close(terminal.master)
+    engine.remove(name)
+
+
 def test_killing_an_exec_ends_it_alone(engine):
     name = engine.detach()
     for signal, status in ("TERM", 9), ("KILL", 137):
@@ -210,9 +219,10 @@ def test_events_come_in_order(engine, events):
     assert seen[2][1]["exec_id"] == seen[3][1]["exec_id"] == seen[4][1]["id"]
 
 
-def test_a_kill_for_memory_is_published_before_the_exit(shim, events):
+@pytest.mark.parametrize("hog", [HOG, "exec dd if=/dev/zero of=/dev/null bs=200M count=1"], ids=["fault", "syscall"])
+def test_a_kill_for_memory_is_published_before_the_exit(shim, events, hog):
     name = new_name()
-    assert shim.rig.run(*shim.words(name, HOG, "--rm", "--memory-limit", str(32 << 20))).returncode == 137
+    assert shim.rig.run(*shim.words(name, hog, "--rm", "--memory-limit", str(32 << 20))).returncode == 137
     assert [topic for topic, _ in events.until(name, "delete")] == ["create", "start", "oom", "exit", "delete"]
 
 

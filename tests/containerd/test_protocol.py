@@ -145,6 +145,21 @@ def test_events_wait_for_containerd_and_survive_a_lost_connection(bare):
     assert bare.call("Shutdown") == 0
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_task_that_never_started_can_be_removed(bare, is_killed):
+    assert bare.create() == (0, "")
+    if is_killed:
+        assert bare.ask("Kill", {1: bare.id, 3: 9}) == (0, "")
+        assert bare.call("Wait") == 0
+    assert (bare.call("Delete"), bare.call("Delete")) == (0, NOT_FOUND)
+    with event_listener(bare) as listener, closing(Wire(listener.accept()[0])) as wire:
+        assert bare.call("Shutdown") == 0  # It stays until its events are out.
+        for topic in b"/tasks/create", b"/tasks/exit", b"/tasks/delete":
+            stream, request = wire.receive()
+            assert field(request, 3, 1, 3) == topic
+            wire.send(b"", kind=2, stream=stream)
+
+
 def test_delete_clears_up_from_the_disk_and_can_be_repeated(bare):
     rig = bare.rig
     assert bare.create() == (0, "")
