@@ -52,10 +52,12 @@ MUST_CHECK bool container_create(const struct container_runtime *runtime, const 
 				 struct problem *problem);
 /* A pod's founder then takes the interface of its network namespace over. */
 MUST_CHECK bool container_start(const struct container_runtime *runtime, const char *id, struct problem *problem);
-/* description is an OCI process object. To signal the process, signal its stand-in. */
+/* description is an OCI process object. */
 MUST_CHECK bool container_exec(const struct container_runtime *runtime, const char *id, json_t *description,
 			       const struct container_io *io, struct container_process *process,
 			       struct problem *problem);
+/* As signalling its stand-in does, but SIGSTOP too reaches the guest. The stand-in must not have been reaped. */
+MUST_CHECK bool container_signal(const struct container_process *process, int signal, struct problem *problem);
 void container_resize(const struct container_process *process, uint16_t columns, uint16_t rows);
 
 /* Signals the first process or all of them, also before the start and while paused. */

@@ -21,6 +21,8 @@
 
 /* How long the end of a killed process waits for a reader of its output. */
 #define KILLED_DRAIN_TIME NS_PER_SEC
+/* SIGSTOP cannot be caught, so it comes as the value of this signal. */
+#define CARRIER_SIGNAL SIGRTMAX
 
 struct relay {
 	struct events *events;
@@ -118,13 +120,21 @@ static bool start_streams(struct relay *relay, struct pod_spawn *spawn, int fds[
 	       (spawn->merges_errors || open_output(relay, STDERR_FILENO, &errors, &fds[2]));
 }
 
+bool container_signal(const struct container_process *process, int signal, struct problem *problem)
+{
+	int result = signal == SIGSTOP ? sigqueue(process->pid, CARRIER_SIGNAL, (union sigval){SIGSTOP})
+				       : kill(process->pid, signal);
+	return result == 0 || problem_set(problem, "cannot send the signal: %m");
+}
+
 static void signal_arrived(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct relay *relay = container_of(watch, struct relay, signals);
 	struct signalfd_siginfo info;
 	if (read(watch->fd, &info, sizeof info) != sizeof info)
 		return;
-	struct pod_signal body = {info.ssi_signo};
+	bool is_stop = info.ssi_signo == CARRIER_SIGNAL && info.ssi_code == SI_QUEUE && info.ssi_int == SIGSTOP;
+	struct pod_signal body = {is_stop ? SIGSTOP : info.ssi_signo};
 	if (info.ssi_signo == SIGWINCH && relay->screen.active && isatty(STDIN_FILENO))
 		follow_size(relay);
 	else if (info.ssi_code <= SI_USER && info.ssi_pid != getpid())

@@ -131,6 +131,18 @@ def test_killing_an_exec_ends_it_alone(engine):
     engine.remove(name)
 
 
+def test_an_exec_can_be_stopped_and_continued(shim):
+    name = shim.detach()
+    client = shim.rig.start(*shim.exec_words(name, "echo $$; exec sleep 600", exec_id="it"))
+    pid = int(client.stdout.readline())
+    for signal, state in ("STOP", "T"), ("CONT", "S"):
+        shim.ctr("task", "kill", "--exec-id", "it", "--signal", signal, name)
+        output(shim.exec(name, f"until grep -q ') {state} ' /proc/{pid}/stat; do sleep 0.02; done"))
+    shim.ctr("task", "kill", "--signal", "KILL", name)
+    assert client.wait(30) == 137
+    shim.remove(name)
+
+
 def test_kill_and_rm(engine):
     name = engine.detach("trap 'exit 4' USR1; touch /tmp/ready; while :; do sleep 0.02; done")
     output(engine.exec(name, "until [ -e /tmp/ready ]; do sleep 0.02; done"))
