@@ -107,8 +107,11 @@ static void create_volume(struct request *request)
 
 static bool is_own(struct request *request)
 {
-	return owner_of(request->captured) == request->tenant ||
-	       reply_volume_problem(request, ENOENT, request->captured, NULL);
+	const struct tenant *owner = owner_of(request->captured);
+	if (owner && owner == request->tenant)
+		return true;
+	reply_volume_problem(request, ENOENT, request->captured, &(struct problem){0});
+	return false;
 }
 
 static void get_volume(struct request *request)
