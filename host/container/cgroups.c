@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -21,6 +22,8 @@
 /* The sentry's code, stacks and idle pages, and the keeper. */
 #define UNCHARGED_BYTES (64UL << 20)
 #define LONGEST_REMOVAL_PAUSE_US 1000000
+/* By this pause, those in the cgroup have had about a second to end. */
+#define EVICTION_PAUSE_US 300000
 enum { HOST_TASKS_PER_TASK = 4, SPARE_HOST_TASKS = 256, HIGHEST_PIDS_MAX = 1 << 22 };
 enum { LEAST_SHARES = 2, MOST_SHARES = 262144, MOST_WEIGHT = 10000 };
 
@@ -84,11 +87,33 @@ static void add_hierarchy(json_t *place, const char *controllers, char *own, con
 					 : json_sprintf("%s%s/%s", mount, own, path));
 }
 
-static bool climbs_or_is_root(const char *path)
+static bool is_plain_path(const char *path)
 {
-	size_t length = strlen(path);
-	return strspn(path, "/.") == length || strstr(path, "../") ||
-	       strcmp(path + length - MIN(length, 3), "/..") == 0;
+	bool has_name = false;
+	for (size_t length; *(path += strspn(path, "/")); path += length, has_name = true) {
+		length = strcspn(path, "/");
+		if (strspn(path, ".") == length)
+			return false;
+	}
+	return has_name;
+}
+
+/* The container would put its limits on strangers, and could never remove the cgroup. */
+static bool check_vacant(json_t *place, struct problem *problem)
+{
+	const char *controllers;
+	json_t *value;
+	json_object_foreach(place, controllers, value)
+	{
+		const char *folder = json_string_value(value);
+		AUTO_TEXT struct text members = {0};
+		struct stat status;
+		if (stat(folder, &status) == 0 &&
+		    (status.st_nlink > 2 || read_setting(folder, "cgroup.procs", &members) || members.size))
+			return problem_set(problem, "linux.cgroupsPath: %s is in use; a container needs one of its own",
+					   folder);
+	}
+	return true;
 }
 
 json_t *cgroups_locate(const char *path, struct problem *problem)
@@ -98,7 +123,7 @@ json_t *cgroups_locate(const char *path, struct problem *problem)
 		return json_object();
 	if (expand_systemd_path(path, &expanded))
 		path = expanded.failed ? "" : expanded.bytes;
-	if (climbs_or_is_root(path) || strlen(path) > PATH_MAX / 2) {
+	if (!is_plain_path(path) || strlen(path) > PATH_MAX / 2) {
 		problem_set(problem, "linux.cgroupsPath: \"%.200s\" does not name a cgroup below the root", path);
 		return NULL;
 	}
@@ -113,7 +138,10 @@ json_t *cgroups_locate(const char *path, struct problem *problem)
 		if (line)
 			add_hierarchy(place, controllers, line, path);
 	}
-	return place;
+	if (check_vacant(place, problem))
+		return place;
+	json_decref(place);
+	return NULL;
 }
 
 static bool has_controller(const char *controllers, const char *name)
@@ -294,6 +322,22 @@ pid_t cgroups_fork(json_t *place, struct problem *problem)
 	return pid;
 }
 
+/* The stand-in of an exec may be stopped, or hold output that nobody reads. Its pidfd is taken before it is checked. */
+static void evict_stand_ins(const char *folder)
+{
+	AUTO_TEXT struct text members = {0};
+	char *rest = read_setting(folder, "cgroup.procs", &members) ? members.bytes : "";
+	for (long pid; (pid = strtol(rest, &rest, 10)) > 0;) {
+		AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, pid, 0L);
+		AUTO_TEXT struct text name = {0};
+		char process[32];
+		snprintf(process, sizeof process, "/proc/%ld", pid);
+		if (read_setting(process, "comm", &name) && strcmp(name.bytes, STAND_IN_NAME "\n") == 0)
+			pidfd_kill(pidfd);
+	}
+}
+
+/* Any failure but EBUSY means that we never made it. */
 bool cgroups_remove(json_t *place, struct problem *problem)
 {
 	const char *controllers;
@@ -302,9 +346,11 @@ bool cgroups_remove(json_t *place, struct problem *problem)
 	json_object_foreach(place, controllers, value)
 	{
 		const char *folder = json_string_value(value) ?: "";
-		for (; rmdir(folder) < 0 && errno != ENOENT; pause += pause / 2) {
-			if (errno != EBUSY || pause > LONGEST_REMOVAL_PAUSE_US)
+		for (; rmdir(folder) < 0 && errno == EBUSY; pause += pause / 2) {
+			if (pause > LONGEST_REMOVAL_PAUSE_US)
 				return problem_set(problem, "cannot remove the cgroup %s: %m", folder);
+			if (pause > EVICTION_PAUSE_US)
+				evict_stand_ins(folder);
 			usleep(pause);
 		}
 	}

@@ -91,11 +91,23 @@ static bool choose_pod(struct creation *c, struct problem *problem)
 	return !problem->exit_code;
 }
 
+static bool is_same_file(int fd, const char *path)
+{
+	struct stat one, other;
+	return fstat(fd, &one) == 0 && stat(path, &other) == 0 && one.st_dev == other.st_dev &&
+	       one.st_ino == other.st_ino;
+}
+
+/* Some engines ask for the host's network by a path. The pod would take the host's addresses away. */
 static bool enter_network(const char *path, struct problem *problem)
 {
 	if (!path)
 		return unshare(CLONE_NEWNET) == 0 || problem_set(problem, "cannot make a network namespace: %m");
 	AUTO_CLOSE int namespace = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	if (is_same_file(namespace, "/proc/self/ns/net") || is_same_file(namespace, "/proc/1/ns/net"))
+		return problem_set(problem,
+				   "linux.namespaces: a sandbox cannot share the host's network namespace, which %s is",
+				   path);
 	return (namespace >= 0 && setns(namespace, CLONE_NEWNET) == 0) ||
 	       problem_set(problem, "linux.namespaces: cannot enter the network namespace %s: %m", path);
 }

@@ -54,6 +54,8 @@ MUST_CHECK bool furnish(struct client *client, const struct container_config *co
 			struct problem *problem);
 
 /* stand_in.c */
+#define STAND_IN_NAME "glovebox-guest"
+
 struct stand_in {
 	const struct process_spec *spec;
 	const struct container_io *io;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -183,6 +184,11 @@ pid_t record_pid(const struct record *record, const char *role)
 bool pidfd_await(int pidfd, int milliseconds)
 {
 	return TEMP_FAILURE_RETRY(poll(&(struct pollfd){pidfd, POLLIN}, 1, milliseconds)) == 1;
+}
+
+bool pidfd_kill(int pidfd)
+{
+	return pidfd >= 0 && syscall(SYS_pidfd_send_signal, (long)pidfd, (long)SIGKILL, NULL, 0L) == 0;
 }
 
 int record_open_process(const struct record *record, const char *role)

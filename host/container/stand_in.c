@@ -39,7 +39,7 @@ static bool leave_the_caller(const struct container_io *io, struct problem *prob
 {
 	for (int number = 1; number < NSIG; number++)
 		signal(number, SIG_DFL);
-	prctl(PR_SET_NAME, "glovebox-guest", 0L, 0L, 0L);
+	prctl(PR_SET_NAME, STAND_IN_NAME, 0L, 0L, 0L);
 	if (setsid() < 0 || chdir("/") < 0 ||
 	    (io->dies_with_caller && prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0))
 		return problem_set(problem, "cannot start a stand-in: %m");

@@ -1,6 +1,5 @@
 /* Changes the state of a container that exists. */
 #include <signal.h>
-#include <sys/syscall.h>
 
 #include "host/container/cgroups.h"
 #include "host/container/internal.h"
@@ -10,16 +9,13 @@
 #define POD_EXIT_MS 3000
 #define USUAL_POD_EXIT_MS 100
 #define KILL_MS 5000
+/* How long the sentry has to carry out a SIGKILL. */
+#define OBEY_MS 3000
 
 static bool ask(const struct record *record, struct outgoing *request, struct problem *problem)
 {
 	AUTO_CLIENT struct client client = {-1};
 	return client_open(&client, record, problem) && client_call(&client, request, problem);
-}
-
-static bool kill_process(int pidfd)
-{
-	return pidfd >= 0 && syscall(SYS_pidfd_send_signal, (long)pidfd, (long)SIGKILL, NULL, 0L) == 0;
 }
 
 static bool check_unstarted(struct client *client, const struct record *record, struct problem *problem)
@@ -49,12 +45,12 @@ bool container_start(const struct container_runtime *runtime, const char *id, st
 		return true;
 	/* Engines cannot remove a container that stays created. */
 	AUTO_CLOSE int stand_in = record_open_process(&record, "stand_in");
-	if (kill_process(stand_in))
+	if (pidfd_kill(stand_in))
 		pidfd_await(stand_in, KILL_MS);
 	return false;
 }
 
-/* SIGKILL always works: if the sentry is stuck, or only the last output is, the stand-in gets it. */
+/* SIGKILL always works: if the sentry is stuck or lies, or only the last output is stuck, the stand-in gets it. */
 bool container_kill(const struct container_runtime *runtime, const char *id, int signal, bool all,
 		    struct problem *problem)
 {
@@ -62,10 +58,13 @@ bool container_kill(const struct container_runtime *runtime, const char *id, int
 	struct pod_signal body = {signal, all};
 	if (!record_open(runtime, id, &record, problem))
 		return false;
-	if (ask(&record, &(struct outgoing){POD_KILL, .body = &body, .body_size = sizeof body}, problem))
+	AUTO_CLOSE int stand_in = signal == SIGKILL ? record_open_process(&record, "stand_in") : -1;
+	if (ask(&record, &(struct outgoing){POD_KILL, .body = &body, .body_size = sizeof body}, problem)) {
+		if (stand_in >= 0 && !pidfd_await(stand_in, OBEY_MS))
+			pidfd_kill(stand_in);
 		return true;
-	AUTO_CLOSE int stand_in = signal == SIGKILL && !all ? record_open_process(&record, "stand_in") : -1;
-	if (!kill_process(stand_in) && !(all && problem->exit_code == CONTAINER_NOT_RUNNING))
+	}
+	if (!pidfd_kill(stand_in) && !(all && problem->exit_code == CONTAINER_NOT_RUNNING))
 		return false;
 	*problem = (struct problem){0};
 	return true;
@@ -97,7 +96,7 @@ static bool end_process(const struct record *record, const char *role, int grace
 	AUTO_CLOSE int pidfd = record_open_process(record, role);
 	if (pidfd < 0 || pidfd_await(pidfd, grace_ms))
 		return true;
-	kill_process(pidfd);
+	pidfd_kill(pidfd);
 	return pidfd_await(pidfd, KILL_MS) ||
 	       problem_set(problem, "process %d does not end; try again later", record_pid(record, role));
 }

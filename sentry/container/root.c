@@ -166,8 +166,8 @@ static int guard(const char *path, bool masks)
 		return error == -ENOENT || error == -ENOTDIR ? 0 : error;
 	if (masks && S_ISDIR(path_inode(&place)->mode))
 		return rootfs_mount_memory(path, FOLDER_MODE, MOUNT_READ_ONLY);
-	if (masks)
-		return mount_from_world(path, "dev/null", 0);
+	if (masks) /* Every container has this same node, so none may change its mode. */
+		return mount_from_world(path, "dev/null", MOUNT_READ_ONLY);
 	if (!(error = mount_bind(&place, &place, true)))
 		mount_covering(&place)->flags |= MOUNT_READ_ONLY;
 	return error;

@@ -38,9 +38,21 @@ static void name_pty(uint64_t number, char name[NAME_BYTES])
 	snprintf(name, NAME_BYTES, "%lu", number);
 }
 
+/* A pod's containers share this filesystem, so each may change only its own terminals. */
+static int set_attributes(struct dentry *entry, const struct attributes *change)
+{
+	struct inode *inode = entry->inode;
+	struct tty *tty = inode->ino >= FIRST_SLAVE_INO ? find_pty(inode->ino - FIRST_SLAVE_INO) : NULL;
+	if (caller_cgroup() && (!tty || is_foreign(tty)))
+		return -EPERM;
+	inode_apply(inode, change);
+	return 0;
+}
+
 static struct inode *create_device(uint32_t permissions, dev_t device, uint64_t ino)
 {
-	struct inode *inode = inode_create(&devpts, S_IFCHR | permissions, NULL);
+	static const struct inode_ops ops = {.setattr = set_attributes};
+	struct inode *inode = inode_create(&devpts, S_IFCHR | permissions, &ops);
 	if (inode) {
 		inode->rdev = device;
 		inode->ino = ino;
@@ -143,7 +155,8 @@ static int open_controlling(struct file *file)
 
 static int create_filesystem(void)
 {
-	static const struct inode_ops folder_ops = {.lookup = lookup, .revalidate = revalidate};
+	static const struct inode_ops folder_ops = {
+		.lookup = lookup, .revalidate = revalidate, .setattr = set_attributes};
 	static const struct file_ops folder_file_ops = {.list = list, .seek = dir_seek};
 	static struct char_driver drivers[] = {
 		{TTY_AUX_MAJOR, TTY_MINOR, 1, open_controlling},

@@ -317,9 +317,13 @@ BROKEN = {
     "mounts[5].type": {"mounts": [{"destination": "/x", "type": "nfs"}]},
     '"rshared"': {"mounts": [bind("/usr", "/x", "rshared")]},
     "host's network namespace": {"linux": {"namespaces": [{"type": "pid"}, {"type": "ipc"}]}},
+    "which /proc/self/ns/net is": {"linux": {"namespaces": [
+        {"type": "pid"}, {"type": "ipc"}, {"type": "network", "path": "/proc/self/ns/net"}]}},
     "linux.devices": {"linux": {"devices": [{"path": "/dev/fuse"}]}},
     "linux.sysctl.net.ipv4.ip_forward": {"linux": {"sysctl": {"net.ipv4.ip_forward": "1"}}},
     "linux.cgroupsPath": {"linux": {"cgroupsPath": "a/../../b"}},
+    '"a/." does not name': {"linux": {"cgroupsPath": "a/."}},
+    "cannot make the cgroup": {"linux": {"cgroupsPath": "cgroup.procs/a"}},
     "sandbox absent": {"annotations": member_of("absent")},
     "prestart hook #0: exit status 3, output: no": {
         "hooks": {"prestart": [{"path": "/bin/sh", "args": ["sh", "-c", "echo no; exit 3"]}]}},
@@ -409,8 +413,25 @@ def test_the_cgroup_holds_the_sandbox_and_goes_with_it(oci, version):
     quotas = [file.read_text() for folder in oci.cgroups(path) for name in ("cpu.cfs_quota_us", "cpu.max")
               for file in folder.glob(name)]
     assert not resources or quotas[0].split()[0] == "50000"
+    fails(oci.call("create", "-b", oci.bundle(IDLE, linux={"cgroupsPath": path}), "second"), "is in use")
+    assert os.listdir(oci.root) == [name]
     oci.ok("delete", "-f", name)
     assert oci.cgroups(path) == []
+
+
+def test_stand_ins_that_are_stuck_do_not_keep_a_container(oci):
+    if not any(os.access(own, os.W_OK) for own in oci.cgroups("")):
+        pytest.skip("the cgroups here are read-only")
+    name = oci.start(IDLE, linux={"cgroupsPath": f"glovebox-test-{os.getpid()}-stuck"})
+    pid_file = oci.folder / "exec.pid"
+    oci.ok("exec", "--detach", "--pid-file", pid_file, name, *IDLE, stdout=subprocess.DEVNULL,
+           stderr=subprocess.DEVNULL)
+    for pid in (oci.state(name)["pid"], int(pid_file.read_text())):
+        os.kill(pid, signal.SIGSTOP)
+    oci.ok("kill", "--all", name, "KILL")
+    oci.await_end(name)
+    oci.ok("delete", name)
+    oci.assert_nothing_left()
 
 
 def test_whatever_is_killed_delete_leaves_nothing(oci):
@@ -476,6 +497,17 @@ def test_a_terminal_is_closed_to_the_other_containers_of_a_pod(oci):
     assert oci.ok("exec", owner, *look) == "0\nptmx\n"
     result = oci.call("exec", pod, *look)
     assert result.stdout == "ptmx\n" and "Permission denied" in result.stderr
+
+
+def test_a_container_cannot_change_the_nodes_that_its_pod_shares(oci):
+    settings = {"annotations": member_of(start_pod(oci)), "linux": {"maskedPaths": ["/proc/vmstat"]}}
+    owner = oci.start(python("import os, signal; print(os.ttyname(os.openpty()[1])); signal.pause()"), **settings)
+    oci.await_log(owner, "/dev/pts/0")
+    nodes = ["/dev/pts", "/dev/pts/ptmx", "/dev/pts/0", "/proc/vmstat"]
+    oci.ok("exec", owner, "chmod", "600", "/dev/pts/0")
+    result = oci.run(shell(f"echo >/proc/vmstat && chmod 0 {' '.join(nodes)}"), **settings)
+    assert result.stderr.count("chmod:") == len(nodes)
+    assert oci.ok("exec", owner, "stat", "-c", "%a", *nodes).split() == ["755", "666", "600", "666"]
 
 
 def test_open_host_files_do_not_use_up_the_sentry(oci):
