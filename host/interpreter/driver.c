@@ -13,9 +13,10 @@
 #include "host/interpreter/scanner.h"
 #include "host/library/internal.h"
 
-/* The signal is repeated, because a driver cannot act on one in the moment after it has said that the cell began. */
+/* The signal is repeated, because one can be lost on a child that is just starting. */
 #define INTERRUPT_EVERY_MS 1000
-#define INTERRUPTS 5
+#define STOP_WITHIN_MS 5000
+#define BEGIN_WITHIN_MS 15000 /* a driver may still be loading */
 #define MAX_BACKLOG_BYTES (64 << 10)
 #define MAX_BACKLOG_EVENTS 1024
 #define BACKLOG_CUT "glovebox: some of what was printed between cells is left out\n"
@@ -46,8 +47,8 @@ struct run {
 	char *request;
 	size_t request_size, sent;
 	bool is_unattended; /* the audience waits no longer */
-	unsigned interrupts;
-	ktime_t next_interrupt;
+	bool is_signalled;
+	ktime_t next_interrupt, patience_ends;
 };
 
 bool make_token(char *token)
@@ -230,12 +231,15 @@ static void send_request(struct driver *driver, struct run *run)
 /* Returns false once patience has run out. */
 static bool interrupt(struct driver *driver, struct run *run)
 {
-	if (run->interrupts && !has_passed(run->next_interrupt))
-		return true;
-	if (driver->scanners[OUTPUT].has_begun)
+	bool has_begun = driver->scanners[OUTPUT].has_begun;
+	if (!run->patience_ends || (has_begun && !run->is_signalled))
+		run->patience_ends = deadline_in(has_begun ? STOP_WITHIN_MS : BEGIN_WITHIN_MS);
+	if (has_begun && has_passed(run->next_interrupt)) {
 		glovebox_process_signal(driver->process, SIGINT, true, NULL);
-	run->next_interrupt = deadline_in(INTERRUPT_EVERY_MS);
-	return run->interrupts++ < INTERRUPTS;
+		run->is_signalled = true;
+		run->next_interrupt = deadline_in(INTERRUPT_EVERY_MS);
+	}
+	return !has_passed(run->patience_ends);
 }
 
 static void await_news(struct driver *driver, struct run *run, struct pollfd *fds, size_t count)
@@ -302,7 +306,7 @@ enum cell_outcome driver_run(struct driver *driver, const struct cell *cell, str
 	}
 	free(run.request);
 	/* An answer from the sandbox shows that no signal is still on its way, to strike the next cell. */
-	if (outcome == CELL_FINISHED && run.interrupts)
+	if (outcome == CELL_FINISHED && run.is_signalled)
 		glovebox_usage(driver->sandbox, &(struct glovebox_usage){.size = sizeof(struct glovebox_usage)}, NULL);
 	if (outcome == CELL_FINISHED)
 		driver->is_listening = pthread_create(&driver->listener, NULL, listen_between_cells, driver) == 0;

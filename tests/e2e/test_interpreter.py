@@ -155,9 +155,13 @@ ENDLESS = {
 def test_interruption_keeps_the_state(one_box, language):
     cells = Cells(one_box, language)
     cells.run("kept=5")
+    show = {"python": "kept", "javascript": "console.log(kept)", "bash": "echo $kept"}[language]
     for code in ENDLESS[language]:
         cells.cancel(code)
-        assert cells.run({"python": "kept", "javascript": "console.log(kept)", "bash": "echo $kept"}[language]) == "5\n"
+        assert cells.run(show) == "5\n"
+    for milliseconds in range(2, 12):  # about when a cell begins, or ends
+        cells.call("kept=5", timeout=milliseconds / 1000)
+        assert cells.run(show) == "5\n"
 
 
 def test_a_context_that_dies_starts_again(one_box):

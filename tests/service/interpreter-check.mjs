@@ -118,3 +118,4 @@ for (const [name, check] of Object.entries(checks)) {
   await check()
   console.log(`ok ${name}`)
 }
+process.exit() // the SDK leaves the timer of a call that failed

@@ -1,7 +1,7 @@
 // Runs the cells of a JavaScript context, on Node 18 or later. language.h and scanner.h give the protocol.
 // The inspector evaluates them, as in a browser's console: a cell may await, and may declare a name again.
 'use strict'
-const { Buffer, console, process, setImmediate } = globalThis // a cell may declare these names
+const { Buffer, console, process, setImmediate, setInterval, clearInterval } = globalThis // a cell may hide them
 const fs = require('fs')
 const inspector = require('inspector')
 const net = require('net')
@@ -9,6 +9,7 @@ const util = require('util')
 const vm = require('vm')
 
 const PAYLOAD_SIZE = 4000
+const WATCH_MS = 20
 const FORMATS = ['html', 'markdown', 'svg', 'png', 'jpeg', 'pdf', 'latex', 'json', 'javascript']
 const IMPORT = /^([ \t]*)import\s+(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*(?:from\s*)?(['"][^'"\n]+['"]);?/gm
 
@@ -160,6 +161,8 @@ async function run(number, variables, code) {
     process.env[name] = entry.slice(name.length + 1)
     return [name, value]
   })
+  wasInterrupted()
+  const watch = setInterval(() => wasInterrupted() && abandon?.(), WATCH_MS)
   try {
     const outcome = await evaluate(number, code)
     if ('error' in outcome) throw outcome.error
@@ -173,7 +176,7 @@ async function run(number, variables, code) {
   } catch (error) {
     record('X', describeError(error))
   }
-  abandon = undefined
+  clearInterval(watch)
   await new Promise(setImmediate)
   session.post('Runtime.releaseObjectGroup', { objectGroup: 'cell' })
   for (const [name, value] of earlier) {
@@ -182,6 +185,24 @@ async function run(number, variables, code) {
   }
   note('E')
   note('E', undefined, 2)
+}
+
+/**
+ * Returns a function that tells whether SIGINT came since its last call. Around each breakOnSigint, Node lifts any
+ * listener for a moment in which the signal kills it, unless its watchdog is kept running, as its own REPL does.
+ */
+function catchInterrupts() {
+  const { startSigintWatchdog: keep, stopSigintWatchdog: release } = process.binding?.('contextify') ?? {}
+  if (!keep) { // that interface is deprecated
+    const signals = []
+    process.on('SIGINT', (signal) => signals.push(signal))
+    return () => signals.splice(0).length > 0
+  }
+  keep()
+  return () => {
+    keep()
+    return release()
+  }
 }
 
 function interruption() {
@@ -221,7 +242,7 @@ writeDirectly(process.stdout)
 writeDirectly(process.stderr)
 globalThis.display = (...values) => values.forEach((value) => record('R', represent(value)))
 globalThis.__import__ = (source, options) => import(source, options)
-process.on('SIGINT', () => abandon?.())
+const wasInterrupted = catchInterrupts()
 process.on('uncaughtException', (error) => console.error('Uncaught', error))
 session.connect()
 serve()

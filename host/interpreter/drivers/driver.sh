@@ -29,7 +29,6 @@ __glovebox_begin() {
 	__glovebox_interrupted=''
 	# A trap can leave only one function at a time, so it leaves one before each command until the cell is left.
 	trap '__glovebox_interrupted=1; trap "((\${#BASH_SOURCE[@]} == 0)) || return 130" DEBUG' INT
-	__glovebox_note B ''
 }
 
 __glovebox_error() {
@@ -56,7 +55,7 @@ while __glovebox_begin; do
 	# It is sourced so that `return` can leave it, while `declare` still makes globals. A stray `break` ends this loop.
 	# shellcheck disable=SC1091,SC2016,SC2043
 	for _ in once; do
-		source /dev/fd/9 9<<<'eval "${__glovebox_options:+set -$__glovebox_options;}$__glovebox_code"'
+		source /dev/fd/9 9<<<'__glovebox_note B ""; eval "${__glovebox_options:+set -$__glovebox_options;}$__glovebox_code"'
 	done
 	{
 		__glovebox_status=$? __glovebox_options=${-//[^xv]/}
