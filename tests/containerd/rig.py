@@ -150,6 +150,9 @@ class Cgroup:
             kind = f"cgroup -o {controllers}" if controllers else "cgroup2"
             self.mounts.append(f"mkdir -p {mount}; mount -t {kind} cgroup {mount}")
         if self.is_unified:
+            offered = (self.folders[0] / "cgroup.controllers").read_text().split()
+            if missing := {"cpu", "memory", "pids"}.difference(offered):
+                raise Unavailable(f"the root cgroup does not hand down these controllers: {' '.join(sorted(missing))}")
             self.mounts.append(f"mkdir {CGROUPS}/daemon; echo 0 > {CGROUPS}/daemon/cgroup.procs")
 
     def enter(self, leaf: str = "") -> None:
