@@ -168,7 +168,9 @@ struct hosted_command *hosted_command_start(struct hosted *sandbox, const struct
 	command->has_terminal = order->flags & GLOVEBOX_TERMINAL;
 	command->deadline_ms = order->timeout_ms ? monotonic_ms() + (int64_t)order->timeout_ms : 0;
 	command->description =
-		json_pack("{si sO ss*}", "pid", glovebox_process_pid(command->process), "config", config, "tag", tag);
+		json_pack("{si s{ss* sO* sO* ss*} ss*}", "pid", glovebox_process_pid(command->process), "config", "cmd",
+			  json_text_at(config, "cmd"), "args", json_object_get(config, "args"), "envs",
+			  json_object_get(config, "envs"), "cwd", json_text_at(config, "cwd"), "tag", tag);
 	hosted_hold(sandbox);
 	pthread_mutex_lock(&sandbox->lock);
 	bool is_attended = start_thread(attend, command);

@@ -90,10 +90,16 @@ static void set_timeout(struct request *request)
 
 static void set_network(struct request *request)
 {
+	request->body_limit = MIN(request->body_limit, MAX_ORDER_BYTES);
 	json_auto_t *rules = receive_json(request);
 	if (!rules || !find_own(request))
 		return;
 	struct hosted *sandbox = request->sandbox;
+	const json_t *public_ports = json_object_get(rules, "allowPublicTraffic");
+	if (json_is_boolean(public_ports) && json_is_true(public_ports) != sandbox->has_public_ports) {
+		reply_error(request, 400, "allowPublicTraffic can be set only when a sandbox is created");
+		return;
+	}
 	json_t *internet_access = json_object_get(rules, "allow_internet_access");
 	pthread_mutex_lock(&sandbox->change_lock);
 	if (apply_network_rules(request, internet_access, rules, sandbox->handle)) {

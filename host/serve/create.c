@@ -10,8 +10,6 @@
 
 #define DEFAULT_TEMPLATE "base"
 #define STOCK_USER "user"
-/* The request is kept for as long as its sandbox. */
-#define MAX_ORDER_BYTES (256 * 1024UL)
 
 static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
 {

@@ -17,6 +17,8 @@
 #define HOSTED_ID_SIZE 25
 #define TOKEN_SIZE 65
 #define MAX_SAMPLES 120
+/* For a request that is kept as long as its sandbox. */
+#define MAX_ORDER_BYTES (256 * 1024UL)
 /* Of each kind, so that a sandbox that stalls cannot hold every connection. */
 #define MAX_REQUESTS_PER_SANDBOX 256
 /* The highest version of E2B's agent whose features are all here: the next added metadata on files. */

@@ -18,7 +18,7 @@
 
 #include "lib/list.h"
 
-/* jansson recurses 2,048 levels deep. */
+/* Handlers keep their buffers on it. */
 #define STACK_BYTES (1024 * 1024UL)
 #define GUARD_BYTES (64 * 1024UL)
 #define CONNECTION_BYTES (64 * 1024UL)
@@ -32,6 +32,7 @@
 struct connection {
 	struct list link;
 	int socket;
+	int last_call; /* see http_close_after; under connections_lock */
 	_Atomic int64_t deadline_ms;
 	char *stack;
 	char peer[NI_MAXHOST];
@@ -141,6 +142,13 @@ ssize_t http_read(struct request *request, void *bytes, size_t size)
 	exchange->input_size -= size;
 	exchange->received += size;
 	return exchange->received > request->body_limit ? -EFBIG : (ssize_t)size;
+}
+
+void http_close_after(struct request *request, int fd)
+{
+	pthread_mutex_lock(&connections_lock);
+	exchange_of(request)->connection->last_call = fd;
+	pthread_mutex_unlock(&connections_lock);
 }
 
 void http_add_header(struct request *request, const char *name, const char *value)
@@ -396,6 +404,7 @@ static struct connection *open_connection(struct MHD_Connection *library)
 	struct connection *connection = calloc(1, sizeof *connection);
 	if (!connection)
 		return NULL;
+	connection->last_call = -1;
 	connection->socket = MHD_get_connection_info(library, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 	const struct sockaddr *peer = MHD_get_connection_info(library, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
 	getnameinfo(peer, peer->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6),
@@ -441,7 +450,8 @@ void http_close_slow_clients(void)
 	int64_t now = monotonic_ms();
 	pthread_mutex_lock(&connections_lock);
 	list_for_each (connection, &connections, struct connection, link)
-		if (connection->deadline_ms < now)
+		if (connection->deadline_ms < now ||
+		    (connection->last_call >= 0 && poll(&(struct pollfd){connection->last_call, POLLIN}, 1, 0) == 1))
 			shutdown(connection->socket, SHUT_RDWR);
 	pthread_mutex_unlock(&connections_lock);
 }

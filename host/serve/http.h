@@ -54,6 +54,9 @@ void http_each_header(struct request *request, void (*visit)(const char *name, c
 /* Returns a count, 0 at the body's end, -EFBIG past body_limit, or -ECONNRESET. */
 MUST_CHECK ssize_t http_read(struct request *request, void *bytes, size_t size);
 
+/* The connection is closed soon after that descriptor turns readable. Undo this with -1 before it is closed. */
+void http_close_after(struct request *request, int fd);
+
 /* Adds one header to the coming answer. Both strings are ours, never the client's or the guest's. */
 void http_add_header(struct request *request, const char *name, const char *value);
 /* Answers, once the handler has returned. Takes over body, which is from malloc or NULL. The first answer wins. */

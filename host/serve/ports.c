@@ -14,6 +14,7 @@
 #include "host/serve/wire.h"
 
 #define PIECE_BYTES (64 * 1024)
+#define MAX_INTERIM_RESPONSES 16
 
 /* Bytes on their way in one direction. */
 struct lane {
@@ -37,7 +38,8 @@ static void copy_header(const char *name, const char *value, void *context)
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
 		if (strcasecmp(name, ours[i]) == 0)
 			return;
-	if (!token_matches(value, writer->sandbox->token) && !tenant_with_key(value))
+	const char *last_word = strrchr(value, ' ') ? strrchr(value, ' ') + 1 : value; /* as after "Bearer" */
+	if (!token_matches(last_word, writer->sandbox->token) && !tenant_with_key(last_word))
 		fprintf(writer->out, "%s: %s\r\n", name, value);
 }
 
@@ -82,7 +84,7 @@ static bool send_request(struct request *request, int guest)
 /* Skips interim responses. What follows the head stays in the lane. */
 static bool receive_head(struct request *request, struct lane *lane, struct response_head *head)
 {
-	for (;;) {
+	for (unsigned interim = 0; interim <= MAX_INTERIM_RESPONSES;) {
 		int result = parse_response_head(lane->bytes, lane->end, head);
 		if (!result) {
 			lane->end -= head->taken;
@@ -90,6 +92,7 @@ static bool receive_head(struct request *request, struct lane *lane, struct resp
 			if (head->status >= 200 || (head->status == 101 && http_header(request, "Upgrade")))
 				return true;
 			free(head->text);
+			interim++;
 			continue;
 		}
 		if (result != -EAGAIN || lane->end == sizeof lane->bytes ||
@@ -100,6 +103,7 @@ static bool receive_head(struct request *request, struct lane *lane, struct resp
 			return false;
 		lane->end += count;
 	}
+	return false;
 }
 
 static struct pollfd awaited_by(const struct lane *lane)

@@ -270,6 +270,7 @@ static void stream_input(struct request *request)
 {
 	request->is_conversation = true;
 	request->body_limit = UINT64_MAX;
+	http_close_after(request, glovebox_end_fd(request->sandbox->handle));
 	json_auto_t *first = receive_frame(request);
 	AUTO_COMMAND struct hosted_command *command = select_command(request, json_object_get(first, "start"));
 	if (!command && !request->status)
@@ -284,6 +285,7 @@ static void stream_input(struct request *request)
 		if (!message)
 			break;
 	}
+	http_close_after(request, -1);
 }
 
 static void close_input(struct request *request)

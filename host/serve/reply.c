@@ -16,6 +16,10 @@
 
 static json_t *parse_object(struct request *request, const char *bytes, size_t size)
 {
+	if (!is_modest_json(bytes, size)) {
+		reply_error(request, 400, "the request's JSON has more than 65536 values, or 32 levels");
+		return NULL;
+	}
 	json_error_t error;
 	json_t *value = size ? json_loadb(bytes, size, 0, &error) : json_object();
 	if (json_is_object(value))

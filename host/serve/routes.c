@@ -145,12 +145,14 @@ static void route_to_sandbox(struct request *request, uint16_t port)
 		reply_sandbox_gone(request);
 		return;
 	}
+	if (!may_enter(request, port)) {
+		reply_error(request, 401, "the sandbox's token or the URL's signature is missing or wrong");
+		return;
+	}
 	bool is_visit = port != AGENT_PORT && port != INTERPRETER_PORT;
 	atomic_uint *in_progress = is_visit ? &request->sandbox->visits : &request->sandbox->requests;
 	if ((*in_progress)++ >= MAX_REQUESTS_PER_SANDBOX)
 		reply_error(request, 429, "the sandbox has %d requests in progress", MAX_REQUESTS_PER_SANDBOX);
-	else if (!may_enter(request, port))
-		reply_error(request, 401, "the sandbox's token or the URL's signature is missing or wrong");
 	else if (!is_visit)
 		follow(request, find_route(request, port == AGENT_PORT ? agent_tables : interpreter_tables));
 	else

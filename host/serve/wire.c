@@ -53,6 +53,26 @@ void write_frame_head(char *head, uint8_t flags, uint32_t size)
 	memcpy(head + 1, &(uint32_t){htobe32(size)}, sizeof size);
 }
 
+bool is_modest_json(const char *bytes, size_t size)
+{
+	static const size_t max_values = 65536, max_depth = 32;
+	size_t values = 0, depth = 0;
+	bool is_in_string = false;
+	for (size_t i = 0; i < size && values <= max_values && depth <= max_depth; i++) {
+		if (bytes[i] == '"') {
+			is_in_string = !is_in_string;
+		} else if (is_in_string) {
+			i += bytes[i] == '\\';
+		} else {
+			bool opens = bytes[i] == '[' || bytes[i] == '{';
+			values += opens || bytes[i] == ',';
+			depth += opens;
+			depth -= depth && (bytes[i] == ']' || bytes[i] == '}');
+		}
+	}
+	return values <= max_values && depth <= max_depth;
+}
+
 bool parse_digits(const char *text, uint64_t most, uint64_t *value)
 {
 	static const size_t max_digits = 19;

@@ -23,6 +23,9 @@ enum { FRAME_HEAD_BYTES = 5, FRAME_IS_LAST = 2 };
 ssize_t read_frame(const struct source *source, size_t most, char **bytes);
 void write_frame_head(char *head, uint8_t flags, uint32_t size);
 
+/* Whether JSON has few enough values and levels to be parsed: a value of 3 bytes can take 200 in memory. */
+bool is_modest_json(const char *bytes, size_t size);
+
 /* These accept NULL, and refuse it. */
 MUST_CHECK bool parse_digits(const char *text, uint64_t most, uint64_t *value);
 /* Either alphabet, padded or not. Returns the bytes and a NUL, to be freed. */

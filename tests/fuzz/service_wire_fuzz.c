@@ -78,6 +78,7 @@ static void check_text(char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = strndup(size ? (const char *)data : "", size);
+	FUZZ_CHECK(is_modest_json((const char *)data, size) || size > 32);
 	check_frames(data, size);
 	check_response_head(data, size);
 	check_base64(data, size);

@@ -28,6 +28,8 @@ while True:
             client.sendall(b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nhello")
             while data := client.recv(65536):
                 client.sendall(data)
+        elif b"/interim" in request:
+            client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n" * 20 + b"HTTP/1.1 200 OK\r\n\r\n")
         elif b"/garbage" in request:
             client.sendall(b"HTTP/1.1 200 OK\r\nno header\r\n\r\n")
         else:
@@ -76,13 +78,15 @@ def test_bad_requests_to_the_control_plane_get_its_error_shape(service):
     for body in [b"{", b"[]", b'{"a":"\xff"}', b"[" * 100000, {"timeout": -1}, {"timeout": "soon"}, {"timeout": 10**9},
                  {"metadata": {"a": 1}}, {"envVars": {"A=B": "c"}}, {"envVars": {"A": "\0"}}, {"templateID": 5},
                  {"network": {"allowOut": "x"}}, {"network": {"allowOut": ["not a host"]}}, {"volumeMounts": [5]},
-                 {"volumeMounts": [{"name": "../x", "path": "/x"}]}]:
+                 {"volumeMounts": [{"name": "../x", "path": "/x"}]}, b'{"a":[%s0]}' % (b"0," * 70000),
+                 b'{"a":%s%s}' % (b"[" * 40, b"]" * 40)]:
         status, error = service.api("POST", "/v2/sandboxes", body)
         assert (status, error["code"]) == (400, 400), (body, error)
     for query in ["limit=0", "limit=x", "nextToken=-", "metadata=novalue", "startedAfter=noon"]:
         assert service.api("GET", f"/v2/sandboxes?{query}")[0] == 400
     assert service.api("GET", "/absent")[1]["code"] == 404
     assert service.api("GET", "/v2/sandboxes") == (200, [])
+    service.create(metadata={"text": '\\"[{' * 100})
 
 
 def test_bad_requests_to_a_sandbox_get_the_error_shape_of_their_kind(service):
@@ -206,6 +210,17 @@ def test_a_stream_of_input_for_no_process_is_refused_while_it_is_open(service):
         assert b'"not_found"' in receive_until(connection, b"}}")
 
 
+def test_an_idle_stream_of_input_ends_with_its_sandbox(service):
+    box = service.create()
+    headers = "".join(f"{name}: {value}\r\n" for name, value in {**box.headers, **STREAM_TYPE}.items())
+    with service.connect() as connection:
+        connection.sendall(f"POST /process.Process/StreamInput HTTP/1.1\r\nHost: x\r\n{headers}".encode() +
+                           b"Transfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n")
+        assert b" 100 " in receive_until(connection, b"\r\n\r\n")
+        service.api("DELETE", f"/sandboxes/{box.id}")
+        assert connection.recv(1) == b""
+
+
 def test_slow_clients_are_closed_and_quiet_commands_are_not(one_box):
     with serving(one_box, "--client-timeout", "1") as service:
         quiet = service.create().start("sleep 3", {"Keepalive-Ping-Interval": "2"})
@@ -299,13 +314,15 @@ def test_guest_ports_are_reached_by_host(service):
     status, error = service.send("GET", "/", None, {"Host": f"8000-{box.id}.localhost"})
     assert status == 502 and "port is not open" in error["message"]
     host = start_guest_server(box)
-    with service.open("POST", "/echo?a=%20", b"body", {**host, "X-API-Key": KEY, "X-Own": "kept"}) as response:
+    secrets = {"X-API-Key": KEY, "Authorization": f"Bearer {KEY}"}
+    with service.open("POST", "/echo?a=%20", b"body", {**host, **secrets, "X-Own": "kept"}) as response:
         assert (response.status, response.getheader("Connection")) == (200, "close")
         request = response.read()
     assert request.startswith(b"POST /echo?a=%20 HTTP/1.1\r\n") and request.endswith(b"\r\n\r\nbody")
     assert b"X-Own: kept\r\n" in request and KEY.encode() not in request
     assert service.send("POST", "/echo", iter([b"abc"]), host)[1].endswith(b"\r\n\r\n3\r\nabc\r\n0\r\n\r\n")
-    assert service.send("GET", "/garbage", None, host)[0] == 502
+    assert service.send("GET", "/garbage", None, host)[0] == service.send("GET", "/interim", None, host)[0] == 502
+    assert service.api("PUT", f"/sandboxes/{box.id}/network", {"allowPublicTraffic": False})[0] == 400
     assert service.send("GET", "/upgrade", None, {**host, "Upgrade": "websocket"})[0] == 101
     with service.connect() as connection:
         connection.sendall(f"GET /upgrade HTTP/1.1\r\nHost: {host['Host']}\r\nUpgrade: websocket\r\n"
