@@ -68,8 +68,7 @@ void driver_add_notice(struct driver *driver, const char *line)
 static void keep_for_next_cell(struct driver *driver, json_t *event)
 {
 	size_t size = json_string_length(json_object_get(event, "text"));
-	bool is_output = json_object_size(event) == 2 && size;
-	if (driver->is_backlog_cut || !is_output)
+	if (driver->is_backlog_cut)
 		return;
 	driver->backlog_bytes += size;
 	json_array_append(driver->backlog, event);
@@ -165,6 +164,7 @@ struct driver *driver_start(struct glovebox *sandbox, const struct language *lan
 		scanner->type = stream == OUTPUT ? "stdout" : "stderr";
 		scanner->token = driver->token;
 		scanner->emit = deliver;
+		scanner->ignores_records = true;
 		scanner->argument = driver;
 	}
 	driver->sandbox = sandbox;
@@ -284,6 +284,7 @@ static void begin_cell(struct driver *driver, struct audience *audience)
 	stop_listening(driver);
 	driver->audience = audience;
 	driver->must_interrupt = false;
+	driver->scanners[OUTPUT].ignores_records = false;
 	for (int stream = 0; stream < STREAMS; stream++)
 		driver->scanners[stream].has_begun = driver->scanners[stream].has_ended = false;
 	json_auto_t *count = json_pack("{ss sI}", "type", "number_of_executions", "execution_count", driver->cells);
@@ -295,6 +296,14 @@ static void begin_cell(struct driver *driver, struct audience *audience)
 	driver->is_backlog_cut = false;
 }
 
+/* Only a running cell has a record, so an idle context cannot make us hold one. */
+static void end_cell(struct driver *driver)
+{
+	driver->audience = NULL;
+	driver->scanners[OUTPUT].ignores_records = true;
+	scanner_free(&driver->scanners[OUTPUT]);
+}
+
 enum cell_outcome driver_run(struct driver *driver, const struct cell *cell, struct audience *audience, int retire_fd)
 {
 	struct run run = {0};
@@ -302,7 +311,7 @@ enum cell_outcome driver_run(struct driver *driver, const struct cell *cell, str
 	if (compose_request(&run, cell, ++driver->cells)) {
 		begin_cell(driver, audience);
 		outcome = follow(driver, &run, retire_fd);
-		driver->audience = NULL;
+		end_cell(driver);
 	}
 	free(run.request);
 	/* An answer from the sandbox shows that no signal is still on its way, to strike the next cell. */

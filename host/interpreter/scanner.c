@@ -145,7 +145,7 @@ static void take_note(struct scanner *scanner, char letter, const char *payload,
 		scanner->has_begun = true;
 	else if (letter == 'E')
 		scanner->has_ended = true;
-	else if (letter == 'N')
+	else if (letter == 'N' || scanner->ignores_records)
 		scanner_free(scanner);
 	else if (letter == 'F')
 		begin_field(scanner, payload, size);

@@ -29,6 +29,7 @@ struct scanner {
 	void *argument;
 
 	bool has_begun, has_ended; /* for the owner to clear */
+	bool ignores_records;	   /* for the owner to set */
 
 	json_t *record;
 	const struct field *field;
@@ -42,4 +43,5 @@ struct scanner {
 void scanner_feed(struct scanner *scanner, const char *bytes, size_t size);
 /* At the stream's end: emits what might have become a note or a character. */
 void scanner_flush(struct scanner *scanner);
+/* Drops an unfinished record, which is all that it holds. It may be fed again. */
 void scanner_free(struct scanner *scanner);

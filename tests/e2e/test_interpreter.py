@@ -22,13 +22,13 @@ class Cells:
         return method("run_code", code=code, language=self.language, **arguments)
 
     def cancel(self, code):
-        """The code must make /shared/begun."""
-        number = self.with_code(self.client.begin, code)
+        """The code must make /shared/begun, which gets a new name each time."""
+        name = f"begun-{next(self.client.ids)}"
+        number = self.with_code(self.client.begin, code.replace("/shared/begun", f"/shared/{name}"))
         deadline = time.monotonic() + 60
-        while not (self.shared / "begun").exists():
+        while not (self.shared / name).exists():
             assert time.monotonic() < deadline
             time.sleep(0.01)
-        (self.shared / "begun").unlink()
         self.client.send(method="notifications/cancelled", params={"requestId": number})
 
 
@@ -71,6 +71,14 @@ os.write(1, b"\\xff\\xc3 \\0 \\xc3");""")
     assert cells.run("import multiprocessing\ndef twice(n): return 2 * n\n"
                      "with multiprocessing.Pool(1) as pool: print(pool.map(twice, [4]))") == "[8]\n"
     assert cells.run("sys.stdout.close(); os.close(1); os.close(2); 'still here'") == "'still here'\n"
+
+
+def test_no_record_outlasts_its_cell_or_comes_on_stderr(one_box):
+    cells = Cells(one_box, "bash")
+    begin = "__glovebox_note F text $fd; __glovebox_note A parked $fd;"
+    assert cells.run(f"fd=1; {begin} __glovebox_note R ''") == "parked\n"
+    assert cells.run(f"fd=2; {begin} __glovebox_note R '' 2") == NOTHING
+    assert cells.run(f"fd=1; {begin}") == cells.run("__glovebox_note R ''") == NOTHING
 
 
 def test_a_file_may_hide_a_standard_module(one_box):
