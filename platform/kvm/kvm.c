@@ -71,11 +71,6 @@ static void destroy_context(struct context *base)
 	list_prepend(&vm_space_of(base->space)->spare_contexts, &context->link);
 }
 
-static bool is_canonical(uint64_t address)
-{
-	return (int64_t)(address << 16) >> 16 == (int64_t)address;
-}
-
 static void run(struct context *context, struct stop *stop)
 {
 	struct vm_space *space = vm_space_of(context->space);
@@ -83,7 +78,7 @@ static void run(struct context *context, struct stop *stop)
 	if (unlikely(space->is_starved)) {
 		space->is_starved = false;
 		stop->kind = STOP_STARVED;
-	} else if (context->regs_loaded && !is_canonical(context->regs.rip)) {
+	} else if (context->regs_loaded && !core_can_start_at(&context->regs)) {
 		*stop = (struct stop){.kind = STOP_FAULT, .fault = {SIGSEGV, SI_KERNEL, 0, PROTECTION_FAULT}};
 	} else {
 		vm_dispatch_run(vm_context_of(context), stop);

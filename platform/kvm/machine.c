@@ -134,6 +134,11 @@ const char *machine_start(int device, unsigned most_cores)
 	return memory_start(vm, address_bits);
 }
 
+uint64_t machine_xstate_features(void)
+{
+	return xcr0;
+}
+
 static bool map_shared(struct tables *tables, uint64_t place, pfn_t page, uint32_t count, int prot)
 {
 	return tables_map(tables, own_address(place), count * PAGE_BYTES, (uint64_t)(first_page + page) << PAGE_SHIFT,
@@ -212,6 +217,12 @@ void core_refresh(struct core *core, const struct tables *tables)
 	}
 	core->run->s.regs.sregs.cr3 = core->cr3;
 	core->run->kvm_dirty_regs |= KVM_SYNC_X86_SREGS;
+}
+
+bool core_can_start_at(const struct user_regs_struct *regs)
+{
+	bool is_canonical = (int64_t)(regs->rip << 16) >> 16 == (int64_t)regs->rip;
+	return regs->cs == GUEST_CS_32 ? regs->rip <= UINT32_MAX : is_canonical;
 }
 
 #define GENERAL_REGISTERS(from) \

@@ -26,11 +26,14 @@ struct exception_frame {
 /* Takes over a descriptor of /dev/kvm. Returns NULL, or why not. */
 MUST_CHECK const char *machine_start(int device, unsigned most_cores);
 extern struct vm_status *vm_status;
+uint64_t machine_xstate_features(void);
 /* Maps the pages that every space has in common. Returns false without memory. */
 MUST_CHECK bool machine_map_shared_pages(struct tables *tables);
 
 /* A core is never destroyed. */
 MUST_CHECK bool core_create(struct core *core);
+/* Whether rip is an address for that cs. core_load needs it to be. */
+bool core_can_start_at(const struct user_regs_struct *regs);
 /* Replaces all its state but the vector registers, for the next core_run. */
 void core_load(struct core *core, const struct tables *tables, const struct user_regs_struct *regs);
 /* Makes the next core_run drop any translations that are older than the tables. */

@@ -17,8 +17,8 @@
 #define LARGEST_SLOT (4UL << 30)
 /* KVM keeps ten bytes for each page of a slot. */
 #define SLOT_OVERHEAD(bytes) ((bytes) / 400)
-/* That, a page table of the host's, and one of KVM's. */
-#define HOST_VIEW_BYTES (SLOT_OVERHEAD(VIEW_BYTES) + 2 * PAGE_BYTES)
+/* A page table of the host's, and one of KVM's. */
+#define HOST_VIEW_BYTES (2 * PAGE_BYTES)
 #define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 /* Each view is a host mapping, and each unused one may keep a descriptor open. */
 enum { MOST_VIEWS = 16384, MOST_UNUSED_VIEWS = 128 };
@@ -152,12 +152,22 @@ static bool map_view(uint32_t index, struct host_file *file, uint64_t offset)
 	return false;
 }
 
+/* A slot is never removed, so its charge stays when the views in it close. */
+static bool reach_view(uint32_t index)
+{
+	static uint32_t charged_views;
+	for (; charged_views <= index; charged_views++)
+		if (!charge(SLOT_OVERHEAD(VIEW_BYTES)))
+			return false;
+	return reach(&files, (index + 1) * VIEW_BYTES);
+}
+
 static struct view *add_view(struct host_file *file, uint64_t offset)
 {
 	while (lowest_free < MOST_VIEWS && views[lowest_free])
 		lowest_free++;
 	uint32_t index = lowest_free;
-	if (index == MOST_VIEWS || !reach(&files, (index + 1) * VIEW_BYTES) || !charge(HOST_VIEW_BYTES))
+	if (index == MOST_VIEWS || !reach_view(index) || !charge(HOST_VIEW_BYTES))
 		return NULL;
 	struct view *view = heap_alloc(sizeof *view);
 	if (!view || !map_view(index, file, offset)) {

@@ -73,25 +73,41 @@ static void tear_down(struct vm_space *space)
 	}
 }
 
-/* Unmaps the pages of files for which is_unwanted holds. */
-static bool unmap_files(struct vm_space *space, bool (*is_unwanted)(uint64_t physical, void *notes), void *notes)
+/* Picks pages of files by their physical address. With one page of a view it picks all that follow. */
+struct choice {
+	bool (*picks)(uint64_t physical, void *notes);
+	void *notes;
+};
+
+static bool is_chosen(const struct tables *tables, uint64_t address, struct choice choice)
+{
+	uint64_t physical = tables_translate(tables, address);
+	return memory_is_file(physical) && choice.picks(physical, choice.notes);
+}
+
+static void unmap_chosen(struct tables *tables, uint64_t address, uint64_t end, struct choice choice)
+{
+	for (; address < end; address += PAGE_BYTES) {
+		uint64_t first = address;
+		while (address < end && is_chosen(tables, address, choice))
+			address += PAGE_BYTES;
+		if (address > first)
+			tables_unmap(tables, first, address - first);
+	}
+}
+
+/* Returns whether any page was chosen. */
+static bool unmap_files(struct vm_space *space, struct choice choice)
 {
 	struct tables *tables = &space->tables;
-	bool any = false;
-	for (uint64_t address = 0; (address = tables_next(tables, address, GUEST_CEILING)) < GUEST_CEILING;) {
-		for (uint64_t end = address + HUGE_PAGE_BYTES; address < end; address += PAGE_BYTES) {
-			uint64_t first = address;
-			for (uint64_t physical; address < end &&
-						memory_is_file(physical = tables_translate(tables, address)) &&
-						is_unwanted(physical, notes);)
-				address += PAGE_BYTES;
-			if (address > first)
-				tables_unmap(tables, first, address - first);
-			any |= address > first;
-		}
-		address = align_down(address, HUGE_PAGE_BYTES);
+	uint64_t before = tables->file_bytes;
+	for (uint64_t start = 0, end;
+	     tables->file_bytes && (start = tables_next(tables, start, GUEST_CEILING)) < GUEST_CEILING; start = end) {
+		end = start + HUGE_PAGE_BYTES;
+		if (!tables_is_huge(tables, start) || is_chosen(tables, end - PAGE_BYTES, choice))
+			unmap_chosen(tables, start, end, choice);
 	}
-	return any;
+	return tables->file_bytes < before;
 }
 
 static bool is_any_page(uint64_t physical, void *unused)
@@ -119,7 +135,7 @@ static bool is_past_end(uint64_t physical, void *notes)
 bool vm_space_unmap_past_ends(struct vm_space *space)
 {
 	vm_space_changed(&space->base);
-	return unmap_files(space, is_past_end, &(struct measured_file){0});
+	return unmap_files(space, (struct choice){is_past_end, &(struct measured_file){0}});
 }
 
 /* Any mapping may be dropped, unless a thread is waiting for it. */
@@ -128,7 +144,7 @@ static void note_failure(struct vm_space *space, uint64_t address, uint64_t size
 	if (space->last_fault - address >= size)
 		return;
 	if (space->tables.file_bytes > MOST_MAPPED_AHEAD)
-		unmap_files(space, is_any_page, NULL);
+		unmap_files(space, (struct choice){is_any_page});
 	else
 		space->is_starved = true;
 }

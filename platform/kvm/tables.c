@@ -229,6 +229,12 @@ uint64_t tables_translate(const struct tables *tables, uint64_t address)
 	return entry & USER ? (entry & ADDRESS_BITS) + address % span_of(level) : 0;
 }
 
+bool tables_is_huge(const struct tables *tables, uint64_t address)
+{
+	int level;
+	return walk(tables, address, 1, &level) & HUGE;
+}
+
 uint64_t tables_next(const struct tables *tables, uint64_t start, uint64_t end)
 {
 	for (int level; start < end && !walk(tables, start, 1, &level);)

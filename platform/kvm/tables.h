@@ -32,6 +32,7 @@ void tables_unmap(struct tables *tables, uint64_t address, uint64_t size);
 
 /* The physical address, or 0 if ring 3 cannot read there. */
 uint64_t tables_translate(const struct tables *tables, uint64_t address);
+bool tables_is_huge(const struct tables *tables, uint64_t address);
 /* The first address from start at which the huge page around it has anything mapped, or end. */
 uint64_t tables_next(const struct tables *tables, uint64_t start, uint64_t end);
 

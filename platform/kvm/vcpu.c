@@ -78,6 +78,9 @@ static void visit_machine(struct vcpu *vcpu)
 {
 	struct core *core = &vcpu->core;
 	if (vcpu->loads_xstate && ioctl(core->fd, KVM_SET_XSAVE, vcpu->xstate) < 0) {
+		/* KVM must still see the new CR3, or core_refresh would take it for one that it has. */
+		WRITE_ONCE(core->run->immediate_exit, 1);
+		core_run(core);
 		vcpu->error = EINVAL;
 		return;
 	}
@@ -147,6 +150,10 @@ static void prepare_xstate(uint8_t *area, const struct vm_context *context)
 	enum { SSE_FEATURE = 2, SSE_REGISTERS = 160, SSE_BYTES = 256 };
 	memcpy(area, context->saved->xstate, xstate_size());
 	xstate_tidy(area);
+	uint64_t present;
+	memcpy(&present, area + XSTATE_HEADER, sizeof present);
+	present &= machine_xstate_features();
+	memcpy(area + XSTATE_HEADER, &present, sizeof present);
 	/* Without this bit the host would ignore MXCSR. */
 	if (!(area[XSTATE_HEADER] & SSE_FEATURE))
 		memset(area + SSE_REGISTERS, 0, SSE_BYTES);
@@ -157,6 +164,11 @@ void vcpu_enter(struct vcpu *vcpu, struct vm_context *context)
 {
 	struct user_regs_struct regs = *context_regs(&context->base);
 	regs.gs_base = regs.gs_base ?: mailbox_address(vcpu);
+	/* Only a guest that wrote its context page gets here so. It takes a fault, rather than fail the entry. */
+	if (!core_can_start_at(&regs)) {
+		regs.cs = GUEST_CS;
+		regs.rip = code_address(vm_vectors);
+	}
 	core_load(&vcpu->core, &vcpu->space->tables, &regs);
 	prepare_xstate(vcpu->xstate, context);
 	vcpu->loads_xstate = true;
