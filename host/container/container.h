@@ -57,7 +57,7 @@ MUST_CHECK bool container_exec(const struct container_runtime *runtime, const ch
 			       const struct container_io *io, struct container_process *process,
 			       struct problem *problem);
 /* As signalling its stand-in does, but SIGSTOP too reaches the guest. The stand-in must not have been reaped. */
-MUST_CHECK bool container_signal(const struct container_process *process, int signal, struct problem *problem);
+MUST_CHECK bool container_signal_process(const struct container_process *process, int signal, struct problem *problem);
 void container_resize(const struct container_process *process, uint16_t columns, uint16_t rows);
 
 /* Signals the first process or all of them, also before the start and while paused. */

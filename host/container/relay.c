@@ -120,7 +120,7 @@ static bool start_streams(struct relay *relay, struct pod_spawn *spawn, int fds[
 	       (spawn->merges_errors || open_output(relay, STDERR_FILENO, &errors, &fds[2]));
 }
 
-bool container_signal(const struct container_process *process, int signal, struct problem *problem)
+bool container_signal_process(const struct container_process *process, int signal, struct problem *problem)
 {
 	int result = signal == SIGSTOP ? sigqueue(process->pid, CARRIER_SIGNAL, (union sigval){SIGSTOP})
 				       : kill(process->pid, signal);

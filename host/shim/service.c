@@ -181,7 +181,7 @@ static void on_kill(const struct ttrpc_call *call, const void *arguments)
 		return refuse(call, "signal", process);
 	if (process->phase == PB__PHASE__STOPPED && (process->exec || !request->all))
 		return ttrpc_fail(call, TTRPC_NOT_FOUND, "process already finished");
-	bool sent = process->exec ? container_signal(&process->stand_in, (int)request->signal, &problem)
+	bool sent = process->exec ? container_signal_process(&process->stand_in, (int)request->signal, &problem)
 				  : container_kill(&shim_of(call)->runtime, request->id, (int)request->signal,
 						   request->all, &problem);
 	if (problem.exit_code == CONTAINER_NOT_RUNNING)
