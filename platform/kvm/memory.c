@@ -62,6 +62,17 @@ static bool reach(struct region *region, uint64_t end)
 	return true;
 }
 
+/*
+ * Where KVM shadows page tables, each costs the host two pages, and may outlast the table. Its own bound is a share
+ * of all slots, which views inflate at little cost to the guest. So the bound is set, as that share of the pool alone.
+ */
+static bool bound_shadow_tables(void)
+{
+	enum { PAGES_PER_SHADOW = 50, FEWEST_SHADOWS = 640, MOST_SHADOWS = 16384 };
+	uint64_t count = MIN(MAX(pool.size / PAGE_BYTES / PAGES_PER_SHADOW, FEWEST_SHADOWS), MOST_SHADOWS);
+	return ioctl(machine, KVM_SET_NR_MMU_PAGES, count) == 0;
+}
+
 const char *memory_start(int vm, unsigned address_bits)
 {
 	struct stat status;
@@ -77,7 +88,9 @@ const char *memory_start(int vm, unsigned address_bits)
 	files.host = (char *)align_up((uintptr_t)room, VIEW_BYTES);
 	if (!charge(SLOT_OVERHEAD(pool.size)))
 		return "the memory limit is too small to start; raise --memory";
-	return reach(&files, VIEW_BYTES) ? NULL : "KVM refused the machine's memory; use --platform trap or ptrace";
+	if (!bound_shadow_tables() || !reach(&files, VIEW_BYTES))
+		return "KVM refused the machine's memory; use --platform trap or ptrace";
+	return NULL;
 }
 
 uint64_t memory_pool_bytes(void)

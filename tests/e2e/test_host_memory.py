@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from sandbox import BUILD, IS_ROOT, output
+from sandbox import BUILD, IS_ROOT, output, user_for
 
 MIB = 1 << 20
 PLATFORM_WAYS = "pages scattered_pages scattered_host_files abandoned_tables shuffled_mappings threads processes"
@@ -60,6 +60,11 @@ def spend(box, peak_file, way):
 @pytest.mark.parametrize("way", PLATFORM_WAYS.split())
 def test_address_spaces_stay_near_the_limit(platform_box, peak_file, way):
     spend(platform_box, peak_file, way)
+
+
+def test_mapped_files_do_not_let_kvm_shadow_more_tables(make_box, peak_file):
+    spend(make_box("kvm", user_for("kvm")), peak_file, "many_files_and_tables")
+    assert int(peak_file.read_text()) <= 64 * MIB
 
 
 @pytest.mark.parametrize("way", SENTRY_WAYS.split())

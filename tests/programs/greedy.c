@@ -4,6 +4,7 @@
  * bounded at about ten times what a 64 MiB sandbox holds; one that gets that far prints "unlimited".
  */
 #include <fcntl.h>
+#include <ftw.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
@@ -58,6 +59,24 @@ static void scattered_host_files(void)
 	int fd = open("/bin/sh", O_RDONLY);
 	for (long i = 1; i < 60000; i++)
 		(void)*(volatile char *)map((i + 4) << 30, PAGE, PROT_READ, fd);
+}
+
+static int touch_file(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+	static int touched;
+	int fd = S_ISREG(status->st_mode) && status->st_size ? open(path, O_RDONLY) : -1;
+	if (fd < 0)
+		return 0;
+	(void)*(volatile char *)map(0, PAGE, PROT_READ, fd);
+	close(fd);
+	return ++touched == 1000;
+}
+
+/* Each mapped file makes a virtual machine larger, and KVM shadows more page tables for a larger one. */
+static void many_files_and_tables(void)
+{
+	nftw("/usr/include", touch_file, 16, FTW_PHYS);
+	scattered_pages();
 }
 
 /* Page tables outlive their pages if a neighbouring mapping keeps them. */
@@ -216,6 +235,7 @@ int main(int argc, char **argv)
 		WAY(pages),
 		WAY(scattered_pages),
 		WAY(scattered_host_files),
+		WAY(many_files_and_tables),
 		WAY(abandoned_tables),
 		WAY(shuffled_mappings),
 		WAY(inodes),
