@@ -16,6 +16,7 @@
 #include <time.h>
 #include <ucontext.h>
 
+#include "host/serve/wire.h"
 #include "lib/list.h"
 
 /* Handlers keep their buffers on it. */
@@ -339,6 +340,19 @@ static void give_input(struct exchange *exchange, const char *bytes, size_t size
 	exchange->input_size = 0;
 }
 
+static void check_header(const char *name, const char *value, void *check)
+{
+	head_check_add(check, name, value);
+}
+
+/* The library lets these through. A proxy that splits requests elsewhere would show one client another's key. */
+static bool is_ambiguous(struct request *request)
+{
+	struct head_check check = head_check_begin(request->method, request->target, request->version);
+	http_each_header(request, check_header, &check);
+	return check.is_ambiguous;
+}
+
 static enum MHD_Result advance(void *unused, struct MHD_Connection *library, const char *path, const char *method,
 			       const char *version, const char *input, size_t *input_size, void **state)
 {
@@ -348,6 +362,7 @@ static enum MHD_Result advance(void *unused, struct MHD_Connection *library, con
 	struct request *request = &exchange->request;
 	if (exchange->state == UNSTARTED) {
 		*request = (struct request){method, version, exchange->target, path, exchange->connection->peer};
+		request->is_ambiguous = is_ambiguous(request);
 		if (!start_handler(exchange))
 			return MHD_NO;
 	} else if (*input_size) {
@@ -359,8 +374,9 @@ static enum MHD_Result advance(void *unused, struct MHD_Connection *library, con
 			resume(exchange);
 		return queue_answer(exchange);
 	}
-	if (exchange->state != READING && (request->is_conversation || exchange->discarded > MAX_DISCARDED ||
-					   request->status == MHD_HTTP_CONTENT_TOO_LARGE))
+	if (exchange->state != READING &&
+	    (request->is_ambiguous || request->is_conversation || exchange->discarded > MAX_DISCARDED ||
+	     request->status == MHD_HTTP_CONTENT_TOO_LARGE))
 		return answer_early(exchange);
 	if (request->is_conversation)
 		exchange->connection->deadline_ms = NO_DEADLINE;

@@ -18,6 +18,7 @@ struct request {
 	const char *target;   /* as sent, with its query */
 	const char *path;     /* decoded */
 	const char *peer;     /* the client's address */
+	bool is_ambiguous;    /* a proxy or a guest might read its head otherwise. Refuse it; the connection closes */
 	uint64_t body_limit;  /* bytes. A handler may change it before it reads */
 	bool is_conversation; /* the body may pause for any time, and an answer does not wait for its end */
 	unsigned status;      /* of the answer; 0 before there is one */

@@ -128,7 +128,7 @@ static bool may_enter(struct request *request, uint16_t port)
 	if (token_matches(http_header(request, "X-Access-Token"), sandbox->token))
 		return true;
 	if (port == AGENT_PORT)
-		return is_signed_transfer(request) && is_signed_by(sandbox, request);
+		return is_signed_transfer(request) && is_signed_by(request, sandbox);
 	/* The SDKs show only the traffic token when they manage contexts. It is also given out to visitors of ports. */
 	bool is_about_contexts = starts_with(request->path, "/contexts");
 	if (token_matches(http_header(request, "E2B-Traffic-Access-Token"), sandbox->traffic_token))
@@ -167,7 +167,9 @@ static void dispatch(struct request *request)
 	uint64_t named_port = AGENT_PORT;
 	const char *named_id = http_header(request, "E2b-Sandbox-Id");
 	const char *port_text = http_header(request, "E2b-Sandbox-Port");
-	if (named_id && port_text && (!parse_digits(port_text, UINT16_MAX, &named_port) || !named_port)) {
+	if (request->is_ambiguous) {
+		reply_error(request, 400, "the request's head is malformed, or gives its body's length in two ways");
+	} else if (named_id && port_text && (!parse_digits(port_text, UINT16_MAX, &named_port) || !named_port)) {
 		reply_error(request, 400, "E2b-Sandbox-Port is not a port");
 	} else if (named_id) {
 		request->sandbox = hosted_find(named_id);
@@ -178,7 +180,7 @@ static void dispatch(struct request *request)
 		route_to_sandbox(request, port);
 	} else if (!is_signed_transfer(request)) {
 		route_to_control_plane(request);
-	} else if ((request->sandbox = hosted_search(is_signed_by, request))) {
+	} else if ((request->sandbox = find_signer(request))) {
 		route_to_sandbox(request, AGENT_PORT);
 	} else {
 		reply_error(request, 401, "the URL's signature is wrong, or its sandbox has ended");

@@ -41,7 +41,9 @@ bool apply_network_rules(struct request *request, const json_t *internet_access,
 /* ports.c */
 void forward_to_port(struct request *request, uint16_t port);
 /* transfers.c: whether the request is for a /files URL that the sandbox's token signed, however long ago. */
-bool is_signed_by(const struct hosted *sandbox, void *request);
+bool is_signed_by(struct request *request, const struct hosted *sandbox);
+/* A reference to the sandbox for which that holds, or NULL. */
+struct hosted *find_signer(struct request *request);
 /* statistics.c */
 void record_request(const struct request *request, int64_t milliseconds);
 void reply_statistics(struct request *request);

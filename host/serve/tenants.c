@@ -24,7 +24,8 @@ void random_token(char *token, size_t size)
 
 bool token_matches(const char *shown, const char *token)
 {
-	return shown && strlen(shown) == strlen(token) && sodium_memcmp(shown, token, strlen(token)) == 0;
+	size_t length = strlen(token);
+	return shown && strnlen(shown, length + 1) == length && sodium_memcmp(shown, token, length) == 0;
 }
 
 const struct tenant *tenant_with_key(const char *key)

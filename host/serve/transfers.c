@@ -13,31 +13,56 @@
 #define MAX_FILES_PER_UPLOAD 10000
 #define GZIP_WINDOW (16 + MAX_WBITS)
 
-bool is_signed_by(const struct hosted *sandbox, void *context)
+/* All that a signed URL says. What comes before the token is hashed once, since every sandbox may be tried with it. */
+struct claim {
+	crypto_hash_sha256_state start;
+	const char *expiry, *signature;
+};
+
+static void hash_text(crypto_hash_sha256_state *hash, const char *text, const char *more)
 {
-	struct request *request = context;
-	const char *expiry = http_query(request, "signature_expiration");
-	const char *parts[] = {http_query(request, "path") ?: "",
-			       strcmp(request->method, "GET") == 0 ? "read" : "write",
-			       http_query(request, "username") ?: "", sandbox->token, expiry};
+	crypto_hash_sha256_update(hash, (const unsigned char *)text, strlen(text));
+	crypto_hash_sha256_update(hash, (const unsigned char *)more, strlen(more));
+}
+
+static bool take_claim(struct request *request, struct claim *claim)
+{
+	const char *user = http_query(request, "username") ?: "";
+	claim->expiry = http_query(request, "signature_expiration");
+	claim->signature = http_query(request, "signature");
+	crypto_hash_sha256_init(&claim->start);
+	hash_text(&claim->start, http_query(request, "path") ?: "",
+		  strcmp(request->method, "GET") == 0 ? ":read:" : ":write:");
+	hash_text(&claim->start, user, ":");
+	/* With a colon in the name, one text could be read as two different requests. */
+	return !strchr(user, ':') && (!claim->expiry || parse_digits(claim->expiry, INT64_MAX, &(uint64_t){0}));
+}
+
+static bool bears_out(const struct hosted *sandbox, void *context)
+{
+	const struct claim *claim = context;
 	unsigned char digest[crypto_hash_sha256_BYTES];
 	char signature[64] = "v1_";
-	crypto_hash_sha256_state hash;
-	/* With a colon in the name, one text could be read as two different requests. */
-	if (strchr(parts[2], ':'))
-		return false;
-	/* Anyone can have this tried for every sandbox, so it must be cheap. */
-	if (strlen(parts[0]) + strlen(parts[2]) + strlen(expiry ?: "") > PATH_MAX)
-		return false;
-	crypto_hash_sha256_init(&hash);
-	for (size_t i = 0; i < ARRAY_SIZE(parts) && parts[i]; i++) {
-		crypto_hash_sha256_update(&hash, (const unsigned char *)":", i > 0);
-		crypto_hash_sha256_update(&hash, (const unsigned char *)parts[i], strlen(parts[i]));
-	}
+	crypto_hash_sha256_state hash = claim->start;
+	hash_text(&hash, sandbox->token, "");
+	if (claim->expiry)
+		hash_text(&hash, ":", claim->expiry);
 	crypto_hash_sha256_final(&hash, digest);
 	sodium_bin2base64(signature + strlen("v1_"), sizeof signature - strlen("v1_"), digest, sizeof digest,
 			  sodium_base64_VARIANT_ORIGINAL_NO_PADDING);
-	return token_matches(http_query(request, "signature"), signature);
+	return token_matches(claim->signature, signature);
+}
+
+bool is_signed_by(struct request *request, const struct hosted *sandbox)
+{
+	struct claim claim;
+	return take_claim(request, &claim) && bears_out(sandbox, &claim);
+}
+
+struct hosted *find_signer(struct request *request)
+{
+	struct claim claim;
+	return take_claim(request, &claim) ? hosted_search(bears_out, &claim) : NULL;
 }
 
 static bool begin_transfer(struct request *request, struct caller *caller)

@@ -187,6 +187,27 @@ static bool has_control_characters(const char *line)
 	return false;
 }
 
+static bool is_token(const char *text)
+{
+	return *text && !text[strspn(text, TOKEN_CHARACTERS)];
+}
+
+struct head_check head_check_begin(const char *method, const char *target, const char *version)
+{
+	return (struct head_check){!is_token(method) || has_control_characters(target) || strpbrk(target, " \t"),
+				   .knows_chunks = strcmp(version, "HTTP/1.0") != 0};
+}
+
+void head_check_add(struct head_check *check, const char *name, const char *value)
+{
+	bool is_encoding = strcasecmp(name, "Transfer-Encoding") == 0;
+	bool gives_length = is_encoding || strcasecmp(name, "Content-Length") == 0;
+	check->is_ambiguous |= !is_token(name) || has_control_characters(value) ||
+			       (gives_length && check->has_length) ||
+			       (is_encoding && (!check->knows_chunks || strcasecmp(value, "chunked") != 0));
+	check->has_length |= gives_length;
+}
+
 static unsigned parse_status_line(const char *line)
 {
 	if (strncmp(line, "HTTP/1.1 ", 9) != 0 && strncmp(line, "HTTP/1.0 ", 9) != 0)
@@ -194,6 +215,16 @@ static unsigned parse_status_line(const char *line)
 	if (strspn(line + 9, DIGITS) != 3 || (line[12] && line[12] != ' ') || line[9] == '0')
 		return 0;
 	return strtoul(line + 9, NULL, 10);
+}
+
+/* The last two would have a proxy in front answer with a location or a file of its own, chosen by the guest. */
+static bool is_withheld(const char *line)
+{
+	static const char *const names[] = {"Connection:", "Keep-Alive:", "X-Accel-Redirect:", "X-Sendfile:"};
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (strncasecmp(line, names[i], strlen(names[i])) == 0)
+			return true;
+	return false;
 }
 
 /* A proxy in front must never take a second response from the guest for the answer to someone else's request. */
@@ -207,7 +238,7 @@ static bool rewrite_head(char *lines, struct response_head *head, FILE *out)
 			return false;
 		if (!head->status ? !(head->status = parse_status_line(line)) : !name || line[name] != ':')
 			return false;
-		if (strncasecmp(line, "Connection:", 11) != 0 && strncasecmp(line, "Keep-Alive:", 11) != 0)
+		if (!is_withheld(line))
 			fprintf(out, "%s\r\n", line);
 	}
 	fputs(head->status == 101   ? "Connection: Upgrade\r\n"

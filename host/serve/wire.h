@@ -39,6 +39,14 @@ char *mend_utf8(const char *text);
 /* Reads "PORT-ID.anything". The id is letters and digits, and fits in id_size with its NUL. */
 MUST_CHECK bool parse_sandbox_host(const char *host, uint16_t *port, char *id, size_t id_size);
 
+/* Whether every reader of HTTP agrees on a request's headers, and on where its body ends. */
+struct head_check {
+	bool is_ambiguous, has_length, knows_chunks;
+};
+
+struct head_check head_check_begin(const char *method, const char *target, const char *version);
+void head_check_add(struct head_check *check, const char *name, const char *value);
+
 /* The head of a guest server's response, as it may be passed on. */
 struct response_head {
 	unsigned status;

@@ -71,6 +71,9 @@ static void check_text(char *text)
 	free(decode_base64(text, &(size_t){0}));
 	FUZZ_CHECK(!parse_sandbox_host(text, &port, id, sizeof id) || (port && strstr(text, id)));
 	FUZZ_CHECK(!parse_digits(text, 1000, &number) || number <= 1000);
+	struct head_check check = head_check_begin("GET", text, "HTTP/1.1");
+	head_check_add(&check, text, text);
+	FUZZ_CHECK(check.is_ambiguous || !strpbrk(text, "\r\n :"));
 	size_t length = strlen(text);
 	FUZZ_CHECK(!decode_percents(text) || strlen(text) <= length);
 }

@@ -1,11 +1,14 @@
 """The service over raw HTTP: bad input, tenants, limits, ports, and its own life."""
+import base64
 import gzip
+import hashlib
 import os
 import re
 import signal
 import socket
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 
@@ -33,7 +36,8 @@ while True:
         elif b"/garbage" in request:
             client.sendall(b"HTTP/1.1 200 OK\r\nno header\r\n\r\n")
         else:
-            client.sendall(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: keep-alive\r\n\r\n" + request)
+            client.sendall(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: keep-alive\r\n"
+                           b"X-Accel-Redirect: /private\r\n\r\n" + request)
 """
 
 
@@ -128,13 +132,60 @@ def test_keys_and_tokens_are_needed_and_never_logged(one_box):
         visitor["E2B-Traffic-Access-Token"] = one.handle["trafficAccessToken"]
         assert one.send("POST", "/execute", {"code": "1"}, visitor)[0] == 401
         with service.connect() as connection:
-            connection.sendall(b'GET /a\x1b[2J%0A"b?signature=hush-hush HTTP/1.1\r\nHost: x\r\n\r\n')
+            connection.sendall(b'GET /a\x9b[2J%0A"b?signature=hush-hush HTTP/1.1\r\nHost: x\r\n\r\n')
             connection.recv(100)
         metrics = service.send("GET", "/metrics", None, {"Authorization": f"Bearer {key}"})[1].decode()
         assert "\nglovebox_sandboxes 2\n" in metrics and 'glovebox_requests_total{status="201"} 2\n' in metrics
     log = service.log.read_text()
-    assert " 127.0.0.1 - - GET /a%1B[2J%0A%22b 401 " in log and f" default {one.id} POST /v2/sandboxes 201 " in log
+    assert " 127.0.0.1 - - GET /a%9B[2J%0A%22b 401 " in log and f" default {one.id} POST /v2/sandboxes 201 " in log
     assert not any(secret in log for secret in [key, "hush-hush", one.handle["envdAccessToken"]])
+
+
+@pytest.mark.parametrize("names_sandbox", [False, True])
+def test_a_signature_allows_only_what_it_signs(service, names_sandbox):
+    service.create()
+    box = service.create()
+    headers = {**RAW, "E2b-Sandbox-Id": box.id} if names_sandbox else RAW
+
+    def ask(method, signed, **query):
+        digest = hashlib.sha256(signed.format(box.handle["envdAccessToken"]).encode()).digest()
+        query["signature"] = "v1_" + base64.b64encode(digest).decode().rstrip("=")
+        return service.send(method, f"/files?{urlencode(query)}", b"new" if method == "POST" else None, headers)
+
+    assert ask("POST", "a:b:write::{}", path="a:b")[0] == 200
+    assert ask("GET", "a:b:read:root:{}:9999999999", path="a:b", username="root",
+               signature_expiration=9999999999)[0] == 404
+    assert ask("GET", "a:b:read::{}:9999999999", path="a:b", signature_expiration=9999999999) == (200, b"new")
+    for method, signed, query in [("POST", "a:read::{}", {}), ("GET", "b:read::{}", {}), ("GET", "a:read::{}:1", {}),
+                                  ("GET", "a:read::{}", {"username": "root"}),
+                                  ("GET", "a:read::{}:1", {"signature_expiration": 1}),
+                                  ("GET", "a:read::{}:x", {"signature_expiration": "x"}),
+                                  ("POST", "a:write:b:read::{}", {"username": "b:read:"})]:
+        assert ask(method, signed, path="a", **query)[0] == 401, (signed, query)
+
+
+def test_a_request_that_can_be_read_in_two_ways_is_the_last_on_its_connection(service):
+    start, chunked = b"GET /health HTTP/1.1\r\nHost: x\r\n", b"Transfer-Encoding: chunked\r\n"
+    for head in [start + b"Content-Length: 5\r\n" + chunked, start + chunked + chunked,
+                 start + b"Content-Length: 5\r\ncontent-length: 50\r\n", start + b"Transfer-Encoding: gzip\r\n",
+                 start + b"Content-Length: 5\r\nTransfer-Encoding : chunked\r\n", start + b"X: y\r" + chunked,
+                 start.replace(b"1.1", b"1.0") + chunked, start.replace(b"health", b"health?\r") + chunked]:
+        with service.connect() as connection:
+            connection.sendall(head + b"\r\n0\r\n\r\n" + start + b"\r\n")
+            connection.shutdown(socket.SHUT_WR)
+            answers = connection.makefile("rb").read()
+        assert re.findall(rb"HTTP/1\.. (\d+)", answers) == [b"400"], head
+
+
+def test_the_deepest_result_of_a_cell_fits_the_services_stack(service):
+    code = """import json
+class Deep:
+    def _repr_json_(self):
+        return 0
+json.dumps = lambda *_, **__: '{"a":' * 2047 + '0' + '}' * 2047
+Deep()"""
+    status, lines = service.create().send("POST", "/execute", {"code": code}, {"E2b-Sandbox-Port": "49999"})
+    assert (status, lines.count(b'{"a":')) == (200, 2047)
 
 
 def test_tenants_see_only_their_own(one_box):
@@ -317,6 +368,7 @@ def test_guest_ports_are_reached_by_host(service):
     secrets = {"X-API-Key": KEY, "Authorization": f"Bearer {KEY}"}
     with service.open("POST", "/echo?a=%20", b"body", {**host, **secrets, "X-Own": "kept"}) as response:
         assert (response.status, response.getheader("Connection")) == (200, "close")
+        assert response.getheader("X-Accel-Redirect") is None
         request = response.read()
     assert request.startswith(b"POST /echo?a=%20 HTTP/1.1\r\n") and request.endswith(b"\r\n\r\nbody")
     assert b"X-Own: kept\r\n" in request and KEY.encode() not in request
