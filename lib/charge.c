@@ -7,6 +7,7 @@
 #include "lib/log.h"
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
+static bool is_counting = true;
 static void (*on_growth)(void);
 struct charge_share *(*charge_find_payer)(void);
 
@@ -19,6 +20,11 @@ static size_t heap_churn; /* bytes allocated or freed since the last audit */
 void charge_set_limit(size_t bytes)
 {
 	usage.limit = MIN(bytes, SIZE_MAX / 2);
+}
+
+void charge_stop_counting(void)
+{
+	is_counting = false;
 }
 
 const struct charge_usage *charge_usage(void)
@@ -59,7 +65,8 @@ static bool has_room(size_t bytes)
 	    (heap_churn > usage.limit / AUDITS_PER_LIMIT || bytes > charge_sandbox_room()))
 		audit_heap();
 	bool fits = bytes <= charge_sandbox_room();
-	usage.refusals += !fits;
+	if (!fits)
+		usage.refusals++;
 	return fits;
 }
 
@@ -129,6 +136,8 @@ static bool heap_has_room(size_t size)
 
 static void *account(void *block)
 {
+	if (!is_counting)
+		return block;
 	size_t size = block ? malloc_usable_size(block) : 0;
 	usage.heap += size;
 	heap_churn += size;
@@ -138,6 +147,8 @@ static void *account(void *block)
 
 static void forget(size_t size)
 {
+	if (!is_counting)
+		return;
 	usage.heap -= size;
 	heap_churn += size;
 	uncharge(size);

@@ -15,6 +15,8 @@ struct charge_usage {
 };
 
 void charge_set_limit(size_t bytes);
+/* For a host program with threads, before it allocates: heap_* then keep no count, and any thread may call them. */
+void charge_stop_counting(void);
 const struct charge_usage *charge_usage(void);
 /* Within the sandbox's limit, and the payer's if there is one. */
 size_t charge_room(void);

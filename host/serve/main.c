@@ -101,8 +101,7 @@ static void settle_process(sigset_t *stops)
 	mallopt(M_ARENA_MAX, 2);
 	mallopt(M_MMAP_THRESHOLD, LARGE_ALLOCATION);
 	json_object_seed(0);
-	/* The stores count their memory without a lock. Far from both ends, a count that drifts refuses nothing. */
-	charge_overdrawn(SIZE_MAX / 4);
+	charge_stop_counting();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	/* As a container's first process we adopt the keepers, which must leave no zombies. */
