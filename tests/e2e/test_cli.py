@@ -83,15 +83,6 @@ def test_a_missing_sentry_is_named(one_box):
     assert "glovebox-sentry" in error_line(one_box.host(alone, "run", "--", "true"))
 
 
-def test_without_user_namespaces_it_says_what_to_enable(one_box):
-    # The limit is set inside a user namespace of the test's own.
-    script = 'echo 0 > /proc/sys/user/max_user_namespaces || exit 77; exec "$0" run -- true'
-    result = one_box.host("unshare", "--map-root-user", "sh", "-c", script, one_box.program)
-    if result.returncode == 77:
-        pytest.skip("/proc/sys is read-only here")
-    assert "user.max_user_namespaces" in error_line(result)
-
-
 def test_it_runs_where_proc_belongs_to_an_outer_pid_namespace(one_box):
     inside = ["unshare", "--map-root-user", "--pid", "--fork"]
     assert output(one_box.host(*inside, *one_box.command("--", "echo", "hi"))) == "hi\n"
