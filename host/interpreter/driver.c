@@ -233,11 +233,11 @@ static bool interrupt(struct driver *driver, struct run *run)
 {
 	bool has_begun = driver->scanners[OUTPUT].has_begun;
 	if (!run->patience_ends || (has_begun && !run->is_signalled))
-		run->patience_ends = deadline_in(has_begun ? STOP_WITHIN_MS : BEGIN_WITHIN_MS);
+		run->patience_ends = deadline_after_ms(has_begun ? STOP_WITHIN_MS : BEGIN_WITHIN_MS);
 	if (has_begun && has_passed(run->next_interrupt)) {
 		glovebox_process_signal(driver->process, SIGINT, true, NULL);
 		run->is_signalled = true;
-		run->next_interrupt = deadline_in(INTERRUPT_EVERY_MS);
+		run->next_interrupt = deadline_after_ms(INTERRUPT_EVERY_MS);
 	}
 	return !has_passed(run->patience_ends);
 }

@@ -232,7 +232,7 @@ int glovebox_watch_next(struct glovebox_watch *watch, int wait_ms, struct gloveb
 			struct glovebox_error *error)
 {
 	int result = repeat_failure(&watch->failure, error)
-			     ?: await_fd(watch->errand.stream, POLLIN, deadline_in(wait_ms), error);
+			     ?: await_fd(watch->errand.stream, POLLIN, deadline_after_ms(wait_ms), error);
 	if (result < 0)
 		return result;
 	struct glovebox_event ours = {sizeof ours};

@@ -61,7 +61,7 @@ MUST_CHECK int take_struct(void *ours, size_t size, const void *theirs, struct g
 MUST_CHECK int give_struct(void *theirs, const void *ours, size_t size, struct glovebox_error *error);
 
 /* The moment at which a wait_ms is over. */
-ktime_t deadline_in(int wait_ms);
+ktime_t deadline_after_ms(int wait_ms);
 /* Returns 0 once fd is ready or broken, or -EAGAIN at the deadline. */
 MUST_CHECK int await_fd(int fd, short events, ktime_t deadline, struct glovebox_error *error);
 bool has_passed(ktime_t deadline);

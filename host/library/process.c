@@ -229,7 +229,8 @@ ssize_t glovebox_process_read(struct glovebox_process *process, int stream, void
 	if (size < (fd == process->terminal ? CONSOLE_MAX_BODY : 1))
 		return library_fail(error, EINVAL, "the buffer is too small; a terminal needs %d bytes",
 				    CONSOLE_MAX_BODY);
-	for (ktime_t deadline = deadline_in(wait_ms); !result; result = await_retry(fd, POLLIN, deadline, error)) {
+	for (ktime_t deadline = deadline_after_ms(wait_ms); !result;
+	     result = await_retry(fd, POLLIN, deadline, error)) {
 		ssize_t count = fd == process->terminal ? read_terminal(fd, bytes, size) : read(fd, bytes, size);
 		if (count >= 0)
 			return count;
@@ -243,7 +244,7 @@ ssize_t glovebox_process_write(struct glovebox_process *process, const void *byt
 	int fd = glovebox_process_stream_fd(process, 0), result = 0;
 	if (fd < 0)
 		return library_fail(error, EBADF, "the input of the process is no pipe");
-	for (ktime_t deadline = deadline_in(wait_ms); size && !result;
+	for (ktime_t deadline = deadline_after_ms(wait_ms); size && !result;
 	     result = await_retry(fd, POLLOUT, deadline, error)) {
 		ssize_t count = fd == process->terminal ? write_terminal(fd, CONSOLE_BYTES, bytes, size)
 							: send(fd, bytes, size, MSG_NOSIGNAL);
@@ -268,7 +269,7 @@ int glovebox_process_resize(struct glovebox_process *process, uint16_t rows, uin
 		return library_fail(error, ENOTTY, "the process has no terminal");
 	struct winsize size = {rows, columns};
 	int result = 0;
-	for (ktime_t deadline = deadline_in(RESIZE_MS);
+	for (ktime_t deadline = deadline_after_ms(RESIZE_MS);
 	     !result && write_terminal(process->terminal, CONSOLE_SIZE, &size, sizeof size) < 0;)
 		result = await_retry(process->terminal, POLLOUT, deadline, error);
 	return result;

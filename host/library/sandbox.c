@@ -142,7 +142,7 @@ static int check_keeper(int door, const char *name, struct glovebox_error *error
 			       : library_fail(error, -door, "cannot reach sandbox %s: %s", name, strerror(-door));
 	if (!peer_is_us(door))
 		return library_fail(error, EACCES, "sandbox %s is another user's", name);
-	if (await_fd(door, POLLIN, deadline_in(WELCOME_MS), NULL) == 0)
+	if (await_fd(door, POLLIN, deadline_after_ms(WELCOME_MS), NULL) == 0)
 		return 0;
 	struct ucred keeper = {0};
 	getsockopt(door, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});

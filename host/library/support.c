@@ -94,7 +94,7 @@ static ktime_t now(void)
 	return time.tv_sec * NS_PER_SEC + time.tv_nsec;
 }
 
-ktime_t deadline_in(int wait_ms)
+ktime_t deadline_after_ms(int wait_ms)
 {
 	return wait_ms < 0 ? NO_DEADLINE : now() + wait_ms * NS_PER_MS;
 }
@@ -182,7 +182,7 @@ int news_await(struct ending_news *news, int wait_ms, struct glovebox_end *end, 
 	pthread_mutex_lock(&news->lock);
 	bool has_come = news->has_come;
 	pthread_mutex_unlock(&news->lock);
-	int result = has_come ? 0 : await_fd(news->socket, POLLIN, deadline_in(wait_ms), error);
+	int result = has_come ? 0 : await_fd(news->socket, POLLIN, deadline_after_ms(wait_ms), error);
 	if (result < 0)
 		return result;
 	pthread_mutex_lock(&news->lock);

@@ -115,7 +115,7 @@ json_t *tool_call(const struct tool *tool, struct call *call)
 	call->content = json_array();
 	check_arguments(tool, call);
 	if (!call->has_failed && !report_sandbox_end(call)) {
-		call->deadline = deadline_in((int)(call_timeout(call) * 1000));
+		call->deadline = deadline_after_ms((int)(call_timeout(call) * 1000));
 		tool->run(call);
 		if (call->has_failed)
 			report_sandbox_end(call);
@@ -139,7 +139,7 @@ double call_timeout(const struct call *call)
 int call_wait(struct call *call, struct pollfd *fds, size_t count, int wait_ms)
 {
 	struct pollfd all[1 + MAX_WAITED] = {{call->cancelled, POLLIN}};
-	ktime_t left = call->deadline - deadline_in(0);
+	ktime_t left = call->deadline - deadline_after_ms(0);
 	if (left <= 0) {
 		call->has_timed_out = true;
 		return -1;
