@@ -81,6 +81,7 @@ static void run_task(void *argument)
 {
 	struct task *t = argument;
 	unsigned starved_faults = 0;
+	uint64_t last_served = 0; /* the same fault again is no progress: the platform could not map the page */
 	prepare_return(t, NOT_IN_SYSCALL, 0);
 	while (!t->killed) {
 		if (unlikely(t->cgroup) && cgroup_holds(t)) {
@@ -97,13 +98,16 @@ static void run_task(void *argument)
 			break;
 		switch (stop.kind) {
 		case STOP_SYSCALL:
+			starved_faults = 0;
 			serve_syscall(t, &stop);
 			continue;
 		case STOP_FAULT:
-			if (serve_fault(t, &stop))
-				starved_faults = 0;
-			else
+			if (!serve_fault(t, &stop)) {
 				relieve_memory_pressure(t, ++starved_faults);
+			} else if (stop.fault.address != last_served) {
+				last_served = stop.fault.address;
+				starved_faults = 0;
+			}
 			break;
 		case STOP_STARVED:
 			relieve_memory_pressure(t, ++starved_faults);
