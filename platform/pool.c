@@ -21,6 +21,7 @@
 enum { CHUNK_ORDER = 9, CHUNK_PAGES = 1 << CHUNK_ORDER };
 /* Free lists: one for each order of resident block, and one for chunks that the host has back. */
 enum { ABSENT = CHUNK_ORDER + 1, LISTS };
+enum { STARTER_PAGES = 15 }; /* of chunk 0 */
 #define LARGEST_POOL (1UL << 41)
 #define WORTH_TRIMMING (256 * 1024UL)
 #define TRIM_DELAY (2 * NS_PER_SEC)
@@ -191,6 +192,29 @@ static void trim(struct timer *timer)
 		shrink_to(0);
 }
 
+/* One huge page is much cheaper than 512 faults. The host wants a page to start from, and may refuse. */
+static void make_huge(pfn_t chunk)
+{
+	static bool host_collapses = true;
+	if (!host_collapses)
+		return;
+	(void)*(volatile char *)pool_bytes(chunk);
+	host_collapses = madvise(pool_bytes(chunk), HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0 || errno != EINVAL;
+}
+
+void pool_start_small(void)
+{
+	for (pfn_t page = 1; page <= STARTER_PAGES; page++)
+		pages[page].punched = true;
+	punched_pages += STARTER_PAGES;
+	free_run(1, STARTER_PAGES);
+}
+
+void pool_warm_up(void)
+{
+	make_huge(frontier);
+}
+
 static bool add_chunk(void)
 {
 	pfn_t chunk = free_lists[ABSENT];
@@ -202,12 +226,7 @@ static bool add_chunk(void)
 	} else {
 		return false;
 	}
-	/* One huge page is much cheaper than 512 faults. The host wants a page to start from, and may refuse. */
-	static bool host_collapses = true;
-	if (host_collapses) {
-		*(volatile char *)pool_bytes(chunk) = 0;
-		host_collapses = madvise(pool_bytes(chunk), HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0 || errno != EINVAL;
-	}
+	make_huge(chunk);
 	free_block(chunk, CHUNK_ORDER);
 	return true;
 }

@@ -18,6 +18,12 @@ enum pool_fill { POOL_ZEROED, POOL_STALE /* may hold another process's data: ove
 /* Sizes the pool for a memory limit. Returns 0 or a negative errno. */
 MUST_CHECK int pool_init(size_t memory_limit);
 int pool_fd(void);
+/*
+ * The first huge page takes the host a while to make. To have that done on another processor, start small, so that
+ * the first few pages need none, and then call pool_warm_up in a forked process.
+ */
+void pool_start_small(void);
+void pool_warm_up(void);
 
 /*
  * Allocates consecutive pages, each with one reference: *count of them, or fewer if that is all there is.

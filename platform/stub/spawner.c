@@ -77,6 +77,7 @@ static struct host_call map_read_only(uint64_t place, pfn_t page)
 
 static void become_spawner(pfn_t status, pfn_t ring, bool traceable)
 {
+	pool_warm_up();
 	uint64_t size = align_up(sizeof(struct scaffold), PAGE_BYTES), end = SCAFFOLD_ADDRESS + size;
 	struct scaffold *scaffold = mmap((void *)SCAFFOLD_ADDRESS, size, PROT_READ | PROT_WRITE,
 					 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);

@@ -229,6 +229,7 @@ static void grow_descriptor_table(void)
 const char *stubs_start(const struct stub_user *stub_user)
 {
 	user = stub_user;
+	pool_start_small();
 	pfn_t status_page = pool_alloc(POOL_ZEROED);
 	if (!status_page || !ring_open(&spawner))
 		return "the memory limit is too small to start; raise --memory";
