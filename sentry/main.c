@@ -19,6 +19,33 @@
 /* jemalloc reads this. One thread allocates, and what it frees should soon stop counting on the host. */
 const char *malloc_conf = "narenas:1,background_thread:false,dirty_decay_ms:1000,muzzy_decay_ms:0";
 
+static extent_hooks_t *usual_hooks;
+
+static void *map_usable(extent_hooks_t *hooks, void *address, size_t size, size_t alignment, bool *zero, bool *commit,
+			unsigned arena)
+{
+	*commit = true;
+	return usual_hooks->alloc(usual_hooks, address, size, alignment, zero, commit, arena);
+}
+
+/* With no /proc to tell it that the host overcommits, jemalloc would call mmap for every few pages that it uses. */
+static void keep_heap_mapped(void)
+{
+	enum { MOST_OF_FIRST_REGION = 1792 << 10 };
+	static extent_hooks_t hooks, *ours = &hooks;
+	size_t size = sizeof(extent_hooks_t *);
+	if (mallctl("arena.0.extent_hooks", (void *)&usual_hooks, &size, NULL, 0) != 0 || !usual_hooks)
+		return;
+	hooks = *usual_hooks;
+	hooks.alloc = map_usable;
+	hooks.decommit = NULL;
+	mallctl("arena.0.extent_hooks", NULL, NULL, (void *)&ours, size);
+	/* It reserved that region before main. */
+	void *volatile block = malloc(MOST_OF_FIRST_REGION);
+	free(block);
+	mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+}
+
 static size_t allocator_figure(const char *name)
 {
 	size_t value = 0, size = sizeof value;
@@ -48,6 +75,7 @@ int main(void)
 	uint64_t secret[2];
 	random_fill(secret, sizeof secret);
 	hash_seed(secret);
+	keep_heap_mapped();
 	charge_audit_heap_with(heap_footprint);
 
 	INVARIANT(loop_init() == 0 && worker_init() == 0);
