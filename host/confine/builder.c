@@ -37,7 +37,10 @@ static bool make_empty(const char *path, bool is_folder)
 
 static bool write_file(const struct builder *builder, const char *path, const char *contents)
 {
-	AUTO_CLOSE int fd = make_empty(path + 1, false) ? open(path + 1, O_WRONLY | O_CLOEXEC) : -1;
+	int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+	AUTO_CLOSE int fd = open(path + 1, flags, 0644);
+	if (fd < 0 && make_parents(path + 1))
+		fd = open(path + 1, flags, 0644);
 	return fd >= 0 && write_all(fd, contents, strlen(contents));
 }
 

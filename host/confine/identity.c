@@ -98,10 +98,19 @@ static bool keep_only(uint64_t kept)
 	return syscall(SYS_capset, &header, halves) == 0;
 }
 
+static unsigned long next_bound;
+
+void identity_drop_known_bounds(uint64_t kept)
+{
+	for (; next_bound <= CAP_CHECKPOINT_RESTORE; next_bound++)
+		if (!(kept >> next_bound & 1) && prctl(PR_CAPBSET_DROP, next_bound, 0L, 0L, 0L) < 0)
+			return;
+}
+
 /* The bounding set ends with EINVAL past the last one that the kernel knows, or with EPERM if we have none to lose. */
 bool identity_drop_capabilities(uint64_t kept, struct problem *problem)
 {
-	for (unsigned long capability = 0; capability < 64; capability++)
+	for (unsigned long capability = next_bound; capability < 64; capability++)
 		if (!(kept >> capability & 1) && prctl(PR_CAPBSET_DROP, capability, 0L, 0L, 0L) < 0)
 			break;
 	return keep_only(kept) || problem_set(problem, "cannot drop capabilities: %m");

@@ -116,7 +116,7 @@ static int prepare_files(void *argument)
 
 /*
  * A network namespace and the files take about as long as each other, so a helper prepares the files meanwhile.
- * It borrows our errno and heap: until it has ended, we make only these two calls.
+ * It borrows our errno and heap: until it has ended, we make only calls that succeed.
  */
 static bool isolate(struct child *child, struct problem *problem)
 {
@@ -125,6 +125,7 @@ static bool isolate(struct child *child, struct problem *problem)
 	if (helper < 0)
 		return problem_set(problem, "cannot start the sentry: %m");
 	int status = -1, error = unshare(LATER_NAMESPACES) < 0 ? errno : 0;
+	identity_drop_known_bounds(child->capabilities);
 	waitpid(helper, &status, 0);
 	if (error)
 		return problem_set(

@@ -11,6 +11,8 @@ uint64_t identity_capabilities(const struct sandbox_config *config);
 
 /* In the child, from here on. Only the kept capabilities survive exec. */
 MUST_CHECK bool identity_drop_capabilities(uint64_t kept, struct problem *problem);
+/* Does the slow part of that early. In a new user namespace it cannot fail, and so leaves errno alone. */
+void identity_drop_known_bounds(uint64_t kept);
 /*
  * Sends the shared trees and the default world, adding a Landlock rule for each. With namespaces, it
  * then enters an empty root.

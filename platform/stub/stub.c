@@ -226,6 +226,15 @@ static void grow_descriptor_table(void)
 		close(last);
 }
 
+/* The host often leaves a new process waiting behind its parent while another processor idles. */
+static void push_spawner_aside(void)
+{
+	cpu_set_t others = stub_status->host_cpus;
+	CPU_CLR(sched_getcpu(), &others);
+	if (CPU_COUNT(&others) && sched_setaffinity(spawner.pid, sizeof others, &others) == 0)
+		sched_setaffinity(spawner.pid, sizeof others, &stub_status->host_cpus);
+}
+
 const char *stubs_start(const struct stub_user *stub_user)
 {
 	user = stub_user;
@@ -243,5 +252,8 @@ const char *stubs_start(const struct stub_user *stub_user)
 	waitq_add(&spawner.progressed, &spawner_waiter);
 	fork_if_wanted();
 	spawner.pid = spawner_start(status_page, spawner.ring_page, user->traced);
-	return spawner.pid < 0 ? "the host refused a new process; raise the limit on processes" : NULL;
+	if (spawner.pid < 0)
+		return "the host refused a new process; raise the limit on processes";
+	push_spawner_aside();
+	return NULL;
 }
