@@ -69,7 +69,8 @@ struct mm {
 	unsigned new_flags; /* VMA_LOCKED after mlockall(MCL_FUTURE) */
 	bool locks_on_fault;
 	uint64_t virtual_bytes, peak_virtual_bytes, data_bytes, stack_bytes, locked_bytes, faults;
-	uint32_t freezes; /* forks that keep running threads from writing to private memory */
+	uint64_t mapping_bytes; /* what its mappings cost while they are empty */
+	uint32_t freezes;	/* forks that keep running threads from writing to private memory */
 	struct mm_image image;
 	struct rewriting rewriting;
 };

@@ -189,7 +189,7 @@ void mm_usage(struct mm *mm, struct mm_usage *usage)
 		.data_bytes = mm->data_bytes,
 		.stack_bytes = mm->stack_bytes,
 		.locked_bytes = mm->locked_bytes,
-		.table_bytes = mm->table.leaf_count << PAGE_SHIFT,
+		.table_bytes = (mm->table.leaf_count << PAGE_SHIFT) + mm->mapping_bytes,
 		.anonymous_bytes = mm->table.private_pages << PAGE_SHIFT,
 		.shared_bytes = mm->table.file_pages << PAGE_SHIFT,
 		.peak_resident_bytes = mm->table.peak_pages << PAGE_SHIFT,

@@ -125,6 +125,20 @@ static size_t directory_bytes(struct vma *vma)
 				    above ? above->start : NO_NEIGHBOUR);
 }
 
+static void pay_for_place(struct vma *vma)
+{
+	size_t directories = directory_bytes(vma);
+	charge_overdrawn(directories);
+	vma->mm->mapping_bytes += directories + sizeof *vma + HOST_MAPPING_BYTES;
+}
+
+static void give_up_place(struct vma *vma)
+{
+	size_t directories = directory_bytes(vma);
+	uncharge(directories);
+	vma->mm->mapping_bytes -= directories + sizeof *vma + HOST_MAPPING_BYTES;
+}
+
 struct vma *vma_create(const struct vma *model)
 {
 	struct vma *vma = heap_alloc_raw(sizeof *vma);
@@ -156,12 +170,12 @@ void vma_insert(struct mm *mm, struct vma *vma)
 	if (vma->contents)
 		list_append(&vma->contents->mappings, &vma->mapping.link);
 	account(vma, 1);
-	charge_overdrawn(directory_bytes(vma));
+	pay_for_place(vma);
 }
 
 static void unlink_vma(struct vma *vma)
 {
-	uncharge(directory_bytes(vma));
+	give_up_place(vma);
 	account(vma, -1);
 	tree_remove(&vma->mm->vmas, &vma->node);
 	list_remove(&vma->mapping.link);
@@ -184,12 +198,12 @@ void vmas_free(struct list *dead)
 void vma_set_range(struct vma *vma, uint64_t start, uint64_t end)
 {
 	account(vma, -1);
-	uncharge(directory_bytes(vma));
+	give_up_place(vma);
 	vma->offset += start - vma->start;
 	vma->node.key = vma->start = start;
 	vma->end = end;
 	account(vma, 1);
-	charge_overdrawn(directory_bytes(vma));
+	pay_for_place(vma);
 	tree_refresh(&vma->mm->vmas, &vma->node);
 }
 

@@ -131,3 +131,21 @@ def test_root_can_add_a_user(one_box):
 def test_only_root_may_su(one_box):
     code = "su -s /bin/sh nobody -c 'id -un; su -c id root || echo refused'; runuser -u daemon -- id -un"
     assert output(one_box.bash(code)) == "nobody\nrefused\ndaemon\n"
+
+
+def test_memory_spent_on_empty_mappings_counts_against_their_owner(one_box):
+    code = """if True:
+        import ctypes, os, time
+        mmap = ctypes.CDLL(None).mmap
+        mmap.argtypes = [ctypes.c_long] * 6
+        ready, done = os.pipe()
+        if os.fork() == 0:
+            for gigabyte in range(8, 8008):
+                mmap(gigabyte << 30, 4096, 0, 0x32, -1, 0)
+            os.write(done, b"x")
+            time.sleep(30)
+        os.read(ready, 1)
+        kept = bytearray(b"x") * (30 << 20)
+        print(os.wait()[1])
+    """
+    assert output(one_box.python(code, "--memory", "64M")) == "9\n"
