@@ -329,7 +329,7 @@ static int offer(struct stream *stream)
 /* A connection waits out a full backlog, as its SYN would have. */
 static void offer_waiting(struct timer *unused)
 {
-	uint16_t full_port = 0;
+	int full_port = -1;
 	list_for_each (stream, &awaiting_listener, struct stream, link) {
 		uint16_t port = stream->connection.local.port;
 		int result = port == full_port ? -EAGAIN : offer(stream);
@@ -343,7 +343,7 @@ static void offer_waiting(struct timer *unused)
 		else if (!start_watching(stream))
 			connection_failed(&stream->connection, ENOBUFS);
 	}
-	if (full_port)
+	if (full_port >= 0)
 		timer_arm(&listener_retry, deadline_after(RETRY_INTERVAL), offer_waiting);
 }
 
