@@ -63,7 +63,11 @@ static void start_over(struct changes *queue)
 			discard(change);
 	}
 	queue->host_mappings = queue->backlog = 0;
-	queue->stale_bytes += queue->mapping_bytes;
+	/* Until the last new start is submitted, the host has made none of the mappings that were charged since. */
+	if (queue->stale_bytes)
+		uncharge(queue->mapping_bytes);
+	else
+		queue->stale_bytes = queue->mapping_bytes;
 	queue->mapping_bytes = 0;
 }
 

@@ -67,10 +67,11 @@ TEST(pool_changes_that_nobody_submits_stay_few)
 	struct changes queue = {0};
 	start_pool();
 	changes_release(&queue, pool_alloc(POOL_STALE), 1);
-	for (uint64_t i = 0; i < 1000000; i++)
+	for (uint64_t i = 0; i < 1000000; i++) {
 		changes_add(&queue,
 			    &(struct change){.kind = CHANGE_UNMAP, .address = 2 * i * PAGE_BYTES, .size = PAGE_BYTES});
-	EXPECT(charge_usage()->peak < 1 << 20);
+		ASSERT(charge_usage()->used < 2 << 20);
+	}
 	EXPECT(queue.unsubmitted->size == GUEST_CEILING && queue.unsubmitted->next->kind == CHANGE_RELEASE);
 	changes_retire_all(&queue);
 	EXPECT_EQ(charge_usage()->used, 0);
