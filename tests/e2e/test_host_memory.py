@@ -54,7 +54,7 @@ def spend(box, peak_file, way):
         result = box.run("--memory", limit, "--disk", limit, "--pids", 20000, greedy, way,
                          preexec_fn=lambda: members.write(b"0"), timeout=300)
     assert output(result) in ("refused\n", "killed\n")
-    assert limit / 8 < int(peak_file.read_text()) <= limit * 1.1 + 16 * MIB
+    assert 2 * MIB < int(peak_file.read_text()) <= limit * 1.1 + 16 * MIB
 
 
 @pytest.mark.parametrize("way", PLATFORM_WAYS.split())

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -23,18 +24,23 @@ static void seal(unsigned features)
 	ASSERT_EQ(filter_install(features), 0);
 }
 
-/* The first argument is always -1, and the second 0. */
-static bool allows(unsigned features, long number, long third, long fourth)
+/* The second argument is always 0. */
+static bool allows_with(unsigned features, long number, long first, long third, long fourth)
 {
 	pid_t child = fork();
 	if (child == 0) {
 		seal(features);
-		syscall(number, -1L, 0L, third, fourth, 0L, 0L);
+		syscall(number, first, 0L, third, fourth, 0L, 0L);
 		syscall(SYS_exit_group, 0L);
 	}
 	int status = test_wait(child);
 	EXPECT(status == 0 || status == 128 + SIGSYS);
 	return status == 0;
+}
+
+static bool allows(unsigned features, long number, long third, long fourth)
+{
+	return allows_with(features, number, -1, third, fourth);
 }
 
 TEST(filter_never_allows_new_programs_processes_or_sockets)
@@ -83,10 +89,12 @@ TEST(filter_widens_only_for_features_in_use)
 	} cases[] = {
 		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_WRONLY},
 		{FILTER_WRITABLE_MOUNTS, SYS_unlinkat},
-		{FILTER_PTRACE, SYS_ptrace},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		EXPECT(allows(cases[i].feature, cases[i].number, cases[i].third, 0));
 		EXPECT(!allows(EVERY_FEATURE & ~cases[i].feature, cases[i].number, cases[i].third, 0));
 	}
+	EXPECT(allows_with(FILTER_PTRACE, SYS_ptrace, PTRACE_INTERRUPT, 0, 0));
+	EXPECT(!allows_with(EVERY_FEATURE & ~FILTER_PTRACE, SYS_ptrace, PTRACE_INTERRUPT, 0, 0));
+	EXPECT(!allows_with(EVERY_FEATURE, SYS_ptrace, PTRACE_ATTACH, 0, 0));
 }
