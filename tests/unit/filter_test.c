@@ -87,7 +87,7 @@ TEST(filter_widens_only_for_features_in_use)
 		unsigned feature;
 		long number, third;
 	} cases[] = {
-		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_WRONLY},
+		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_RDWR},
 		{FILTER_WRITABLE_MOUNTS, SYS_unlinkat},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
