@@ -8,6 +8,7 @@
 #include "lib/charge.h"
 #include "lib/clock.h"
 #include "sentry/container/internal.h"
+#include "sentry/control/command.h"
 #include "sentry/control/streams.h"
 #include "sentry/deputy.h"
 #include "sentry/spawn.h"
@@ -30,40 +31,21 @@ struct preparation {
 	struct pod_spawn body;
 	struct guest *guest;
 	struct container *container;
-	char *strings;
-	const char **words; /* the working folder, the arguments, NULL, the environment, room for HOME, NULL */
+	struct command command;
 	struct text home;
 	struct spawn_request spawn;
 };
 
-static bool read_strings(int fd, char *strings, size_t size)
-{
-	ssize_t count = 1;
-	for (size_t done = 0; done < size && count > 0; done += MAX(count, 0))
-		count = pread(fd, strings + done, size - done, (off_t)done);
-	close(fd);
-	return count > 0 && strings[size - 1] == '\0';
-}
-
 static bool prepare_words(struct preparation *p, struct message *request, struct refusal *refusal)
 {
-	size_t size = p->body.string_bytes, arguments = p->body.argument_count;
-	size_t count = 1 + arguments + p->body.variable_count;
-	if (request->rest.bad || !request->fd_count || !arguments || size > START_MAX_STRING_BYTES || count > size)
-		return refuse(refusal, MALFORMED);
-	p->strings = heap_alloc_raw(size);
-	p->words = heap_array(count + 3, sizeof *p->words);
-	if (!p->strings || !p->words)
+	int error = command_read(&p->command, request, p->body.string_bytes, p->body.argument_count,
+				 p->body.variable_count);
+	if (error == -ENOMEM)
 		return refuse(refusal, NO_MEMORY);
-	if (!read_strings(message_take_fd(request), p->strings, size))
+	if (error)
 		return refuse(refusal, MALFORMED);
-	for (size_t i = 0, at = 0; i < count; i++, at += strlen(p->strings + at) + 1) {
-		if (at == size)
-			return refuse(refusal, MALFORMED);
-		p->words[i > arguments ? i + 1 : i] = p->strings + at;
-	}
-	p->spawn.arguments = p->words + 1;
-	p->spawn.environment = p->words + arguments + 2;
+	p->spawn.arguments = p->command.arguments;
+	p->spawn.environment = p->command.environment;
 	return true;
 }
 
@@ -97,7 +79,7 @@ static const char *home_in_passwd(char *passwd, uint32_t uid)
 /* As runc does. Only a plain file is opened: the guest could have put a FIFO there. */
 static void supply_home(struct preparation *p)
 {
-	const char **variable = p->words + p->body.argument_count + 2;
+	const char **variable = p->command.environment;
 	for (; *variable; variable++)
 		if (strncmp(*variable, "HOME=", strlen("HOME=")) == 0)
 			return;
@@ -117,9 +99,10 @@ static void supply_home(struct preparation *p)
 static bool prepare_context(struct preparation *p, struct refusal *refusal)
 {
 	struct container *container = p->container;
-	int error = container->first ? 0 : root_seal(container, p->words[0]);
+	int error = container->first ? 0 : root_seal(container, p->command.folder);
 	if (error)
-		return refuse(refusal, "cannot make the working folder %.400s: %s", p->words[0], strerror(-error));
+		return refuse(refusal, "cannot make the working folder %.400s: %s", p->command.folder,
+			      strerror(-error));
 	p->spawn.mounts = mount_namespace_get(container->mounts);
 	p->spawn.pids = container->pids;
 	p->spawn.uts = container->uts;
@@ -131,10 +114,10 @@ static bool prepare_context(struct preparation *p, struct refusal *refusal)
 	AUTO_PATH struct path folder = {0};
 	deputy_act(&deputy);
 	supply_home(p);
-	error = vfs_lookup(NULL, p->words[0], LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
+	error = vfs_lookup(NULL, p->command.folder, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
 			?: fs_context_chdir(p->spawn.fs, &folder);
 	deputy_act(NULL);
-	return !error || refuse(refusal, "chdir to cwd (\"%.400s\") set in config.json failed: %s", p->words[0],
+	return !error || refuse(refusal, "chdir to cwd (\"%.400s\") set in config.json failed: %s", p->command.folder,
 				strerror(-error));
 }
 
@@ -229,8 +212,7 @@ bool guest_spawn(struct guest *guest, struct container *container, struct messag
 	mount_namespace_put(p.spawn.mounts);
 	cred_put(p.spawn.cred);
 	text_free(&p.home);
-	heap_free(p.words);
-	heap_free(p.strings);
+	command_free(&p.command);
 	if (!ok)
 		guest_dispose(guest);
 	return ok;

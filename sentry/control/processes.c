@@ -6,6 +6,7 @@
 #include "lib/charge.h"
 #include "sentry/autopsy.h"
 #include "sentry/control/accounts.h"
+#include "sentry/control/command.h"
 #include "sentry/control/control.h"
 #include "sentry/control/streams.h"
 #include "sentry/spawn.h"
@@ -28,41 +29,22 @@ struct started {
 /* All that a START is turned into. */
 struct preparation {
 	struct control_start body;
-	char *strings;
-	const char **words; /* the working folder, the arguments, NULL, the environment, NULL */
+	struct command command;
 	struct spawn_request spawn;
 };
 
 static struct list all_started = LIST_INIT(all_started);
 
-static bool read_strings(int fd, char *strings, size_t size)
-{
-	ssize_t count = 1;
-	for (size_t done = 0; done < size && count > 0; done += MAX(count, 0))
-		count = pread(fd, strings + done, size - done, (off_t)done);
-	close(fd);
-	return count > 0 && strings[size - 1] == '\0';
-}
-
 static bool prepare_words(struct preparation *p, struct message *request, struct refusal *refusal)
 {
-	size_t size = p->body.string_bytes, arguments = p->body.argument_count;
-	size_t count = 1 + arguments + p->body.variable_count;
-	if (request->rest.bad || !request->fd_count || !arguments || size > START_MAX_STRING_BYTES || count > size)
-		return refuse(refusal, "the monitor sent a malformed command");
-	p->strings = heap_alloc_raw(size);
-	p->words = heap_array(count + 2, sizeof *p->words);
-	if (!p->strings || !p->words)
+	int error = command_read(&p->command, request, p->body.string_bytes, p->body.argument_count,
+				 p->body.variable_count);
+	if (error == -ENOMEM)
 		return refuse(refusal, "the command does not fit in memory; raise --memory");
-	if (!read_strings(message_take_fd(request), p->strings, size))
+	if (error)
 		return refuse(refusal, "the monitor sent a malformed command");
-	for (size_t i = 0, at = 0; i < count; i++, at += strlen(p->strings + at) + 1) {
-		if (at == size)
-			return refuse(refusal, "the monitor sent a malformed command");
-		p->words[i > arguments ? i + 1 : i] = p->strings + at;
-	}
-	p->spawn.arguments = p->words + 1;
-	p->spawn.environment = p->words + arguments + 2;
+	p->spawn.arguments = p->command.arguments;
+	p->spawn.environment = p->command.environment;
 	return true;
 }
 
@@ -86,11 +68,11 @@ static bool prepare_context(struct preparation *p, const struct world *world, st
 	if (!p->spawn.cred || !p->spawn.fs)
 		return refuse(refusal, "no memory is left to start the command in; raise --memory");
 	AUTO_PATH struct path folder = {0};
-	int error = vfs_lookup(NULL, p->words[0], LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
+	int error = vfs_lookup(NULL, p->command.folder, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
 			    ?: fs_context_chdir(p->spawn.fs, &folder);
 	if (!error)
 		return true;
-	refuse(refusal, "--workdir %s: %s in the sandbox", p->words[0], strerror(-error));
+	refuse(refusal, "--workdir %s: %s in the sandbox", p->command.folder, strerror(-error));
 	refusal->error = -error;
 	return false;
 }
@@ -125,8 +107,7 @@ static void discard(struct preparation *p)
 		file_put(p->spawn.streams[number]);
 	fs_context_put(p->spawn.fs);
 	cred_put(p->spawn.cred);
-	heap_free(p->words);
-	heap_free(p->strings);
+	command_free(&p->command);
 }
 
 static bool refuse_command(struct refusal *refusal, const char *command, int error, const char *interpreter)
