@@ -158,6 +158,14 @@ static bool ensure_driver(struct interpreter *interpreter, struct context *conte
 	return context->driver;
 }
 
+/* Its processes die a moment before a sandbox is seen to end, and callers must not blame the context for that. */
+static void await_sandbox_if_ending(struct glovebox *sandbox)
+{
+	enum { WIND_DOWN_MS = 30000 };
+	if (glovebox_info(sandbox, &(struct glovebox_info){sizeof(struct glovebox_info)}, NULL) < 0)
+		glovebox_wait(sandbox, WIND_DOWN_MS, &(struct glovebox_end){sizeof(struct glovebox_end)}, NULL);
+}
+
 static void report_end(struct context *context, enum cell_outcome outcome, struct audience *audience)
 {
 	char how[CAUSE_SIZE] = "glovebox ran out of memory", line[2 * CAUSE_SIZE];
@@ -199,6 +207,8 @@ static int run_in_turn(struct interpreter *interpreter, const struct cell *cell,
 		return result;
 	if (ensure_driver(interpreter, context, error)) {
 		enum cell_outcome outcome = driver_run(context->driver, cell, audience, context->retired);
+		if (outcome == CELL_ENDED_DRIVER)
+			await_sandbox_if_ending(interpreter->sandbox);
 		if (outcome != CELL_FINISHED)
 			report_end(context, outcome, audience);
 	} else {
