@@ -158,8 +158,7 @@ static bool ensure_driver(struct interpreter *interpreter, struct context *conte
 	return context->driver;
 }
 
-/* Its processes die a moment before a sandbox is seen to end, and callers must not blame the context for that. */
-static void await_sandbox_if_ending(struct glovebox *sandbox)
+void await_sandbox_if_ending(struct glovebox *sandbox)
 {
 	enum { WIND_DOWN_MS = 30000 };
 	if (glovebox_info(sandbox, &(struct glovebox_info){sizeof(struct glovebox_info)}, NULL) < 0)

@@ -60,3 +60,6 @@ json_t *interpreter_list_contexts(struct interpreter *interpreter);
 /* These end a cell that is running. */
 int interpreter_restart_context(struct interpreter *interpreter, const char *id, struct glovebox_error *error);
 int interpreter_remove_context(struct interpreter *interpreter, const char *id, struct glovebox_error *error);
+
+/* A sandbox's processes die, and its calls fail, a moment before glovebox_wait sees its end. This waits that out. */
+void await_sandbox_if_ending(struct glovebox *sandbox);

@@ -117,8 +117,10 @@ json_t *tool_call(const struct tool *tool, struct call *call)
 	if (!call->has_failed && !report_sandbox_end(call)) {
 		call->deadline = deadline_after_ms((int)(call_timeout(call) * 1000));
 		tool->run(call);
-		if (call->has_failed)
+		if (call->has_failed) {
+			await_sandbox_if_ending(call->sandbox);
 			report_sandbox_end(call);
+		}
 	}
 	if (!json_array_size(call->content))
 		call_say(call, "(no output)");
