@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -19,7 +18,7 @@
 
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)
-enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096, DESCRIPTOR_TABLE_SIZE = 4096 };
+enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096 };
 
 struct stub_status *stub_status;
 static const struct stub_user *user;
@@ -216,16 +215,6 @@ static bool watch_doorbell_and_children(void)
 	return children.fd >= 0 && loop_watch_input(&doorbell) == 0 && loop_watch_input(&children) == 0;
 }
 
-/* Once the table is shared, each growth of it stalls for a grace period of the host's RCU. */
-static void grow_descriptor_table(void)
-{
-	struct rlimit limit;
-	getrlimit(RLIMIT_NOFILE, &limit);
-	int last = fcntl(DOORBELL_FD, F_DUPFD, (int)MIN(limit.rlim_cur, DESCRIPTOR_TABLE_SIZE) - 1);
-	if (last >= 0)
-		close(last);
-}
-
 /* The host often leaves a new process waiting behind its parent while another processor idles. */
 static void push_spawner_aside(void)
 {
@@ -246,7 +235,6 @@ const char *stubs_start(const struct stub_user *stub_user)
 	sched_getaffinity(0, sizeof stub_status->host_cpus, &stub_status->host_cpus);
 	if (!watch_doorbell_and_children())
 		return "the host has no descriptors to spare; raise the limit on open files";
-	grow_descriptor_table();
 	ring_push(&spawner, (struct host_call){SYS_munmap, {0, GUEST_CEILING}}); /* its scaffold */
 	spawner_waiter = (struct waiter){.events = WAKE_ANY, .notify = finish_fork};
 	waitq_add(&spawner.progressed, &spawner_waiter);

@@ -19,6 +19,7 @@
 
 /* The filesystems' share of the host descriptors; the rest are for streams and connections. */
 #define MAX_FILE_DESCRIPTORS 2048
+#define DESCRIPTOR_TABLE_SIZE 4096
 
 static struct world world;
 static unsigned filter_features;
@@ -74,7 +75,7 @@ void boot_machine(void)
 		memchr(settings->platform, 0, sizeof settings->platform));
 
 	uint32_t file_descriptors = MIN(settings->max_descriptors / 2, MAX_FILE_DESCRIPTORS);
-	grow_descriptor_table(file_descriptors);
+	grow_descriptor_table(MIN(settings->max_descriptors, DESCRIPTOR_TABLE_SIZE));
 	rootfs_set_descriptor_budget(file_descriptors);
 	charge_set_limit(settings->memory_bytes);
 	memfs_set_disk_limit(settings->disk_bytes);
