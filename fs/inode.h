@@ -24,6 +24,9 @@ struct superblock {
 	uint32_t mounts;
 	bool read_only; /* no mount of it can be made writable */
 	struct dentry *root;
+	struct list link; /* among those that have a mount */
+	/* Optional: makes every change so far durable, for sync and syncfs. May sleep; sb lasts meanwhile. */
+	int (*sync)(struct superblock *sb);
 	/* Optional: fills in the counts of blocks and files. */
 	int (*statfs)(struct superblock *sb, struct statfs *usage);
 	/* Optional, for files that are in no folder: appends the name that /proc shows. */

@@ -2,7 +2,7 @@
  * mount: where filesystems stand in a tree.
  *
  * Ownership: mounts and namespaces are counted. A namespace holds each mount attached in it.
- * Sleeping:  never.
+ * Sleeping:  only filesystems_sync.
  */
 #pragma once
 #include "fs/inode.h"
@@ -64,6 +64,9 @@ static inline uint64_t mount_unique_id(const struct mount *mount)
 {
 	return (1UL << 31) + mount->id;
 }
+
+/* Syncs every filesystem of the sandbox, also one that was unmounted while in use. Like sync(2), it tells no error. */
+void filesystems_sync(void);
 
 /* The types that /proc/filesystems lists, then NULL. */
 extern const char *const filesystem_types[];

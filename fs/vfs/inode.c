@@ -14,6 +14,7 @@ void superblock_init(struct superblock *sb, const char *type, uint32_t magic)
 	static uint32_t last_minor = 15;
 	sb->type = type;
 	sb->magic = magic;
+	list_init(&sb->link);
 	sb->device = makedev(0, ++last_minor);
 }
 

@@ -7,6 +7,7 @@
 enum { MOST_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
 
 static struct list attached_mounts = LIST_INIT(attached_mounts);
+static struct list filesystems = LIST_INIT(filesystems);
 
 const char *const filesystem_types[] = {"sysfs", "tmpfs", "proc", "cgroup2", "devpts", NULL};
 
@@ -23,6 +24,8 @@ struct mount *mount_create(struct dentry *root, unsigned flags)
 	list_init(&mount->sibling);
 	list_init(&mount->attached);
 	mount->sb->mounts++;
+	if (list_empty(&mount->sb->link))
+		list_append(&filesystems, &mount->sb->link);
 	return mount;
 }
 
@@ -44,6 +47,30 @@ int mount_new_filesystem(struct superblock *sb, struct inode *root, unsigned fla
 	return -ENOMEM;
 }
 
+static void filesystem_put(struct superblock *sb)
+{
+	if (--sb->mounts)
+		return;
+	list_remove(&sb->link);
+	destroy_filesystem(sb);
+}
+
+void filesystems_sync(void)
+{
+	struct superblock *sb = list_first(&filesystems, struct superblock, link);
+	if (sb)
+		sb->mounts++;
+	while (sb) {
+		if (sb->sync)
+			sb->sync(sb);
+		struct superblock *next = list_next(&filesystems, sb, struct superblock, link);
+		if (next)
+			next->mounts++;
+		filesystem_put(sb);
+		sb = next;
+	}
+}
+
 void mount_put(struct mount *mount)
 {
 	if (!mount || --mount->refs)
@@ -51,8 +78,7 @@ void mount_put(struct mount *mount)
 	struct superblock *sb = mount->sb;
 	dentry_put(mount->root);
 	heap_free(mount);
-	if (--sb->mounts == 0)
-		destroy_filesystem(sb);
+	filesystem_put(sb);
 }
 
 static void join(struct mount *mount, struct mount_namespace *namespace)

@@ -2,6 +2,7 @@
 #include <linux/falloc.h>
 #include <sys/uio.h>
 
+#include "fs/mount.h"
 #include "fs/notify.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/read_write.h"
@@ -129,9 +130,9 @@ SYSCALL(fdatasync, int, fd)
 	return file ? file_sync(file, true) : -EBADF;
 }
 
-/* The sentry keeps no writes back: they are in memory for good, or with the host already. */
 SYSCALL(sync)
 {
+	filesystems_sync();
 	return 0;
 }
 
@@ -140,7 +141,8 @@ SYSCALL(syncfs, int, fd)
 	AUTO_FILE struct file *file = fd_file(t, fd);
 	if (!file)
 		return -EBADF;
-	return file->ops->sync ? file_sync(file, false) : 0;
+	struct superblock *sb = file->inode->sb;
+	return sb->sync ? sb->sync(sb) : 0;
 }
 
 SYSCALL(sync_file_range, int, fd, int64_t, offset, int64_t, size, unsigned, flags)
