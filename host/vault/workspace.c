@@ -1,4 +1,4 @@
-/* A workspace's life: making, opening, committing and deleting it. It exists for as long as its root file does. */
+/* A workspace's life: making, opening, committing and deleting it. It exists while any of its files does. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -43,9 +43,32 @@ static bool say_missing(const char *name, struct problem *problem)
 	return fail(ENOENT);
 }
 
-static bool exists(const struct workspace *workspace)
+static bool has_root(int folder)
 {
-	return faccessat(workspace->folder, ROOT_FILE, F_OK, 0) == 0 || errno != ENOENT;
+	return faccessat(folder, ROOT_FILE, F_OK, 0) == 0 || errno != ENOENT;
+}
+
+/* Without a root the packs are still the user's data, since a backup of the root opens them. */
+static bool exists(int folder)
+{
+	DIR *listing = has_root(folder) ? NULL : folder_list(folder);
+	if (!listing)
+		return true;
+	const struct dirent *entry;
+	while ((entry = readdir(listing)) && (entry->d_name[0] == '.' || strcmp(entry->d_name, LOCK_FILE) == 0))
+		;
+	bool found = entry;
+	closedir(listing);
+	return found;
+}
+
+static bool check_root(const struct workspace *self, struct problem *problem)
+{
+	return has_root(self->folder) ||
+	       problem_set(problem,
+			   "workspace '%s' is damaged: its file '" ROOT_FILE "' is missing; restore that from a "
+			   "backup, or give the workspace up with 'glovebox workspace rm'",
+			   self->name);
 }
 
 static struct sealed_file root_file(const struct workspace *workspace)
@@ -190,7 +213,7 @@ bool workspace_commit(struct workspace *self, struct problem *problem)
 static bool load_root(struct workspace *self, struct problem *problem)
 {
 	struct objects *objects = &self->objects;
-	if (!(objects->key = key_load(false, problem)))
+	if (!check_root(self, problem) || !(objects->key = key_load(false, problem)))
 		return false;
 	AUTO_TEXT struct text contents = {0};
 	struct sealed_file file = root_file(self);
@@ -219,10 +242,23 @@ static bool load_root(struct workspace *self, struct problem *problem)
 struct workspace *workspace_open(const char *name, bool writable, struct problem *problem)
 {
 	struct workspace *self = acquire(name, writable, false, problem);
-	if (!self || (exists(self) ? load_root(self, problem) || fail(EIO) : say_missing(name, problem)))
+	if (!self || (exists(self->folder) ? load_root(self, problem) || fail(EIO) : say_missing(name, problem)))
 		return self;
 	workspace_close(self);
 	return NULL;
+}
+
+/* Removes all but the lock. */
+static bool empty_folder(int folder)
+{
+	DIR *listing = folder_list(folder);
+	if (!listing)
+		return false;
+	for (struct dirent *entry; (entry = readdir(listing));)
+		if (strcmp(entry->d_name, LOCK_FILE) != 0)
+			unlinkat(folder, entry->d_name, 0);
+	closedir(listing);
+	return true;
 }
 
 static bool fill_new(struct workspace *self, struct problem *problem)
@@ -235,7 +271,11 @@ static bool fill_new(struct workspace *self, struct problem *problem)
 	self->next_number = WORKSPACE_ROOT + 1;
 	objects_discard(&self->objects);
 	objects_fail(&self->objects, node_save(self, &top) ?: folder_sync_with_parents(self->folder));
-	return commit(self, problem);
+	if (commit(self, problem))
+		return true;
+	if (!has_root(self->folder))
+		empty_folder(self->folder);
+	return false;
 }
 
 bool workspace_create(const char *name, struct problem *problem)
@@ -243,8 +283,10 @@ bool workspace_create(const char *name, struct problem *problem)
 	struct workspace *self = acquire(name, true, true, problem);
 	if (!self)
 		return false;
-	bool created = exists(self) ? problem_set(problem, "workspace '%s' exists already", name) || fail(EEXIST)
-				    : fill_new(self, problem) || fail(EIO);
+	bool is_new = !exists(self->folder);
+	if (!is_new && check_root(self, problem))
+		problem_set(problem, "workspace '%s' exists already", name);
+	bool created = is_new ? fill_new(self, problem) || fail(EIO) : fail(EEXIST);
 	workspace_close(self);
 	return created;
 }
@@ -255,13 +297,8 @@ static bool delete_files(struct workspace *self, struct problem *problem)
 	AUTO_CLOSE int all = state_open(STATE_DATA, WORKSPACES_FOLDER, problem);
 	bool ok =
 		all >= 0 && (unlinkat(self->folder, ROOT_FILE, 0) == 0 || errno == ENOENT) && fsync(self->folder) == 0;
-	DIR *listing = ok ? folder_list(self->folder) : NULL;
-	for (struct dirent *entry; listing && (entry = readdir(listing));)
-		if (strcmp(entry->d_name, LOCK_FILE) != 0)
-			unlinkat(self->folder, entry->d_name, 0);
-	if (listing)
-		closedir(listing);
-	return (listing && unlinkat(self->folder, LOCK_FILE, 0) == 0 && unlinkat(all, self->name, AT_REMOVEDIR) == 0) ||
+	ok = ok && empty_folder(self->folder);
+	return (ok && unlinkat(self->folder, LOCK_FILE, 0) == 0 && unlinkat(all, self->name, AT_REMOVEDIR) == 0) ||
 	       problem_set(problem, "cannot remove workspace '%s': %m", self->name) || fail(EIO);
 }
 
@@ -297,7 +334,7 @@ bool workspaces_list(void (*each)(void *context, const char *name, uint64_t byte
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;
 		AUTO_CLOSE int folder = is_valid_name(name) ? openat(all, name, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-		if (folder >= 0 && faccessat(folder, ROOT_FILE, F_OK, 0) == 0)
+		if (folder >= 0 && exists(folder))
 			each(context, name, bytes_on_disk(folder));
 		free(entries[i]);
 	}
