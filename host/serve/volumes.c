@@ -147,7 +147,7 @@ static void list_volumes(struct request *request)
 {
 	struct problem problem = {0};
 	json_auto_t *found = json_array();
-	if (workspaces_list(add_volume, &(struct volume_list){request->tenant, found}, &problem))
+	if (workspaces_list(WORKSPACES_FOLDER, add_volume, &(struct volume_list){request->tenant, found}, &problem))
 		reply_json(request, 200, json_incref(found));
 	else
 		reply_error(request, 500, "%s", problem.line);

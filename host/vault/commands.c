@@ -57,7 +57,7 @@ static void print_workspace(void *context, const char *name, uint64_t bytes)
 
 static bool list_workspaces(char **operands, struct problem *problem)
 {
-	return workspaces_list(print_workspace, NULL, problem);
+	return workspaces_list(WORKSPACES_FOLDER, print_workspace, NULL, problem);
 }
 
 /* As rm does, it goes on past a name that fails. */

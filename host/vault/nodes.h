@@ -15,7 +15,7 @@
 enum { MOST_WORKSPACE_NAME_BYTES = 100 };
 
 struct workspace {
-	char name[MOST_WORKSPACE_NAME_BYTES + 1];
+	char name[sizeof VOLUME_PREFIX + MOST_WORKSPACE_NAME_BYTES];
 	pthread_mutex_t mutex;
 	int folder, lock;
 	uint64_t next_number;

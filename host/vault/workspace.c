@@ -27,8 +27,20 @@ static bool fail(int error)
 	return false;
 }
 
+/* Its folder's name, under which its root is sealed too. So a rename makes a volume of a workspace. */
+static const char *base_name(const char *name)
+{
+	return strncmp(name, VOLUME_PREFIX, strlen(VOLUME_PREFIX)) == 0 ? name + strlen(VOLUME_PREFIX) : name;
+}
+
+static int open_parent(const char *name, struct problem *problem)
+{
+	return state_open(STATE_DATA, base_name(name) == name ? WORKSPACES_FOLDER : VOLUMES_FOLDER, problem);
+}
+
 static bool is_valid_name(const char *name)
 {
+	name = base_name(name);
 	size_t length = strlen(name);
 	for (size_t i = 0; i < length; i++)
 		if (name[i] == '/' || name[i] == ':' || iscntrl((unsigned char)name[i]))
@@ -73,13 +85,14 @@ static bool check_root(const struct workspace *self, struct problem *problem)
 
 static struct sealed_file root_file(const struct workspace *workspace)
 {
-	return (struct sealed_file){workspace->objects.key, workspace->folder, ROOT_FILE, "workspace", workspace->name};
+	return (struct sealed_file){workspace->objects.key, workspace->folder, ROOT_FILE, "workspace",
+				    base_name(workspace->name)};
 }
 
 static bool open_and_lock(struct workspace *self, int all, bool writable, bool may_create, struct problem *problem)
 {
-	if (!may_create || mkdirat(all, self->name, 0700) == 0 || errno == EEXIST)
-		self->folder = openat(all, self->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (!may_create || mkdirat(all, base_name(self->name), 0700) == 0 || errno == EEXIST)
+		self->folder = openat(all, base_name(self->name), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (self->folder >= 0)
 		self->lock =
 			openat(self->folder, LOCK_FILE, (writable ? O_RDWR : O_RDONLY) | O_CREAT | O_CLOEXEC, 0600);
@@ -106,7 +119,7 @@ static struct workspace *acquire(const char *name, bool writable, bool may_creat
 		errno = EINVAL;
 		return NULL;
 	}
-	AUTO_CLOSE int all = state_open(STATE_DATA, WORKSPACES_FOLDER, problem);
+	AUTO_CLOSE int all = open_parent(name, problem);
 	struct workspace *self = all < 0 ? NULL : calloc(1, sizeof *self);
 	if (!self) {
 		problem_set(problem, "cannot open workspace '%s': %m", name);
@@ -294,11 +307,12 @@ bool workspace_create(const char *name, struct problem *problem)
 /* The root goes first, so that a crash leaves no half of a workspace. */
 static bool delete_files(struct workspace *self, struct problem *problem)
 {
-	AUTO_CLOSE int all = state_open(STATE_DATA, WORKSPACES_FOLDER, problem);
+	AUTO_CLOSE int all = open_parent(self->name, problem);
 	bool ok =
 		all >= 0 && (unlinkat(self->folder, ROOT_FILE, 0) == 0 || errno == ENOENT) && fsync(self->folder) == 0;
 	ok = ok && empty_folder(self->folder);
-	return (ok && unlinkat(self->folder, LOCK_FILE, 0) == 0 && unlinkat(all, self->name, AT_REMOVEDIR) == 0) ||
+	return (ok && unlinkat(self->folder, LOCK_FILE, 0) == 0 &&
+		unlinkat(all, base_name(self->name), AT_REMOVEDIR) == 0) ||
 	       problem_set(problem, "cannot remove workspace '%s': %m", self->name) || fail(EIO);
 }
 
@@ -323,10 +337,17 @@ static uint64_t bytes_on_disk(int folder)
 	return bytes;
 }
 
-bool workspaces_list(void (*each)(void *context, const char *name, uint64_t bytes), void *context,
+uint64_t workspace_disk_bytes(const char *name)
+{
+	AUTO_CLOSE int all = open_parent(name, &(struct problem){0});
+	AUTO_CLOSE int folder = openat(all, base_name(name), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return folder < 0 ? 0 : bytes_on_disk(folder);
+}
+
+bool workspaces_list(const char *place, void (*each)(void *context, const char *name, uint64_t bytes), void *context,
 		     struct problem *problem)
 {
-	AUTO_CLOSE int all = state_open(STATE_DATA, WORKSPACES_FOLDER, problem);
+	AUTO_CLOSE int all = state_open(STATE_DATA, place, problem);
 	struct dirent **entries;
 	int count = all < 0 ? -1 : scandirat(all, ".", &entries, NULL, alphasort);
 	if (count < 0)

@@ -14,6 +14,9 @@
 #include "host/problem.h"
 
 #define WORKSPACES_FOLDER "workspaces"
+/* The service's volumes are workspaces in a folder of their own. Their names are this prefix and an id. */
+#define VOLUMES_FOLDER "volumes"
+#define VOLUME_PREFIX VOLUMES_FOLDER "/"
 
 struct workspace;
 
@@ -22,9 +25,11 @@ MUST_CHECK bool workspace_create(const char *name, struct problem *problem);
 MUST_CHECK bool workspace_delete(const char *name, struct problem *problem);
 MUST_CHECK struct workspace *workspace_open(const char *name, bool writable, struct problem *problem);
 
-/* Calls back for each workspace, in order, with the bytes it takes on the disk. Needs no key. */
-MUST_CHECK bool workspaces_list(void (*each)(void *context, const char *name, uint64_t bytes), void *context,
-				struct problem *problem);
+/* Calls back for each entry of WORKSPACES_FOLDER or VOLUMES_FOLDER, in order, with its size. Needs no key. */
+MUST_CHECK bool workspaces_list(const char *place, void (*each)(void *context, const char *name, uint64_t bytes),
+				void *context, struct problem *problem);
+/* What it takes on the disk, or 0 if it does not exist. Needs no key. */
+uint64_t workspace_disk_bytes(const char *name);
 
 /* Does nothing if nothing changed. More changes and commits may follow. */
 MUST_CHECK bool workspace_commit(struct workspace *workspace, struct problem *problem);
