@@ -69,6 +69,7 @@ static ssize_t transfer_at(struct file *file, transfer_op *op, struct iter *it, 
 {
 	if (*position < 0 || it->left > (uint64_t)(INT64_MAX - *position))
 		return -EINVAL;
+	iter_fetch(it);
 	return op(file, it, position, io_flags | (file->flags & O_NONBLOCK ? IO_NONBLOCK : 0));
 }
 

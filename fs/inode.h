@@ -3,7 +3,8 @@
  *
  * The VFS checks permissions, read-only mounts and names before it calls an operation.
  * Ownership: inodes and dentries are counted. A dentry holds its inode and its parent.
- * Sleeping:  only inode_ops.open, and a setattr that changes the size, may sleep.
+ * Sleeping:  any operation but permission and destroy may sleep, so hold references across it. The VFS calls lookup,
+ *            revalidate, create, link, remove and rename with the filesystem's `names` held.
  */
 #pragma once
 #include <sys/stat.h>
@@ -24,7 +25,8 @@ struct superblock {
 	uint32_t mounts;
 	bool read_only; /* no mount of it can be made writable */
 	struct dentry *root;
-	struct list link; /* among those that have a mount */
+	struct mutex names; /* held while the filesystem is asked for a name, or changes one */
+	struct list link;   /* among those that have a mount */
 	/* Optional: makes every change so far durable, for sync and syncfs. May sleep; sb lasts meanwhile. */
 	int (*sync)(struct superblock *sb);
 	/* Optional: fills in the counts of blocks and files. */
@@ -117,7 +119,8 @@ struct inode {
 	bool linkable;	 /* made by O_TMPFILE, and may still get a name */
 	bool has_xattrs; /* may have, that is: the filesystem keeps extended attributes */
 
-	void *state; /* the filesystem's */
+	struct mutex writing; /* for the filesystem, to keep changes to the contents apart where they sleep */
+	void *state;	      /* the filesystem's */
 	struct xattrs *xattrs;
 	struct inode_watches *watches;
 	/* Each of these is set by its user, who keeps the inode alive meanwhile and clears it again. */

@@ -5,7 +5,8 @@
  * root. Functions that return int give 0 or a negative errno.
  * Trust:     names are any bytes up to a NUL, shorter than PATH_MAX, already copied into sentry memory.
  * Ownership: a path or file that is handed out is a new reference. On failure nothing is handed out.
- * Sleeping:  only opening (a FIFO or a terminal) and truncating may sleep. Lookups never do.
+ * Sleeping:  whatever takes a name or asks a filesystem may sleep, since a host folder or a workspace can be slow.
+ *            `start` need last only until then; hold any other path that you pass.
  */
 #pragma once
 #include <limits.h>

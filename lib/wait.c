@@ -45,26 +45,3 @@ void waitq_park(struct waitq *queue)
 	fiber_park();
 	waitq_remove(&sleeper.waiter);
 }
-
-void mutex_init(struct mutex *mutex)
-{
-	waitq_init(&mutex->waiters);
-	mutex->held = false;
-}
-
-int mutex_lock(struct mutex *mutex)
-{
-	while (mutex->held) {
-		int error = waitq_sleep(&mutex->waiters, WAKE_ANY, NO_DEADLINE);
-		if (error)
-			return error;
-	}
-	mutex->held = true;
-	return 0;
-}
-
-void mutex_unlock(struct mutex *mutex)
-{
-	mutex->held = false;
-	waitq_wake(&mutex->waiters, WAKE_ANY);
-}

@@ -39,13 +39,39 @@ MUST_CHECK int waitq_sleep(struct waitq *queue, uint32_t events, ktime_t deadlin
 /* The same, deaf to interrupts: only for waits that the guest cannot prolong. */
 void waitq_park(struct waitq *queue);
 
-/* A zeroed mutex is not ready: call mutex_init. */
+/*
+ * Guards state across sleeps that end by themselves, such as a wait for the host's disk, so waiting for it is deaf to
+ * interrupts. A zeroed mutex is not ready: call mutex_init.
+ */
 struct mutex {
 	struct waitq waiters;
 	bool held;
 };
 
-void mutex_init(struct mutex *mutex);
-/* Sleeps. Returns 0 or -ERESTARTSYS. */
-MUST_CHECK int mutex_lock(struct mutex *mutex);
-void mutex_unlock(struct mutex *mutex);
+static inline void mutex_init(struct mutex *mutex)
+{
+	waitq_init(&mutex->waiters);
+	mutex->held = false;
+}
+
+/* Sleeps if it is held. Returns it, so that an AUTO_UNLOCK variable can hold it to the end of a scope. */
+static inline struct mutex *mutex_lock(struct mutex *mutex)
+{
+	while (unlikely(mutex->held))
+		waitq_park(&mutex->waiters);
+	mutex->held = true;
+	return mutex;
+}
+
+static inline void mutex_unlock(struct mutex *mutex)
+{
+	mutex->held = false;
+	if (unlikely(!list_empty(&mutex->waiters.waiters)))
+		waitq_wake(&mutex->waiters, WAKE_ANY);
+}
+
+static inline void mutex_unlockp(struct mutex **mutex)
+{
+	mutex_unlock(*mutex);
+}
+#define AUTO_UNLOCK __attribute__((cleanup(mutex_unlockp), unused))

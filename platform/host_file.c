@@ -2,11 +2,13 @@
 #include "platform/host_file.h"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "lib/charge.h"
 #include "lib/list.h"
 #include "lib/log.h"
+#include "lib/worker.h"
 
 #define WINDOW_BYTES (4UL << 20)
 enum { WINDOWS = 128 };
@@ -14,7 +16,7 @@ enum { WINDOWS = 128 };
 struct host_file {
 	uint32_t refs;
 	int fd;
-	bool writable;
+	bool writable, lacks_nowait;
 	struct list windows;
 };
 
@@ -85,8 +87,59 @@ void host_file_put(struct host_file *file)
 		return;
 	list_for_each (window, &file->windows, struct window, link)
 		close_window(window);
-	close(file->fd);
+	if (file->fd >= 0)
+		close(file->fd);
 	heap_free(file);
+}
+
+static void run_close(void *fd)
+{
+	close(*(int *)fd);
+}
+
+void host_file_put_slowly(struct host_file *file)
+{
+	int fd = file->refs == 1 ? file->fd : -1;
+	if (fd >= 0)
+		file->fd = -1;
+	host_file_put(file);
+	if (fd >= 0)
+		worker_run(run_close, &fd);
+}
+
+ssize_t host_file_read_cached(struct host_file *file, void *to, size_t size, int64_t offset)
+{
+	if (file->lacks_nowait)
+		return -EOPNOTSUPP;
+	ssize_t done = preadv2(file->fd, &(struct iovec){to, size}, 1, offset, RWF_NOWAIT);
+	file->lacks_nowait = done < 0 && errno == EOPNOTSUPP;
+	return done < 0 ? -errno : done;
+}
+
+struct fetch_job {
+	int fd;
+	uint64_t offset, end;
+};
+
+static void run_fetch(void *argument)
+{
+	const struct fetch_job *job = argument;
+	char dropped[32 << 10];
+	for (uint64_t at = job->offset; at < job->end; at += sizeof dropped) {
+		if (pread(job->fd, dropped, sizeof dropped, (off_t)at) <= 0)
+			break;
+	}
+}
+
+void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size)
+{
+	char byte;
+	if (host_file_read_cached(file, &byte, 1, (int64_t)offset) != -EAGAIN &&
+	    (size <= PAGE_BYTES || host_file_read_cached(file, &byte, 1, (int64_t)(offset + size - 1)) != -EAGAIN))
+		return;
+	host_file_get(file);
+	worker_run(run_fetch, &(struct fetch_job){file->fd, offset, offset + size});
+	host_file_put(file);
 }
 
 int host_file_fd(const struct host_file *file)

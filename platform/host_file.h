@@ -3,7 +3,7 @@
  *
  * Ownership: counted. An address space holds a reference until its host mapping is made, so the descriptor's
  *            number cannot come to mean another file meanwhile. The last reference closes it.
- * Sleeping:  never.
+ * Sleeping:  only where a comment says so.
  */
 #pragma once
 #include "kernel/types.h"
@@ -14,8 +14,15 @@ struct host_file;
 MUST_CHECK struct host_file *host_file_adopt(int fd, bool writable);
 struct host_file *host_file_get(struct host_file *file);
 void host_file_put(struct host_file *file); /* accepts NULL */
+/* The same, but sleeps while a worker closes it: the host may then flush or free a large file. */
+void host_file_put_slowly(struct host_file *file);
 int host_file_fd(const struct host_file *file);
 bool host_file_is_writable(const struct host_file *file);
+
+/* Reads what the host has in memory. Returns the count, -EAGAIN for none, or -EOPNOTSUPP if it will not say. */
+MUST_CHECK ssize_t host_file_read_cached(struct host_file *file, void *to, size_t size, int64_t offset);
+/* Sleeps while a worker brings a range into the host's memory, unless both of its ends are there. */
+void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size);
 
 /*
  * Returns the sentry's own view of the page at offset, or NULL. Valid for the next hundred calls.

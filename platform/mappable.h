@@ -2,7 +2,7 @@
  * mappable: contents that can be mapped, as a filesystem shows them to the memory manager.
  *
  * The filesystem embeds one in each such inode, and a mapping keeps it alive by holding the open file.
- * Sleeping: never.
+ * Sleeping: only load.
  */
 #pragma once
 #include "lib/list.h"
@@ -16,6 +16,12 @@ struct mappable {
 	/* Returns the page at index without a new reference. A hole gives 0, or with fill a new page, if there is room.
 	 */
 	pfn_t (*page)(struct mappable *contents, uint64_t index, bool fill);
+	/*
+	 * Optional, for contents that are fetched. page() holds up the kernel for a page that is not ready, so whoever
+	 * may sleep calls load first. load returns 0 or a negative errno.
+	 */
+	bool (*is_ready)(struct mappable *contents, uint64_t index);
+	int (*load)(struct mappable *contents, uint64_t index);
 	bool has_no_holes; /* page() loads what it is asked for, so 0 is a failure */
 	bool immutable;	   /* the contents never change while this is set, so they may be copied ahead */
 

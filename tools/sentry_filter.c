@@ -97,6 +97,7 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(getdents64), "listing their folders"},
 	{ALWAYS, CALL(readlinkat), "reading their links"},
 	{ALWAYS, CALL(pread64), "reading their contents"},
+	{ALWAYS, CALL(preadv2), "the same, without waiting for the disk"},
 
 	/* O_WRONLY | O_RDWR opens for neither, which Landlock lets pass for any file or device of the host. */
 	{FILTER_WRITABLE_MOUNTS, CALL(openat), "writing and creating; never setuid, and never truncating",

@@ -16,6 +16,7 @@ static struct hash_table entries;
 /* Oldest first. An entry that was taken up again leaves the list only when eviction meets it. */
 static struct list unused = LIST_INIT(unused);
 static size_t unused_count;
+static uint64_t move_count;
 
 static uint64_t hash_of(const struct dentry *parent, struct name name)
 {
@@ -180,34 +181,56 @@ static int ask_filesystem(struct dentry *parent, struct name name, struct dentry
 }
 
 /* The way to a locked mount is never forgotten: a folder that was looked up anew would show what it covers. */
-static bool is_outdated(struct dentry *entry)
+static bool forget_if_outdated(struct dentry *cached)
 {
-	struct inode *dir = entry->parent->inode;
-	if (entry->mounts || dir->ops->revalidate(dir, entry))
+	struct inode *dir = cached->parent->inode;
+	AUTO_DENTRY struct dentry *entry = dentry_get(cached);
+	if (entry->mounts || dir->ops->revalidate(dir, entry) || entry->mounts ||
+	    (entry->inode && mount_locked_within(entry)))
 		return false;
-	return !entry->refs || !entry->inode || !mount_locked_within(entry);
+	dentry_unlink(entry);
+	return true;
 }
 
-int dentry_lookup(struct dentry *parent, struct name name, struct dentry **found)
+static int use_cached(struct dentry *entry, struct dentry **found)
 {
-	if (unlikely(name.length > NAME_MAX))
-		return -ENAMETOOLONG;
-	struct inode *dir = parent->inode;
-	struct dentry *entry = dentry_cached(parent, name);
-	if (entry && dir->ops->revalidate && is_outdated(entry)) {
-		dentry_unlink(entry);
-		entry = NULL;
-	}
-	if (!entry)
-		return dir->ops->lookup && dir->nlink ? ask_filesystem(parent, name, found) : -ENOENT;
 	entry->used = true;
 	*found = entry;
 	return entry->inode ? 0 : -ENOENT;
 }
 
+int dentry_lookup_locked(struct dentry *parent, struct name name, struct dentry **found)
+{
+	if (unlikely(name.length > NAME_MAX))
+		return -ENAMETOOLONG;
+	struct inode *dir = parent->inode;
+	struct dentry *entry = dentry_cached(parent, name);
+	if (entry && !(dir->ops->revalidate && forget_if_outdated(entry)))
+		return use_cached(entry, found);
+	return dir->ops->lookup && dir->nlink ? ask_filesystem(parent, name, found) : -ENOENT;
+}
+
+/* What the cache can answer alone does not wait for a filesystem that is busy with another name. */
+int dentry_lookup(struct dentry *parent, struct name name, struct dentry **found)
+{
+	const struct inode *dir = parent->inode;
+	if (likely(!dir->ops->revalidate && name.length <= NAME_MAX)) {
+		struct dentry *entry = dentry_cached(parent, name);
+		if (entry || !dir->ops->lookup)
+			return entry ? use_cached(entry, found) : -ENOENT;
+	}
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&dir->sb->names);
+	return dentry_lookup_locked(parent, name, found);
+}
+
+uint64_t dentry_move_count(void)
+{
+	return move_count;
+}
+
 struct dentry *dentry_reserve(struct dentry *parent, struct name name)
 {
-	struct dentry *entry = parent->inode->ops->lookup ? dentry_cached(parent, name) : NULL;
+	struct dentry *entry = dentry_cached(parent, name);
 	if (entry)
 		return dentry_get(entry);
 	entry = dentry_create(parent, name);
@@ -264,6 +287,7 @@ static void place(struct dentry *entry, struct dentry *parent, char **name, bool
 	entry->length = strlen(*name);
 	entry->hides = hides;
 	*name = NULL;
+	move_count++;
 	enter(entry);
 }
 

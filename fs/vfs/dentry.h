@@ -3,7 +3,7 @@
  *
  * Ownership: a linked entry stays in the cache after its last reference, until room is needed. So take a reference
  *            to a borrowed entry before anything that can make another.
- * Sleeping:  never.
+ * Sleeping:  only a lookup, when it has to ask the filesystem.
  */
 #pragma once
 #include "fs/inode.h"
@@ -44,10 +44,14 @@ static inline void dentry_putp(struct dentry **entry)
 MUST_CHECK struct dentry *dentry_create(struct dentry *parent, struct name name);
 /* What the cache holds, borrowed: a file, a remembered miss, or NULL. */
 struct dentry *dentry_cached(struct dentry *parent, struct name name);
-/* Finds a file, asking the filesystem if need be. *found is borrowed. Returns 0 or a negative errno. */
+/* Finds a file, asking the filesystem if need be. Hold parent; *found is borrowed. Returns 0 or a negative errno. */
 MUST_CHECK int dentry_lookup(struct dentry *parent, struct name name, struct dentry **found);
+/* The same for a caller that holds the filesystem's `names`, so that the answer stands until it lets go. */
+MUST_CHECK int dentry_lookup_locked(struct dentry *parent, struct name name, struct dentry **found);
+/* How many entries have moved so far. */
+uint64_t dentry_move_count(void);
 
-/* After a miss: gives an empty, linked entry to make a file in. NULL without memory. */
+/* After a miss: gives a linked entry to make a file in, empty unless one was made since. NULL without memory. */
 MUST_CHECK struct dentry *dentry_reserve(struct dentry *parent, struct name name);
 /* Takes the reservation back if no file came of it. The caller keeps its reference. */
 void dentry_end_reservation(struct dentry *entry);

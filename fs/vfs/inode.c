@@ -14,6 +14,7 @@ void superblock_init(struct superblock *sb, const char *type, uint32_t magic)
 	static uint32_t last_minor = 15;
 	sb->type = type;
 	sb->magic = magic;
+	mutex_init(&sb->names);
 	list_init(&sb->link);
 	sb->device = makedev(0, ++last_minor);
 }
@@ -38,6 +39,7 @@ void inode_init(struct inode *inode, struct superblock *sb, uint32_t mode, const
 	inode->mode = mode;
 	inode->ops = ops ? ops : &no_ops;
 	inode->sb = sb;
+	mutex_init(&inode->writing);
 	inode->nlink = S_ISDIR(mode) ? 2 : 1;
 	inode->ino = ++last_number;
 	inode->atime = inode->mtime = inode->ctime = inode->btime = inode_now();

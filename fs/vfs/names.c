@@ -63,6 +63,7 @@ static struct dentry *create_nameless(struct dentry *parent)
 
 int vfs_create_in(const struct path *folder, const struct name *name, struct inode_spec spec, struct path *made)
 {
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&folder->mount->sb->names);
 	int error = may_create(folder, &spec, name);
 	if (error)
 		return error;
@@ -72,7 +73,7 @@ int vfs_create_in(const struct path *folder, const struct name *name, struct ino
 		name ? dentry_reserve(folder->dentry, *name) : create_nameless(folder->dentry);
 	if (!entry)
 		return -ENOMEM;
-	error = dir->ops->create(dir, entry, &spec);
+	error = entry->inode ? -EEXIST : dir->ops->create(dir, entry, &spec);
 	dentry_end_reservation(entry);
 	if (error)
 		return error;
@@ -138,14 +139,18 @@ static int may_link(const struct path *folder, const struct path *existing)
 int vfs_link(const struct path *start, const char *name, const struct path *existing)
 {
 	WALK(walk);
-	int error = walk_to_new(&walk, start, name, false) ?: may_link(&walk.at, existing);
+	int error = walk_to_new(&walk, start, name, false);
+	if (error)
+		return error;
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&walk.at.mount->sb->names);
+	error = may_link(&walk.at, existing);
 	if (error)
 		return error;
 	AUTO_DENTRY struct dentry *entry = dentry_reserve(walk.at.dentry, walk.name);
 	if (!entry)
 		return -ENOMEM;
 	struct inode *dir = path_inode(&walk.at);
-	error = dir->ops->link(dir, entry, existing->dentry);
+	error = entry->inode ? -EEXIST : dir->ops->link(dir, entry, existing->dentry);
 	dentry_end_reservation(entry);
 	if (error)
 		return error;
@@ -196,8 +201,9 @@ static int remove_name(const struct path *start, const char *name, bool as_folde
 		return as_folder ? rmdir_errors[walk.kind] : -EISDIR;
 	if (path_is_read_only(&walk.at))
 		return -EROFS;
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&walk.at.mount->sb->names);
 	struct dentry *entry;
-	error = dentry_lookup(walk.at.dentry, walk.name, &entry);
+	error = dentry_lookup_locked(walk.at.dentry, walk.name, &entry);
 	if (error)
 		return error;
 	if (walk.trailing_slash && !as_folder)
@@ -295,12 +301,13 @@ static int check_slashes(const struct walk *from, const struct walk *to, const s
 
 static int rename_within_mount(const struct walk *from, const struct walk *to, unsigned flags)
 {
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&from->at.mount->sb->names);
 	struct dentry *found;
-	int error = dentry_lookup(from->at.dentry, from->name, &found);
+	int error = dentry_lookup_locked(from->at.dentry, from->name, &found);
 	if (error)
 		return error;
 	AUTO_DENTRY struct dentry *source = dentry_get(found);
-	error = dentry_lookup(to->at.dentry, to->name, &found);
+	error = dentry_lookup_locked(to->at.dentry, to->name, &found);
 	if (error && (error != -ENOENT || (flags & RENAME_EXCHANGE)))
 		return error;
 	if (!error && (flags & RENAME_NOREPLACE))
@@ -317,10 +324,11 @@ static int rename_within_mount(const struct walk *from, const struct walk *to, u
 int vfs_rename(const struct path *from_start, const char *from, const struct path *to_start, const char *to,
 	       unsigned flags)
 {
+	AUTO_PATH struct path held = path_get(to_start ?: &vfs_context()->cwd); /* the first walk may sleep */
 	WALK(source);
 	WALK(target);
 	int error = walk_begin(&source, caller_cred(), from_start, from, 0)
-			    ?: walk_begin(&target, caller_cred(), to_start, to, 0);
+			    ?: walk_begin(&target, caller_cred(), &held, to, 0);
 	if (error)
 		return error;
 	if (source.at.mount != target.at.mount)

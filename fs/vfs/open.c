@@ -77,15 +77,17 @@ int vfs_open_unchecked(const struct path *path, int flags, struct file **file)
 	struct file *opened = file_create(path, flags | LINUX_O_LARGEFILE, inode->file_ops ?: &no_file_ops);
 	if (!opened)
 		return -ENOMEM;
+	/* Counted first, since the filesystem may sleep: neither an exec nor a read-only remount may come between. */
+	count_open(opened, 1);
 	error = open_by_type(opened);
 	if (error) {
+		count_open(opened, -1);
 		opened->ops = &no_file_ops;
 		file_put(opened);
 		return error;
 	}
 	opened->flags &= ~FLAGS_OF_THE_CALL;
 	opened->opened_by_vfs = true;
-	count_open(opened, 1);
 	notify_file(opened, IN_OPEN);
 	*file = opened;
 	return 0;
@@ -130,17 +132,18 @@ static int open_new(const struct path *folder, const struct name *name, int flag
 
 static int open_or_create(struct walk *walk, int flags, uint32_t mode, struct file **file)
 {
-	for (;;) {
+	enum { MAX_CREATE_RACES = 100 };
+	for (int races = 0;;) {
 		if (walk->kind == COMPONENT_NAME && walk->trailing_slash)
 			return -EISDIR;
 		unsigned links = walk->links;
 		int result = walk_last(walk);
 		if (result == -ENOENT && walk->kind == COMPONENT_NAME && walk->links == links) {
 			result = open_new(&walk->at, &walk->name, flags, mode, file);
-			/* On a shared folder, the host may have made the file first. */
-			if (result != -EEXIST || (flags & O_EXCL))
+			/* The host or another task may have made the file first, and may remove it again. */
+			if (result != -EEXIST || (flags & O_EXCL) || ++races == MAX_CREATE_RACES)
 				return result;
-			result = walk_last(walk);
+			continue;
 		}
 		if (!result)
 			break;

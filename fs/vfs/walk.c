@@ -43,6 +43,8 @@ static int check_within_mount(struct walk *walk, const struct path *place)
 
 static int step_up(struct walk *walk)
 {
+	if ((walk->flags & LOOKUP_CONFINED) && walk->moves != dentry_move_count())
+		return -EAGAIN;
 	struct path place = walk->at;
 	while (!path_equal(&place, walk->root) && place.dentry == place.mount->root && place.mount->point.mount)
 		place = place.mount->point;
@@ -170,7 +172,12 @@ int walk_begin(struct walk *walk, const struct cred *cred, const struct path *st
 	if (!start)
 		start = &context->cwd;
 	walk->cred = cred;
-	walk->root = flags & LOOKUP_CONFINED ? start : &context->root;
+	walk->root = &context->root;
+	if (unlikely(flags & LOOKUP_CONFINED)) {
+		walk->top = path_get(start);
+		walk->root = &walk->top;
+		walk->moves = dentry_move_count();
+	}
 	walk->flags = flags;
 	walk->at = path_get(*name == '/' ? walk->root : start);
 	walk->rest = name;
@@ -187,6 +194,8 @@ void walk_end(struct walk *walk)
 	}
 	if (walk->at.mount)
 		path_put(&walk->at);
+	if (walk->top.mount)
+		path_put(&walk->top);
 }
 
 int vfs_lookup_as(const struct cred *cred, const struct path *start, const char *name, unsigned lookup_flags,

@@ -1,7 +1,9 @@
 /*
  * walk: resolves a name one component at a time, and what the parts of the VFS share.
  *
- * A walk never sleeps, so the tree cannot change under it and a confined lookup needs no second check.
+ * A walk sleeps where a filesystem must be asked, so it holds the folder that it stands in and the links that it is
+ * following. That folder may be moved meanwhile: as on Linux, a confined walk then refuses ".." with -EAGAIN.
+ * Whoever changes a name takes the filesystem's `names` first, and looks at the last component under it.
  */
 #pragma once
 #include "fs/vfs.h"
@@ -16,8 +18,9 @@ enum component { COMPONENT_NAME, COMPONENT_DOT, COMPONENT_DOT_DOT, COMPONENT_NON
 struct walk {
 	const struct cred *cred;
 	const struct path *root;
-	unsigned flags; /* LOOKUP_* */
-	struct path at;
+	unsigned flags;	     /* LOOKUP_* */
+	struct path at, top; /* top is the root of a confined walk, and else empty */
+	uint64_t moves;	     /* dentry_move_count() when it began */
 
 	/* The component that comes next, and what follows it. */
 	enum component kind;
@@ -37,7 +40,7 @@ void walk_end(struct walk *walk);
 /* Declares a walk. The arrays are left as they are: clearing them would cost as much as a short lookup. */
 #define WALK(name) \
 	struct walk name __attribute__((cleanup(walk_end))); \
-	(name).at = (struct path){0}; \
+	(name).at = (name).top = (struct path){0}; \
 	(name).links = 0
 
 /* These return 0 or a negative errno. Begins and goes on as walk_to_parent. */
@@ -64,6 +67,6 @@ static inline bool path_is_read_only(const struct path *path)
 	return path->mount->flags & MOUNT_READ_ONLY;
 }
 
-/* Makes a file in a folder that has no such name, or with name NULL one that is in no folder. */
+/* Makes a file after a lookup missed its name, or with name NULL one in no folder. -EEXIST if one came since. */
 MUST_CHECK int vfs_create_in(const struct path *folder, const struct name *name, struct inode_spec spec,
 			     struct path *made);

@@ -2,8 +2,8 @@
  * iter: walks the buffers of a read or write, in guest or sentry memory.
  *
  * Trust:    guest bytes may change at any moment. Copy them, then check the copy.
- * Sleeping: never. A copy may fault a file's page in, so hold no pointer into that file's index across it.
- * Copying a struct iter saves its position.
+ * Sleeping: only iter_fetch and iter_next_step. A copy may fault a file's page in, so hold no pointer into that file's
+ * index across it. Copying a struct iter saves its position.
  */
 #pragma once
 #include "kernel/types.h"
@@ -52,3 +52,11 @@ MUST_CHECK ssize_t iter_zero(struct iter *to, size_t size);
  */
 MUST_CHECK ssize_t iter_span(struct iter *it, size_t size, bool for_writing, void **span);
 void iter_advance(struct iter *it, size_t size);
+
+/* A long transfer moves about this much at a time. */
+#define ITER_STEP_BYTES (1UL << 20)
+
+/* Waits for the pages of mapped files that the next step lies in, for which a copy would hold up the kernel. */
+void iter_fetch(const struct iter *it);
+/* Between two steps: lets others run, then fetches. Returns false if the caller was killed meanwhile. */
+bool iter_next_step(const struct iter *it);

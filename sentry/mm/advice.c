@@ -212,7 +212,7 @@ static bool is_resident(struct vma *vma, uint64_t address)
 	if (page_table_get(&vma->mm->table, address) || vma_host_file(vma))
 		return true;
 	uint64_t offset = vma_offset_at(vma, address);
-	return vma->contents && offset < vma->contents->size &&
+	return vma->contents && offset < vma->contents->size && page_is_ready(vma, address) &&
 	       vma->contents->page(vma->contents, offset >> PAGE_SHIFT, false);
 }
 

@@ -12,6 +12,7 @@
 #include "sentry/mm/internal.h"
 
 #define FIRST_WINDOW (8 * PAGE_BYTES)
+#define FILE_WINDOW (8 * FIRST_WINDOW)
 #define STACK_STEP (32 * PAGE_BYTES)
 #define EAGER_PRIVATE_BYTES (40 * PAGE_BYTES)
 enum { WINDOW_GROWTH = 3, RECLAIM_TRIES = 3, ZERO_PAGES = 64 };
@@ -144,6 +145,8 @@ static int enter_file_pages(struct vma *vma, uint64_t start, uint64_t end, bool 
 			run_start = address + PAGE_BYTES;
 			continue;
 		}
+		if (!fill && !page_is_ready(vma, address))
+			continue;
 		pfn_t page = vma->contents->page(vma->contents, vma_offset_at(vma, address) >> PAGE_SHIFT, fill);
 		if (page && page_table_reserve(table, address)) {
 			pool_get(page);
@@ -177,7 +180,12 @@ int populate_mapped(struct mm *mm, uint64_t start, uint64_t end, bool for_writin
 	for (struct vma *vma; !error && start < end && (vma = vma_at(mm, start)); fiber_yield_if_due()) {
 		if (caller_is_killed())
 			return -EINTR;
-		uint64_t stop = MIN(end, vma->prot ? MIN(vma->end, leaf_end(start)) : vma->end);
+		uint64_t step_end = vma->contents && vma->contents->load ? start + FILE_WINDOW : leaf_end(start);
+		if (vma->prot && (!vma_host_file(vma) || (for_writing && vma->prot & PROT_WRITE)))
+			fetch_pages(vma, start, MIN(end, step_end));
+		if (!(vma = vma_at(mm, start)))
+			break;
+		uint64_t stop = MIN(end, vma->prot ? MIN(vma->end, step_end) : vma->end);
 		if (vma->prot)
 			error = populate(vma, start, stop, for_writing && vma->prot & PROT_WRITE);
 		start = stop;
@@ -276,12 +284,11 @@ int fault_in(struct vma *vma, uint64_t address, bool for_writing)
 		return 0;
 	if (vma->contents && !vma_host_file(vma) && (vma->flags & VMA_SHARED || !for_writing)) {
 		/* Pages that the file has already cost nothing more, so take many. */
-		if (!window.sequential)
+		if (!window.sequential || vma->contents->load)
 			window = (struct window){page, page + PAGE_BYTES};
 		populate(vma, window.start, window.end, false);
-		uint64_t around = align_down(page, 8 * FIRST_WINDOW);
-		enter_file_pages(vma, MAX(around, vma->start), MIN(around + 8 * FIRST_WINDOW, end_of_contents(vma)),
-				 false);
+		uint64_t around = align_down(page, FILE_WINDOW);
+		enter_file_pages(vma, MAX(around, vma->start), MIN(around + FILE_WINDOW, end_of_contents(vma)), false);
 	} else if (may_copy_ahead(vma)) {
 		populate(vma, window.start, window.end,
 			 for_writing && (vma->contents || page_table_get(&vma->mm->table, page)));
@@ -371,12 +378,26 @@ static int serve_page_fault(struct mm *mm, struct stop *stop)
 	return error == -ENXIO ? deliver(stop, SIGBUS, BUS_ADRERR) : error;
 }
 
+/* The host maps its own files, so the sentry reads one only to make a private copy of a page. */
+static void fetch_for_fault(struct mm *mm, const struct stop *stop)
+{
+	uint64_t page = align_down(stop->fault.address, PAGE_BYTES);
+	struct vma *vma = page < GUEST_CEILING ? vma_at(mm, page) : NULL;
+	if (!vma || !vma->contents || page_table_get(&mm->table, page))
+		return;
+	if (!vma_host_file(vma) && !page_is_ready(vma, page))
+		fetch_pages(vma, align_down(page, FILE_WINDOW), align_down(page, FILE_WINDOW) + FILE_WINDOW);
+	else if (vma_host_file(vma) && !(vma->flags & VMA_SHARED) && fault_kind(vma, stop) & PAGE_FAULT_WRITE)
+		fetch_pages(vma, page, page + FILE_WINDOW);
+}
+
 int mm_handle_fault(struct mm *mm, struct stop *stop)
 {
 	if (stop->fault.signal == SIGTRAP && stop->fault.code == TRAP_TRACE)
 		mm_stop_rewriting(mm);
 	if (stop->fault.signal != SIGSEGV || stop->fault.trap != TRAP_PAGE_FAULT || stop->fault.code == SEGV_PKUERR)
 		return -EFAULT;
+	fetch_for_fault(mm, stop);
 	while (mm->freezes)
 		fiber_pause(50 * NS_PER_US);
 	int error = serve_page_fault(mm, stop);

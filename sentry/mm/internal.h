@@ -154,6 +154,13 @@ void prepare_new_range(struct vma *vma, uint64_t start, uint64_t end);
 /* Swaps in a fresh copy of a page, with some bytes changed: running threads see all of the change or none. */
 MUST_CHECK int replace_bytes(struct vma *vma, uint64_t address, const void *bytes, size_t size);
 
+/* fetch.c: waits for the pages of files that are on a disk. */
+
+/* Whether the file's page at address can be had without holding up the kernel, as far as is known. */
+bool page_is_ready(const struct vma *vma, uint64_t address);
+/* Sleeps if need be, so vma may be gone afterwards. A failure shows when the page is used. */
+void fetch_pages(struct vma *vma, uint64_t start, uint64_t end);
+
 /* map.c */
 
 /* Maps the model's range, over whatever is there. Returns the mapping, which is not yet mirrored, or NULL. */

@@ -2,7 +2,7 @@
  * paths: what handlers share for a path argument and the folder descriptor that goes with it.
  *
  * Trust:    every number and address here is the guest's.
- * Sleeping: never, except that dropping a file can. Functions return 0 or a negative errno.
+ * Sleeping: a lookup may. Functions return 0 or a negative errno.
  */
 #pragma once
 #include "fs/vfs.h"

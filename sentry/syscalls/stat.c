@@ -53,7 +53,7 @@ SYSCALL(newfstatat, int, dir_fd, gaddr_t, name, gaddr_t, result, int, flags)
 
 SYSCALL(fstat, int, fd, gaddr_t, result)
 {
-	const struct file *file = fdtable_peek(t->fds, fd);
+	AUTO_FILE struct file *file = fd_file_or_path(t, fd);
 	return file ? give_stat(t, &file->path, result) : -EBADF;
 }
 
@@ -112,7 +112,7 @@ SYSCALL(statfs, gaddr_t, name, gaddr_t, result)
 
 SYSCALL(fstatfs, int, fd, gaddr_t, result)
 {
-	const struct file *file = fdtable_peek(t->fds, fd);
+	AUTO_FILE struct file *file = fd_file_or_path(t, fd);
 	return file ? give_statfs(t, &file->path, result) : -EBADF;
 }
 
