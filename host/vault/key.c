@@ -1,6 +1,7 @@
 #include "host/vault/key.h"
 
 #include <fcntl.h>
+#include <fts.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -12,7 +13,11 @@
 
 #include "host/descriptor.h"
 #include "host/state.h"
+#include "host/vault/locks.h"
 #include "host/vault/sealed.h"
+#include "host/vault/secrets.h"
+#include "host/vault/workspace.h"
+#include "lib/util.h"
 
 #define KEY_FOLDER "keys"
 #define KEY_NAME "key"
@@ -24,9 +29,51 @@
 enum { FOR_FILES = 1, FOR_OBJECTS, FOR_ID };
 enum { KEY_DIGITS = 2 * KEY_BYTES };
 
+struct survey {
+	char example[PATH_MAX]; /* of an encrypted file; empty if there is none */
+	bool uses_key, uses_other_key;
+};
+
+/* Looks through what is stored until it finds a file that the key sealed. key may be NULL. */
+static bool survey(const struct vault_key *key, struct survey *found, struct problem *problem)
+{
+	static const char *const folders[] = {SECRETS_FOLDER, WORKSPACES_FOLDER, VOLUMES_FOLDER};
+	char paths[ARRAY_SIZE(folders)][PATH_MAX], *roots[ARRAY_SIZE(folders) + 1] = {0};
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
+		if (!state_path(STATE_DATA, folders[i], roots[i] = paths[i], problem))
+			return false;
+	FTS *walk = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+	if (!walk)
+		return problem_set(problem, "cannot look for encrypted data: %m");
+	*found = (struct survey){0};
+	for (const FTSENT *file; !found->uses_key && (file = fts_read(walk));) {
+		/* What cannot be looked into, such as a link to a disk that is not mounted, may hold data. */
+		bool is_data = file->fts_info == FTS_F || file->fts_info == FTS_DNR || file->fts_info == FTS_SLNONE;
+		if (!is_data || file->fts_name[0] == '.' ||
+		    (strcmp(file->fts_name, LOCK_FILE) == 0 && file->fts_level > 1))
+			continue;
+		if (!found->uses_other_key)
+			snprintf(found->example, sizeof found->example, "%s", file->fts_path);
+		uint8_t id[KEY_ID_BYTES];
+		if (key && sealed_key_id(file->fts_path, id))
+			*(memcmp(id, key->id, sizeof id) == 0 ? &found->uses_key : &found->uses_other_key) = true;
+	}
+	fts_close(walk);
+	return true;
+}
+
 /* Of two commands that both make one, the second keeps the first's. */
 static bool create_key(const char *path, struct problem *problem)
 {
+	struct survey found;
+	if (!survey(NULL, &found, problem))
+		return false;
+	if (found.example[0])
+		return access(path, F_OK) == 0 ||
+		       problem_set(problem,
+				   "the key %s is missing, and %s needs it; put it back, name it in GLOVEBOX_KEY_FILE, "
+				   "or remove all workspaces, volumes and secrets to start afresh",
+				   path, found.example);
 	AUTO_CLOSE int folder = state_open(STATE_CONFIG, KEY_FOLDER, problem);
 	if (folder < 0)
 		return false;
@@ -74,6 +121,7 @@ static bool read_key(struct vault_key *key, int fd, struct problem *problem)
 	char text[256] = "";
 	size_t size = 0;
 	ssize_t more;
+	key->is_from_pipe = lseek(fd, 0, SEEK_CUR) < 0;
 	while ((more = TEMP_FAILURE_RETRY(read(fd, text + size, sizeof text - 1 - size))) > 0)
 		size += more;
 	bool ok = more < 0 ? problem_set(problem, "cannot read the key %s: %m", key->path) : derive(key, text, problem);
@@ -120,12 +168,35 @@ static struct vault_key *load(bool may_create, struct problem *problem)
 	return NULL;
 }
 
-const struct vault_key *key_load(bool may_create, struct problem *problem)
+/* A service outlives its reading of the key. What it encrypted after the file was lost would be lost too. */
+static bool is_still_stored(const struct vault_key *key, struct problem *problem)
+{
+	struct vault_key *now = key->is_from_pipe ? NULL : load(false, problem);
+	bool is_same = key->is_from_pipe || (now && memcmp(now->id, key->id, sizeof key->id) == 0);
+	sodium_free(now);
+	return is_same || problem_set(problem, "the key %s has changed since glovebox started; put it back, or restart",
+				      key->path);
+}
+
+static bool suits_stored_data(const struct vault_key *key, struct problem *problem)
+{
+	struct survey found;
+	return survey(key, &found, problem) &&
+	       (found.uses_key || !found.uses_other_key ||
+		problem_set(problem,
+			    "%s was encrypted with another key than %s; put that one back or name it in "
+			    "GLOVEBOX_KEY_FILE, or give this one a GLOVEBOX_HOME of its own",
+			    found.example, key->path));
+}
+
+const struct vault_key *key_load(bool for_new_data, struct problem *problem)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static struct vault_key *loaded;
 	pthread_mutex_lock(&lock);
-	const struct vault_key *key = loaded = loaded ?: load(may_create, problem);
+	const struct vault_key *earlier = loaded, *key = loaded = loaded ?: load(for_new_data, problem);
 	pthread_mutex_unlock(&lock);
-	return key;
+	if (!key || !for_new_data)
+		return key;
+	return (!earlier || is_still_stored(key, problem)) && suits_stored_data(key, problem) ? key : NULL;
 }

@@ -16,7 +16,12 @@ struct vault_key {
 	uint8_t objects[KEY_BYTES]; /* for a workspace's objects */
 	uint8_t id[KEY_ID_BYTES];   /* public: tells a wrong key from damage */
 	char path[PATH_MAX];
+	bool is_from_pipe;
 };
 
-/* With may_create, a missing key is made, unless GLOVEBOX_KEY_FILE names it. NULL on failure. */
-MUST_CHECK const struct vault_key *key_load(bool may_create, struct problem *problem);
+/*
+ * What exists is checked against the key as it is opened. For a new workspace or secret, the key is checked here: it
+ * must be one that the stored data uses. It is made only if nothing is stored and GLOVEBOX_KEY_FILE is not set.
+ * NULL on failure.
+ */
+MUST_CHECK const struct vault_key *key_load(bool for_new_data, struct problem *problem);

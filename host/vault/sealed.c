@@ -121,3 +121,14 @@ bool sealed_read(const struct sealed_file *file, struct text *contents, struct p
 		return problem_set(problem, "cannot read %s '%s': %m", file->kind, file->name);
 	return unseal(file, contents, problem);
 }
+
+bool sealed_key_id(const char *path, uint8_t id[KEY_ID_BYTES])
+{
+	struct sealed_header header;
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	if (fd < 0 || read(fd, &header, sizeof header) != sizeof header ||
+	    memcmp(header.magic, SEALED_MAGIC, sizeof header.magic) != 0)
+		return false;
+	memcpy(id, header.key_id, sizeof header.key_id);
+	return true;
+}

@@ -21,6 +21,8 @@ struct sealed_file {
 /* It is on the disk for good once the caller has synced the folder. */
 MUST_CHECK int sealed_write(const struct sealed_file *file, const void *bytes, size_t size);
 MUST_CHECK bool sealed_read(const struct sealed_file *file, struct text *contents, struct problem *problem);
+/* Gives the id of the key that sealed a file, which nothing has authenticated. False if it is no sealed file. */
+MUST_CHECK bool sealed_key_id(const char *path, uint8_t id[KEY_ID_BYTES]);
 
 /* Writes and syncs a 0600 file, and only then gives it its name. */
 MUST_CHECK int file_publish(int folder, const char *name, const void *bytes, size_t size, bool replace);

@@ -10,8 +10,6 @@
 #include "host/state.h"
 #include "host/vault/sealed.h"
 
-#define SECRETS_FOLDER "secrets"
-
 static bool is_variable_name(const char *name)
 {
 	size_t length = 0;

@@ -3,6 +3,7 @@
 #include "host/problem.h"
 #include "lib/text.h"
 
+#define SECRETS_FOLDER "secrets"
 #define MOST_SECRET_BYTES 65536
 
 /* The value has no NUL. It replaces any earlier one. */

@@ -244,10 +244,11 @@ def test_a_reader_keeps_its_state_beside_a_writer(box):
 def test_the_key_may_come_from_a_file_and_a_wrong_one_is_named(box):
     other = {"GLOVEBOX_KEY_FILE": str(box.write("other key", "\ufeff" + "ab" * 32 + "\r\n"))}
     assert "encrypted with another key than" in refusal(box.bash("true", *RW, env=other))
+    other["GLOVEBOX_HOME"] = str(box.folder / "other home")
     output(box.cli("workspace", "create", "v", env=other))
     output(box.run("--workspace", "v", "--", "true", env=other))
     box.write("other key", "password")
-    assert "is not a key" in refusal(box.bash("true", *RO, env=other))
+    assert "is not a key" in refusal(box.run("--workspace", "v", "--", "true", env=other))
     key = box.folder / ".config/glovebox/keys/key"
     key.chmod(0o644)
     assert "chmod 600" in refusal(box.bash("true", *RO))
