@@ -13,6 +13,8 @@
 #define SOCKET_MAX_BUFFER 4194304
 /* What a queued message counts for beyond its bytes, so that tiny ones fill a buffer too. */
 #define MESSAGE_OVERHEAD 768
+/* A transfer yields only past this many bytes, so threads that share a socket do not mix smaller writes. */
+#define SOCKET_TURN_BYTES (1024 * 1024UL)
 
 #define SOCKET_ALL_EVENTS (POLL_READABLE | POLL_WRITABLE | POLLERR | POLLHUP | POLLRDHUP)
 #define SOCKET_WRITABLE (POLL_WRITABLE | POLLWRBAND)
@@ -62,7 +64,9 @@ struct socket {
 	int error;    /* positive; the next call takes it */
 	uint8_t shut; /* enum socket_shut */
 	bool listening;
+	bool may_linger; /* the guest is closing its last descriptor */
 	struct waitq readiness;
+	uint32_t wakes;	   /* counts the wakes of readiness */
 	struct file *file; /* borrowed; NULL until it has one */
 	uint32_t uid;	   /* its creator's */
 	struct cred *peer_cred;
@@ -73,8 +77,10 @@ struct socket {
 	struct list in_all;
 };
 
-/* Every open socket, by in_all. */
+/* Every open socket, by in_all. An entry of the family AF_UNSPEC only keeps the place of a listing that yields. */
 extern struct list all_sockets;
+/* Cookies rise along that list. */
+extern uint64_t socket_last_cookie;
 
 /* socket is zeroed. */
 void socket_init(struct socket *socket, const struct socket_ops *ops, int family, int type, int protocol);
@@ -85,6 +91,7 @@ void socket_signal_urgent(struct socket *socket);
 
 static inline void socket_wake(struct socket *socket, uint32_t events)
 {
+	socket->wakes++;
 	waitq_wake(&socket->readiness, events);
 }
 
@@ -103,22 +110,28 @@ static inline uint32_t socket_state_events(const struct socket *socket)
 	       (socket->shut & SHUT_READS ? POLL_READABLE | POLLRDHUP : 0);
 }
 
-/* How long one call may sleep in all. The clock is read only when it first does. */
+/* One call's waiting. Make it before the call first looks at the socket. The clock is read only when it sleeps. */
 struct patience {
+	const struct socket *socket;
+	uint32_t wakes_seen;
 	ktime_t timeout, deadline;
 };
 
 static inline struct patience patience_to_send(const struct socket *socket, bool nonblocking)
 {
-	return (struct patience){.timeout = nonblocking ? 0 : socket->options.send_timeout};
+	return (struct patience){socket, socket->wakes, nonblocking ? 0 : socket->options.send_timeout};
 }
 
 static inline struct patience patience_to_receive(const struct socket *socket, bool nonblocking)
 {
-	return (struct patience){.timeout = nonblocking ? 0 : socket->options.receive_timeout};
+	return (struct patience){socket, socket->wakes, nonblocking ? 0 : socket->options.receive_timeout};
 }
 
-/* Sleeps for one of events, an error or a hang-up. Returns 0, -EAGAIN, -EINTR or -ERESTARTSYS. */
+/*
+ * Sleeps for one of events, an error or a hang-up. If the socket has changed since the call last began to look at it,
+ * as when the attempt itself found a reset, this returns at once so that it looks again.
+ * Returns 0, -EAGAIN, -EINTR or -ERESTARTSYS.
+ */
 MUST_CHECK int socket_wait(struct waitq *queue, uint32_t events, struct patience *patience);
 
 /* Copies exactly size bytes. Returns 0 or -EFAULT. */
@@ -133,8 +146,6 @@ MUST_CHECK int unix_create(int type, int protocol, struct socket **socket);
 MUST_CHECK int inet_create(int family, int type, int protocol, struct socket **socket);
 MUST_CHECK int netlink_create(int type, int protocol, struct socket **socket);
 void unix_join_pair(struct socket *first, struct socket *second);
-/* While this holds, everybody's passed files wait their turn to be dropped, so a close must not linger. */
-bool passed_files_are_being_freed(void);
 
 /* Serves the SIOCGIF* requests. Returns -ENOTTY for others. */
 long interface_ioctl(const struct socket *socket, unsigned request, gaddr_t argument);

@@ -204,6 +204,7 @@ static int set_socket_option(struct socket *socket, int name, struct option_valu
 		return 0;
 	case SO_RCVLOWAT:
 		options->receive_low_water = number < 0 ? INT_MAX : MAX(number, 1);
+		socket_wake(socket, POLL_READABLE);
 		return 0;
 	case SO_LINGER:
 		return set_linger(options, value);

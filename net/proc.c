@@ -10,6 +10,7 @@
 #define SPELL_NUMBER(number) #number
 #define SPELL(number) SPELL_NUMBER(number)
 
+#define SOCKETS_PER_TURN 64
 #define TCP_LINE_WIDTH 149
 #define SHORT_LINE_WIDTH 127
 #define UNIX_ACCEPTS 0x10000
@@ -17,6 +18,33 @@
 #define UNIX_CONNECTED 3
 #define V6_SCOPE_HOST 0x10
 #define V6_SCOPE_LINK 0x20
+
+/* A walk over every socket that lets others run. Sockets may come and go meanwhile. */
+struct socket_walk {
+	struct socket place;
+	uint32_t steps;
+	uint64_t last_cookie; /* Those made after the walk began are left out, so that it ends. */
+};
+
+static struct socket *walk_next(struct socket_walk *walk)
+{
+	struct list *place = &walk->place.in_all;
+	if (!walk->steps) {
+		walk->last_cookie = socket_last_cookie;
+		list_prepend(&all_sockets, place);
+	}
+	for (;;) {
+		if (++walk->steps % SOCKETS_PER_TURN == 0)
+			fiber_yield_if_due();
+		struct socket *socket = list_next(&all_sockets, &walk->place, struct socket, in_all);
+		list_remove(place);
+		if (!socket || socket->cookie > walk->last_cookie)
+			return NULL;
+		list_prepend(&socket->in_all, place);
+		if (socket->family != AF_UNSPEC)
+			return socket;
+	}
+}
 
 /* Some files have lines of one width, and readers rely on it. */
 static void end_line(struct text *out, size_t line_start, size_t width)
@@ -64,7 +92,8 @@ static void show_inet(struct text *out, int family, int protocol)
 		    is_tcp ? "" : " ref pointer drops");
 	end_line(out, line_start, width);
 	unsigned position = 0;
-	list_for_each (socket, &all_sockets, struct socket, in_all) {
+	struct socket_walk walk = {0};
+	for (struct socket *socket; (socket = walk_next(&walk));) {
 		if (socket->family != family || socket->protocol != protocol || !inet_of(socket)->port)
 			continue;
 		struct inet_summary summary = is_tcp ? tcp_socket_summary(socket) : udp_socket_summary(socket);
@@ -94,7 +123,8 @@ INET_TABLE(show_raw6, AF_INET6, IPPROTO_RAW)
 static void show_unix(struct text *out)
 {
 	text_printf(out, "Num       RefCount Protocol Flags    Type St Inode Path\n");
-	list_for_each (socket, &all_sockets, struct socket, in_all) {
+	struct socket_walk walk = {0};
+	for (struct socket *socket; (socket = walk_next(&walk));) {
 		if (socket->family != AF_UNIX)
 			continue;
 		const struct unix_socket *self = unix_of(socket);
@@ -112,7 +142,8 @@ static void show_unix(struct text *out)
 static size_t count_sockets(int family, int protocol)
 {
 	size_t count = 0;
-	list_for_each (socket, &all_sockets, struct socket, in_all)
+	struct socket_walk walk = {0};
+	for (struct socket *socket; (socket = walk_next(&walk));)
 		count += family == AF_UNSPEC || (socket->family == family && socket->protocol == protocol);
 	return count;
 }

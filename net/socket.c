@@ -7,16 +7,16 @@
 #define LAST_SOCKET_TYPE SOCK_PACKET
 
 struct list all_sockets = LIST_INIT(all_sockets);
+uint64_t socket_last_cookie;
 
 void socket_init(struct socket *socket, const struct socket_ops *ops, int family, int type, int protocol)
 {
-	static uint64_t last_cookie;
 	socket->ops = ops;
 	socket->family = family;
 	socket->type = type;
 	socket->protocol = protocol;
 	socket->uid = caller_cred()->fsuid;
-	socket->cookie = ++last_cookie;
+	socket->cookie = ++socket_last_cookie;
 	socket->options = (struct socket_options){
 		.incoming_cpu = -1,
 		.send_buffer = SOCKET_DEFAULT_BUFFER,
@@ -148,6 +148,7 @@ ssize_t socket_receive(struct socket *socket, struct message *message)
 void socket_set_error(struct socket *socket, int error)
 {
 	socket->error = error;
+	socket_wake(socket, POLLERR);
 }
 
 uint32_t socket_poll(struct socket *socket)
@@ -162,12 +163,17 @@ struct waitq *socket_readiness(struct socket *socket)
 
 int socket_wait(struct waitq *queue, uint32_t events, struct patience *patience)
 {
+	if (patience->wakes_seen != patience->socket->wakes) {
+		patience->wakes_seen = patience->socket->wakes;
+		return 0;
+	}
 	if (!patience->timeout)
 		return -EAGAIN;
 	bool is_timed = patience->timeout != NO_DEADLINE;
 	if (!patience->deadline)
 		patience->deadline = is_timed ? deadline_after(patience->timeout) : NO_DEADLINE;
 	int error = waitq_sleep(queue, events | POLLERR | POLLHUP, patience->deadline);
+	patience->wakes_seen = patience->socket->wakes;
 	if (error == -ETIMEDOUT)
 		return -EAGAIN;
 	/* A restart would start the timeout afresh. */

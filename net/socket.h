@@ -6,7 +6,8 @@
  *
  * Trust:     addresses, options and control data are copies in sentry memory, of any content and size.
  * Ownership: a socket has one owner, who closes it: its file, once it has one.
- * Sleeping:  connect, accept, send and receive sleep unless told not to; so may close.
+ * Sleeping:  connect, accept, send and receive sleep unless told not to. Even then a long transfer yields, and the
+ *            path of a unix socket is looked up as any other. Closing may sleep too.
  * Results are 0, or a count, or a negative errno.
  */
 #pragma once
@@ -23,6 +24,7 @@
 #define SOCKET_MAX_OPTION_BYTES 131072
 
 struct socket;
+struct unix_socket;
 
 struct socket_address {
 	union {
@@ -37,6 +39,10 @@ struct socket_address {
 /* Open files on their way through a unix socket. It holds a reference to each. */
 struct passed_files {
 	struct passed_files *next_to_free;
+	/* These are the collector's, while the set is queued. */
+	struct list in_flight;
+	struct passed_files *next_held, **slot;
+	struct unix_socket *receiver;
 	uint32_t count;
 	struct file *files[];
 };
@@ -66,6 +72,11 @@ void socket_close(struct socket *socket);
 MUST_CHECK struct file *socket_make_file(struct socket *socket, int flags);
 /* NULL for any other kind of file. */
 struct socket *socket_of_file(const struct file *file);
+/*
+ * Call it just before a descriptor is closed at the guest's request. If that closes a socket, it obeys SO_LINGER.
+ * No other way of dropping a socket waits for the peer. Accepts NULL and any kind of file.
+ */
+void socket_allow_lingering(struct file *file);
 int socket_family(const struct socket *socket);
 
 MUST_CHECK int socket_bind(struct socket *socket, const struct socket_address *address);

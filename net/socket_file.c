@@ -103,6 +103,13 @@ struct socket *socket_of_file(const struct file *file)
 	return file->ops == &socket_file_ops ? file->state : NULL;
 }
 
+void socket_allow_lingering(struct file *file)
+{
+	struct socket *socket = file ? socket_of_file(file) : NULL;
+	if (socket && file->refs == 1)
+		socket->may_linger = true;
+}
+
 uint64_t socket_inode_number(const struct socket *socket)
 {
 	return socket->file ? socket->file->inode->ino : 0;

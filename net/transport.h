@@ -32,6 +32,7 @@ struct connection_status {
 	size_t readable;       /* bytes that receive would give */
 	size_t unacknowledged; /* bytes that the peer does not have yet */
 	bool writable;	       /* there is room worth waking a writer for */
+	bool is_full;	       /* no more can arrive until some is read */
 	bool urgent;	       /* an urgent byte is waiting */
 	bool at_mark;	       /* the next byte is where the urgent byte was sent */
 };

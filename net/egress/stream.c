@@ -201,6 +201,7 @@ static void stream_status(struct connection *connection, bool exact, struct conn
 {
 	struct stream *stream = stream_of(connection);
 	status->readable = stream->input_end - stream->input_start;
+	status->is_full = stream->input_end == stream->input_capacity;
 	status->writable = stream->host_writable;
 }
 

@@ -28,6 +28,7 @@ static void detach(struct tcp_socket *self, bool reset)
 	if (!connection)
 		return;
 	self->connection = NULL;
+	self->state = STATE_CLOSE;
 	connection->socket = NULL;
 	connection->ops->close(connection, reset);
 }
@@ -85,6 +86,7 @@ void connection_peer_finished(struct connection *connection)
 static void fail(struct tcp_socket *self, int error)
 {
 	self->inet.socket.error = error == ECONNRESET && self->state == STATE_CLOSE_WAIT ? EPIPE : error;
+	self->has_failed = true;
 	become_closed(self);
 }
 
@@ -213,7 +215,7 @@ static void disconnect(struct tcp_socket *self)
 	detach(self, self->state != STATE_CLOSE);
 	inet_forget_peer(&self->inet);
 	self->state = STATE_CLOSE;
-	self->connect_is_unreported = self->peer_finished = false;
+	self->connect_is_unreported = self->peer_finished = self->has_failed = false;
 	socket->shut = 0;
 	socket_wake(socket, SOCKET_ALL_EVENTS);
 }
@@ -343,7 +345,7 @@ static void linger(struct tcp_socket *self, uint32_t seconds)
 {
 	ktime_t deadline = deadline_after(seconds * NS_PER_SEC);
 	finish_sending(self);
-	while (tcp_socket_status(self, true).unacknowledged && !self->inet.socket.error && clock_monotonic() < deadline)
+	while (!self->has_failed && tcp_socket_status(self, true).unacknowledged && clock_monotonic() < deadline)
 		if (fiber_sleep(deadline_after(LINGER_INTERVAL)) == -ERESTARTSYS)
 			break;
 }
@@ -357,7 +359,7 @@ static void tcp_close(struct socket *socket)
 	/* Bytes that nobody read are lost, and the peer must know. */
 	bool reset = self->state == STATE_SYN_SENT || (setting->l_onoff && !setting->l_linger) ||
 		     tcp_socket_status(self, false).readable;
-	if (!reset && setting->l_onoff && caller_pid() && !passed_files_are_being_freed())
+	if (!reset && setting->l_onoff && socket->may_linger)
 		linger(self, setting->l_linger);
 	detach(self, reset);
 	inet_release(&self->inet);

@@ -36,7 +36,7 @@ struct tcp_socket {
 	enum tcp_socket_state state;
 	struct connection *connection; /* it may outlast the state: what it received stays readable */
 	bool connect_is_unreported;    /* connect has yet to return this attempt's result */
-	bool peer_finished;
+	bool peer_finished, has_failed;
 	uint64_t bytes_sent, bytes_received;
 	struct tcp_socket_options options;
 

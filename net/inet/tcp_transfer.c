@@ -4,6 +4,17 @@
 
 #include "net/inet/tcp.h"
 
+/* Moves one turn's worth at most. */
+static ssize_t transfer_some(struct connection *connection, typeof(connection->ops->send) transfer, struct iter *data,
+			     int flags)
+{
+	size_t beyond = data->left - MIN(data->left, SOCKET_TURN_BYTES);
+	data->left -= beyond;
+	ssize_t result = transfer(connection, data, beyond ? flags & ~MSG_OOB : flags);
+	data->left += beyond;
+	return result;
+}
+
 ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 {
 	struct tcp_socket *self = tcp_of(socket);
@@ -21,14 +32,16 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 		} else if (!message->data.left) {
 			return 0;
 		} else {
-			result = self->connection->ops->send(self->connection, &message->data,
-							     message->flags & (MSG_MORE | MSG_OOB));
+			result = transfer_some(self->connection, self->connection->ops->send, &message->data,
+					       message->flags & (MSG_MORE | MSG_OOB));
 			sent += MAX(result, 0);
 			if (result > 0 && !message->data.left)
 				break;
 		}
 		if (result == -EAGAIN)
 			result = socket_wait(&socket->readiness, POLLOUT, &patience);
+		else if (result > 0 && (size_t)sent >= SOCKET_TURN_BYTES)
+			fiber_yield_if_due();
 	} while (result >= 0);
 	self->bytes_sent += sent;
 	return sent ? sent : result;
@@ -70,7 +83,7 @@ static int await_peekable(struct tcp_socket *self, size_t wanted, struct patienc
 {
 	for (;;) {
 		struct connection_status status = tcp_socket_status(self, true);
-		if (status.readable >= wanted || status.urgent || !more_may_come(self))
+		if (status.readable >= wanted || status.is_full || status.urgent || !more_may_come(self))
 			return 0;
 		int error = socket_wait(&self->inet.socket.readiness, POLLIN, patience);
 		if (error)
@@ -85,18 +98,24 @@ static ssize_t receive_stream(struct tcp_socket *self, struct message *message, 
 	for (;;) {
 		struct connection *connection = self->connection;
 		ssize_t result = -EAGAIN;
+		int flags = message->flags & (MSG_PEEK | MSG_TRUNC);
 		if (connection && message->data.left)
-			result = connection->ops->receive(connection, &message->data,
-							  message->flags & (MSG_PEEK | MSG_TRUNC));
+			result = flags & MSG_PEEK
+					 ? connection->ops->receive(connection, &message->data, flags)
+					 : transfer_some(connection, connection->ops->receive, &message->data, flags);
 		else if (tcp_socket_status(self, false).readable)
-			return 0;
+			return received;
 		if (result > 0) {
 			received += result;
-			if ((size_t)received >= wanted || tcp_socket_status(self, false).at_mark)
+			bool goes_on = result == SOCKET_TURN_BYTES && message->data.left && !(flags & MSG_PEEK) &&
+				       tcp_socket_status(self, false).readable;
+			if (((size_t)received >= wanted && !goes_on) || tcp_socket_status(self, false).at_mark)
 				return received;
+			if ((size_t)received >= SOCKET_TURN_BYTES)
+				fiber_yield_if_due();
 			continue;
 		}
-		if (received && !more_may_come(self))
+		if (received && ((size_t)received >= wanted || !more_may_come(self)))
 			return received;
 		if (result != -EAGAIN || (result = end_of_stream(self)) != -EAGAIN ||
 		    (result = socket_wait(&self->inet.socket.readiness, POLLIN, patience)))
@@ -139,7 +158,7 @@ uint32_t tcp_socket_poll(struct socket *socket)
 	/* A mark beyond half the buffer might never be reached. */
 	size_t low_water = MIN(socket->options.receive_low_water, socket->options.receive_buffer / 2);
 	struct connection_status status = tcp_socket_status(self, low_water > 1);
-	if (status.readable >= low_water)
+	if (status.readable >= low_water || status.is_full)
 		events |= POLL_READABLE;
 	if (status.writable || socket->shut & SHUT_WRITES || !self->connection)
 		events |= POLL_WRITABLE;

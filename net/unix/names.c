@@ -40,6 +40,15 @@ static struct unix_socket *find_abstract(const struct unix_name *name, int type)
 	return NULL;
 }
 
+/* A socket gets one name, so a bind waits for another thread's that sleeps in the filesystem. */
+static int await_other_bind(struct unix_socket *self)
+{
+	int error = 0;
+	while (self->is_binding && !error)
+		error = waitq_sleep(&self->room, WAKE_ANY, NO_DEADLINE);
+	return error == -ERESTARTSYS ? -ERESTARTNOINTR : error;
+}
+
 static int bind_abstract(struct unix_socket *self, const struct unix_name *name)
 {
 	if (self->name.size)
@@ -59,7 +68,10 @@ static int bind_path(struct unix_socket *self, const struct unix_name *name)
 		return vfs_lookup(NULL, name->bytes, 0, &existing) ? -EINVAL : -EADDRINUSE;
 	}
 	uint32_t mode = self->socket.file ? self->socket.file->inode->mode & ALLPERMS : ACCESSPERMS;
+	self->is_binding = true;
 	int error = vfs_mknod(NULL, name->bytes, S_IFSOCK | mode, 0, &self->node);
+	self->is_binding = false;
+	waitq_wake(&self->room, WAKE_ANY);
 	if (error)
 		return error == -EEXIST ? -EADDRINUSE : error;
 	self->name = *name;
@@ -69,22 +81,24 @@ static int bind_path(struct unix_socket *self, const struct unix_name *name)
 
 static int autobind(struct unix_socket *self)
 {
-	if (self->name.size)
-		return 0;
 	uint32_t first = random_u64();
 	for (uint32_t i = 0; i < AUTOBIND_NAMES; i++) {
+		int error = await_other_bind(self);
+		if (error || self->name.size)
+			return error;
 		struct unix_name name = {.size = 1 + AUTOBIND_DIGITS};
 		for (int digit = 0; digit < AUTOBIND_DIGITS; digit++)
 			name.bytes[AUTOBIND_DIGITS - digit] = "0123456789abcdef"[(first + i) >> 4 * digit & 0xf];
 		if (!bind_abstract(self, &name))
 			return 0;
+		fiber_yield_if_due();
 	}
 	return -ENOSPC;
 }
 
 int unix_name_for_credentials(struct unix_socket *self)
 {
-	return self->socket.options.pass_credentials ? autobind(self) : 0;
+	return self->socket.options.pass_credentials && !self->name.size ? autobind(self) : 0;
 }
 
 int unix_bind(struct socket *socket, const struct socket_address *address)
@@ -93,7 +107,7 @@ int unix_bind(struct socket *socket, const struct socket_address *address)
 	if (address->size == NAME_OFFSET && address->family == AF_UNIX)
 		return autobind(self);
 	struct unix_name name;
-	int error = parse_name(address, &name);
+	int error = parse_name(address, &name) ?: await_other_bind(self);
 	if (error)
 		return error;
 	return name.bytes[0] ? bind_path(self, &name) : bind_abstract(self, &name);
@@ -103,7 +117,7 @@ void unix_unbind(struct unix_socket *self)
 {
 	if (self->is_in_table)
 		hash_remove(&abstract_names, &self->by_name);
-	if (self->node.dentry)
+	if (self->node.dentry && path_inode(&self->node)->bound_socket == self)
 		path_inode(&self->node)->bound_socket = NULL;
 	path_put(&self->node);
 }
@@ -114,23 +128,23 @@ static int find_path(const char *name, struct unix_socket **found)
 	int error = vfs_lookup(NULL, name, LOOKUP_FOLLOW, &path);
 	if (!error)
 		error = inode_permission(path_inode(&path), caller_cred(), W_OK);
-	if (!error)
-		*found = path_inode(&path)->bound_socket;
+	if (!error && path_inode(&path)->bound_socket) /* Dropping the path may sleep. */
+		*found = unix_get(path_inode(&path)->bound_socket);
 	return error;
 }
 
 int unix_find(const struct socket_address *address, int type, struct unix_socket **found)
 {
 	struct unix_name name;
-	struct unix_socket *bound = NULL;
+	AUTO_UNIX struct unix_socket *bound = NULL;
 	int error = parse_name(address, &name);
 	if (error)
 		return error;
-	if (!name.bytes[0])
-		bound = find_abstract(&name, type);
-	else if ((error = find_path(name.bytes, &bound)))
+	if (name.bytes[0] && (error = find_path(name.bytes, &bound)))
 		return error;
-	if (!bound)
+	if (!name.bytes[0] && (bound = find_abstract(&name, type)))
+		unix_get(bound);
+	if (!bound || bound->closed)
 		return -ECONNREFUSED;
 	if (bound->socket.type != type)
 		return -EPROTOTYPE;

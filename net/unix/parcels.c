@@ -69,7 +69,7 @@ static int post(struct unix_socket *self, struct unix_socket *receiver, struct m
 	*parcel = (struct parcel){.files = message->files, .credentials = *credentials, .size = size};
 	int error = message_get(message, parcel->bytes, size);
 	if (!error && parcel->files)
-		error = unix_files_depart(parcel->files);
+		error = unix_files_depart(parcel, receiver);
 	if (error) {
 		heap_free(parcel);
 		return error;
@@ -110,6 +110,8 @@ ssize_t unix_send_stream(struct socket *socket, struct message *message)
 			error = socket_wait(&socket->readiness, POLLOUT, &patience);
 		else if (size && !(error = post(self, self->peer, message, size, &credentials)))
 			sent += size;
+		if (!error && sent >= SOCKET_TURN_BYTES && sent < total)
+			fiber_yield_if_due();
 	} while (!error && sent < total);
 	return sent ? (ssize_t)sent : error;
 }

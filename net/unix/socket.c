@@ -54,6 +54,7 @@ static int enter_backlog(struct unix_socket *self, struct unix_socket *listener)
 	set_peer_credentials(&self->socket, listener->socket.peer_cred, listener->socket.peer_pid);
 	join(self, served);
 	list_append(&listener->unaccepted, &served->in_listener);
+	served->listener = listener;
 	listener->unaccepted_count++;
 	socket_wake(&listener->socket, POLL_READABLE);
 	return 0;
@@ -83,6 +84,7 @@ static struct unix_socket *take_unaccepted(struct unix_socket *listener)
 	struct unix_socket *served = list_first(&listener->unaccepted, struct unix_socket, in_listener);
 	if (served) {
 		list_remove(&served->in_listener);
+		served->listener = NULL;
 		listener->unaccepted_count--;
 		waitq_wake(&listener->room, POLLOUT);
 	}
@@ -217,6 +219,7 @@ static void unix_close(struct socket *socket)
 	for (struct unix_socket *served; (served = take_unaccepted(self));) {
 		served->peer->socket.error = ECONNRESET;
 		socket_close(&served->socket);
+		fiber_yield_if_due();
 	}
 	unix_discard_parcels(self);
 	unix_put(self);

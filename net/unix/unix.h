@@ -4,7 +4,8 @@
  * A send makes parcels on the receiver's queue. They count against the sender's buffer until they are read.
  * Ownership: counted. The owner, a connected peer, each parcel sent and each sleeping sender hold a reference.
  *            A closed socket that is still referred to keeps only its name.
- * Sleeping:  freeing a parcel that carries files may sleep, so it is unlinked first.
+ * Sleeping:  freeing a parcel that carries files may sleep, so it is unlinked first. Looking up or making a path
+ *            may sleep too, so both sockets' states are checked after it.
  */
 #pragma once
 #include <sys/un.h>
@@ -32,18 +33,21 @@ struct unix_socket {
 	size_t unread_cost; /* of the parcels it sent */
 
 	struct list unaccepted, in_listener;
+	struct unix_socket *listener; /* while it waits to be accepted */
 	unsigned unaccepted_count, backlog;
 	struct waitq room;	 /* woken when a full backlog or queue of datagrams drains */
 	struct waiter peer_room; /* on a datagram peer's room */
 
 	struct unix_name name;
 	bool is_in_table; /* of abstract names */
+	bool is_binding;  /* to a path, which may sleep */
 	struct hash_node by_name;
 	struct path node; /* of a socket that was bound to a path */
 
 	uint32_t in_flight; /* how many references to its file are in parcels */
 	uint32_t held_from_outside;
 	struct list in_collector;
+	struct passed_files *held_sets; /* during a collection: those that it keeps alive, by next_held */
 };
 
 struct parcel {
@@ -104,7 +108,7 @@ int unix_bind(struct socket *socket, const struct socket_address *address);
 /* Gives a socket that passes credentials a name, if it has none. */
 MUST_CHECK int unix_name_for_credentials(struct unix_socket *self);
 void unix_unbind(struct unix_socket *self);
-/* Stores a new reference to the socket of this type at address. */
+/* Stores a new reference to the open socket of this type at address. May sleep. */
 MUST_CHECK int unix_find(const struct socket_address *address, int type, struct unix_socket **found);
 void unix_address(const struct unix_socket *self, struct socket_address *address);
 
@@ -117,7 +121,7 @@ ssize_t unix_receive_datagram(struct socket *socket, struct message *message);
 void unix_discard_parcels(struct unix_socket *self);
 
 /* in_flight.c: call these as files enter and leave a parcel. The first returns 0 or -ETOOMANYREFS. */
-MUST_CHECK int unix_files_depart(const struct passed_files *set);
-void unix_files_arrive(const struct passed_files *set);
+MUST_CHECK int unix_files_depart(struct parcel *parcel, struct unix_socket *receiver);
+void unix_files_arrive(struct passed_files *set);
 /* Has the sockets that only parcels refer to closed soon. */
 void unix_collect_soon(void);

@@ -45,7 +45,11 @@ static int next_record(struct file *file)
 	if (entry->show_next) {
 		reader->is_last = !entry->show_next(&view, &reader->cursor, &reader->record);
 	} else {
-		entry_print(&view, &reader->record);
+		/* A long listing yields, and another thread may read the same file meanwhile. */
+		struct text whole = {0};
+		entry_print(&view, &whole);
+		rewind_reader(reader);
+		reader->record = whole;
 		reader->is_last = true;
 	}
 	if (!reader->record.failed)

@@ -8,6 +8,7 @@
 #include "fs/pipe.h"
 #include "fs/vfs.h"
 #include "kernel/caller.h"
+#include "net/socket.h"
 #include "sentry/file_owner.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
@@ -48,6 +49,7 @@ SYSCALL(pipe, gaddr_t, result)
 
 SYSCALL(close, int, fd)
 {
+	socket_allow_lingering(fdtable_peek(t->fds, fd));
 	return fdtable_close(t->fds, fd);
 }
 
@@ -61,7 +63,7 @@ SYSCALL(close_range, unsigned, first, unsigned, last, unsigned, flags)
 		if (flags & CLOSE_RANGE_CLOEXEC)
 			fdtable_set_cloexec(t->fds, fd, true);
 		else
-			fdtable_close(t->fds, fd);
+			sys_close(t, fd);
 		fiber_yield_if_due();
 	}
 	return 0;
@@ -80,6 +82,7 @@ SYSCALL(dup3, int, fd, unsigned, target, int, flags)
 	struct file *file = fdtable_peek(t->fds, fd);
 	if (!file || target >= task_rlimit(t, RLIMIT_NOFILE))
 		return -EBADF;
+	socket_allow_lingering(fdtable_peek(t->fds, (int)target));
 	return fdtable_install_at(t->fds, file, (int)target, flags);
 }
 

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
@@ -58,6 +58,68 @@ static void connect_sockets(uint8_t how)
 		guest_call(SYS_accept, server);
 	if (how & 32)
 		guest_call(SYS_write, client, GUEST_DATA, 100);
+}
+
+/* Options that an accepted socket inherits, and that change how it waits or ends. */
+static void set_inherited_option(long fd, uint8_t how)
+{
+	static const int options[][2] = {
+		{SOL_SOCKET, SO_LINGER},     {SOL_SOCKET, SO_LINGER},	  {SOL_SOCKET, SO_RCVLOWAT},
+		{SOL_SOCKET, SO_SNDBUF},     {SOL_SOCKET, SO_RCVBUF},	  {SOL_SOCKET, SO_OOBINLINE},
+		{SOL_SOCKET, SO_KEEPALIVE},  {SOL_SOCKET, SO_TIMESTAMP},  {SOL_SOCKET, SO_PASSCRED},
+		{SOL_SOCKET, SO_REUSEPORT},  {SOL_TCP, TCP_CORK},	  {SOL_TCP, TCP_DEFER_ACCEPT},
+		{SOL_TCP, TCP_USER_TIMEOUT}, {SOL_TCP, TCP_WINDOW_CLAMP}, {SOL_TCP, TCP_LINGER2},
+		{SOL_TCP, TCP_INQ},
+	};
+	const int *option = options[how % ARRAY_SIZE(options)];
+	guest_call(SYS_setsockopt, fd, option[0], option[1], guest_ints(1 + (how >> 5), how >> 4 & 1), 8);
+}
+
+static void end_socket(long fd, uint8_t how)
+{
+	int carrier[2] = {-1, -1};
+	uint64_t pair = guest_words(0);
+	switch (how & 7) {
+	case 0 ... 2:
+		guest_call(SYS_shutdown, fd, how & 7);
+		return;
+	case 3:
+		guest_call(SYS_connect, fd, guest_words(AF_UNSPEC, 0), sizeof(struct sockaddr));
+		return;
+	case 4: /* in flight, over a socket that is dropped or that carries itself too */
+		guest_call(SYS_socketpair, AF_UNIX, SOCK_STREAM, 0, pair);
+		(void)!copy_in(current_task()->mm, carrier, gaddr(pair), sizeof carrier);
+		uint64_t control = guest_ints(CMSG_LEN(how & 8 ? 8 : 4), 0, SOL_SOCKET, SCM_RIGHTS, fd, carrier[1]);
+		guest_call(SYS_sendmsg, carrier[0],
+			   guest_words(0, 0, guest_words(GUEST_DATA, 1), 1, control, CMSG_SPACE(8), 0));
+		guest_call(SYS_close, fd);
+		guest_call(SYS_close, carrier[1]);
+		return;
+	case 5: /* left to a later step, an exit or a kill */
+		return;
+	default:
+		guest_call(SYS_close, fd);
+	}
+}
+
+static void end_tuned_connection(uint8_t how)
+{
+	uint64_t address = guest_ints(AF_INET | htons(3) << 16, 0, 0, 0);
+	long ends[3] = {guest_call(SYS_socket, AF_INET, SOCK_STREAM | SOCK_NONBLOCK),
+			guest_call(SYS_socket, AF_INET, SOCK_STREAM | SOCK_NONBLOCK), -1};
+	for (int i = 0; i < 3; i++)
+		set_inherited_option(ends[i / 2], cursor_u8(&input));
+	guest_call(SYS_bind, ends[0], address, sizeof(struct sockaddr_in));
+	guest_call(SYS_listen, ends[0], how & 1);
+	guest_call(SYS_connect, ends[1], address, sizeof(struct sockaddr_in));
+	if (how & 2)
+		guest_call(SYS_write, ends[1], GUEST_DATA, how & 4 ? GUEST_DATA_BYTES : 1);
+	if (how & 8)
+		ends[2] = guest_call(SYS_accept4, ends[0], 0, 0, SOCK_NONBLOCK);
+	for (int i = 0; i < how >> 6; i++)
+		guest_call(SYS_write, ends[2], GUEST_DATA, GUEST_DATA_BYTES);
+	for (int i = 0; i < 3; i++)
+		end_socket(ends[(i + (how >> 4 & 3)) % 3], cursor_u8(&input));
 }
 
 static void open_terminal(uint8_t how)
@@ -227,6 +289,8 @@ void steps_take(struct context *context, struct stop *stop)
 		*stop = (struct stop){STOP_SYSCALL, .syscall.number = SYS_exit};
 	else if (step < 192)
 		call(stop, choices ? choices[detail % choice_count] : (step << 8 | detail) % SYSCALL_NUMBERS);
+	else if (step < 195 && !choices)
+		end_tuned_connection(detail);
 	else if (step < 244)
 		set_ups[step % (choices ? FILE_SET_UPS : ARRAY_SIZE(set_ups))](detail);
 	else if (step < 250)
