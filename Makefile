@@ -8,8 +8,11 @@ CFLAGS ?= -O2 -g
 LANGUAGE := -std=gnu17 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD)/gen
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wundef \
 	-Wimplicit-fallthrough -Wno-sign-compare -Wno-unused-parameter -Wno-missing-field-initializers
+# gcc has this from version 12, and clang from 16.
+ZEROED_LOCALS := $(shell $(CC) -ftrivial-auto-var-init=zero -Werror -E -x c /dev/null >/dev/null 2>&1 && \
+	echo -ftrivial-auto-var-init=zero)
 HARDENING := -fPIE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection \
-	-fno-strict-aliasing -fno-delete-null-pointer-checks
+	-fno-strict-aliasing -fno-delete-null-pointer-checks $(ZEROED_LOCALS)
 HARDENED_LINK := -Wl,-z,relro,-z,now,-z,noexecstack
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-strict-aliasing
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP

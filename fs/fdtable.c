@@ -5,11 +5,12 @@
 #include "fs/locks.h"
 #include "lib/charge.h"
 #include "lib/fiber.h"
+#include "lib/refcount.h"
 
 #define WORD_BITS 64
 
 struct fdtable {
-	uint32_t refs;
+	refcount_t refs;
 	int capacity;	     /* a power of two, at least WORD_BITS */
 	int first_maybe;     /* no descriptor below it is free */
 	struct file **files; /* one block, which holds the bitmaps too */
@@ -102,13 +103,13 @@ struct fdtable *fdtable_create(void)
 
 struct fdtable *fdtable_get(struct fdtable *table)
 {
-	table->refs++;
+	refcount_get(&table->refs);
 	return table;
 }
 
 void fdtable_put(struct fdtable *table)
 {
-	if (!table || --table->refs)
+	if (!table || !refcount_put(&table->refs))
 		return;
 	for (int fd = fdtable_next(table, 0); fd >= 0; fd = fdtable_next(table, fd + 1))
 		fdtable_close(table, fd);
@@ -123,7 +124,7 @@ int fdtable_unshare(struct fdtable **table)
 	struct fdtable *copy = fdtable_copy(*table);
 	if (!copy)
 		return -ENOMEM;
-	(*table)->refs--;
+	refcount_put(&(*table)->refs);
 	*table = copy;
 	return 0;
 }

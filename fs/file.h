@@ -11,6 +11,7 @@
 
 #include "kernel/cred.h"
 #include "kernel/iter.h"
+#include "lib/refcount.h"
 #include "lib/wait.h"
 
 struct dentry;
@@ -79,7 +80,7 @@ struct file_owner {
 #define OWNER_URGENT 0
 
 struct file {
-	uint32_t refs;
+	refcount_t refs;
 	int flags; /* O_* access mode and status flags */
 	const struct file_ops *ops;
 	struct path path;    /* every file has one; pipes and the like have a made-up one */
@@ -103,14 +104,14 @@ void file_destroy(struct file *file);
 
 static inline struct file *file_get(struct file *file)
 {
-	file->refs++;
+	refcount_get(&file->refs);
 	return file;
 }
 
 /* Accepts NULL. */
 static inline void file_put(struct file *file)
 {
-	if (file && --file->refs == 0)
+	if (file && refcount_put(&file->refs))
 		file_destroy(file);
 }
 

@@ -14,6 +14,7 @@
 
 #include "fs/file.h"
 #include "lib/hash.h"
+#include "lib/refcount.h"
 #include "lib/text.h"
 #include "lib/tree.h"
 
@@ -22,7 +23,7 @@ struct superblock {
 	const char *type; /* "proc", as mountinfo shows it */
 	uint32_t magic;	  /* f_type */
 	dev_t device;
-	uint32_t mounts;
+	refcount_t mounts;
 	bool read_only; /* no mount of it can be made writable */
 	struct dentry *root;
 	struct mutex names; /* held while the filesystem is asked for a name, or changes one */
@@ -101,7 +102,7 @@ struct inode_ops {
 };
 
 struct inode {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t mode, uid, gid;
 	const struct inode_ops *ops; /* never NULL */
 	struct superblock *sb;
@@ -135,7 +136,7 @@ struct dentry {
 	struct dentry *parent; /* NULL for a filesystem's root */
 	struct inode *inode;   /* NULL remembers a miss; never in a path that a lookup gave */
 	const char *name;      /* ends in a NUL */
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t mounts; /* on top of it */
 	uint8_t length;
 	bool linked; /* false once removed */
@@ -160,7 +161,7 @@ void inode_put(struct inode *inode); /* accepts NULL */
 
 static inline struct inode *inode_get(struct inode *inode)
 {
-	inode->refs++;
+	refcount_get(&inode->refs);
 	return inode;
 }
 

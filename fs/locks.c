@@ -7,6 +7,7 @@
 #include "kernel/caller.h"
 #include "lib/charge.h"
 #include "lib/clock.h"
+#include "lib/refcount.h"
 
 #define MAX_LOCKS_PER_FILE 65536 /* each request scans them */
 #define MAX_DEADLOCK_CHAIN 12	 /* longer cycles go unnoticed, as on Linux */
@@ -16,8 +17,8 @@ int lease_break_seconds = 45;
 struct inode_locks {
 	struct inode *inode;
 	struct list held, leases;
-	uint32_t count; /* of held */
-	uint32_t users; /* calls in progress, which keep it */
+	uint32_t count;	  /* of held */
+	refcount_t users; /* calls in progress, which keep it */
 	struct waitq changes;
 	struct list link;
 };
@@ -58,14 +59,14 @@ static struct inode_locks *locks_enter(struct inode *inode)
 		waitq_init(&locks->changes);
 		list_append(&locked_inodes, &locks->link);
 	}
-	locks->users++;
+	refcount_get_from_zero(&locks->users);
 	return locks;
 }
 
 static void locks_leave(struct inode_locks **entered)
 {
 	struct inode_locks *locks = *entered;
-	if (!locks || --locks->users || locks->count || !list_empty(&locks->leases))
+	if (!locks || !refcount_put(&locks->users) || locks->count || !list_empty(&locks->leases))
 		return;
 	locks->inode->locks = NULL;
 	list_remove(&locks->link);

@@ -6,12 +6,13 @@
  */
 #pragma once
 #include "fs/inode.h"
+#include "lib/refcount.h"
 
 /* The values of statfs's ST_* and mount's MS_* flags. */
 enum mount_flags { MOUNT_READ_ONLY = 1, MOUNT_NOSUID = 2, MOUNT_NODEV = 4, MOUNT_NOEXEC = 8, MOUNT_NOATIME = 1024 };
 
 struct mount {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t watches; /* those of refs that do not make it busy */
 	uint32_t writers; /* regular files open for writing through it */
 	uint32_t id;
@@ -28,7 +29,7 @@ struct mount {
 };
 
 struct mount_namespace {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t mount_count;
 	struct mount *root;
 	struct list mounts; /* of struct mount by `link`, oldest first */

@@ -273,7 +273,7 @@ static int add_watch(const struct path *path, struct inode_watch **added)
 	watch->inode = inode_get(inode);
 	watch->held = (struct path){path->mount, S_ISDIR(inode->mode) ? dentry_get(path->dentry) : NULL};
 	path->dentry->pinned |= path->dentry->hides; /* Nothing else leads back to a file of the lower layer. */
-	path->mount->refs++;
+	refcount_get(&path->mount->refs);
 	path->mount->watches++;
 	list_append(&inode->watches->all, &watch->on_inode);
 	notify_watch_count++;

@@ -136,7 +136,7 @@ int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mount_flags)
 
 int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags)
 {
-	sb->mounts++; /* Its maker keeps it, whatever the guest unmounts. */
+	refcount_get_from_zero(&sb->mounts); /* Its maker keeps it, whatever the guest unmounts. */
 	sb->read_only = mount_flags & MOUNT_READ_ONLY;
 	struct mount *mount = mount_create(sb->root, mount_flags);
 	return mount ? rootfs_attach(path, mount) : -ENOMEM;

@@ -14,10 +14,11 @@
 
 #include "fs/inode.h"
 #include "fs/mount.h"
+#include "lib/refcount.h"
 
 /* What CLONE_FS shares. */
 struct fs_context {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t umask;
 	struct path root, cwd;
 };

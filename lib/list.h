@@ -2,9 +2,10 @@
  * list: a circular, intrusive, doubly linked list. The head and the links have one type.
  *
  * A removed link points at itself, so removing it again is harmless and list_empty tells if it is linked.
+ * A link is checked against its neighbours before it is written through, so a corrupt one cannot direct a write.
  */
 #pragma once
-#include "lib/util.h"
+#include "lib/log.h"
 
 struct list {
 	struct list *next, *prev;
@@ -25,20 +26,33 @@ static inline bool list_empty(const struct list *head)
 	return head->next == head;
 }
 
+static inline void list_check(const struct list *link)
+{
+	if (unlikely(link->next->prev != link || link->prev->next != link))
+		panic("a list is corrupt");
+}
+
+static inline void list_insert_between(struct list *prev, struct list *next, struct list *link)
+{
+	if (unlikely(prev->next != next || next->prev != prev || link == prev || link == next))
+		panic("a list is corrupt, or a link was added twice");
+	*link = (struct list){.next = next, .prev = prev};
+	prev->next = next->prev = link;
+}
+
 static inline void list_prepend(struct list *head, struct list *link)
 {
-	*link = (struct list){.next = head->next, .prev = head};
-	head->next->prev = link;
-	head->next = link;
+	list_insert_between(head, head->next, link);
 }
 
 static inline void list_append(struct list *head, struct list *link)
 {
-	list_prepend(head->prev, link);
+	list_insert_between(head->prev, head, link);
 }
 
 static inline void list_remove(struct list *link)
 {
+	list_check(link);
 	link->prev->next = link->next;
 	link->next->prev = link->prev;
 	list_init(link);
@@ -49,6 +63,8 @@ static inline void list_splice(struct list *to, struct list *from)
 {
 	if (list_empty(from))
 		return;
+	list_check(to);
+	list_check(from);
 	from->next->prev = to->prev;
 	to->prev->next = from->next;
 	from->prev->next = to;

@@ -6,4 +6,4 @@ lint:
 # For scripts/lint: makes the generated headers, then prints how a source file is compiled.
 .SECONDEXPANSION:
 lint-flags: $$(GENERATED)
-	@echo $(LANGUAGE) $(WARNINGS) $(HARDENING) -O2
+	@echo $(LANGUAGE) $(WARNINGS) $(filter-out $(ZEROED_LOCALS),$(HARDENING)) -O2

@@ -8,13 +8,14 @@
 #include "lib/charge.h"
 #include "lib/list.h"
 #include "lib/log.h"
+#include "lib/refcount.h"
 #include "lib/worker.h"
 
 #define WINDOW_BYTES (4UL << 20)
 enum { WINDOWS = 128 };
 
 struct host_file {
-	uint32_t refs;
+	refcount_t refs;
 	int fd;
 	bool writable, lacks_nowait;
 	struct list windows;
@@ -77,13 +78,13 @@ struct host_file *host_file_adopt(int fd, bool writable)
 
 struct host_file *host_file_get(struct host_file *file)
 {
-	file->refs++;
+	refcount_get(&file->refs);
 	return file;
 }
 
 void host_file_put(struct host_file *file)
 {
-	if (!file || --file->refs)
+	if (!file || !refcount_put(&file->refs))
 		return;
 	list_for_each (window, &file->windows, struct window, link)
 		close_window(window);

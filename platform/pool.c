@@ -12,6 +12,7 @@
 #include "lib/charge.h"
 #include "lib/clock.h"
 #include "lib/log.h"
+#include "lib/refcount.h"
 #include "lib/timer.h"
 
 #ifndef MADV_COLLAPSE
@@ -33,7 +34,7 @@ struct page {
 		};
 		struct charge_share *payer; /* for a page in use; may be NULL */
 	};
-	uint32_t refs;
+	refcount_t refs;
 	uint8_t list; /* 1 + the list that this page's block is on, or 0 */
 	bool dirty;   /* may hold something other than zeros */
 	bool punched; /* free, and given back to the host */
@@ -306,16 +307,14 @@ pfn_t pool_alloc(enum pool_fill fill)
 
 void pool_get(pfn_t page)
 {
-	INVARIANT(pages[page].refs && pages[page].refs < UINT32_MAX);
-	pages[page].refs++;
+	refcount_get(&pages[page].refs);
 }
 
 void pool_put_run(pfn_t first, uint32_t count)
 {
 	for (pfn_t end = first + count, stop; first < end; first = stop + 1) {
 		for (stop = first; stop < end; stop++) {
-			INVARIANT(pages[stop].refs);
-			if (--pages[stop].refs)
+			if (!refcount_put(&pages[stop].refs))
 				break;
 			if (pages[stop].payer)
 				charge_share_remove(pages[stop].payer, PAGE_BYTES);

@@ -6,6 +6,7 @@
  * Ownership: counted; a task holds its cgroup. Sleeping: only cgroup_await_release.
  */
 #pragma once
+#include "lib/refcount.h"
 #include "lib/timer.h"
 #include "sentry/task.h"
 
@@ -19,7 +20,7 @@ struct throttle {
 };
 
 struct cgroup {
-	uint32_t refs;
+	refcount_t refs;
 	struct list tasks; /* of task.in_cgroup, zombies included */
 	uint64_t task_count, task_limit;
 	struct charge_share *memory;

@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "lib/list.h"
+#include "lib/refcount.h"
 #include "lib/tree.h"
 
 #define PID_LIMIT 4194304 /* every number is below it */
@@ -22,7 +23,7 @@ struct pid_namespace {
 };
 
 struct uts_namespace {
-	uint32_t refs;
+	refcount_t refs;
 	char host_name[UTS_NAME_BYTES], domain_name[UTS_NAME_BYTES];
 };
 

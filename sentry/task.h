@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 
 #include "kernel/cred.h"
+#include "lib/refcount.h"
 #include "lib/tree.h"
 #include "lib/wait.h"
 #include "sentry/namespace.h"
@@ -33,7 +34,7 @@ struct tracee;
 struct tty;
 
 struct session {
-	uint32_t refs;
+	refcount_t refs;
 	pid_t id;
 	struct list groups;
 	struct tty *terminal; /* the controlling one, or NULL. The terminal code sets and clears it */
@@ -44,7 +45,7 @@ struct session {
 };
 
 struct process_group {
-	uint32_t refs;
+	refcount_t refs;
 	pid_t id;
 	struct session *session;
 	struct list members; /* of process.in_group, zombies included */
@@ -64,7 +65,7 @@ enum life_state {
 };
 
 struct process {
-	uint32_t refs;
+	refcount_t refs;
 	pid_t pid;
 	enum life_state state;
 	struct task *leader;   /* stays, as a zombie if need be, until the process is reaped; then NULL */
@@ -140,7 +141,7 @@ struct task {
 		struct seccomp_filter *filter; /* the newest */
 	} seccomp;
 
-	uint32_t refs;
+	refcount_t refs;
 	pid_t tid;
 	enum life_state state;
 	int exit_status;

@@ -79,7 +79,7 @@ struct host_node *host_node_create(struct host_node *parent, const char *name, c
 	node->refs = 1;
 	node->parent = parent;
 	if (parent)
-		parent->refs++;
+		refcount_get(&parent->refs);
 	list_init(&node->by_age);
 	node->is_folder = S_ISDIR(status->st_mode);
 	node->device = status->st_dev;
@@ -115,7 +115,7 @@ int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node
 
 void host_node_put(struct host_node *node)
 {
-	while (node && --node->refs == 0) {
+	while (node && refcount_put(&node->refs)) {
 		struct host_node *parent = node->parent;
 		held_count -= node->holds > 0;
 		drop_descriptor(node);
@@ -135,7 +135,7 @@ void host_node_move(struct host_node *node, struct host_node *parent, const char
 		node->name = copy;
 	}
 	/* The parent changes regardless: a node left behind could become its own ancestor. */
-	parent->refs++;
+	refcount_get(&parent->refs);
 	host_node_put(node->parent);
 	node->parent = parent;
 }

@@ -9,10 +9,11 @@
  */
 #pragma once
 #include "fs/inode.h"
+#include "lib/refcount.h"
 #include "platform/host_file.h"
 
 struct host_node {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t holds; /* reasons why its descriptor must stay open */
 	struct host_node *parent;
 	struct host_node *below; /* scratch for host_node_open */

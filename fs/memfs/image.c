@@ -79,7 +79,7 @@ static int describe(struct memfs_inode *self, const struct origin *folder, uint3
 	struct host_node *node = NULL;
 	if (S_ISDIR(stored->mode)) {
 		node = folder->node;
-		node->refs++;
+		refcount_get(&node->refs);
 	} else if (S_ISREG(stored->mode) && stored->size) {
 		node = host_node_create(folder->node, image_file_name(stored->data).text, &status);
 		if (!node)

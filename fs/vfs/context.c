@@ -37,13 +37,13 @@ struct fs_context *fs_context_create(struct mount_namespace *namespace)
 
 struct fs_context *fs_context_get(struct fs_context *context)
 {
-	context->refs++;
+	refcount_get(&context->refs);
 	return context;
 }
 
 void fs_context_put(struct fs_context *context)
 {
-	if (!context || --context->refs)
+	if (!context || !refcount_put(&context->refs))
 		return;
 	path_put(&context->root);
 	path_put(&context->cwd);

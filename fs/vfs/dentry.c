@@ -66,7 +66,7 @@ void dentry_release(struct dentry *entry)
 		if (entry->inode && entry->inode->watches && !entry->inode->nlink)
 			notify_inode(entry->inode, IN_DELETE_SELF);
 		destroy(entry);
-		if (!parent || --parent->refs)
+		if (!parent || !refcount_put(&parent->refs))
 			return;
 		entry = parent;
 	}

@@ -21,7 +21,7 @@ static inline struct name dentry_name(const struct dentry *entry)
 
 static inline struct dentry *dentry_get(struct dentry *entry)
 {
-	entry->refs++;
+	refcount_get_from_zero(&entry->refs);
 	return entry;
 }
 
@@ -30,7 +30,7 @@ void dentry_release(struct dentry *entry);
 /* Accepts NULL. */
 static inline void dentry_put(struct dentry *entry)
 {
-	if (entry && --entry->refs == 0 && !(entry->linked && (entry->pinned || !list_empty(&entry->unused))))
+	if (entry && refcount_put(&entry->refs) && !(entry->linked && (entry->pinned || !list_empty(&entry->unused))))
 		dentry_release(entry);
 }
 

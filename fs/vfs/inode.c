@@ -55,7 +55,7 @@ struct inode *inode_create(struct superblock *sb, uint32_t mode, const struct in
 
 void inode_put(struct inode *inode)
 {
-	if (!inode || --inode->refs)
+	if (!inode || !refcount_put(&inode->refs))
 		return;
 	if (inode->xattrs)
 		xattr_free_all(inode);

@@ -23,7 +23,7 @@ struct mount *mount_create(struct dentry *root, unsigned flags)
 	list_init(&mount->children);
 	list_init(&mount->sibling);
 	list_init(&mount->attached);
-	mount->sb->mounts++;
+	refcount_get_from_zero(&mount->sb->mounts);
 	if (list_empty(&mount->sb->link))
 		list_append(&filesystems, &mount->sb->link);
 	return mount;
@@ -59,7 +59,7 @@ void filesystems_sync(void)
 {
 	struct superblock *sb = list_first(&filesystems, struct superblock, link);
 	if (sb)
-		sb->mounts++;
+		refcount_get_from_zero(&sb->mounts);
 	while (sb) {
 		if (sb->sync)
 			sb->sync(sb);
@@ -73,7 +73,7 @@ void filesystems_sync(void)
 
 void mount_put(struct mount *mount)
 {
-	if (!mount || --mount->refs)
+	if (!mount || !refcount_put(&mount->refs))
 		return;
 	struct superblock *sb = mount->sb;
 	dentry_put(mount->root);
@@ -83,7 +83,7 @@ void mount_put(struct mount *mount)
 
 static void join(struct mount *mount, struct mount_namespace *namespace)
 {
-	mount->refs++;
+	refcount_get(&mount->refs);
 	mount->namespace = namespace;
 	list_append(&namespace->mounts, &mount->link);
 	namespace->mount_count++;
@@ -236,13 +236,13 @@ struct mount_namespace *mount_namespace_create(struct mount *root)
 
 struct mount_namespace *mount_namespace_get(struct mount_namespace *namespace)
 {
-	namespace->refs++;
+	refcount_get(&namespace->refs);
 	return namespace;
 }
 
 void mount_namespace_put(struct mount_namespace *namespace)
 {
-	if (!namespace || --namespace->refs)
+	if (!namespace || !refcount_put(&namespace->refs))
 		return;
 	mount_detach(namespace->root);
 	heap_free(namespace);

@@ -6,7 +6,7 @@
 
 struct path path_get(const struct path *path)
 {
-	path->mount->refs++;
+	refcount_get(&path->mount->refs);
 	dentry_get(path->dentry);
 	return *path;
 }

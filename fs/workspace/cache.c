@@ -208,9 +208,9 @@ pfn_t chunk_page(struct chunk *chunk, size_t offset)
 	pfn_t *page = &chunk->pages[offset / PAGE_BYTES];
 	if (*page)
 		return *page;
-	chunk->users++;
+	refcount_get_from_zero(&chunk->users);
 	make_room();
-	chunk->users--;
+	refcount_put(&chunk->users);
 	*page = pool_alloc(POOL_ZEROED);
 	cached_bytes += *page ? PAGE_BYTES : 0;
 	return *page;

@@ -9,7 +9,7 @@ static ssize_t read_chunk(struct chunk *chunk, struct iter *to, size_t start, si
 {
 	size_t at = start;
 	ssize_t size = 0;
-	chunk->users++;
+	refcount_get_from_zero(&chunk->users);
 	for (; at < end; at += size) {
 		size_t wanted = MIN(end - at, PAGE_BYTES - at % PAGE_BYTES);
 		pfn_t page = chunk->pages[at / PAGE_BYTES];
@@ -17,7 +17,7 @@ static ssize_t read_chunk(struct chunk *chunk, struct iter *to, size_t start, si
 		if (size <= 0)
 			break;
 	}
-	chunk->users--;
+	refcount_put(&chunk->users);
 	return at > start ? (ssize_t)(at - start) : size;
 }
 
@@ -44,7 +44,7 @@ static ssize_t write_chunk(struct chunk *chunk, struct iter *from, size_t start)
 {
 	size_t at = start;
 	ssize_t size = 0;
-	chunk->users++;
+	refcount_get_from_zero(&chunk->users);
 	for (; from->left && at < CHUNK_BYTES; at += size) {
 		chunk->owner->inode.blocks += chunk->pages[at / PAGE_BYTES] ? 0 : PAGE_BYTES / S_BLKSIZE;
 		pfn_t page = chunk_page(chunk, at);
@@ -54,7 +54,7 @@ static ssize_t write_chunk(struct chunk *chunk, struct iter *from, size_t start)
 			break;
 		chunk_mark_dirty(chunk);
 	}
-	chunk->users--;
+	refcount_put(&chunk->users);
 	return at > start ? (ssize_t)(at - start) : size;
 }
 

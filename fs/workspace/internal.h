@@ -2,6 +2,7 @@
 #pragma once
 #include "control/workspace.h"
 #include "fs/inode.h"
+#include "lib/refcount.h"
 #include "platform/mappable.h"
 
 #define CHUNK_BYTES ((uint64_t)WORKSPACE_CHUNK_BYTES)
@@ -84,7 +85,7 @@ struct chunk {
 	struct tree_node node; /* keyed by its index */
 	struct list by_age, dirty;
 	struct remote_inode *owner;
-	uint32_t users;		  /* it is not evicted while there are any */
+	refcount_t users;	  /* it is not evicted while there are any */
 	pfn_t pages[CHUNK_PAGES]; /* 0: zeros */
 };
 

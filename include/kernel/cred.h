@@ -5,9 +5,10 @@
  */
 #pragma once
 #include "kernel/types.h"
+#include "lib/refcount.h"
 
 struct cred {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t uid, euid, suid, fsuid;
 	uint32_t gid, egid, sgid, fsgid;
 	uint64_t cap_effective, cap_permitted, cap_inheritable, cap_bounding, cap_ambient;

@@ -22,13 +22,13 @@ struct container *container_find(uint32_t id)
 
 struct container *container_get(struct container *container)
 {
-	container->refs++;
+	refcount_get(&container->refs);
 	return container;
 }
 
 void container_put(struct container *container)
 {
-	while (container && --container->refs == 0) {
+	while (container && refcount_put(&container->refs)) {
 		struct container *pids_owner = container->pids_owner;
 		if (container->pids && !pids_owner)
 			container->pids->is_claimed = false;

@@ -5,12 +5,14 @@
  */
 #pragma once
 #include "control/pod.h"
+#include "lib/refcount.h"
 #include "sentry/cgroup.h"
 #include "sentry/container/pod.h"
 #include "sentry/control/endpoint.h"
 
 struct container {
-	uint32_t refs, id;
+	refcount_t refs;
+	uint32_t id;
 	bool has_ended, has_read_only_root;
 	struct cgroup *cgroup;
 	struct mount_namespace *mounts; /* NULL once it has ended */

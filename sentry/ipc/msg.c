@@ -60,7 +60,7 @@ long sysv_msgget(struct task *t, key_t key, int flags)
 /* Returns 0 if the queue is still there, and still open to t. */
 static int await_change(struct task *t, struct message_queue *queue, uint32_t change)
 {
-	queue->object.refs++;
+	refcount_get(&queue->object.refs);
 	int error = waitq_sleep(&queue->changes, change, NO_DEADLINE);
 	if (queue->object.removed)
 		error = -EIDRM;

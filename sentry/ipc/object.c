@@ -104,7 +104,7 @@ void ipc_remove(struct ipc_table *table, struct ipc_object *object)
 
 void ipc_put(struct ipc_object *object)
 {
-	if (--object->refs == 0)
+	if (refcount_put(&object->refs))
 		heap_free(object);
 }
 

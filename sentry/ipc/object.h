@@ -8,6 +8,7 @@
 #pragma once
 #include <sys/ipc.h>
 
+#include "lib/refcount.h"
 #include "lib/text.h"
 #include "sentry/ipc.h"
 #include "sentry/task.h"
@@ -19,7 +20,7 @@
 /* The first member of each kind. */
 struct ipc_object {
 	struct tree_node by_index, by_key;
-	uint32_t refs;
+	refcount_t refs;
 	int id;
 	bool removed;
 	struct ipc_perm permissions;

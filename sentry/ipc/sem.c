@@ -6,6 +6,7 @@
 #include <sys/sem.h>
 
 #include "lib/charge.h"
+#include "lib/refcount.h"
 #include "sentry/ipc/object.h"
 #include "sentry/mm/mm.h"
 #include "sentry/time.h"
@@ -32,7 +33,7 @@ struct semaphore_set {
 };
 
 struct undo_list {
-	uint32_t refs;
+	refcount_t refs;
 	struct list undos;
 };
 
@@ -172,7 +173,7 @@ int semaphores_share_undos(struct process *child, struct process *parent)
 	struct undo_list *list = undo_list_of(parent);
 	if (!list)
 		return -ENOMEM;
-	list->refs++;
+	refcount_get(&list->refs);
 	child->signals.semaphore_undos = list;
 	return 0;
 }
@@ -206,7 +207,7 @@ void semaphores_undo(struct process *process)
 {
 	struct undo_list *list = process->signals.semaphore_undos;
 	process->signals.semaphore_undos = NULL;
-	if (!list || --list->refs)
+	if (!list || !refcount_put(&list->refs))
 		return;
 	list_for_each (undo, &list->undos, struct undo, in_list) {
 		struct semaphore_set *set = undo->set;

@@ -7,6 +7,7 @@
 #pragma once
 #include <sys/mman.h>
 
+#include "lib/refcount.h"
 #include "platform/mappable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/mm/page_table.h"
@@ -60,7 +61,7 @@ struct rewriting {
 };
 
 struct mm {
-	uint32_t refs;
+	refcount_t refs;
 	struct space *space;
 	struct tree vmas;
 	struct vma *recent;

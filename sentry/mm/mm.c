@@ -48,13 +48,13 @@ void mm_reset(struct mm *mm)
 
 struct mm *mm_get(struct mm *mm)
 {
-	mm->refs++;
+	refcount_get(&mm->refs);
 	return mm;
 }
 
 void mm_put(struct mm *mm)
 {
-	if (!mm || --mm->refs)
+	if (!mm || !refcount_put(&mm->refs))
 		return;
 	struct list dead = LIST_INIT(dead);
 	uint64_t private_bytes = mm->table.private_pages << PAGE_SHIFT;

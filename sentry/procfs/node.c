@@ -300,6 +300,7 @@ int nodes_mount(const char *target, const char *type, uint32_t magic, const stru
 		return -ENOMEM;
 	}
 	int error = rootfs_mount(target, sb, mount_flags | MOUNT_NOSUID | MOUNT_NODEV | MOUNT_NOEXEC);
-	sb->mounts -= !error; /* It goes with its last mount, as when a container ends. */
+	if (!error)
+		refcount_put(&sb->mounts); /* It goes with its last mount, as when a container ends. */
 	return error;
 }

@@ -82,7 +82,7 @@ int signal_init_process(struct process *process, struct process *parent, uint64_
 {
 	struct signal_actions *actions = parent ? parent->signals.actions : NULL;
 	if (actions && clone_flags & CLONE_SIGHAND)
-		actions->refs++;
+		refcount_get(&actions->refs);
 	else
 		actions = copy_actions(actions);
 	process->signals = (struct process_signals){.actions = actions};
@@ -117,7 +117,7 @@ int signal_exec(struct task *t)
 		struct signal_actions *own = copy_actions(shared->actions);
 		if (!own)
 			return -ENOMEM;
-		shared->actions->refs--;
+		refcount_put(&shared->actions->refs);
 		shared->actions = own;
 	}
 	forget_handlers(shared->actions);
@@ -149,7 +149,7 @@ void signal_exit_process(struct process *process)
 void signal_free_process(struct process *process)
 {
 	struct signal_actions *actions = process->signals.actions;
-	if (actions && --actions->refs == 0)
+	if (actions && refcount_put(&actions->refs))
 		heap_free(actions);
 	process->signals.actions = NULL;
 }

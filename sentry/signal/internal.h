@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "abi/signal.h"
+#include "lib/refcount.h"
 #include "sentry/signal/queue.h"
 #include "sentry/task.h"
 
@@ -19,7 +20,7 @@ static inline bool signal_is_valid(int signal)
 /* Dispositions. */
 
 struct signal_actions {
-	uint32_t refs;
+	refcount_t refs;
 	struct abi_sigaction of[SIGNAL_COUNT];
 };
 

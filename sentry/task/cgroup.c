@@ -29,13 +29,13 @@ struct cgroup *cgroup_create(void)
 struct cgroup *cgroup_get(struct cgroup *cgroup)
 {
 	if (cgroup)
-		cgroup->refs++;
+		refcount_get(&cgroup->refs);
 	return cgroup;
 }
 
 void cgroup_put(struct cgroup *cgroup)
 {
-	if (!cgroup || --cgroup->refs)
+	if (!cgroup || !refcount_put(&cgroup->refs))
 		return;
 	timer_cancel(&cgroup->throttle.tick);
 	charge_share_abandon(cgroup->memory);

@@ -15,13 +15,13 @@
 
 struct cred *cred_get(struct cred *cred)
 {
-	cred->refs++;
+	refcount_get(&cred->refs);
 	return cred;
 }
 
 void cred_put(struct cred *cred)
 {
-	if (cred && --cred->refs == 0)
+	if (cred && refcount_put(&cred->refs))
 		heap_free(cred);
 }
 

@@ -4,13 +4,13 @@
 
 struct session *session_get(struct session *session)
 {
-	session->refs++;
+	refcount_get(&session->refs);
 	return session;
 }
 
 void session_put(struct session *session)
 {
-	if (!session || --session->refs)
+	if (!session || !refcount_put(&session->refs))
 		return;
 	tree_remove(&session->pids->sessions, &session->by_id);
 	heap_free(session);
@@ -29,13 +29,13 @@ static struct session *session_create(struct pid_namespace *pids, pid_t id)
 
 struct process_group *group_get(struct process_group *group)
 {
-	group->refs++;
+	refcount_get(&group->refs);
 	return group;
 }
 
 void group_put(struct process_group *group)
 {
-	if (!group || --group->refs)
+	if (!group || !refcount_put(&group->refs))
 		return;
 	tree_remove(&group->session->pids->groups, &group->by_id);
 	list_remove(&group->in_session);

@@ -22,13 +22,13 @@ struct uts_namespace *uts_namespace_create(const char *host_name)
 
 struct uts_namespace *uts_namespace_get(struct uts_namespace *uts)
 {
-	uts->refs++;
+	refcount_get(&uts->refs);
 	return uts;
 }
 
 void uts_namespace_put(struct uts_namespace *uts)
 {
-	if (uts && --uts->refs == 0)
+	if (uts && refcount_put(&uts->refs))
 		heap_free(uts);
 }
 

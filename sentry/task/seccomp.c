@@ -7,6 +7,7 @@
 
 #include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/refcount.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace.h"
 
@@ -20,7 +21,7 @@
 	 SECCOMP_FILTER_FLAG_SPEC_ALLOW)
 
 struct seccomp_filter {
-	uint32_t refs;
+	refcount_t refs;
 	uint32_t cost; /* of this and the earlier ones */
 	struct seccomp_filter *earlier;
 	struct sock_filter program[];
@@ -28,7 +29,7 @@ struct seccomp_filter {
 
 void seccomp_release(struct task *t)
 {
-	while (t->seccomp.filter && --t->seccomp.filter->refs == 0) {
+	while (t->seccomp.filter && refcount_put(&t->seccomp.filter->refs)) {
 		struct seccomp_filter *unused = t->seccomp.filter;
 		t->seccomp.filter = unused->earlier;
 		heap_free(unused);
@@ -39,7 +40,7 @@ void seccomp_release(struct task *t)
 void seccomp_inherit(struct task *child, const struct task *parent)
 {
 	if (parent->seccomp.filter)
-		parent->seccomp.filter->refs++;
+		refcount_get(&parent->seccomp.filter->refs);
 	seccomp_release(child);
 	child->seccomp = parent->seccomp;
 	child->no_new_privileges |= parent->no_new_privileges;

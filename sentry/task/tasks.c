@@ -25,13 +25,13 @@ const struct task_totals *task_totals(void)
 
 struct task *task_get(struct task *t)
 {
-	t->refs++;
+	refcount_get(&t->refs);
 	return t;
 }
 
 void task_put(struct task *t)
 {
-	if (!t || --t->refs)
+	if (!t || !refcount_put(&t->refs))
 		return;
 	seccomp_release(t);
 	cred_put(t->cred);
@@ -43,13 +43,13 @@ void task_put(struct task *t)
 
 struct process *process_get(struct process *process)
 {
-	process->refs++;
+	refcount_get(&process->refs);
 	return process;
 }
 
 void process_put(struct process *process)
 {
-	if (!process || --process->refs)
+	if (!process || !refcount_put(&process->refs))
 		return;
 	signal_free_process(process);
 	heap_free(process);

@@ -38,13 +38,13 @@ int tty_create(uint32_t owner, struct tty **made)
 
 struct tty *tty_get(struct tty *tty)
 {
-	tty->refs++;
+	refcount_get(&tty->refs);
 	return tty;
 }
 
 void tty_put(struct tty *tty)
 {
-	if (--tty->refs)
+	if (!refcount_put(&tty->refs))
 		return;
 	discipline_destroy(&tty->discipline);
 	inode_put(tty->inode);

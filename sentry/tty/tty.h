@@ -10,13 +10,14 @@
 
 #include "fs/tty/discipline.h"
 #include "fs/vfs.h"
+#include "lib/refcount.h"
 #include "sentry/task.h"
 
 #define PTY_SLAVE_MAJOR 136
 #define MAX_PTYS 4096
 
 struct tty {
-	uint32_t refs;
+	refcount_t refs;
 	struct inode *inode;	 /* the slave's in /dev/pts */
 	struct tree_node listed; /* the key is its number */
 	struct cgroup *cgroup;	 /* in a pod, the container that may see and open it, while it is listed */
