@@ -127,6 +127,13 @@ ktime_t clock_monotonic(void)
 	return measure_again();
 }
 
+ktime_t clock_at_ticks(uint64_t ticks)
+{
+	ktime_t now = clock_monotonic();
+	unsigned __int128 age = (unsigned __int128)(__rdtsc() - ticks) * current.scale >> 32;
+	return current.scale && age < (uint64_t)now ? now - (ktime_t)age : 0;
+}
+
 ktime_t clock_realtime(void)
 {
 	ktime_t now = clock_monotonic();

@@ -7,6 +7,7 @@
 
 #include "lib/charge.h"
 #include "lib/clock.h"
+#include "lib/cpu_time.h"
 #include "lib/list.h"
 #include "lib/log.h"
 #include "lib/timer.h"
@@ -16,6 +17,8 @@
 /* What the deepest ordinary call touches, with the host's own costs. */
 #define CHARGED_BYTES (40 * 1024UL)
 #define TURN (500 * NS_PER_US)
+/* Keeps what the loop spends on spinning from paying for a turn that lost its processor much later. */
+#define SETTLING_INTERVAL (10 * NS_PER_MS)
 enum { MOST_SPARE_STACKS = 16, SAVED_REGISTERS = 6 };
 
 /* It lives at the top of its own stack. */
@@ -25,7 +28,7 @@ struct fiber {
 	enum { RUNNABLE, PARKED, SLEEPING, ENDED } state;
 	bool interrupted, timed_out, woken;
 	struct timer timeout;
-	ktime_t run_time;
+	struct cpu_account account;
 	uint64_t sleeps;
 	void (*run)(void *argument);
 	void *argument, *owner, *deputy;
@@ -39,6 +42,7 @@ static int spare_count;
 static struct fiber *current;
 static void *loop_stack_pointer;
 static ktime_t turn_began;
+static struct cpu_meter meter = {.clock = CLOCK_THREAD_CPUTIME_ID, .accounts = LIST_INIT(meter.accounts)};
 
 static char *stack_of(struct fiber *fiber)
 {
@@ -107,6 +111,7 @@ static struct fiber *take_stack(void)
 
 static void return_stack(struct fiber *fiber)
 {
+	cpu_account_move(&fiber->account, NULL);
 	ASAN_UNPOISON_MEMORY_REGION(stack_of(fiber), STACK_BYTES);
 	if (spare_count < MOST_SPARE_STACKS) {
 		list_prepend(&spare, &fiber->link);
@@ -127,7 +132,7 @@ struct fiber *fiber_start(void (*run)(void *argument), void *argument)
 	frame[4] = (uintptr_t)run_current;
 	frame[5] = 0;
 	frame[SAVED_REGISTERS] = (uintptr_t)fiber_entry;
-	*fiber = (struct fiber){.stack_pointer = frame, .run = run, .argument = argument};
+	*fiber = (struct fiber){.stack_pointer = frame, .run = run, .argument = argument, .account.meter = &meter};
 	list_append(&runnable, &fiber->link);
 	return fiber;
 }
@@ -237,9 +242,14 @@ void fiber_yield_if_due(void)
 		fiber_yield();
 }
 
-ktime_t fiber_run_time(const struct fiber *fiber)
+ktime_t fiber_run_time(struct fiber *fiber)
 {
-	return fiber->run_time + (fiber == current ? clock_monotonic() - turn_began : 0);
+	return cpu_account_read(&fiber->account);
+}
+
+void fiber_add_run_time(struct fiber *fiber, ktime_t time)
+{
+	fiber->account.used += time;
 }
 
 uint64_t fiber_sleep_count(const struct fiber *fiber)
@@ -257,16 +267,19 @@ bool fibers_run(void)
 	for (struct fiber *fiber; (fiber = list_first(&batch, struct fiber, link));) {
 		list_remove(&fiber->link);
 		current = fiber;
+		cpu_account_start(&fiber->account, turn_began);
 		announce_switch(fiber);
 		fiber_switch(&loop_stack_pointer, fiber->stack_pointer);
 		current = NULL;
 		announce_arrival();
 		ktime_t now = clock_monotonic();
-		fiber->run_time += now - turn_began;
+		cpu_account_stop(&fiber->account, now);
 		turn_began = now;
 		if (fiber->state == ENDED)
 			return_stack(fiber);
 	}
+	if (turn_began - meter.read_at > SETTLING_INTERVAL)
+		cpu_meter_settle(&meter);
 	return true;
 }
 

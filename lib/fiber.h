@@ -40,8 +40,10 @@ void fiber_yield(void);
 /* For long loops: yields if this fiber has used up its turn. Cheap otherwise. */
 void fiber_yield_if_due(void);
 
-/* Time spent running on a fiber. */
-ktime_t fiber_run_time(const struct fiber *fiber);
+/* The processor time that a fiber has used. It may cost a host call. */
+ktime_t fiber_run_time(struct fiber *fiber);
+/* Counts what another thread used on its behalf. */
+void fiber_add_run_time(struct fiber *fiber, ktime_t time);
 /* How often it really slept in fiber_sleep. */
 uint64_t fiber_sleep_count(const struct fiber *fiber);
 

@@ -13,8 +13,7 @@ enum { USER_CS = 0x33, USER_CS_32 = 0x23, USER_SS = 0x2b, FLAGS_ALWAYS = 0x202 }
 
 static const struct backend *backend;
 static bool rewriting;
-static ktime_t finished_cpu_time;
-static uint64_t running_count, running_since_sum;
+static ktime_t guest_cpu_time;
 
 const char *platform_start(const char *name, bool rewrite, int device)
 {
@@ -37,7 +36,13 @@ uint64_t platform_fast_entry(void)
 
 ktime_t platform_cpu_time(void)
 {
-	return finished_cpu_time + (ktime_t)(running_count * clock_monotonic() - running_since_sum);
+	backend->measure_all();
+	return guest_cpu_time;
+}
+
+ktime_t platform_total_cpu_time(void)
+{
+	return backend->measure_all() + host_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 bool platform_reclaim(void)
@@ -99,6 +104,19 @@ bool space_is_running(const struct space *space)
 	return space->running != 0;
 }
 
+ktime_t space_take_surplus_time(struct space *space)
+{
+	backend->measure(space);
+	ktime_t surplus = space->surplus;
+	space->surplus = 0;
+	return surplus;
+}
+
+bool space_enforce_idle(struct space *space)
+{
+	return !backend->enforce_idle || backend->enforce_idle(space);
+}
+
 struct context *context_create(struct space *space)
 {
 	struct context *context = backend->create_context(space);
@@ -112,6 +130,7 @@ struct context *context_create(struct space *space)
 
 void context_destroy(struct context *context)
 {
+	cpu_account_move(&context->account, NULL);
 	backend->destroy_context(context);
 }
 
@@ -136,19 +155,24 @@ void context_run(struct context *context, struct stop *stop)
 	context->space->running--;
 }
 
-void context_started(struct context *context, ktime_t now)
+void guest_meter_init(struct cpu_meter *meter)
 {
+	*meter = (struct cpu_meter){.paid = &guest_cpu_time};
+	list_init(&meter->accounts);
+}
+
+void context_started(struct context *context, struct cpu_meter *meter, ktime_t now)
+{
+	if (unlikely(context->account.meter != meter))
+		cpu_account_move(&context->account, meter);
+	cpu_account_start(&context->account, now);
+	context->space->has_run = true;
 	context->running_since = now;
-	running_count++;
-	running_since_sum += now;
 }
 
 void context_stopped(struct context *context, ktime_t now)
 {
-	context->cpu_time += now - context->running_since;
-	finished_cpu_time += now - context->running_since;
-	running_count--;
-	running_since_sum -= context->running_since;
+	cpu_account_stop(&context->account, now);
 	context->running_since = 0;
 }
 
@@ -184,9 +208,9 @@ struct user_regs_struct *context_regs(struct context *context)
 	return regs;
 }
 
-ktime_t context_cpu_time(const struct context *context)
+ktime_t context_cpu_time(struct context *context)
 {
-	return context->cpu_time + (context->running_since ? clock_monotonic() - context->running_since : 0);
+	return cpu_account_read(&context->account);
 }
 
 void context_get_xstate(struct context *context, void *area)

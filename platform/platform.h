@@ -24,8 +24,10 @@ struct context;
 MUST_CHECK const char *platform_start(const char *name, bool rewrite, int device);
 /* Where a rewritten call site jumps, with its return address in rcx. 0: do not rewrite. */
 uint64_t platform_fast_entry(void);
-/* Processor time of all guest code so far, ended spaces included. */
+/* Processor time of all guest code so far, ended spaces included. Like the next, it costs a host call for each space. */
 ktime_t platform_cpu_time(void);
+/* All that the host has counted for the sandbox: that, the sentry, and what both spend on waiting for each other. */
+ktime_t platform_total_cpu_time(void);
 
 /* Sleeps. Returns 0, -ENOMEM or -EAGAIN. */
 MUST_CHECK int space_create(struct space **space);
@@ -49,6 +51,13 @@ void space_release(struct space *space, pfn_t first, uint32_t count);
 void space_sync(struct space *space);
 /* Whether any context of the space may be executing guest code. */
 bool space_is_running(const struct space *space);
+/* Processor time that the space has used since the last call while none of its contexts accounted for it. */
+ktime_t space_take_surplus_time(struct space *space);
+/*
+ * Guest code can fake a stop and go on computing. Call this every so often while no context of the space may run.
+ * It stops such code, or else ends the space and returns false.
+ */
+MUST_CHECK bool space_enforce_idle(struct space *space);
 /* Sleeps until released pages are back in the pool. Returns false if none were on their way. */
 bool platform_reclaim(void);
 
@@ -98,8 +107,8 @@ void context_set_result(struct context *context, uint64_t result);
  * the instruction. orig_rax is the caller's to use. Bad flags, segments and bases are made harmless.
  */
 struct user_regs_struct *context_regs(struct context *context);
-/* Time spent running guest code. */
-ktime_t context_cpu_time(const struct context *context);
+/* Processor time used by its guest code. It may cost a host call. */
+ktime_t context_cpu_time(struct context *context);
 
 /* Vector state, as an XSAVE area in the standard format. */
 #define XSTATE_MAX_BYTES 2816

@@ -59,7 +59,9 @@ static void start(struct vcpu *vcpu, struct vm_context *context)
 	context->state = THREAD_RUNNING;
 	vcpu->is_running = true;
 	vm_pacing_review(++running_count, now);
-	context_started(&context->base, now);
+	if (unlikely(vcpu->payer != space_of(context)))
+		vcpu_set_payer(vcpu, space_of(context));
+	context_started(&context->base, &vcpu->meter, now);
 	if (vcpu->space) {
 		vcpu_answer(vcpu, context, same);
 		return;
@@ -258,6 +260,14 @@ void vm_dispatch_interrupt(struct vm_context *context)
 	} else if (context->state == THREAD_RUNNING) {
 		recall(context->vcpu);
 	}
+}
+
+bool vm_dispatch_enforce_idle(struct space *space)
+{
+	list_for_each (vcpu, &inside, struct vcpu, link)
+		if (vcpu->space == vm_space_of(space) && !vcpu->is_running)
+			recall(vcpu);
+	return true;
 }
 
 void vm_dispatch_recall_stale(uint64_t epoch)

@@ -32,6 +32,12 @@ static uint64_t fast_entry(void)
 	return code_address(vm_fast_entry);
 }
 
+static void destroy_space(struct space *space)
+{
+	vcpus_forget_payer(vm_space_of(space));
+	vm_space_destroy(space);
+}
+
 /* A context's page stays mapped, for the next thread of the same space, until the space is gone. */
 static struct vm_context *add_context(struct vm_space *space)
 {
@@ -115,10 +121,13 @@ const struct backend kvm_backend = {
 	.start_on = start_on,
 	.fast_entry = fast_entry,
 	.create_space = vm_space_create,
-	.destroy_space = vm_space_destroy,
+	.destroy_space = destroy_space,
 	.changed = vm_space_changed,
 	.sync = vm_space_sync,
 	.reclaim = vm_spaces_reclaim,
+	.measure = vcpus_measure,
+	.measure_all = vcpus_measure_all,
+	.enforce_idle = vm_dispatch_enforce_idle,
 	.create_context = create_context,
 	.destroy_context = destroy_context,
 	.run = run,

@@ -61,6 +61,8 @@ struct vcpu {
 	struct timer recall_timer;
 	uint64_t behind_since; /* the first epoch that cannot end until it leaves, or 0 */
 	ktime_t taken_at;
+	struct cpu_meter meter;
+	struct vm_space *payer; /* the space that it last entered, which gets its meter's surplus; or NULL */
 
 	/* Shared with its thread. The state says whose turn it is to use the rest, and core.run. */
 	_Alignas(64) uint32_t state;
@@ -115,6 +117,13 @@ bool vcpu_gave_up(const struct vcpu *vcpu);
 bool vcpu_is_asleep(const struct vcpu *vcpu);
 /* Makes it leave the machine, whatever it is doing. */
 void vcpu_kick(struct vcpu *vcpu);
+/* Gives what it has used so far to its payer, and then changes that. Accepts NULL. */
+void vcpu_set_payer(struct vcpu *vcpu, struct vm_space *space);
+/* Call it before a space is destroyed. */
+void vcpus_forget_payer(struct vm_space *space);
+/* For struct backend. */
+void vcpus_measure(struct space *space);
+ktime_t vcpus_measure_all(void);
 
 /* stops.c: why a context stopped. These fill in the stop of the vCPU's context. */
 
@@ -148,6 +157,8 @@ unsigned vm_most_vcpus(void);
 /* Sleeps until the context has stopped again. */
 void vm_dispatch_run(struct vm_context *context, struct stop *stop);
 void vm_dispatch_interrupt(struct vm_context *context);
+/* For struct backend: recalls the vCPUs that say that they wait in the space. */
+bool vm_dispatch_enforce_idle(struct space *space);
 /* Recalls the vCPUs that may hold stale translations or are in a destroyed space. */
 void vm_dispatch_recall_stale(uint64_t epoch);
 /* The first epoch that waits for a vCPU, or UINT64_MAX. */

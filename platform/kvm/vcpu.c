@@ -20,6 +20,7 @@ enum { THREAD_STACK_BYTES = 64 * 1024, DOORBELL_BYTES = 4096 };
 enum { OUTSIDE, OUTSIDE_ASLEEP, INSIDE };
 
 static struct vcpu vcpus[MOST_VCPUS];
+static unsigned vcpu_count;
 static pid_t own_pid;
 static int doorbell;
 
@@ -112,14 +113,13 @@ static bool start_thread(struct vcpu *vcpu)
 {
 	pthread_attr_t attributes;
 	pthread_t thread;
-	clockid_t clock;
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
 	bool started = pthread_create(&thread, &attributes, serve, vcpu) == 0;
 	pthread_attr_destroy(&attributes);
 	/* The number of a thread's clock holds its tid, which spares the filter a syscall. */
-	if (started && pthread_getcpuclockid(thread, &clock) == 0)
-		vcpu->tid = ~(clock >> 3);
+	if (started && pthread_getcpuclockid(thread, &vcpu->meter.clock) == 0)
+		vcpu->tid = ~(vcpu->meter.clock >> 3);
 	return started;
 }
 
@@ -132,10 +132,43 @@ struct vcpu *vcpu_create(unsigned index)
 		vcpu->core.run = NULL;
 	vcpu->index = index;
 	list_init(&vcpu->link);
-	if (vcpu->core.run && start_thread(vcpu))
+	guest_meter_init(&vcpu->meter);
+	if (vcpu->core.run && start_thread(vcpu)) {
+		vcpu_count = index + 1;
 		return vcpu;
+	}
 	uncharge(HOST_VCPU_BYTES);
 	return NULL;
+}
+
+void vcpu_set_payer(struct vcpu *vcpu, struct vm_space *space)
+{
+	cpu_meter_update(&vcpu->meter);
+	if (vcpu->payer)
+		vcpu->payer->base.surplus += vcpu->meter.surplus;
+	vcpu->meter.surplus = 0;
+	vcpu->payer = space;
+}
+
+void vcpus_forget_payer(struct vm_space *space)
+{
+	for (unsigned i = 0; i < vcpu_count; i++)
+		if (vcpus[i].payer == space)
+			vcpu_set_payer(&vcpus[i], NULL);
+}
+
+void vcpus_measure(struct space *space)
+{
+	for (unsigned i = 0; i < vcpu_count; i++)
+		if (vcpus[i].payer == vm_space_of(space))
+			vcpu_set_payer(&vcpus[i], vcpus[i].payer);
+}
+
+ktime_t vcpus_measure_all(void)
+{
+	for (unsigned i = 0; i < vcpu_count; i++)
+		cpu_meter_update(&vcpus[i].meter);
+	return 0;
 }
 
 static void send_inside(struct vcpu *vcpu)

@@ -251,9 +251,10 @@ static bool run_once(struct tracee *tracee, struct stop *stop)
 		stop->kind = STOP_INTERRUPTED;
 		return true;
 	}
+	ktime_t now = clock_monotonic(); /* the thread may take our processor as it is resumed */
 	if (!resume(tracee))
 		return false;
-	context_started(context, clock_monotonic());
+	context_started(context, &stub_of(context->space)->meter, now);
 	await_stop(tracee);
 	context_stopped(context, clock_monotonic());
 	return describe_stop(tracee, stop);
@@ -329,6 +330,8 @@ const struct backend ptrace_backend = {
 	.changed = stub_changed,
 	.sync = stub_sync,
 	.reclaim = stubs_reclaim,
+	.measure = stub_measure,
+	.measure_all = stubs_measure,
 	.create_context = create_context,
 	.destroy_context = destroy_context,
 	.run = run,

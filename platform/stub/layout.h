@@ -59,6 +59,9 @@
 #define MAILBOX_SELF 72
 #define MAILBOX_SIGNAL_STACK 80
 #define MAILBOX_LOST_SLICE 128
+#define MAILBOX_WOKE_AT 136
+#define MAILBOX_POSTED_AT 144
+#define MAILBOX_LAST_WOKE_AT 152
 #define MAILBOX_STACK_TOP 0x1000
 
 /* The carrier sets the first and the third, the sentry the others. */
@@ -130,6 +133,10 @@ struct mailbox {
 	uint64_t context, self;
 	stack_t signal_stack;
 	pid_t tid;
+	/* The carrier's own cache line. The times are the time-stamp counter's. */
+	_Alignas(64) uint8_t lost_slice;
+	uint64_t woke_at, posted_at;
+	uint64_t last_woke_at; /* as of the post */
 };
 
 struct saved_context {
@@ -150,6 +157,7 @@ _Static_assert(offsetof(struct stub_status, host_cpus) == STATUS_HOST_CPUS, "STA
 _Static_assert(offsetof(struct stub_ring, head) == RING_HEAD, "RING_HEAD");
 _Static_assert(offsetof(struct stub_progress, gs_taken) == PROGRESS_GS_TAKEN, "PROGRESS_GS_TAKEN");
 _Static_assert(offsetof(struct mailbox, signal_stack) == MAILBOX_SIGNAL_STACK, "MAILBOX_SIGNAL_STACK");
+_Static_assert(offsetof(struct mailbox, woke_at) == MAILBOX_WOKE_AT, "MAILBOX_WOKE_AT");
 _Static_assert(offsetof(struct saved_context, trap) == CONTEXT_TRAP, "CONTEXT_TRAP");
 _Static_assert(offsetof(struct saved_context, xstate) == CONTEXT_XSTATE, "CONTEXT_XSTATE");
 

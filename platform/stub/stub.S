@@ -50,6 +50,13 @@ base:
 	host_call __NR_futex
 .endm
 
+/* Notes the time in the carrier's mailbox, and leaves its low half in eax. */
+.macro note_time place
+	rdtsc
+	mov %eax, \place(%r15)
+	mov %edx, \place + 4(%r15)
+.endm
+
 /* With signals blocked, the host kills the process for this. */
 die:
 	ud2
@@ -162,7 +169,7 @@ new_carrier:
 	xor %edx, %edx
 	mov $8, %r10d
 	required_call __NR_rt_sigprocmask
-	jmp wait_for_answer
+	jmp sleep_for_answer
 
 /* Offsets in struct user_regs_struct (R_) and in a signal's ucontext (U_). */
 	.set R_r15, 0;  .set R_r14, 8;  .set R_r13, 16; .set R_r12, 24;  .set R_rbp, 32;  .set R_rbx, 40
@@ -228,6 +235,8 @@ post:
 	movb $0, MAILBOX_LOST_SLICE(%r15)
 	shl $7, %ecx
 	or %r13d, %ecx
+	mov MAILBOX_WOKE_AT(%r15), %rax
+	mov %rax, MAILBOX_LAST_WOKE_AT(%r15)
 	mov R_rax(%r14), %rax
 	mov R_rdx(%r14), %rdx
 	mov %ecx, MAILBOX_DETAIL(%r15)
@@ -240,22 +249,23 @@ post:
 	mov %r9, MAILBOX_ARGS + 40(%r15)
 	mov $STATE_POSTED, %eax
 	xchg %eax, MAILBOX_STATE(%r15)
+	note_time MAILBOX_POSTED_AT
 	cmpl $0, AT(STUB_STATUS + STATUS_ASLEEP)
 	je wait_for_answer
 	mov $DOORBELL_FD, %edi
 	lea AT(CONSTANT_ONE), %rsi
 	mov $1, %edx
 	host_call __NR_write
+	note_time MAILBOX_WOKE_AT
 
 /* Spins while the sentry works on another processor, then yields, then sleeps. ebp: ours. ebx: when we began. */
 wait_for_answer:
-	rdtsc
 	mov %eax, %ebx
 1:	pause
 	mov MAILBOX_STATE(%r15), %r12d
 	cmp $STATE_ASLEEP, %r12d
 	ja answered
-	je 4f
+	je sleep_for_answer
 	rdtsc
 	sub %ebx, %eax
 	cmp AT(STUB_STATUS + STATUS_YIELD_TICKS), %eax
@@ -270,7 +280,7 @@ wait_for_answer:
 	je 1b
 2:	mov %eax, %r8d
 	host_call __NR_sched_yield
-	rdtsc
+	note_time MAILBOX_WOKE_AT
 	sub %ebx, %eax
 	sub %r8d, %eax
 	cmp $LOST_SLICE_TICKS, %eax
@@ -283,9 +293,11 @@ wait_for_answer:
 	mov $STATE_ASLEEP, %edx
 	lock cmpxchg %edx, MAILBOX_STATE(%r15)
 	jne 1b
-4:	mov %r15, %rdi
+sleep_for_answer:
+	mov %r15, %rdi
 	mov $STATE_ASLEEP, %edx
 	futex FUTEX_WAIT
+	note_time MAILBOX_WOKE_AT
 	jmp 1b
 
 answered:
@@ -298,7 +310,8 @@ answered:
 	mov $EVERYONE, %edx
 	futex FUTEX_WAKE
 	mov AT(STUB_STATUS + STATUS_MAPPER_YIELDS), %ebp
-1:	cmp AT(STUB_PROGRESS + PROGRESS_DONE), %ebx
+1:	note_time MAILBOX_WOKE_AT
+	cmp AT(STUB_PROGRESS + PROGRESS_DONE), %ebx
 	js mapped
 	je mapped
 	dec %ebp

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -19,6 +20,10 @@
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)
 enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096 };
+/* Carriers that wait for an answer spin for well under a millisecond, and the mapper's work is system time. */
+#define MAX_IDLE_USER_TIME (100 * NS_PER_MS)
+/* The host's kinds of processor clock. */
+enum { CPUCLOCK_VIRT = 1, CPUCLOCK_SCHED = 2 };
 
 struct stub_status *stub_status;
 static const struct stub_user *user;
@@ -28,8 +33,14 @@ static struct stub *forking; /* the spawner makes one at a time */
 static struct list spares = LIST_INIT(spares);
 static unsigned spare_count, dying_count, customers, handed_out;
 static int fork_error;
+static ktime_t host_tick, reaped_cpu_time;
 static struct waiter spawner_waiter;
 static struct waitq stubs_changed = WAITQ_INIT(stubs_changed);
+
+static clockid_t process_clock(pid_t pid, int kind)
+{
+	return (clockid_t)(~(uint32_t)pid << 3 | kind);
+}
 
 static void free_stub(struct stub *stub)
 {
@@ -49,6 +60,8 @@ static struct stub *new_stub(void)
 		return NULL;
 	}
 	list_init(&stub->link);
+	guest_meter_init(&stub->meter);
+	stub->meter.lag = host_tick;
 	if (ring_open(stub) && user->prepare(stub)) {
 		stub_leave_waking_to_carrier(stub); /* the mapper is born awake */
 		list_remove(&stub->busy_link);
@@ -84,6 +97,7 @@ static void learn_pid(void)
 	pid_t pid = forking && !forking->pid ? __atomic_load_n(&spawner.progress->child, __ATOMIC_ACQUIRE) : 0;
 	if (pid) {
 		forking->pid = pid;
+		forking->meter.clock = process_clock(pid, CPUCLOCK_SCHED);
 		tree_insert(&by_pid, &forking->by_pid, pid);
 	}
 }
@@ -142,8 +156,13 @@ void stub_destroy(struct space *space)
 }
 
 /* The host reports a process only when all its threads are gone. */
-static void bury(struct stub *stub)
+static void bury(struct stub *stub, const struct rusage *usage)
 {
+	ktime_t used = (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * NS_PER_SEC +
+		       (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * NS_PER_US;
+	stub->meter.clock = 0;
+	stub->meter.reading = MAX(stub->meter.reading, used);
+	reaped_cpu_time += stub->meter.reading;
 	tree_remove(&by_pid, &stub->by_pid);
 	stub->reaped = stub->space.lost = true;
 	bool is_spare = !list_empty(&stub->link);
@@ -160,13 +179,14 @@ static void bury(struct stub *stub)
 static void reap(void)
 {
 	int status;
-	for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, NULL)) > 0;) {
+	struct rusage usage;
+	for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;) {
 		if (pid == spawner.pid)
 			panic("the host ended the stub spawner (status %#x); Linux 5.11 or later is needed", status);
 		learn_pid();
 		struct stub *stub = tree_entry(tree_find(&by_pid, pid), struct stub, by_pid);
 		if (stub)
-			bury(stub);
+			bury(stub, &usage);
 		else if (user->thread_changed)
 			user->thread_changed(pid, status);
 	}
@@ -181,6 +201,41 @@ bool stubs_reclaim(void)
 		fiber_pause(NS_PER_MS / 4);
 	}
 	return waited;
+}
+
+void stub_measure(struct space *space)
+{
+	struct cpu_meter *meter = &stub_of(space)->meter;
+	cpu_meter_update(meter);
+	space->surplus += meter->surplus;
+	meter->surplus = 0;
+}
+
+ktime_t stubs_measure(void)
+{
+	ktime_t total = reaped_cpu_time + host_cpu_time(process_clock(spawner.pid, CPUCLOCK_SCHED));
+	for (struct tree_node *node = tree_first(&by_pid); node; node = tree_next(node)) {
+		struct cpu_meter *meter = &tree_entry(node, struct stub, by_pid)->meter;
+		cpu_meter_update(meter);
+		total += meter->reading;
+	}
+	return total;
+}
+
+/* Stopping the process instead would stop its mapper, which other processes' syscalls may be waiting for. */
+bool stub_enforce_idle(struct space *space)
+{
+	struct stub *stub = stub_of(space);
+	if (space->lost)
+		return true;
+	ktime_t user_time = host_cpu_time(process_clock(stub->pid, CPUCLOCK_VIRT));
+	if (space->has_run)
+		stub->user_time_when_idle = user_time;
+	space->has_run = space->running != 0;
+	if (user_time - stub->user_time_when_idle <= MAX_IDLE_USER_TIME)
+		return true;
+	stub_kill(stub);
+	return false;
 }
 
 static void drain(struct watch *watch, uint32_t events)
@@ -227,6 +282,9 @@ static void push_spawner_aside(void)
 const char *stubs_start(const struct stub_user *stub_user)
 {
 	user = stub_user;
+	struct timespec tick = {0};
+	clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+	host_tick = tick.tv_nsec;
 	pool_start_small();
 	pfn_t status_page = pool_alloc(POOL_ZEROED);
 	if (!status_page || !ring_open(&spawner))

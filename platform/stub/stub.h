@@ -21,6 +21,7 @@ struct stub {
 	pid_t pid; /* 0 until the fork is known to have worked */
 	struct stub_progress *progress;
 	uint32_t last_ticket;
+	struct cpu_meter meter; /* of the whole process: the host shows others no clock of a single thread */
 
 	/* The rest is private to platform/stub/. */
 	struct stub_ring *ring;
@@ -31,6 +32,7 @@ struct stub {
 		asked_for; /* the last ticket that anyone, and that ring_ask_for_receipt, woke the mapper for */
 	pfn_t ring_page, progress_page, receipt_page;
 	bool destroyed, reaped;
+	ktime_t user_time_when_idle;
 	struct list link, busy_link;
 	struct tree_node by_pid;
 	struct waitq progressed;
@@ -60,6 +62,9 @@ void stub_destroy(struct space *space);
 void stub_changed(struct space *space);
 void stub_sync(struct space *space);
 bool stubs_reclaim(void);
+void stub_measure(struct space *space);
+ktime_t stubs_measure(void);
+bool stub_enforce_idle(struct space *space);
 
 /* Moves queued changes to the ring, without waking the mapper. Returns false if some did not fit. */
 bool stub_flush(struct stub *stub);

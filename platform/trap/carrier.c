@@ -3,8 +3,10 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 #include "lib/charge.h"
+#include "lib/clock.h"
 #include "platform/trap/trap.h"
 
 #define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
@@ -107,6 +109,7 @@ void carrier_resume(struct carrier *carrier, struct trap_context *context)
 	context->base.regs_loaded = context->xstate_changed = false;
 	mailbox->rax = context->base.regs.rax;
 	mailbox->detail = stub->last_ticket;
+	carrier->woken_at = carrier_is_awake(carrier) ? 0 : __rdtsc();
 	if (__atomic_exchange_n(&mailbox->state, same ? STATE_RETURN : STATE_LOAD, __ATOMIC_ACQ_REL) == STATE_ASLEEP)
 		syscall(SYS_futex, &mailbox->state, FUTEX_WAKE, 1, NULL, NULL, 0);
 	else
@@ -175,6 +178,22 @@ void carrier_interrupt(struct carrier *carrier)
 	pid_t tid = READ_ONCE(carrier->mailbox->tid);
 	if (tid > 0 && !stub->space.lost)
 		syscall(SYS_tgkill, stub->pid, tid, INTERRUPT_SIGNAL);
+}
+
+void carrier_narrow_run(struct cpu_account *account, ktime_t *from, ktime_t *to)
+{
+	const struct carrier *carrier = container_of(account, struct trap_context, base.account)->carrier;
+	const struct mailbox *mailbox = carrier->mailbox;
+	uint64_t woke_at = READ_ONCE(mailbox->woke_at);
+	if (READ_ONCE(mailbox->state) < STATE_RETURN) {
+		uint64_t posted_at = READ_ONCE(mailbox->posted_at);
+		ktime_t posted = clock_at_ticks(posted_at);
+		if (posted > *from && posted < *to)
+			*to = posted;
+		woke_at = READ_ONCE(mailbox->last_woke_at);
+	}
+	ktime_t woke = woke_at < carrier->woken_at ? *to : clock_at_ticks(woke_at);
+	*from = MIN(MAX(*from, woke), *to);
 }
 
 pid_t carrier_host_thread(struct carrier *carrier)

@@ -31,7 +31,7 @@ static void start(struct carrier *carrier, struct trap_context *context)
 	running_count++;
 	carrier->space->running_carriers++;
 	context->state = CONTEXT_RUNNING;
-	context_started(&context->base, now);
+	context_started(&context->base, &carrier->space->stub.meter, now);
 }
 
 static void finish(struct trap_context *context)
@@ -44,6 +44,7 @@ static void finish(struct trap_context *context)
 		carrier->space->running_carriers--;
 		ktime_t now = clock_monotonic();
 		pacing_note_stop(carrier, now);
+		context->base.account.may_lag = stub_status->spin_ticks && carrier_is_awake(carrier);
 		context_stopped(&context->base, now);
 	}
 	list_remove(&context->link);

@@ -48,6 +48,7 @@ static bool prepare_space(struct stub *stub)
 	list_init(&space->waiting_link);
 	list_init(&space->contexts);
 	list_init(&space->spare_contexts);
+	stub->meter.narrow = carrier_narrow_run;
 	struct trap_context *context = add_spare_context(space);
 	return context && context_map_page(space, context) && carrier_create(space);
 }
@@ -154,6 +155,9 @@ const struct backend trap_backend = {
 	.changed = stub_changed,
 	.sync = stub_sync,
 	.reclaim = stubs_reclaim,
+	.measure = stub_measure,
+	.measure_all = stubs_measure,
+	.enforce_idle = stub_enforce_idle,
 	.create_context = create_context,
 	.destroy_context = destroy_context,
 	.run = run,

@@ -34,6 +34,7 @@ struct carrier {
 	struct list space_link, link;
 	uint32_t cpu;	 /* where it last posted */
 	bool lost_slice; /* it says that a yield cost it its turn */
+	uint64_t woken_at; /* the time-stamp counter when it was last resumed, if it was asleep then; else 0 */
 	uint64_t place;
 	pfn_t pages[CARRIER_PAGES];
 };
@@ -77,6 +78,8 @@ bool carrier_collect(struct carrier *carrier);
 /* Tells a stopped carrier to give way rather than spin. */
 void carrier_stand_by(struct carrier *carrier);
 void carrier_interrupt(struct carrier *carrier);
+/* For struct cpu_meter. By lying, the guest can only move time between the threads of one space. */
+void carrier_narrow_run(struct cpu_account *account, ktime_t *from, ktime_t *to);
 /* Its host thread, or 0 if the guest has hidden that. */
 pid_t carrier_host_thread(struct carrier *carrier);
 

@@ -96,7 +96,7 @@ static bool serve_usage(const struct world *world, struct message *request, stru
 	for (size_t i = 0; (feature = unsupported_feature(i)); i++)
 		control_send(
 			&(struct outgoing){CONTROL_UNSUPPORTED, id, .tail = feature, .tail_size = strlen(feature)});
-	struct control_used used = {charge_usage()->peak, task_totals()->syscalls, platform_cpu_time()};
+	struct control_used used = {charge_usage()->peak, task_totals()->syscalls, platform_total_cpu_time()};
 	control_send(&(struct outgoing){CONTROL_USED, id, .body = &used, .body_size = sizeof used});
 	return true;
 }

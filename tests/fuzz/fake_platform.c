@@ -14,6 +14,8 @@ struct fake_context {
 };
 
 static guest_code *guest;
+/* Guest code runs on the kernel's own thread. */
+static struct cpu_meter meter = {.clock = CLOCK_THREAD_CPUTIME_ID, .accounts = LIST_INIT(meter.accounts)};
 
 void fake_platform_set_guest(guest_code *new_guest)
 {
@@ -55,6 +57,15 @@ static bool reclaim(void)
 	return false;
 }
 
+static void measure(struct space *space)
+{
+}
+
+static ktime_t measure_all(void)
+{
+	return 0;
+}
+
 static struct context *create_context(struct space *space)
 {
 	return heap_alloc(sizeof(struct fake_context));
@@ -68,7 +79,7 @@ static void destroy_context(struct context *context)
 static void run(struct context *context, struct stop *stop)
 {
 	*stop = (struct stop){.kind = STOP_INTERRUPTED};
-	context_started(context, clock_monotonic());
+	context_started(context, &meter, clock_monotonic());
 	guest(context, stop);
 	context_stopped(context, clock_monotonic());
 }
@@ -96,6 +107,8 @@ static const struct backend fake_backend = {
 	.changed = apply_changes,
 	.sync = apply_changes,
 	.reclaim = reclaim,
+	.measure = measure,
+	.measure_all = measure_all,
 	.create_context = create_context,
 	.destroy_context = destroy_context,
 	.run = run,
