@@ -10,7 +10,7 @@
 #pragma once
 #include "glovebox/glovebox.h"
 
-#define KEEPER_VERSION 1
+#define KEEPER_VERSION 2
 /* The runtime folder that has a socket for each named sandbox. */
 #define KEEPER_FOLDER "sandboxes"
 /* `glovebox KEEPER_COMMAND FD` becomes a keeper, with that descriptor as its first door. */

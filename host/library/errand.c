@@ -1,4 +1,5 @@
 /* The asker's side of control/errand.h, and the errands that are not about files. */
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -20,6 +21,9 @@ void errand_close(struct errand *errand)
 
 ssize_t errand_read(struct errand *errand, void *bytes, size_t size, struct glovebox_error *error)
 {
+	int result = errand->wait ? errand->wait(errand->stream, POLLIN, error) : 0;
+	if (result < 0)
+		return result;
 	ssize_t count = TEMP_FAILURE_RETRY(recv(errand->stream, bytes, size, 0));
 	return count > 0 ? count : library_ended(error);
 }
@@ -78,8 +82,15 @@ int errand_expect(struct errand *errand, void *bytes, size_t size, struct gloveb
 int errand_write(struct errand *errand, const void *bytes, size_t size, struct glovebox_error *error)
 {
 	for (size_t done = 0; done < size;) {
+		int flags = MSG_NOSIGNAL | (errand->wait ? MSG_DONTWAIT : 0);
 		ssize_t count =
-			TEMP_FAILURE_RETRY(send(errand->stream, (const char *)bytes + done, size - done, MSG_NOSIGNAL));
+			TEMP_FAILURE_RETRY(send(errand->stream, (const char *)bytes + done, size - done, flags));
+		if (count < 0 && errno == EAGAIN && errand->wait) {
+			int result = errand->wait(errand->stream, POLLOUT, error);
+			if (result < 0)
+				return result;
+			continue;
+		}
 		if (count < 0 && errno != EPIPE && errno != ECONNRESET)
 			return library_fail_errno(error, "cannot reach the sandbox: %m");
 		if (count < 0)
@@ -111,6 +122,7 @@ int errand_begin(struct errand *errand, struct glovebox *sandbox, const struct e
 	char second_path[PATH_MAX] = "";
 	const char *user = order->user ?: "";
 	errand->stream = -1;
+	errand->wait = sandbox->wait;
 	errand->verb = order->verb;
 	errand->path[0] = '\0';
 	if (strlen(user) >= ERRAND_MAX_USER_BYTES)

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
-#include <sys/socket.h>
 
 #include "host/library/internal.h"
 
@@ -170,8 +169,12 @@ int glovebox_file_write(struct glovebox_file *file, const void *bytes, size_t si
 {
 	if (!file->is_written)
 		return library_fail(error, EBADF, "%s is open for reading", file->errand.path);
-	if (!file->failure.code)
-		(void)!errand_write(&file->errand, bytes, size, &file->failure);
+	for (size_t done = 0; done < size && !file->failure.code;) {
+		uint32_t piece = MIN(size - done, ERRAND_MAX_REPLY_BYTES);
+		if (errand_write(&file->errand, &piece, sizeof piece, &file->failure) == 0)
+			(void)!errand_write(&file->errand, (const char *)bytes + done, piece, &file->failure);
+		done += piece;
+	}
 	return repeat_failure(&file->failure, error);
 }
 
@@ -179,14 +182,19 @@ int glovebox_file_close(struct glovebox_file *file, struct glovebox_error *error
 {
 	if (!file)
 		return 0;
-	if (file->is_written && !file->failure.code) {
-		shutdown(file->errand.stream, SHUT_WR);
+	if (file->is_written && !file->failure.code &&
+	    errand_write(&file->errand, &(uint32_t){0}, sizeof(uint32_t), &file->failure) == 0)
 		(void)!errand_expect(&file->errand, NULL, 0, &file->failure);
-	}
 	int result = file->is_written ? repeat_failure(&file->failure, error) : 0;
-	errand_close(&file->errand);
-	free(file);
+	glovebox_file_discard(file);
 	return result;
+}
+
+void glovebox_file_discard(struct glovebox_file *file)
+{
+	if (file)
+		errand_close(&file->errand);
+	free(file);
 }
 
 struct glovebox_watch *glovebox_watch_open(struct glovebox *sandbox, const char *user, const char *folder,

@@ -24,12 +24,16 @@ struct ending_news {
 	int report; /* its descriptor, or -1 */
 };
 
+/* Returns 0 once fd is ready or broken. Otherwise it fails the call that waits. */
+typedef int library_waiter(int fd, short events, struct glovebox_error *error);
+
 struct glovebox {
 	struct ending_news door;
 	int keeper;  /* its pidfd */
 	pid_t owner; /* the process whose closing of the handle destroys the sandbox, or 0 */
 	struct keeper_welcome welcome;
 	char workdir[PATH_MAX];
+	library_waiter *wait; /* a front end may set it, to give up on requests that the sandbox does not answer */
 };
 
 /* For front ends. */
@@ -97,6 +101,7 @@ struct errand {
 	int stream;
 	const char *verb;    /* for messages: "cannot VERB PATH" */
 	char path[PATH_MAX]; /* absolute, or what else the errand is about */
+	library_waiter *wait;
 };
 
 struct errand_order {

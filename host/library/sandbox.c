@@ -299,6 +299,9 @@ int library_send(struct glovebox *sandbox, const struct outgoing *request, int s
 	int ends[2], fds[CONTROL_MAX_FDS];
 	if (request->fd_count >= CONTROL_MAX_FDS)
 		return library_fail(error, EINVAL, "the request has too many descriptors");
+	int result = sandbox->wait ? sandbox->wait(sandbox->door.socket, POLLOUT, error) : 0;
+	if (result < 0)
+		return result;
 	if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
 		return library_fail_errno(error, "cannot reach the sandbox: %m");
 	struct outgoing whole = *request;
@@ -307,7 +310,7 @@ int library_send(struct glovebox *sandbox, const struct outgoing *request, int s
 		fds[i + 1] = request->fds[i];
 	whole.fds = fds;
 	whole.fd_count++;
-	int result = message_send(sandbox->door.socket, &whole);
+	result = message_send(sandbox->door.socket, &whole);
 	close_fd(&ends[1]);
 	if (!result)
 		return ends[0];
@@ -321,7 +324,8 @@ int library_converse(struct glovebox *sandbox, const struct outgoing *request, v
 		     struct glovebox_error *error)
 {
 	int socket = library_send(sandbox, request, SOCK_SEQPACKET, error);
-	int result = socket < 0 ? socket : take_answer(socket, answer, size, error);
+	int result = socket < 0 ? socket : sandbox->wait ? sandbox->wait(socket, POLLIN, error) : 0;
+	result = result ?: take_answer(socket, answer, size, error);
 	if (result < 0)
 		close_fd(&socket);
 	return result ?: socket;

@@ -145,18 +145,17 @@ static bool store_file(struct request *request, const struct caller *caller, con
 		return reply_error(request, 413, "one request may hold %d files", MAX_FILES_PER_UPLOAD);
 	if (!resolve_caller_path(request, caller, given, path))
 		return false;
-	/* A body that is refused from its start leaves the old file as it is. */
-	ssize_t count = contents->read(contents->context, piece, sizeof piece);
-	if (count < 0)
-		return reply_unread(request, count);
 	struct glovebox_file *file = glovebox_file_create(caller->sandbox, caller->user, path, 0, &error);
 	int result = file ? 0 : -1;
-	while (!result && count > 0 && !(result = glovebox_file_write(file, piece, count, &error)))
-		count = contents->read(contents->context, piece, sizeof piece);
-	if (glovebox_file_close(file, result ? NULL : &error) < 0 || result < 0)
+	ssize_t count = 0;
+	while (!result && (count = contents->read(contents->context, piece, sizeof piece)) > 0)
+		result = glovebox_file_write(file, piece, count, &error);
+	if (result < 0 || count < 0) {
+		glovebox_file_discard(file);
+		return result < 0 ? reply_failure(request, &error) : reply_unread(request, count);
+	}
+	if (glovebox_file_close(file, &error) < 0)
 		return reply_failure(request, &error);
-	if (count < 0)
-		return reply_unread(request, count);
 	json_array_append_new(stored, json_pack("{so so ss}", "name", json_lossy(strrchr(path, '/') + 1), "path",
 						json_lossy(path), "type", "file"));
 	return true;

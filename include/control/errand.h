@@ -23,7 +23,7 @@ enum errand_kind {
 	ERRAND_RENAME,	    /* empty */
 	ERRAND_REMOVE,	    /* empty */
 	ERRAND_READ,	    /* errand_entry, the contents in pieces, then empty */
-	ERRAND_WRITE,	    /* the mode; empty, the asker's bytes up to its shutdown, then empty */
+	ERRAND_WRITE,	    /* the mode; empty, the asker's pieces, then empty */
 	ERRAND_WATCH,	    /* whether recursive; empty, then errand_event for each change */
 	ERRAND_PUT,	    /* empty, the asker's archive for the folder, then empty */
 	ERRAND_GET,	    /* empty, a bare archive with one entry at its top, then empty */
@@ -36,6 +36,8 @@ struct errand_request {
 	uint32_t kind, number;
 	uint32_t lengths[3];
 };
+
+/* A piece of a write is a uint32_t size, up to ERRAND_MAX_REPLY_BYTES, and its bytes. Only size 0 changes the file. */
 
 struct errand_reply {
 	uint32_t error; /* a positive errno */

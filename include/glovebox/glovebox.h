@@ -275,15 +275,20 @@ struct glovebox_file;
 /* These take plain files only: a folder is EISDIR and anything else EINVAL. entry may be NULL. */
 struct glovebox_file *glovebox_file_open(struct glovebox *sandbox, const char *user, const char *path,
 					 struct glovebox_entry *entry, struct glovebox_error *error);
-/* Empties the file, or makes it with mode (0: 0644) and with any missing parents. */
+/*
+ * Begins new contents for a file, which gets them at a close that succeeds and is unchanged until then. An old file
+ * keeps its owner and permissions, and a link is followed. A new one gets mode (0: 0644), and any missing parents.
+ */
 struct glovebox_file *glovebox_file_create(struct glovebox *sandbox, const char *user, const char *path, uint32_t mode,
 					   struct glovebox_error *error);
 /* Returns the count, or 0 at the end. */
 ssize_t glovebox_file_read(struct glovebox_file *file, void *bytes, size_t size, struct glovebox_error *error);
 /* Writes everything. A failure, such as ENOSPC, may show only at a later write or at the close. */
 int glovebox_file_write(struct glovebox_file *file, const void *bytes, size_t size, struct glovebox_error *error);
-/* Frees the handle, also on failure. Accepts NULL. */
+/* Frees the handle, also on failure. Accepts NULL. After a success, what was written is synced. */
 int glovebox_file_close(struct glovebox_file *file, struct glovebox_error *error);
+/* Frees the handle, and drops what was written. Accepts NULL. */
+void glovebox_file_discard(struct glovebox_file *file);
 
 struct glovebox_watch;
 

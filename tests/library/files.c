@@ -46,7 +46,52 @@ TEST(files_that_could_block_or_overflow_are_errors)
 	for (int i = 0; i < 64; i++)
 		glovebox_file_write(file, block, sizeof block, NULL);
 	EXPECT(glovebox_file_close(file, &error) == -ENOSPC && strstr(error.message, "--disk"));
-	EXPECT_EQ(glovebox_remove(sandbox, NULL, "big", &error), 0);
+	EXPECT_EQ(glovebox_remove(sandbox, NULL, "big", &error), -ENOENT);
+	glovebox_close(sandbox);
+}
+
+static int replace(struct glovebox *sandbox, const char *user, const char *path, const void *bytes, size_t size)
+{
+	struct glovebox_file *file = glovebox_file_create(sandbox, user, path, 0, &error);
+	if (!file)
+		return -error.code;
+	glovebox_file_write(file, bytes, size, NULL);
+	return glovebox_file_close(file, &error);
+}
+
+TEST(files_stay_as_they_were_when_a_write_fails)
+{
+	static char large[2 << 20];
+	struct glovebox *sandbox = new_sandbox(WORDS("--disk", "1M"));
+	shell(sandbox, "echo old | tee plain > linked; ln linked twin");
+	struct glovebox_file *file = glovebox_file_create(sandbox, NULL, "plain", 0, &error);
+	ASSERT(file && glovebox_file_write(file, "new", 3, &error) == 0);
+	EXPECT_STREQ(shell(sandbox, "cat plain"), "old\n");
+	glovebox_file_discard(file);
+	EXPECT_EQ(replace(sandbox, NULL, "plain", large, sizeof large), -ENOSPC);
+	/* This fits as a draft, and not a second time. */
+	EXPECT_EQ(replace(sandbox, NULL, "linked", large, 600000), -ENOSPC);
+	EXPECT_STREQ(shell(sandbox, "ls -A; cat plain linked"), "linked\nplain\ntwin\nold\nold\n");
+	glovebox_close(sandbox);
+}
+
+TEST(files_that_are_replaced_keep_their_owner_mode_and_links)
+{
+	struct glovebox *sandbox = new_sandbox(NO_OPTIONS);
+	shell(sandbox,
+	      "mkdir -p sub closed; for f in sub/owned linked closed/open /tmp/open kept; do echo older > $f; done;"
+	      "chown 12:34 sub/owned; chmod 750 sub/owned; chmod 666 closed/open /tmp/open; ln linked twin;"
+	      "ln -s owned sub/hop; ln -s sub/hop link; ln -s sub/absent dangling; ln -s loop loop;"
+	      "python3 -c 'import os; os.setxattr(\"link\", \"user.a\", b\"b\")'");
+	EXPECT(!replace(sandbox, NULL, "link", "1\n", 2) && !replace(sandbox, NULL, "dangling", "2\n", 2));
+	EXPECT(!replace(sandbox, NULL, "linked", "3\n", 2) && !replace(sandbox, "nobody", "closed/open", "4\n", 2));
+	EXPECT_EQ(replace(sandbox, "nobody", "/tmp/open", "longer 5\n", 9), 0);
+	EXPECT_EQ(replace(sandbox, NULL, "loop", "", 0), -ELOOP);
+	EXPECT_EQ(replace(sandbox, NULL, "new/", "", 0), -EISDIR);
+	EXPECT_STREQ(shell(sandbox, "cat sub/owned sub/absent twin closed/open /tmp/open; ls -A sub /tmp | xargs;"
+				    "stat -c '%u:%g %a' sub/owned /tmp/open; readlink link;"
+				    "python3 -c 'import os; print(os.getxattr(\"link\", \"user.a\"))'"),
+		     "1\n2\n3\n4\nlonger 5\n/tmp: open sub: absent hop owned\n12:34 750\n0:0 666\nsub/hop\nb'b'\n");
 	glovebox_close(sandbox);
 }
 

@@ -103,7 +103,7 @@ static errand_runner *const runners[ERRAND_KINDS] = {
 	[ERRAND_CONNECT] = run_connect,
 };
 
-static int read_exactly(struct endpoint *stream, void *bytes, size_t size)
+int errand_read_exactly(struct endpoint *stream, void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {
 		ssize_t count = endpoint_read(stream, (char *)bytes + done, size - done);
@@ -119,13 +119,13 @@ static int read_text(struct endpoint *stream, char *text, size_t capacity, size_
 	if (length >= capacity)
 		return -ENAMETOOLONG;
 	text[length] = '\0';
-	return read_exactly(stream, text, length) ?: strlen(text) == length ? 0 : -EINVAL;
+	return errand_read_exactly(stream, text, length) ?: strlen(text) == length ? 0 : -EINVAL;
 }
 
 static int read_request(struct errand *errand, uint32_t *kind, char user[ERRAND_MAX_USER_BYTES])
 {
 	struct errand_request request;
-	int error = read_exactly(&errand->stream, &request, sizeof request);
+	int error = errand_read_exactly(&errand->stream, &request, sizeof request);
 	if (error || request.kind >= ERRAND_KINDS)
 		return error ?: -ENOSYS;
 	*kind = request.kind;

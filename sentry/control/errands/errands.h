@@ -11,6 +11,9 @@
 #include "sentry/control/control.h"
 #include "sentry/control/endpoint.h"
 
+/* Begins the name of a file that a write has not finished. Watches leave these out. */
+#define UPLOAD_DRAFT_PREFIX ".glovebox-upload-"
+
 struct errand {
 	const struct world *world;
 	struct endpoint stream;
@@ -27,7 +30,8 @@ typedef int errand_runner(struct errand *errand);
 errand_runner run_stat, run_list, run_make_folder, run_rename, run_remove, run_read, run_write, run_watch, run_put,
 	run_get, run_connect;
 
-/* These two return 0 or a negative errno. */
+/* These three return 0 or a negative errno. */
+MUST_CHECK int errand_read_exactly(struct endpoint *stream, void *bytes, size_t size);
 MUST_CHECK int errand_reply(struct errand *errand, const void *bytes, size_t size);
 MUST_CHECK int errand_reply_with_strings(struct errand *errand, const void *body, size_t size,
 					 const char *const *strings, size_t count);

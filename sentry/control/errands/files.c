@@ -1,4 +1,4 @@
-/* Errands that describe, read and write files. */
+/* Errands that describe and read files. */
 #include "lib/charge.h"
 #include "sentry/control/errands/errands.h"
 
@@ -59,7 +59,7 @@ int run_list(struct errand *errand)
 }
 
 /* Opening a FIFO or a device has effects, and reading one may never end. */
-static int open_plain(const char *name, int flags, struct file **file)
+static int open_plain(const char *name, struct file **file)
 {
 	AUTO_PATH struct path path = {0};
 	int error = vfs_lookup(NULL, name, LOOKUP_FOLLOW, &path);
@@ -68,7 +68,7 @@ static int open_plain(const char *name, int flags, struct file **file)
 	uint32_t mode = path_inode(&path)->mode;
 	if (!S_ISREG(mode))
 		return S_ISDIR(mode) ? -EISDIR : -EINVAL;
-	return vfs_open_path(&path, flags | O_NONBLOCK, file);
+	return vfs_open_path(&path, O_RDONLY | O_NONBLOCK, file);
 }
 
 int run_read(struct errand *errand)
@@ -77,49 +77,11 @@ int run_read(struct errand *errand)
 	AUTO_FREE char *buffer = heap_alloc_raw(ERRAND_MAX_REPLY_BYTES);
 	if (!buffer)
 		return -ENOMEM;
-	int error = open_plain(errand->path, O_RDONLY, &file) ?: describe(errand, NULL, errand->path, &file->path);
+	int error = open_plain(errand->path, &file) ?: describe(errand, NULL, errand->path, &file->path);
 	for (ssize_t size = 1; !error && size;) {
 		struct iter to = iter_sentry(buffer, ERRAND_MAX_REPLY_BYTES);
 		size = errand_goes_on(errand) ? file_read(file, &to, NULL, 0) : -ECANCELED;
 		error = size < 0 ? (int)size : errand_reply(errand, buffer, size);
 	}
 	return error;
-}
-
-static int create_plain(struct errand *errand, struct file **file)
-{
-	int error = open_plain(errand->path, O_WRONLY | O_TRUNC, file);
-	if (error != -ENOENT)
-		return error;
-	struct attributes exactly = {ATTR_MODE, .mode = errand->number & 07777};
-	error = make_parents(errand->path)
-			?: vfs_open(NULL, errand->path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0600,
-				    file);
-	if (error || !S_ISREG((*file)->inode->mode))
-		return error ?: -EINVAL;
-	return (*file)->created ? vfs_setattr(&(*file)->path, &exactly) : 0;
-}
-
-static int write_whole(struct file *file, char *bytes, size_t size)
-{
-	for (struct iter from = iter_sentry(bytes, size); from.left;) {
-		ssize_t count = file_write(file, &from, NULL, 0);
-		if (count <= 0)
-			return count ? (int)count : -ENOSPC;
-	}
-	return 0;
-}
-
-int run_write(struct errand *errand)
-{
-	AUTO_FILE struct file *file = NULL;
-	AUTO_FREE char *buffer = heap_alloc_raw(ERRAND_MAX_REPLY_BYTES);
-	int error = !buffer ? -ENOMEM : create_plain(errand, &file) ?: errand_reply(errand, NULL, 0);
-	for (ssize_t size = 1; !error && size; fiber_yield_if_due()) {
-		size = endpoint_read(&errand->stream, buffer, ERRAND_MAX_REPLY_BYTES);
-		error = size < 0 ? (int)size : write_whole(file, buffer, size);
-	}
-	file_put(file); /* Once the asker hears, the file can be executed. */
-	file = NULL;
-	return error ?: errand_reply(errand, NULL, 0);
 }

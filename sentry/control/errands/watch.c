@@ -46,7 +46,8 @@ static int add_folder(struct watcher *watcher, const char *below)
 {
 	AUTO_PATH struct path path = {0};
 	uint32_t mask = CHANGES | IN_MASK_CREATE | IN_EXCL_UNLINK | (below[0] ? 0 : DEPARTURES);
-	int number = find_folder(watcher, below, &path) ?: inotify_watch(watcher->inotify, &path, mask);
+	int number =
+		find_folder(watcher, below, &path) ?: inotify_watch(watcher->inotify, &path, IN_EXCL_UNLINK | mask);
 	if (number < 0)
 		return number;
 	struct folder *folder = heap_alloc(sizeof *folder + strlen(below) + 2);
@@ -134,7 +135,7 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 		return 0;
 	}
 	char below[PATH_MAX];
-	if (!event->len)
+	if (!event->len || strncmp(event->name, UPLOAD_DRAFT_PREFIX, strlen(UPLOAD_DRAFT_PREFIX)) == 0)
 		return 0;
 	if (!join(folder, event->name, below))
 		return report(watcher, IN_Q_OVERFLOW, "");
