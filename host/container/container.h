@@ -3,7 +3,7 @@
  *
  * A pod is one sentry and its keeper. A container joins the pod that its annotations or its namespace paths name,
  * and otherwise founds one. Every process that is started here has a stand-in: a host process, a child of the caller,
- * that lives in the container's cgroup and network namespace, carries its streams, passes signals on to it, and ends
+ * that lives in the container's cgroup and namespaces, carries its streams, passes signals on to it, and ends
  * as it ends. The stand-in's death kills the guest process. All that outlives a call is on disk, below the root.
  *
  * Trust:     the bundle is the operator's; the sentry may have been taken over. No call waits for it for long.
@@ -37,7 +37,7 @@ struct container_io {
 };
 
 struct container_process {
-	pid_t pid;   /* the stand-in's. Its wait status is the guest process's */
+	pid_t pid;   /* the stand-in's. It exits with the guest's status, or 128 and the signal */
 	int pidfd;   /* readable once it has ended */
 	int console; /* for container_resize; -1 without a terminal */
 };

@@ -17,6 +17,7 @@ struct creation {
 	const struct container_runtime *runtime;
 	struct container_config config;
 	struct record record;
+	struct pod_keeper keeper;
 	char bundle[PATH_MAX], root[PATH_MAX];
 	char pod[NAME_MAX + 1]; /* the founder's id, if it joins a pod */
 };
@@ -123,17 +124,11 @@ static void set_host_oom_score(int adjustment)
 static bool found_pod(struct creation *c, int folder, struct client *client, struct problem *problem)
 {
 	struct pod_plan plan = {c->runtime->platform, c->config.is_sandbox ? c->config.sandbox_memory : 0};
-	struct pod_keeper keeper = {0};
 	set_host_oom_score(c->config.process.spawn.oom_score_adjust);
-	if (!enter_network(c->config.namespace_paths[NAMESPACE_NETWORK], problem) ||
-	    !pod_keeper_start(&plan, folder, &keeper, client, problem))
-		return false;
-	c->stand_in.keeper = keeper.pid;
-	if (furnish(client, &c->config, c->bundle, problem))
-		return true;
-	if (problem->exit_code == CONTAINER_NOT_RUNNING)
-		pod_keeper_explain(&keeper, problem);
-	return false;
+	bool started = enter_network(c->config.namespace_paths[NAMESPACE_NETWORK], problem) &&
+		       pod_keeper_start(&plan, folder, &c->keeper, client, problem);
+	c->stand_in.keeper = c->keeper.pid;
+	return started;
 }
 
 static bool connect_first(struct stand_in *stand_in, struct client *client, struct problem *problem)
@@ -147,8 +142,21 @@ static bool connect_first(struct stand_in *stand_in, struct client *client, stru
 	AUTO_CLOSE int keeper = record_open_process(&founder, "keeper");
 	if (keeper < 0 || setns(keeper, CLONE_NEWNET) < 0)
 		return problem_set(problem, "the pod %s is not running", c->pod);
-	return client_connect(client, founder.folder, getpid(), problem) &&
-	       furnish(client, &c->config, c->bundle, problem);
+	return client_connect(client, founder.folder, 0, problem);
+}
+
+static bool enter_first(struct stand_in *stand_in, struct client *client, struct problem *problem)
+{
+	struct creation *c = container_of(stand_in, struct creation, stand_in);
+	client->container = stand_in->pid;
+	if (!furnish(client, &c->config, c->bundle, problem)) {
+		if (problem->exit_code == CONTAINER_NOT_RUNNING && !*c->pod)
+			pod_keeper_explain(&c->keeper, problem);
+		return false;
+	}
+	char folder[PATH_MAX + NAME_MAX + 2];
+	snprintf(folder, sizeof folder, "%s/%s", c->root, c->record.id);
+	return namespaces_create(&c->config, c->bundle, folder, stand_in->launcher, problem);
 }
 
 static json_t *present_time(void)
@@ -226,8 +234,9 @@ bool container_create(const struct container_runtime *runtime, const char *id, c
 {
 	if (geteuid() != 0)
 		return problem_set(problem, "containers need root; without it, use 'glovebox run'");
-	struct creation c = {
-		.stand_in = {&c.config.process, io, .connect = connect_first}, runtime, .record = NO_RECORD};
+	struct creation c = {.stand_in = {&c.config.process, io, .connect = connect_first, .enter = enter_first},
+			     runtime,
+			     .record = NO_RECORD};
 	json_t *document = NULL;
 	bool ok = load_config(&c, bundle, &document, problem) && choose_pod(&c, problem) &&
 		  record_create(runtime, id, &c.record, problem);
@@ -243,14 +252,23 @@ struct execution {
 	struct stand_in stand_in;
 	char root[PATH_MAX];
 	const char *id;
+	int first; /* a pidfd */
 };
 
 static bool connect_another(struct stand_in *stand_in, struct client *client, struct problem *problem)
 {
 	struct execution *e = container_of(stand_in, struct execution, stand_in);
 	AUTO_RECORD struct record record = NO_RECORD;
-	return record_open(&(struct container_runtime){e->root}, e->id, &record, problem) &&
-	       client_open(client, &record, problem);
+	if (!record_open(&(struct container_runtime){e->root}, e->id, &record, problem))
+		return false;
+	e->first = record_open_process(&record, "stand_in");
+	return client_open(client, &record, problem);
+}
+
+static bool enter_another(struct stand_in *stand_in, struct client *client, struct problem *problem)
+{
+	AUTO_CLOSE int first = container_of(stand_in, struct execution, stand_in)->first;
+	return namespaces_join(first, stand_in->spec, stand_in->launcher, problem);
 }
 
 /* What the description leaves out is the container's, as with runc. */
@@ -285,7 +303,8 @@ bool container_exec(const struct container_runtime *runtime, const char *id, jso
 	if (problem->exit_code)
 		return false;
 	inherit_limits(&spec, &first);
-	struct execution e = {{&spec, io, json_object_get(record.json, "cgroups"), connect_another}, .id = id};
+	struct execution e = {{&spec, io, json_object_get(record.json, "cgroups"), connect_another, enter_another},
+			      .id = id};
 	if (!realpath(runtime->root, e.root))
 		return problem_set(problem, "cannot open %s: %m", runtime->root);
 	if (!stand_in_start(&e.stand_in, process, problem))

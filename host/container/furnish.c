@@ -9,11 +9,13 @@
 #include "host/container/internal.h"
 #include "host/descriptor.h"
 
-static int detach_copy(int bundle, const char *path, unsigned flags)
+int detach_copy(int folder, const char *path, unsigned flags)
 {
-	int tree = open_tree(bundle, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | (flags & MS_REC ? AT_RECURSIVE : 0));
+	int tree = open_tree(folder, path,
+			     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | (flags & MS_REC ? AT_RECURSIVE : 0));
 	struct mount_attr limits = {
-		.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (flags & MS_RDONLY ? MOUNT_ATTR_RDONLY : 0),
+		.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (flags & MS_RDONLY ? MOUNT_ATTR_RDONLY : 0) |
+			    (flags & MS_NOEXEC ? MOUNT_ATTR_NOEXEC : 0),
 		.propagation = flags & MS_SLAVE ? MS_SLAVE : MS_PRIVATE,
 	};
 	if (tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &limits, sizeof limits) < 0)
@@ -26,7 +28,8 @@ static int open_host_tree(int bundle, const char *path, uint32_t *flags, struct 
 {
 	struct stat status;
 	struct statfs filesystem;
-	AUTO_CLOSE int tree = detach_copy(bundle, path, *flags);
+	errno = ENOENT;
+	AUTO_CLOSE int tree = *path ? detach_copy(bundle, path, *flags & ~MS_NOEXEC) : -1;
 	int fd = -1;
 	if (tree < 0 || fstat(tree, &status) < 0 || fstatfs(tree, &filesystem) < 0) {
 		problem_set(problem, "%m");

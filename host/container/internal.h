@@ -41,6 +41,7 @@ struct pod_plan {
 
 struct pod_keeper {
 	pid_t pid;
+	int pidfd;
 	struct problem *last_words; /* shared with it */
 };
 
@@ -53,6 +54,19 @@ void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem
 MUST_CHECK bool furnish(struct client *client, const struct container_config *config, const char *bundle,
 			struct problem *problem);
 
+/* A detached copy of a tree, nosuid and nodev, with MS_REC, MS_RDONLY and MS_NOEXEC as given. -1 with errno set. */
+MUST_CHECK int detach_copy(int folder, const char *path, unsigned flags);
+
+/*
+ * namespaces.c: takes a stand-in, which must have one thread, out of the host's namespaces and root for good.
+ * launcher is a process that has not been reaped yet, and will be before anyone learns the stand-in's pid.
+ */
+/* workbench is any folder that holds none of the container's trees. */
+MUST_CHECK bool namespaces_create(const struct container_config *config, const char *bundle, const char *workbench,
+				  pid_t launcher, struct problem *problem);
+/* first is a pidfd of the container's first stand-in, or -1 if that has ended. */
+MUST_CHECK bool namespaces_join(int first, const struct process_spec *spec, pid_t launcher, struct problem *problem);
+
 /* stand_in.c */
 #define STAND_IN_NAME "glovebox-guest"
 
@@ -60,10 +74,13 @@ struct stand_in {
 	const struct process_spec *spec;
 	const struct container_io *io;
 	json_t *cgroups;
-	/* Runs in the stand-in, which has none of the caller's descriptors. May set keeper. */
+	/* Runs in the launcher, which has none of the caller's descriptors. May set keeper. */
 	bool (*connect)(struct stand_in *stand_in, struct client *client, struct problem *problem);
-	pid_t keeper; /* comes back to the caller, even after a failure */
-	int leash;    /* the stand-in gives up if this closes before stand_in_release */
+	/* Runs in the stand-in, which inherits from the launcher. Ends in the container's namespaces. */
+	bool (*enter)(struct stand_in *stand_in, struct client *client, struct problem *problem);
+	pid_t launcher, pid; /* as the host numbers them, for enter */
+	pid_t keeper;	     /* comes back to the caller, even after a failure */
+	int leash;	     /* the stand-in gives up if this closes before stand_in_release */
 };
 
 /* Returns once the guest process is loaded. After a failure the stand-in is gone. */
@@ -74,8 +91,10 @@ void stand_in_abandon(struct stand_in *stand_in, struct container_process *proce
 
 /* relay.c: the rest of a stand-in's life, with the guest's streams as descriptors 0 to 2. console may be -1. */
 struct relay;
-/* Fills in the descriptors that follow the strings in a POD_SPAWN, for the caller to close. */
-MUST_CHECK struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], struct problem *problem);
+/* Fills in the descriptors that follow the strings in a POD_SPAWN, for the caller to close. own_fds is /proc/self/fd.
+ */
+MUST_CHECK struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3],
+				      struct problem *problem);
 __attribute__((noreturn)) void relay_run(struct relay *relay, int connection);
 void console_resize(int console, uint16_t columns, uint16_t rows);
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <sys/syscall.h>
 
 #include "host/container/internal.h"
 #include "host/descriptor.h"
@@ -108,7 +108,7 @@ static void keep(const struct pod_plan *plan, struct problem *problem)
 	monitor_destroy(monitor);
 }
 
-static bool leave_the_stand_in(int folder, int listener, struct problem *problem)
+static bool leave_the_launcher(int folder, int listener, struct problem *problem)
 {
 	sigset_t none;
 	sigemptyset(&none);
@@ -130,21 +130,22 @@ bool pod_keeper_start(const struct pod_plan *plan, int folder, struct pod_keeper
 	if (keeper->last_words == MAP_FAILED || listener < 0 ||
 	    bind(listener, (struct sockaddr *)&address, sizeof address) < 0 || listen(listener, SOMAXCONN) < 0)
 		return problem_set(problem, "cannot make the pod's socket: %m");
-	if (!client_connect(client, folder, getpid(), problem))
+	if (!client_connect(client, folder, 0, problem))
 		return false;
 	pid_t pid = fork();
 	if (pid == 0) {
-		if (leave_the_stand_in(folder, listener, keeper->last_words))
+		if (leave_the_launcher(folder, listener, keeper->last_words))
 			keep(plan, keeper->last_words);
 		_exit(keeper->last_words->exit_code);
 	}
 	keeper->pid = MAX(pid, 0);
-	return pid > 0 || problem_set(problem, "cannot start the pod's keeper: %m");
+	keeper->pidfd = pid < 0 ? -1 : (int)syscall(SYS_pidfd_open, (long)pid, 0L);
+	return keeper->pidfd >= 0 || problem_set(problem, "cannot start the pod's keeper: %m");
 }
 
 void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem)
 {
-	waitid(P_PID, keeper->pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
+	pidfd_await(keeper->pidfd, -1);
 	*problem = (struct problem){0};
 	problem_set(problem, "%s",
 		    keeper->last_words->exit_code ? keeper->last_words->line : "the pod ended as it started");

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -31,7 +30,7 @@ struct relay {
 	struct output *outputs[2];
 	struct output_budget budget;
 	struct event_alarm deadline;
-	int console;
+	int console, own_fds;
 	bool has_ended, is_out_of_time;
 	int status;
 };
@@ -103,8 +102,8 @@ static bool start_terminal(struct relay *relay)
 static bool open_output(struct relay *relay, int stream, const struct stat *status, int *sentry_end)
 {
 	char name[32];
-	snprintf(name, sizeof name, "/proc/self/fd/%d", stream);
-	*sentry_end = S_ISFIFO(status->st_mode) ? open(name, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+	snprintf(name, sizeof name, "%d", stream);
+	*sentry_end = S_ISFIFO(status->st_mode) ? openat(relay->own_fds, name, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
 	return *sentry_end >= 0 || (relay->outputs[stream - 1] = output_create(relay->events, stream, OUTPUT_GUEST,
 									       &relay->budget, sentry_end));
 }
@@ -172,7 +171,7 @@ static void output_ended(struct output_budget *budget, int error)
 		tell_user("cannot write the container's output: %s", strerror(error));
 }
 
-struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], struct problem *problem)
+struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3], struct problem *problem)
 {
 	static struct relay relay = {.connection.ready = sentry_spoke,
 				     .signals.ready = signal_arrived,
@@ -181,6 +180,7 @@ struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], str
 	sigset_t all;
 	sigfillset(&all);
 	relay.console = console;
+	relay.own_fds = own_fds;
 	relay.signals.fd = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (relay.signals.fd >= 0 && (relay.events = events_create()) &&
 	    !(errno = -events_watch(relay.events, &relay.signals, EPOLLIN)) &&
@@ -190,18 +190,10 @@ struct relay *relay_create(int console, struct pod_spawn *spawn, int fds[3], str
 	return NULL;
 }
 
+/* The first process of a pid namespace cannot die of its own signal. Engines report the two alike. */
 __attribute__((noreturn)) static void end_like(int status)
 {
-	if (!WIFSIGNALED(status))
-		_exit(WEXITSTATUS(status));
-	int number = WTERMSIG(status);
-	sigset_t fatal;
-	sigemptyset(&fatal);
-	prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L);
-	if ((number < SIGSTOP || number > SIGTTOU) && sigaddset(&fatal, number) == 0 &&
-	    sigprocmask(SIG_UNBLOCK, &fatal, NULL) == 0)
-		kill(getpid(), number);
-	_exit(EXIT_SIGNAL_BASE + number);
+	_exit(WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status));
 }
 
 static bool is_draining(const struct relay *relay)

@@ -1,5 +1,13 @@
-/* Forks a stand-in, and has it spawn its guest process. */
+/*
+ * Starts a stand-in, and has it spawn its guest process.
+ *
+ * A stand-in has a pid namespace of its own, so that nobody who enters it sees the host's processes. A pod's keeper
+ * must outlive it, and so cannot be its child. The caller therefore forks a launcher, which connects to the pod or
+ * founds it, clones the stand-in as its own sibling, reports that pid and exits. The caller tells the stand-in its
+ * pid, awaits its verdict, and only then reaps the launcher (see namespaces.c).
+ */
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -18,7 +26,7 @@
 enum { LEASH_FD = 3, CONSOLE_FD, SENTRY_CONSOLE_FD, KEPT_FDS };
 
 struct verdict {
-	pid_t keeper;
+	pid_t keeper, stand_in;
 	struct problem problem;
 };
 
@@ -37,11 +45,8 @@ static bool keep_only(const int wanted[KEPT_FDS])
 /* Every signal stays blocked, for the relay to pass on. */
 static bool leave_the_caller(const struct container_io *io, struct problem *problem)
 {
-	for (int number = 1; number < NSIG; number++)
-		signal(number, SIG_DFL);
 	prctl(PR_SET_NAME, STAND_IN_NAME, 0L, 0L, 0L);
-	if (setsid() < 0 || chdir("/") < 0 ||
-	    (io->dies_with_caller && prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0))
+	if (setsid() < 0 || (io->dies_with_caller && prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0))
 		return problem_set(problem, "cannot start a stand-in: %m");
 	return !io->adopts_terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0 ||
 	       problem_set(problem, "cannot adopt the terminal: %m");
@@ -72,13 +77,17 @@ static int pack_strings(const struct process_spec *spec, struct pod_spawn *body,
 	return fd;
 }
 
-static struct relay *spawn_guest(const struct process_spec *spec, struct client *client, struct problem *problem)
+static struct relay *spawn_guest(struct stand_in *self, struct client *client, struct problem *problem)
 {
+	AUTO_CLOSE int own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (!leave_the_caller(self->io, problem) || !self->enter(self, client, problem))
+		return NULL;
+	const struct process_spec *spec = self->spec;
 	struct pod_spawn body = spec->spawn;
-	body.stand_in = getpid();
+	body.stand_in = self->pid;
 	int fds[] = {pack_strings(spec, &body, problem), body.terminal ? SENTRY_CONSOLE_FD : -1, -1, -1};
 	struct relay *relay =
-		fds[0] < 0 ? NULL : relay_create(body.terminal ? CONSOLE_FD : -1, &body, fds + 1, problem);
+		fds[0] < 0 ? NULL : relay_create(body.terminal ? CONSOLE_FD : -1, own_fds, &body, fds + 1, problem);
 	struct outgoing request = {
 		POD_SPAWN, 0, &body, spec->groups, sizeof body, spec->group_count * sizeof *spec->groups, fds};
 	while (request.fd_count < ARRAY_SIZE(fds) && fds[request.fd_count] >= 0)
@@ -89,26 +98,43 @@ static struct relay *spawn_guest(const struct process_spec *spec, struct client 
 	return spawned ? relay : NULL;
 }
 
-__attribute__((noreturn)) static void be_stand_in(struct stand_in *self, const int fds[KEPT_FDS],
-						  struct verdict *verdict)
+__attribute__((noreturn)) static void be_stand_in(struct stand_in *self, struct client *client)
 {
-	struct client client = {-1};
-	struct relay *relay = NULL;
-	if (!keep_only(fds))
+	struct verdict verdict = {self->keeper};
+	if (recv(LEASH_FD, &self->pid, sizeof self->pid, 0) != sizeof self->pid)
 		_exit(EXIT_GLOVEBOX_FAILED);
-	if (!verdict->problem.exit_code && leave_the_caller(self->io, &verdict->problem) &&
-	    self->connect(self, &client, &verdict->problem))
-		relay = spawn_guest(self->spec, &client, &verdict->problem);
-	verdict->keeper = self->keeper;
+	struct relay *relay = spawn_guest(self, client, &verdict.problem);
 	char released;
-	if (send(LEASH_FD, verdict, sizeof *verdict, MSG_NOSIGNAL) < 0 || !relay ||
+	if (send(LEASH_FD, &verdict, sizeof verdict, MSG_NOSIGNAL) < 0 || !relay ||
 	    recv(LEASH_FD, &released, 1, 0) != 1)
 		_exit(EXIT_GLOVEBOX_FAILED);
 	close(LEASH_FD);
-	relay_run(relay, client.socket);
+	relay_run(relay, client->socket);
 }
 
-static pid_t fork_stand_in(struct stand_in *self, int leash, const int console[2])
+__attribute__((noreturn)) static void be_launcher(struct stand_in *self, const int fds[KEPT_FDS],
+						  struct verdict *verdict)
+{
+	struct client client = {-1};
+	if (!keep_only(fds) || chdir("/") < 0)
+		_exit(EXIT_GLOVEBOX_FAILED);
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+	self->launcher = getpid();
+	if (!verdict->problem.exit_code && self->connect(self, &client, &verdict->problem)) {
+		verdict->stand_in =
+			(pid_t)syscall(SYS_clone, (long)(CLONE_PARENT | CLONE_NEWPID | SIGCHLD), 0L, 0L, 0L, 0L);
+		if (verdict->stand_in == 0)
+			be_stand_in(self, &client);
+		if (verdict->stand_in < 0)
+			problem_set(&verdict->problem, "cannot start a stand-in: %m");
+	}
+	verdict->keeper = self->keeper;
+	send(LEASH_FD, verdict, sizeof *verdict, MSG_NOSIGNAL);
+	_exit(EXIT_SUCCESS);
+}
+
+static pid_t fork_launcher(struct stand_in *self, int leash, const int console[2])
 {
 	const int *streams = self->io->streams;
 	const int fds[KEPT_FDS] = {streams[0], streams[1], console[0] < 0 ? streams[2] : -1,
@@ -119,7 +145,7 @@ static pid_t fork_stand_in(struct stand_in *self, int leash, const int console[2
 	sigprocmask(SIG_SETMASK, &all, &before);
 	pid_t pid = cgroups_fork(self->cgroups, &verdict.problem);
 	if (pid == 0)
-		be_stand_in(self, fds, &verdict);
+		be_launcher(self, fds, &verdict);
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return pid;
 }
@@ -130,6 +156,7 @@ static bool await_verdict(struct stand_in *self, struct problem *problem)
 	if (TEMP_FAILURE_RETRY(recv(self->leash, &verdict, sizeof verdict, 0)) != sizeof verdict)
 		return problem_set(problem, "the container's stand-in was killed as it started");
 	self->keeper = verdict.keeper;
+	self->pid = self->pid ?: verdict.stand_in;
 	*problem = verdict.problem;
 	return !problem->exit_code;
 }
@@ -143,16 +170,21 @@ bool stand_in_start(struct stand_in *self, struct container_process *process, st
 						 fcntl(console[1], F_SETFL, O_NONBLOCK) == 0));
 	if (has_sockets && self->spec->rows)
 		console_resize(console[0], self->spec->columns, self->spec->rows);
-	pid_t pid = has_sockets ? fork_stand_in(self, leash[1], console) : -1;
-	*process =
-		(struct container_process){pid, pid < 0 ? -1 : (int)syscall(SYS_pidfd_open, (long)pid, 0L), console[0]};
+	pid_t launcher = has_sockets ? fork_launcher(self, leash[1], console) : -1;
 	self->leash = leash[0];
 	close_fd(&leash[1]);
 	close_fd(&console[1]);
-	if (process->pidfd < 0 ? problem_set(problem, "cannot start a stand-in: %m") : await_verdict(self, problem))
-		return true;
-	stand_in_abandon(self, process);
-	return false;
+	bool ok = launcher < 0 ? problem_set(problem, "cannot start a stand-in: %m") : await_verdict(self, problem);
+	*process = (struct container_process){self->pid, ok ? (int)syscall(SYS_pidfd_open, (long)self->pid, 0L) : -1,
+					      console[0]};
+	if (ok && (process->pidfd < 0 || send(self->leash, &self->pid, sizeof self->pid, MSG_NOSIGNAL) < 0))
+		ok = problem_set(problem, "cannot start a stand-in: %m");
+	ok = ok && await_verdict(self, problem);
+	if (launcher > 0)
+		TEMP_FAILURE_RETRY(waitpid(launcher, NULL, 0));
+	if (!ok)
+		stand_in_abandon(self, process);
+	return ok;
 }
 
 void stand_in_release(struct stand_in *self)

@@ -182,9 +182,10 @@ def test_the_pid_file_names_a_process_that_ends_as_the_guest_does(either):
     reaper = ("import ctypes, os, subprocess, sys\n"
               "ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)\n"  # PR_SET_CHILD_SUBREAPER
               "subprocess.run(sys.argv[2:], check=True)\n"
-              "print(os.waitstatus_to_exitcode(os.waitpid(int(open(sys.argv[1]).read()), 0)[1]))")
+              "code = os.waitstatus_to_exitcode(os.waitpid(int(open(sys.argv[1]).read()), 0)[1])\n"
+              "print(code if code >= 0 else 128 - code)")  # as engines report it
     path = either.folder / "pid"
-    for code, status in (("exit 42", 42), ("kill -HUP $$", -signal.SIGHUP)):
+    for code, status in (("exit 42", 42), ("kill -HUP $$", 128 + signal.SIGHUP)):
         words = either.words("exec", "-d", "--pid-file", path, name, *shell(code))
         assert int(output(either.host("python3", "-c", reaper, path, *words))) == status
 
