@@ -33,6 +33,8 @@ static const struct {
 	 "Landlock and the monitor stand in. To get them, " HOW_TO_GET_NAMESPACES},
 	{"empty-root", "the sentry has no path to the host's files", "needs namespaces"},
 	{"landlock", "the sentry can open only what it was granted", "to get it, " HOW_TO_GET_LANDLOCK},
+	{"public-root", "the host lets the sentry read only what everyone may in /usr and /etc",
+	 "the sentry hides private files from the guest itself; only root can have the host enforce that"},
 	{"seccomp", "an allow-list of host syscalls", ""},
 	{"capabilities", "none, but for root's access to what --mount shares", ""},
 	{"no-new-privs", "nothing can raise the sentry's rights", ""},

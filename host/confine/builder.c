@@ -51,7 +51,10 @@ static bool make_link(const struct builder *builder, const char *path, const cha
 
 static bool bind_mount(const struct builder *builder, const char *path, bool is_folder)
 {
-	return make_empty(path + 1, is_folder) && mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL) == 0;
+	int mapped = public_trees_find(builder->launch, path);
+	return make_empty(path + 1, is_folder) &&
+	       (mapped < 0 ? mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL)
+			   : move_mount(mapped, "", AT_FDCWD, path + 1, MOVE_MOUNT_F_EMPTY_PATH)) == 0;
 }
 
 bool world_build(const struct launch *launch, struct problem *problem)

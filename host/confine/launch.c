@@ -91,8 +91,11 @@ static bool leave_the_monitor(struct problem *problem)
 
 static bool give_up_rights(const struct child *child, struct problem *problem)
 {
-	if (!set_limits(child->launch, problem) || !identity_drop_capabilities(child->capabilities, problem))
+	if (!set_limits(child->launch, problem) ||
+	    !identity_drop_rights(child->launch->spare_id, child->capabilities, problem))
 		return false;
+	if (prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0)
+		return problem_set(problem, "cannot tie the sentry to the monitor: %m");
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
 		return problem_set(problem, "cannot set no_new_privs: %m");
 	return (landlock_allow(child->ruleset, child->program, false, LANDLOCK_RUN) &&
@@ -204,16 +207,32 @@ static void discard_child(struct launch *launch)
 	close_fd(&launch->status);
 }
 
+static bool has_default_world(const struct sandbox_config *config)
+{
+	return !config->is_pod && !config->root;
+}
+
+/* Root's sentry needs root's identity only for the trees that root grants. */
+static uint32_t choose_spare_id(const struct sandbox_config *config, int program)
+{
+	const mode_t public = S_IROTH | S_IXOTH;
+	struct stat status;
+	bool can_run = fstat(program, &status) == 0 && (status.st_mode & public) == public;
+	return has_default_world(config) && !config->mount_count && can_run ? identity_find_spare() : 0;
+}
+
 /* Sets the refusal if the host does not offer them, and the problem for any other failure. */
 static bool start_in_namespaces(struct launch *launch, int program, struct problem *refusal, struct problem *problem)
 {
 	launch->has_namespaces = true;
+	if (has_default_world(launch->config) && !launch->spare_id && geteuid() == 0)
+		public_trees_open(launch);
 	if (!start_child(launch, program)) {
 		if (errno == EAGAIN || errno == ENOMEM || errno == EMFILE || errno == ENFILE)
 			return problem_set(problem, "cannot start the sentry: %m");
 		return problem_set(refusal, "cannot make namespaces: %m");
 	}
-	int map_error = identity_map(launch->pidfd, launch->config) ? 0 : errno;
+	int map_error = identity_map(launch) ? 0 : errno;
 	errno = await_verdict(launch, NULL);
 	if (errno == EPIPE)
 		return problem_set(problem, "the sentry was killed as it started");
@@ -227,6 +246,7 @@ static bool start_in_namespaces(struct launch *launch, int program, struct probl
 static bool start_with_warden(struct launch *launch, int program, const char *refusal, struct problem *problem)
 {
 	launch->has_namespaces = false;
+	launch->enforces_public_root = launch->spare_id;
 	if (launch->config->is_pod)
 		return problem_set(problem, "containers need user namespaces (%s): " HOW_TO_GET_NAMESPACES, refusal);
 	if (!landlock_is_offered())
@@ -257,7 +277,10 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 	if (program < 0)
 		return problem_set(problem, "cannot find %s (%m); it belongs beside glovebox", config->sentry_path);
 	struct problem refusal = {0};
+	launch->spare_id = choose_spare_id(config, program);
+	launch->enforces_public_root = launch->spare_id;
 	bool started = start_in_namespaces(launch, program, &refusal, problem);
+	public_trees_close(launch);
 	if (!started && !problem->exit_code) {
 		discard_child(launch);
 		started = start_with_warden(launch, program, refusal.line, problem);
@@ -266,7 +289,7 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 	       (send(launch->status, "", 1, MSG_NOSIGNAL) == 1 || problem_set(problem, "cannot start the sentry: %m"));
 }
 
-size_t launch_layers(bool has_namespaces, const char *layers[static MAX_LAYERS])
+size_t launch_layers(bool has_namespaces, bool enforces_public_root, const char *layers[static MAX_LAYERS])
 {
 	static const char *const always[] = {"capabilities", "no-new-privs", "rlimits", "seccomp"};
 	size_t count = 0;
@@ -278,5 +301,7 @@ size_t launch_layers(bool has_namespaces, const char *layers[static MAX_LAYERS])
 		layers[count++] = always[i];
 	if (landlock_is_offered())
 		layers[count++] = "landlock";
+	if (enforces_public_root)
+		layers[count++] = "public-root";
 	return count;
 }

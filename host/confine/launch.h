@@ -24,7 +24,12 @@ struct launch {
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */
 	bool has_namespaces;
-	struct warden *warden; /* NULL with namespaces */
+	struct warden *warden;	   /* NULL with namespaces */
+	bool enforces_public_root; /* the host lets the sentry read only what everyone may, in the default world */
+
+	/* For the steps of the launch. */
+	uint32_t spare_id; /* the user and group that the sentry becomes; 0 if it stays the invoking user */
+	struct public_tree *public_trees;
 };
 
 /* Returns once the kind of confinement is known, without waiting for the rest. */
@@ -32,9 +37,9 @@ MUST_CHECK bool launch_sentry(struct launch *launch, struct problem *problem);
 /* How many descriptors the sentry may open. */
 uint32_t launch_descriptor_limit(void);
 
-enum { MAX_LAYERS = 7 };
+enum { MAX_LAYERS = 8 };
 /* Names the layers around a sentry that was launched and sealed. Returns how many. */
-size_t launch_layers(bool has_namespaces, const char *layers[static MAX_LAYERS]);
+size_t launch_layers(bool has_namespaces, bool enforces_public_root, const char *layers[static MAX_LAYERS]);
 
 #define HOW_TO_GET_NAMESPACES \
 	"set the sysctls user.max_user_namespaces above 0, kernel.unprivileged_userns_clone=1 and " \

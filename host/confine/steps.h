@@ -5,12 +5,22 @@
 /* In the monitor: /proc may belong to an outer pid namespace, where clone's number is another process's. */
 pid_t identity_number_in_proc(int pidfd);
 /* In the monitor: makes the invoking user root of the child's user namespace. Sets errno, not a problem. */
-MUST_CHECK bool identity_map(int pidfd, const struct sandbox_config *config);
+MUST_CHECK bool identity_map(const struct launch *launch);
+/* In the monitor: an id that owns no files, if root started us and may give the sentry that one. Else 0. */
+uint32_t identity_find_spare(void);
+/* In the monitor: a user namespace that maps no owner of any file, or -1. */
+MUST_CHECK int identity_open_empty_map(void);
 /* In the monitor: the capabilities that the shared trees call for, as bits. */
 uint64_t identity_capabilities(const struct sandbox_config *config);
 
-/* In the child, from here on. Only the kept capabilities survive exec. */
-MUST_CHECK bool identity_drop_capabilities(uint64_t kept, struct problem *problem);
+/* In the monitor: maps as many of the default world's folders as the host allows, and sets enforces_public_root. */
+void public_trees_open(struct launch *launch);
+void public_trees_close(struct launch *launch);
+
+/* In the child, from here on. Returns a borrowed, detached mount, or -1. */
+int public_trees_find(const struct launch *launch, const char *path);
+/* Only the kept capabilities survive exec. A change of user clears the parent-death signal. */
+MUST_CHECK bool identity_drop_rights(uint32_t spare_id, uint64_t kept, struct problem *problem);
 /* Does the slow part of that early. In a new user namespace it cannot fail, and so leaves errno alone. */
 void identity_drop_known_bounds(uint64_t kept);
 /*

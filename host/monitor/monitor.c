@@ -247,6 +247,7 @@ static bool start_sentry(struct monitor *monitor)
 	AUTO_CLOSE int status = launch.status;
 	monitor->sentry = launch.pid;
 	monitor->warden = launch.warden;
+	monitor->enforces_public_root = launch.enforces_public_root;
 	monitor->death.fd = launch.pidfd;
 	if (launched && events_watch(monitor->events, &monitor->death, EPOLLIN) < 0)
 		return monitor_fail(monitor, "cannot watch the sentry: %m");
@@ -256,7 +257,8 @@ static bool start_sentry(struct monitor *monitor)
 static void note_confinement(struct monitor *monitor)
 {
 	const char *layers[MAX_LAYERS];
-	for (size_t i = 0, count = launch_layers(!monitor->warden, layers); i < count; i++)
+	for (size_t i = 0, count = launch_layers(!monitor->warden, monitor->enforces_public_root, layers); i < count;
+	     i++)
 		json_array_append_new(monitor->outcome.confinement, json_string(layers[i]));
 }
 

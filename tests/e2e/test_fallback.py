@@ -27,9 +27,10 @@ def findings(text):
 @pytest.mark.parametrize("host", LAYERS)
 def test_the_report_and_doctor_name_the_layers_in_force(one_box, host):
     result, report = one_box.on(host).report("--", "echo", "ran")
-    assert (output(result), result.stderr, set(report["confinement"])) == ("ran\n", "", LAYERS[host])
+    layers = LAYERS[host] | ({"public-root"} if one_box.user == "root" else set())
+    assert (output(result), result.stderr, set(report["confinement"])) == ("ran\n", "", layers)
     found = findings(output(one_box.cli("doctor")))
-    assert {name for name in found if found[name][0] == "yes"} - {"kvm"} == LAYERS[host] | {"trap", "ptrace"}
+    assert {name for name in found if found[name][0] == "yes"} - {"kvm"} == layers | {"trap", "ptrace"}
     assert ("sysctl" in found["namespaces"][1]) == ("namespaces" not in LAYERS[host])
     assert ("lsm=" in found["landlock"][1]) == ("landlock" not in LAYERS[host])
     kvm_works = one_box.cli("run", "--platform", "kvm", "--", "true").returncode == 0
