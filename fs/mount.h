@@ -75,6 +75,15 @@ extern const char *const filesystem_types[];
 /* Appends where in its filesystem the mount's root is. */
 void mount_print_root(const struct mount *mount, struct text *out);
 
+enum { MAX_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
+
+/*
+ * For going through a namespace's mounts with yields, since each may lie very deep. mount_list_ids returns their
+ * count. mount_by_id gives a borrowed mount, or NULL if that one has gone since or namespace is NULL.
+ */
+size_t mount_list_ids(const struct mount_namespace *namespace, uint32_t ids[MAX_MOUNTS]);
+struct mount *mount_by_id(const struct mount_namespace *namespace, uint32_t id);
+
 enum mount_table { MOUNT_TABLE_MOUNTS, MOUNT_TABLE_MOUNTINFO };
-/* Appends /proc/PID/mounts or mountinfo, as a task with this root sees it. */
+/* Appends /proc/PID/mounts or mountinfo, as a task with this root sees it. Yields. */
 void mount_table_print(const struct path *root, enum mount_table format, struct text *out);

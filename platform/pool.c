@@ -26,6 +26,9 @@ enum { STARTER_PAGES = 15 }; /* of chunk 0 */
 #define LARGEST_POOL (1UL << 41)
 #define WORTH_TRIMMING (256 * 1024UL)
 #define TRIM_DELAY (2 * NS_PER_SEC)
+/* Giving pages back cannot yield, so only this much goes at a time. */
+#define TRIM_STEP_BYTES (8UL << 20)
+#define TRIM_STEP_PAUSE NS_PER_MS
 
 struct page {
 	union {
@@ -167,8 +170,9 @@ static void shrink_to(size_t goal)
 /* Free pages are resident but not charged, so they must go as other things take their room. */
 static void fit_limit(void)
 {
-	if (unlikely(idle_bytes() > charge_sandbox_room() + 2 * HUGE_PAGE_BYTES))
-		shrink_to(charge_sandbox_room() / 2); /* well below, because finding them is a search */
+	size_t room = charge_sandbox_room();
+	if (unlikely(idle_bytes() > room + 2 * HUGE_PAGE_BYTES))
+		shrink_to(room - MIN(room / 2, TRIM_STEP_BYTES)); /* well below, because finding them is a search */
 }
 
 static void trim(struct timer *timer);
@@ -184,13 +188,16 @@ static void schedule_trim(void)
 
 static void trim(struct timer *timer)
 {
-	while (unneeded_pages >= CHUNK_PAGES && drop_chunk())
+	size_t goal = idle_bytes() - MIN(idle_bytes(), TRIM_STEP_BYTES);
+	while (idle_bytes() > goal && unneeded_pages >= CHUNK_PAGES && drop_chunk())
 		unneeded_pages -= CHUNK_PAGES;
 	/* Scraps go only from a sandbox at rest, since their huge pages are split for it. */
-	if (was_used)
+	if (!was_used)
+		shrink_to(goal);
+	if (goal && idle_bytes() <= goal)
+		timer_arm(&trim_timer, deadline_after(TRIM_STEP_PAUSE), trim);
+	else if (was_used)
 		schedule_trim();
-	else
-		shrink_to(0);
 }
 
 /* One huge page is much cheaper than 512 faults. The host wants a page to start from, and may refuse. */

@@ -112,7 +112,6 @@ static const struct rule allowed[] = {
 	{FILTER_WRITABLE_MOUNTS, CALL(linkat), "making hard links"},
 	{FILTER_WRITABLE_MOUNTS, CALL(unlinkat), "removing names"},
 	{FILTER_WRITABLE_MOUNTS, CALL(renameat2), "renaming; never a whiteout device", {LACKS(4, RENAME_WHITEOUT)}},
-	{FILTER_WRITABLE_MOUNTS, CALL(renameat), "libc's renameat2 without flags"},
 	{FILTER_WRITABLE_MOUNTS, CALL(fchmodat2), "changing modes; never setuid", {LACKS(2, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(fchmod), "the same, on older kernels", {LACKS(1, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(utimensat), "changing times"},

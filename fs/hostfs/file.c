@@ -2,15 +2,24 @@
 #include <unistd.h>
 
 #include "fs/hostfs/hostfs.h"
+#include "fs/hostfs/syscall.h"
 #include "fs/vfs/regular.h"
 #include "lib/worker.h"
+
+uint64_t hostfs_resizes;
 
 void hostfs_set_size(struct hostfs_inode *self, int64_t size)
 {
 	bool shrinks = (uint64_t)size < self->contents.size;
-	self->contents.size = self->inode.size = size;
+	self->contents.size = self->inode.size = self->node->size = size;
 	if (shrinks)
 		mappable_changed(&self->contents, align_up(size, PAGE_BYTES) >> PAGE_SHIFT, UINT64_MAX, true);
+}
+
+static void resize(struct hostfs_inode *self, int64_t size)
+{
+	self->resized_at = ++hostfs_resizes;
+	hostfs_set_size(self, size);
 }
 
 /* A descriptor that is opened anew for writing also takes the old one's place in mappings. */
@@ -60,7 +69,12 @@ static void close_if_unused(struct hostfs_inode *self)
 		host_node_unhold(self->node);
 	self->is_held = false;
 	self->contents.host = NULL;
-	host_node_close(self->node);
+	struct host_node *node = self->node;
+	bool takes_long = node->file && (node->size >= LARGE_FILE_BYTES || host_device_is_slow(node->device));
+	struct host_file *last = takes_long ? host_file_get(node->file) : NULL;
+	host_node_close(node);
+	if (last)
+		host_file_put_slowly(last);
 }
 
 static void hostfs_release(struct file *file)
@@ -79,10 +93,12 @@ bool hostfs_forbids_exec(struct inode *inode)
 
 int hostfs_truncate(struct hostfs_inode *self, int64_t size)
 {
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	int fd = begin_change(self);
-	int error = fd < 0 ? fd : (int)host_result(ftruncate(fd, size));
+	int error =
+		fd < 0 ? fd : (int)HOST_SYSCALL_AS(host_wait_for_contents(self->node), self->node, ftruncate, fd, size);
 	if (!error)
-		hostfs_set_size(self, size);
+		resize(self, size);
 	close_if_unused(self);
 	return error;
 }
@@ -100,6 +116,7 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 	bool append = io_flags & IO_APPEND;
 	if (!from->left)
 		return 0;
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	int error = append ? hostfs_refresh(file->inode) : 0;
 	int64_t start = append ? self->inode.size : *position;
 	int fd = error ?: regular_limit_write(from, start) ?: begin_change(self);
@@ -109,7 +126,7 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 	if (size <= 0)
 		return size;
 	*position = start + size;
-	hostfs_set_size(self, MAX(self->inode.size, *position));
+	resize(self, MAX(self->inode.size, *position));
 	return size;
 }
 
@@ -161,33 +178,20 @@ int hostfs_sync(struct file *file, bool data_only)
 	return job.error;
 }
 
-struct allocation_job {
-	int fd, mode;
-	int64_t offset, size;
-	int error;
-};
-
-static void run_allocation(void *argument)
-{
-	struct allocation_job *job = argument;
-	job->error = (int)host_result(fallocate(job->fd, job->mode, job->offset, job->size));
-}
-
 static int hostfs_allocate(struct file *file, int mode, int64_t offset, int64_t size)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	bool grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + size > self->inode.size;
 	int error = grows ? regular_may_grow(offset + size) : 0;
-	struct allocation_job job = {error ?: begin_change(self), mode, offset, size};
-	if (job.fd < 0)
-		return job.fd;
-	struct host_file *kept = host_file_get(self->node->file);
-	if (size > HUGE_PAGE_BYTES)
-		worker_run(run_allocation, &job);
-	else
-		run_allocation(&job);
-	host_file_put(kept);
-	return job.error ?: hostfs_refresh(file->inode);
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
+	int fd = error ?: begin_change(self);
+	if (fd < 0)
+		return fd;
+	enum host_wait wait = size > HUGE_PAGE_BYTES ? HOST_WAIT_ALWAYS : HOST_WAIT_IF_SLOW;
+	error = (int)HOST_SYSCALL_AS(wait, self->node, fallocate, fd, mode, offset, size);
+	if (!error && grows)
+		resize(self, MAX(self->inode.size, offset + size));
+	return error ?: hostfs_refresh(file->inode);
 }
 
 const struct file_ops hostfs_file_ops = {

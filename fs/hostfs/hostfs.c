@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/hostfs/syscall.h"
 #include "fs/mount.h"
 #include "fs/vfs/regular.h"
 #include "lib/charge.h"
@@ -53,11 +54,12 @@ static void forget_override(struct hostfs *fs, struct override *override)
 static int change_host_owner(struct inode *inode, uint32_t uid, uint32_t gid)
 {
 	struct host_node *node = node_of(inode);
-	bool is_open = node->file;
-	int fd = is_open ? host_file_fd(node->file) : host_node_open(node->parent, false);
+	HOST_PLACE(place, node);
+	struct host_node *near = node->file ? node : place.folder;
+	int fd = host_node_open(near, false);
 	if (fd >= 0)
-		fd = (int)host_result(
-			fchownat(fd, is_open ? "" : node->name, uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+		fd = (int)HOST_SYSCALL(near, fchownat, fd, near == node ? "" : place.name, uid, gid,
+				       AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
 	if (fd < 0)
 		return fd;
 	inode->uid = uid;
@@ -102,11 +104,14 @@ int hostfs_drop_privilege(struct hostfs_inode *self)
 	return 0;
 }
 
-static void show(struct inode *inode, const struct stat *status)
+/* asked_at is hostfs_resizes from before the host was asked. */
+static void show(struct inode *inode, const struct stat *status, uint64_t asked_at)
 {
+	struct hostfs_inode *self = hostfs_inode(inode);
+	int64_t size = self->resized_at > asked_at ? inode->size : status->st_size;
 	host_tree_show(&filesystem_of(inode)->tree, status, inode);
-	hostfs_inode(inode)->host_mode = status->st_mode;
-	hostfs_set_size(hostfs_inode(inode), status->st_size);
+	self->host_mode = status->st_mode;
+	hostfs_set_size(self, size);
 	const struct override *override = find_override(inode);
 	if (!override)
 		return;
@@ -118,9 +123,10 @@ static void show(struct inode *inode, const struct stat *status)
 int hostfs_refresh(struct inode *inode)
 {
 	struct stat status;
+	uint64_t asked_at = hostfs_resizes;
 	int error = host_node_stat(node_of(inode), &status);
 	if (!error && (status.st_mode & S_IFMT) == (inode->mode & S_IFMT))
-		show(inode, &status);
+		show(inode, &status, asked_at);
 	/* A file that has lost its name keeps what was last known of it. */
 	return error == -ENOENT || error == -ESTALE ? 0 : error;
 }
@@ -146,7 +152,7 @@ static struct inode *make_inode(struct hostfs *fs, struct host_node *node, const
 	mappable_init(&self->contents);
 	if (is_regular)
 		hash_insert(&fs->files, &self->by_number, hash_word(inode->ino, 0));
-	show(inode, status);
+	show(inode, status, hostfs_resizes);
 	return inode;
 }
 
@@ -161,20 +167,21 @@ static void hostfs_destroy(struct inode *inode)
 }
 
 /* Reaches the file by this name from now on, since its other names may go. */
-static void met_again(struct inode *inode, struct inode *dir, const char *name, const struct stat *status)
+static void met_again(struct inode *inode, struct inode *dir, const char *name, const struct stat *status,
+		      uint64_t asked_at)
 {
 	host_node_move(node_of(inode), node_of(dir), name);
-	show(inode, status);
+	show(inode, status, asked_at);
 }
 
-static struct inode *inode_for(struct inode *dir, const char *name, const struct stat *status)
+static struct inode *inode_for(struct inode *dir, const char *name, const struct stat *status, uint64_t asked_at)
 {
 	struct hostfs *fs = filesystem_of(dir);
 	uint64_t hash = hash_word(host_tree_number(&fs->tree, status->st_dev, status->st_ino), 0);
 	for (struct hash_node *at = hash_first(&fs->files, hash); at && S_ISREG(status->st_mode); at = hash_next(at)) {
 		struct hostfs_inode *known = container_of(at, struct hostfs_inode, by_number);
 		if (host_node_is(known->node, status)) {
-			met_again(&known->inode, dir, name, status);
+			met_again(&known->inode, dir, name, status, asked_at);
 			return inode_get(&known->inode);
 		}
 	}
@@ -184,10 +191,11 @@ static struct inode *inode_for(struct inode *dir, const char *name, const struct
 static int hostfs_lookup(struct inode *dir, const char *name, struct inode **found)
 {
 	struct stat status;
+	uint64_t asked_at = hostfs_resizes;
 	int error = host_node_stat_child(node_of(dir), name, &status);
 	if (error)
 		return error;
-	*found = inode_for(dir, name, &status);
+	*found = inode_for(dir, name, &status, asked_at);
 	return *found ? 0 : -ENOMEM;
 }
 
@@ -195,26 +203,30 @@ static bool hostfs_revalidate(struct inode *dir, struct dentry *entry)
 {
 	struct inode *inode = entry->inode;
 	struct stat status;
+	uint64_t asked_at = hostfs_resizes;
 	if (!inode || host_node_stat_child(node_of(dir), entry->name, &status) ||
 	    !host_node_is(node_of(inode), &status) || (status.st_mode & S_IFMT) != (inode->mode & S_IFMT))
 		return false;
-	met_again(inode, dir, entry->name, &status);
+	met_again(inode, dir, entry->name, &status, asked_at);
 	return true;
 }
 
 /* For calls that go by name, on behalf of a descriptor: another file may have taken the name since. */
-static int check_name(struct host_node *node)
+static int open_folder_of(struct host_node *node, const struct host_place *place)
 {
 	struct stat status;
-	if (!node->parent)
-		return 0;
-	return host_node_stat_child(node->parent, node->name, &status) ?: host_node_is(node, &status) ? 0 : -ESTALE;
+	int error = node->parent ? host_node_stat_child(place->folder, place->name, &status) : 0;
+	if (!error && node->parent && !host_node_is(node, &status))
+		error = -ESTALE;
+	return error ?: host_node_open(place->folder, false);
 }
 
 static int hostfs_readlink(struct inode *inode, struct text *target)
 {
 	struct host_node *node = node_of(inode);
-	return check_name(node) ?: host_node_readlink(node->parent, node->name, target);
+	HOST_PLACE(place, node);
+	int fd = open_folder_of(node, &place);
+	return fd < 0 ? fd : host_node_readlink(place.folder, place.name, target);
 }
 
 static int hostfs_list(struct file *file, struct dir_sink *sink)
@@ -234,19 +246,23 @@ static int hostfs_list(struct file *file, struct dir_sink *sink)
 }
 
 /* Returns the new descriptor for a regular file: its mode may forbid opening it again. */
-static int create_on_host(int dir_fd, const char *name, const struct inode_spec *spec)
+static int create_on_host(struct host_node *folder, const char *name, const struct inode_spec *spec)
 {
+	int dir_fd = host_node_open(folder, false);
+	if (dir_fd < 0)
+		return dir_fd;
 	uint32_t mode = spec->mode & (ACCESSPERMS | S_ISVTX);
 	switch (spec->mode & S_IFMT) {
 	case S_IFREG:
-		return (int)host_result(openat(dir_fd, name, O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, mode));
+		return (int)HOST_SYSCALL(folder, openat, dir_fd, name,
+					 O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, mode);
 	case S_IFDIR:
-		return (int)host_result(mkdirat(dir_fd, name, mode));
+		return (int)HOST_SYSCALL(folder, mkdirat, dir_fd, name, mode);
 	case S_IFLNK:
-		return (int)host_result(symlinkat(spec->target, dir_fd, name));
+		return (int)HOST_SYSCALL(folder, symlinkat, spec->target, dir_fd, name);
 	case S_IFIFO:
 	case S_IFSOCK:
-		return (int)host_result(mknodat(dir_fd, name, (spec->mode & S_IFMT) | mode, 0));
+		return (int)HOST_SYSCALL(folder, mknodat, dir_fd, name, (spec->mode & S_IFMT) | mode, 0);
 	default:
 		return -EPERM;
 	}
@@ -256,7 +272,7 @@ static int adopt_created_file(struct inode *dir, const char *name, int fd, struc
 {
 	struct stat status;
 	int error = (int)host_result(fstatat(fd, "", &status, AT_EMPTY_PATH));
-	*made = error ? NULL : inode_for(dir, name, &status);
+	*made = error ? NULL : inode_for(dir, name, &status, hostfs_resizes);
 	if (*made && !node_of(*made)->file)
 		return host_node_supply(node_of(*made), fd, true) < 0 ? -ENOMEM : 0;
 	close(fd);
@@ -267,8 +283,7 @@ static int hostfs_make(struct inode *dir, struct dentry *entry, const struct ino
 {
 	if (!entry->linked)
 		return -EOPNOTSUPP;
-	int dir_fd = host_node_open(node_of(dir), false);
-	int result = dir_fd < 0 ? dir_fd : create_on_host(dir_fd, entry->name, spec);
+	int result = create_on_host(node_of(dir), entry->name, spec);
 	if (result < 0)
 		return result;
 	struct inode *made = NULL;
@@ -292,10 +307,14 @@ static int between(struct dentry *from, struct dentry *to, unsigned flags, bool 
 	if (from_fd < 0)
 		return from_fd;
 	struct host_file *kept = host_file_get(from_folder->file);
-	int result = host_node_open(node_of(to->parent->inode), false);
+	struct host_node *to_folder = node_of(to->parent->inode);
+	int result = host_node_open(to_folder, false);
+	/* Replacing a file frees it, and some filesystems first flush the one that takes its place. */
+	bool is_large = to->inode && MAX(to->inode->size, from->inode->size) >= LARGE_FILE_BYTES;
 	if (result >= 0)
-		result = (int)host_result(is_rename ? renameat2(from_fd, from->name, result, to->name, flags)
-						    : linkat(from_fd, from->name, result, to->name, 0));
+		result = (int)host_syscall(to_folder, is_large ? HOST_WAIT_ALWAYS : HOST_WAIT_IF_SLOW,
+					   is_rename ? SYS_renameat2 : SYS_linkat,
+					   HOST_ARGUMENTS(from_fd, from->name, result, to->name, flags, 0));
 	host_file_put(kept);
 	return result;
 }
@@ -330,7 +349,8 @@ static int hostfs_remove(struct inode *dir, struct dentry *entry)
 	before_losing_name(entry->inode);
 	int fd = host_node_open(node_of(dir), false);
 	int flags = S_ISDIR(entry->inode->mode) ? AT_REMOVEDIR : 0;
-	int error = fd < 0 ? fd : (int)host_result(unlinkat(fd, entry->name, flags));
+	enum host_wait wait = host_wait_for_contents(node_of(entry->inode));
+	int error = fd < 0 ? fd : (int)HOST_SYSCALL_AS(wait, node_of(dir), unlinkat, fd, entry->name, flags);
 	if (!error)
 		after_losing_name(entry->inode);
 	return error;
@@ -354,9 +374,9 @@ static int hostfs_rename(struct dentry *from, struct dentry *to, unsigned flags)
 
 static int open_by_name(struct host_node *node, int flags)
 {
-	int fd = check_name(node) ?: host_node_open(node->parent ?: node, false);
-	const char *name = node->parent ? node->name : ".";
-	return fd < 0 ? fd : (int)host_result(openat(fd, name, flags | O_NOFOLLOW | O_CLOEXEC));
+	HOST_PLACE(place, node);
+	int fd = open_folder_of(node, &place);
+	return fd < 0 ? fd : (int)HOST_SYSCALL(place.folder, openat, fd, place.name, flags | O_NOFOLLOW | O_CLOEXEC);
 }
 
 /* Hosts before Linux 6.6 change a mode without following links only through a file that is really open. */
@@ -367,7 +387,7 @@ static int change_mode_by_opening(struct inode *inode, uint32_t mode)
 	int fd = open_by_name(node_of(inode), O_RDONLY | O_NONBLOCK | O_NOCTTY);
 	if (fd < 0)
 		return fd;
-	int error = (int)host_result(fchmod(fd, mode));
+	int error = (int)HOST_SYSCALL(node_of(inode), fchmod, fd, mode);
 	close(fd);
 	return error;
 }
@@ -376,11 +396,12 @@ static int change_mode(struct inode *inode, uint32_t mode)
 {
 	struct host_node *node = node_of(inode);
 	if (node->file && !node->is_folder)
-		return (int)host_result(fchmod(host_file_fd(node->file), mode));
+		return (int)HOST_SYSCALL(node, fchmod, host_file_fd(node->file), mode);
 	int fd = open_by_name(node, O_PATH);
 	if (fd < 0)
 		return fd;
-	int error = (int)host_result(syscall(LINUX_SYS_FCHMODAT2, fd, "", mode, AT_EMPTY_PATH));
+	int error = (int)host_syscall(node, HOST_WAIT_IF_SLOW, LINUX_SYS_FCHMODAT2,
+				      HOST_ARGUMENTS(fd, "", mode, AT_EMPTY_PATH, 0, 0));
 	close(fd);
 	return error == -ENOSYS ? change_mode_by_opening(inode, mode) : error;
 }
@@ -397,10 +418,10 @@ static int change_times(struct host_node *node, const struct attributes *change)
 	struct timespec times[] = {time_for_host(change, ATTR_ATIME, change->atime),
 				   time_for_host(change, ATTR_MTIME, change->mtime)};
 	if (node->file && !node->is_folder)
-		return (int)host_result(futimens(host_file_fd(node->file), times));
-	int fd = check_name(node) ?: host_node_open(node->parent ?: node, false);
-	return fd < 0 ? fd
-		      : (int)host_result(utimensat(fd, node->parent ? node->name : ".", times, AT_SYMLINK_NOFOLLOW));
+		return (int)HOST_SYSCALL(node, utimensat, host_file_fd(node->file), NULL, times, 0);
+	HOST_PLACE(place, node);
+	int fd = open_folder_of(node, &place);
+	return fd < 0 ? fd : (int)HOST_SYSCALL(place.folder, utimensat, fd, place.name, times, AT_SYMLINK_NOFOLLOW);
 }
 
 static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
@@ -458,8 +479,10 @@ static const struct file_ops folder_file_ops = {
 static int hostfs_statfs(struct superblock *sb, struct statfs *usage)
 {
 	struct statfs host;
-	if (fstatfs(host_file_fd(node_of(sb->root->inode)->file), &host))
-		return -errno;
+	struct host_node *top = node_of(sb->root->inode);
+	int error = (int)HOST_SYSCALL(top, fstatfs, host_file_fd(top->file), &host);
+	if (error)
+		return error;
 	usage->f_bsize = host.f_bsize;
 	usage->f_frsize = host.f_frsize;
 	usage->f_blocks = host.f_blocks;
@@ -491,6 +514,9 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 		host_node_put(node);
 		return -ENOMEM;
 	}
+	struct statfs filesystem;
+	if (fstatfs(fd, &filesystem) == 0)
+		host_device_identify(node->device, &filesystem);
 	superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
 	fs->sb.read_only = !writable;
 	fs->sb.statfs = hostfs_statfs;

@@ -3,7 +3,7 @@
  *
  * It acts as the invoking user. Owners and setuid and setgid bits that the guest sets stay in the sentry's memory,
  * and device nodes cannot be made. With host_owners_are_real, owners do reach the host.
- * Sleeping: only syncing.
+ * Sleeping: any operation, when the host is slow: see syscall.h.
  */
 #pragma once
 #include "fs/hostfs/tree.h"
@@ -24,7 +24,8 @@ struct hostfs_inode {
 	struct mappable contents;
 	uint32_t open_files;
 	uint32_t host_mode;
-	bool is_held; /* mapped or removed, so its descriptor stays until the last file closes */
+	uint64_t resized_at; /* hostfs_resizes when the guest last changed its size */
+	bool is_held;	     /* mapped or removed, so its descriptor stays until the last file closes */
 };
 
 static inline struct hostfs_inode *hostfs_inode(struct inode *inode)
@@ -32,6 +33,8 @@ static inline struct hostfs_inode *hostfs_inode(struct inode *inode)
 	return container_of(inode, struct hostfs_inode, inode);
 }
 
+/* Counts the guest's changes of size. What the host said before the last of a file's is out of date. */
+extern uint64_t hostfs_resizes;
 extern const struct file_ops hostfs_file_ops;
 MUST_CHECK int hostfs_open(struct file *file);
 MUST_CHECK int hostfs_refresh(struct inode *inode);

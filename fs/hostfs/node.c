@@ -4,17 +4,15 @@
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/statvfs.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include "fs/hostfs/syscall.h"
 #include "lib/charge.h"
 
-enum { FEWEST_DESCRIPTORS = 16, BOUNCE_BYTES = 128 << 10 };
+enum { FEWEST_DESCRIPTORS = 16 };
 
 static struct list closable = LIST_INIT(closable); /* open and not held, oldest first */
 static uint32_t budget = 512, open_count, held_count;
-/* Gathers scattered guest pages, so that they take one host call. */
-static char bounce[BOUNCE_BYTES];
 
 void host_node_set_budget(uint32_t descriptors)
 {
@@ -113,6 +111,12 @@ int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node
 	return 0;
 }
 
+struct host_node *host_node_get(struct host_node *node)
+{
+	refcount_get(&node->refs);
+	return node;
+}
+
 void host_node_put(struct host_node *node)
 {
 	while (node && refcount_put(&node->refs)) {
@@ -145,52 +149,78 @@ bool host_node_is(const struct host_node *node, const struct stat *status)
 	return node->ino == status->st_ino && node->device == status->st_dev;
 }
 
-/* The name was a regular file when it was looked up. If the host has put a FIFO there since, this does not wait. */
+void host_place_init(struct host_place *place, struct host_node *node)
+{
+	place->folder = host_node_get(node->parent ?: node);
+	const char *name = node->parent ? node->name : ".";
+	memcpy(place->name, name, strlen(name) + 1);
+}
+
+void host_place_end(struct host_place *place)
+{
+	host_node_put(place->folder);
+}
+
+static bool is_open(const struct host_node *node, bool writable)
+{
+	return node->file && (!writable || host_file_is_writable(node->file));
+}
+
+/*
+ * Opens a node whose parent is open. The name was a regular file when it was looked up. If the host has put a FIFO
+ * there since, this does not wait.
+ */
 static int open_below_parent(struct host_node *node, bool writable)
 {
+	HOST_PLACE(place, node);
 	int flags = node->is_folder ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
-	int fd = openat(host_file_fd(node->parent->file), node->name, flags | O_NOFOLLOW | O_CLOEXEC);
-	if (fd < 0)
-		return errno == EMFILE ? -ENFILE : errno == ELOOP ? -ESTALE : -errno;
-	if (!node->is_folder || node->is_exact) {
-		struct stat status;
-		if (stat_descriptor(fd, &status) || (!node->is_folder && !S_ISREG(status.st_mode)) ||
-		    (node->is_exact && !host_node_is(node, &status))) {
-			close(fd);
-			return -ESTALE;
-		}
-		node->size = status.st_size;
+	mark_used(place.folder);
+	int fd = (int)HOST_SYSCALL(place.folder, openat, host_file_fd(place.folder->file), place.name,
+				   flags | O_NOFOLLOW | O_CLOEXEC);
+	struct stat status = {.st_size = node->size};
+	if (fd >= 0 && (!node->is_folder || node->is_exact) &&
+	    (HOST_SYSCALL(node, newfstatat, fd, "", &status, AT_EMPTY_PATH) ||
+	     (!node->is_folder && !S_ISREG(status.st_mode)) || (node->is_exact && !host_node_is(node, &status)))) {
+		close(fd);
+		fd = -ESTALE;
 	}
-	mark_used(node->parent);
+	/* Another fiber may have opened it meanwhile, or moved it: then the caller tries again. */
+	if (is_open(node, writable) ||
+	    (fd < 0 && (node->parent != place.folder || strcmp(node->name, place.name) != 0))) {
+		if (fd >= 0)
+			close(fd);
+		return 0;
+	}
+	if (fd < 0)
+		return fd == -EMFILE ? -ENFILE : fd == -ELOOP ? -ESTALE : fd;
+	node->size = status.st_size;
 	return host_node_supply(node, fd, writable);
 }
 
 int host_node_open(struct host_node *node, bool writable)
 {
-	if (likely(node->file && (!writable || host_file_is_writable(node->file)))) {
-		mark_used(node);
-		return host_file_fd(node->file);
+	while (unlikely(!is_open(node, writable))) {
+		if (!node->parent)
+			return -EROFS;
+		struct host_node *highest = node;
+		while (!highest->parent->file)
+			highest = highest->parent;
+		AUTO_HOST_NODE struct host_node *held = host_node_get(highest);
+		int result = open_below_parent(highest, writable && highest == node);
+		if (result < 0)
+			return result;
 	}
-	if (!node->parent)
-		return -EROFS;
-	struct host_node *at = node;
-	for (; !at->parent->file; at = at->parent)
-		at->parent->below = at;
-	for (; at != node; at = at->below) {
-		int fd = open_below_parent(at, false);
-		if (fd < 0)
-			return fd;
-	}
-	return open_below_parent(node, writable);
+	mark_used(node);
+	return host_file_fd(node->file);
 }
 
 int host_node_hold(struct host_node *node)
 {
-	if (!node->holds && held_count >= budget - budget / 4)
-		return -ENFILE;
 	int fd = host_node_open(node, false);
 	if (fd < 0)
 		return fd;
+	if (!node->holds && held_count >= budget - budget / 4)
+		return -ENFILE;
 	held_count += node->holds++ == 0;
 	mark_used(node);
 	return fd;
@@ -206,7 +236,7 @@ bool host_node_forbids_exec(struct host_node *node)
 {
 	struct statfs filesystem;
 	int fd = node->knows_mount ? -1 : host_node_open(node, false);
-	if (fd >= 0 && fstatfs(fd, &filesystem) == 0) {
+	if (fd >= 0 && HOST_SYSCALL(node, fstatfs, fd, &filesystem) == 0) {
 		node->knows_mount = true;
 		node->is_on_noexec_mount = filesystem.f_flags & ST_NOEXEC;
 	}
@@ -214,102 +244,50 @@ bool host_node_forbids_exec(struct host_node *node)
 }
 
 /* A host procfs inside a granted tree would show the sentry itself, memory and all. */
-static int check_filesystem(int dir_fd, const char *name, dev_t device)
+static int check_filesystem(struct host_node *folder, const char *name, dev_t device)
 {
 	static dev_t last_allowed;
 	if (device == last_allowed)
 		return 0;
-	int fd = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	int fd = host_node_open(folder, false);
+	fd = fd < 0 ? fd : (int)HOST_SYSCALL(folder, openat, fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
-		return -errno;
+		return fd;
 	struct stat status;
 	struct statfs filesystem;
 	bool is_allowed = stat_descriptor(fd, &status) == 0 && status.st_dev == device &&
-			  fstatfs(fd, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC;
+			  HOST_SYSCALL(folder, fstatfs, fd, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC;
 	close(fd);
-	if (is_allowed)
-		last_allowed = device;
-	return is_allowed ? 0 : -EACCES;
+	if (!is_allowed)
+		return -EACCES;
+	last_allowed = device;
+	host_device_identify(device, &filesystem);
+	return 0;
 }
 
 int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status)
 {
 	int fd = host_node_open(folder, false);
-	int error = fd < 0 ? fd : (int)host_result(fstatat(fd, name, status, AT_SYMLINK_NOFOLLOW));
-	return error || status->st_dev == folder->device ? error : check_filesystem(fd, name, status->st_dev);
+	int error = fd < 0 ? fd : (int)HOST_SYSCALL(folder, newfstatat, fd, name, status, AT_SYMLINK_NOFOLLOW);
+	return error || status->st_dev == folder->device ? error : check_filesystem(folder, name, status->st_dev);
 }
 
 int host_node_stat(struct host_node *node, struct stat *status)
 {
 	if (node->file)
-		return stat_descriptor(host_file_fd(node->file), status);
-	int error = host_node_stat_child(node->parent, node->name, status);
+		return (int)HOST_SYSCALL(node, newfstatat, host_file_fd(node->file), "", status, AT_EMPTY_PATH);
+	HOST_PLACE(place, node);
+	int error = host_node_stat_child(place.folder, place.name, status);
 	return !error && !host_node_is(node, status) ? -ESTALE : error;
 }
 
 int host_node_readlink(struct host_node *folder, const char *name, struct text *target)
 {
+	char text[PATH_MAX];
 	int fd = host_node_open(folder, false);
-	long length = fd < 0 ? fd : host_result(readlinkat(fd, name, bounce, PATH_MAX - 1));
+	long length = fd < 0 ? fd : HOST_SYSCALL(folder, readlinkat, fd, name, text, sizeof text - 1);
 	if (length <= 0)
 		return (int)length ?: -ENOENT;
-	text_append(target, bounce, length);
+	text_append(target, text, length);
 	return target->failed ? -ENOMEM : 0;
-}
-
-/* Sets *wanted to how much it asked the host for. */
-static ssize_t read_some(int fd, struct iter *to, int64_t offset, size_t *wanted)
-{
-	void *span;
-	ssize_t size = iter_span(to, to->left, true, &span);
-	bool in_place = size > 0 && size >= MIN(to->left, BOUNCE_BYTES / 4);
-	*wanted = in_place ? size : MIN(to->left, BOUNCE_BYTES);
-	size = host_result(pread(fd, in_place ? span : bounce, *wanted, offset));
-	if (size <= 0)
-		return size;
-	if (!in_place)
-		return iter_put(to, bounce, size);
-	iter_advance(to, size);
-	return size;
-}
-
-ssize_t host_node_read(struct host_node *node, struct iter *to, int64_t offset)
-{
-	int fd = host_node_open(node, false);
-	if (fd < 0)
-		return fd;
-	ssize_t total = 0;
-	while (to->left) {
-		size_t wanted = 0;
-		ssize_t size = read_some(fd, to, offset + total, &wanted);
-		if (size < 0)
-			return total ?: size;
-		total += size;
-		if (!size || size < wanted)
-			break;
-	}
-	return total;
-}
-
-ssize_t host_node_write(struct host_node *node, struct iter *from, int64_t offset, bool append)
-{
-	int fd = host_node_open(node, true);
-	if (fd < 0)
-		return fd;
-	ssize_t total = 0;
-	while (from->left) {
-		struct iter ahead = *from;
-		ssize_t wanted = iter_get(&ahead, bounce, MIN(from->left, BOUNCE_BYTES));
-		if (wanted <= 0)
-			return total ?: wanted;
-		struct iovec buffer = {bounce, wanted};
-		ssize_t size = host_result(pwritev2(fd, &buffer, 1, offset + total, append ? RWF_APPEND : 0));
-		if (size < 0)
-			return total ?: size;
-		iter_advance(from, size);
-		total += size;
-		if (size < wanted)
-			break;
-	}
-	return total;
 }

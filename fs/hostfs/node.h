@@ -5,9 +5,12 @@
  * Trust:     the host may change its tree at any moment. Each host call names one component, never "..", and never
  *            follows a symbolic link. Only folders and regular files are kept open. A procfs is -EACCES.
  * Ownership: counted; a node holds its parent.
- * Sleeping:  never. Functions that return int give a negative errno on failure.
+ * Sleeping:  whatever may open a descriptor or ask the host. Hold the node meanwhile, and read its fields anew after.
+ * Functions that return int give a negative errno on failure.
  */
 #pragma once
+#include <limits.h>
+
 #include "fs/inode.h"
 #include "lib/refcount.h"
 #include "platform/host_file.h"
@@ -16,7 +19,6 @@ struct host_node {
 	refcount_t refs;
 	uint32_t holds; /* reasons why its descriptor must stay open */
 	struct host_node *parent;
-	struct host_node *below; /* scratch for host_node_open */
 	char *name;
 	struct host_file *file; /* NULL while closed; O_PATH for a folder */
 	struct list by_age;
@@ -25,7 +27,7 @@ struct host_node {
 	bool knows_mount, is_on_noexec_mount;
 	dev_t device;
 	uint64_t ino;
-	int64_t size; /* when it was last opened */
+	int64_t size; /* as last seen */
 };
 
 void host_node_set_budget(uint32_t descriptors);
@@ -34,12 +36,20 @@ void host_node_set_budget(uint32_t descriptors);
 MUST_CHECK int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node **node);
 /* NULL without memory. */
 MUST_CHECK struct host_node *host_node_create(struct host_node *parent, const char *name, const struct stat *status);
+struct host_node *host_node_get(struct host_node *node);
 void host_node_put(struct host_node *node); /* accepts NULL */
+
+static inline void host_node_putp(struct host_node **node)
+{
+	host_node_put(*node);
+}
+#define AUTO_HOST_NODE __attribute__((cleanup(host_node_putp)))
+
 /* Records a new name. Without memory the old one stays, and the file may turn stale. */
 void host_node_move(struct host_node *node, struct host_node *parent, const char *name);
 bool host_node_is(const struct host_node *node, const struct stat *status);
 
-/* Returns a descriptor, which is good until another node is opened. */
+/* Returns a descriptor, which is good until another node is opened or the fiber sleeps. */
 MUST_CHECK int host_node_open(struct host_node *node, bool writable);
 /* Gives the node a descriptor that is open on its file, taking it over even on failure. */
 MUST_CHECK int host_node_supply(struct host_node *node, int fd, bool writable);
@@ -52,6 +62,18 @@ void host_node_unhold(struct host_node *node);
 
 /* Whether the host would refuse to map the file as code. */
 bool host_node_forbids_exec(struct host_node *node);
+/* Where a node was at one moment: its own fields change when it is moved. A top is "." in itself. */
+struct host_place {
+	struct host_node *folder; /* held */
+	char name[NAME_MAX + 1];
+};
+
+void host_place_init(struct host_place *place, struct host_node *node);
+void host_place_end(struct host_place *place);
+#define HOST_PLACE(place, node) \
+	struct host_place place __attribute__((cleanup(host_place_end))); \
+	host_place_init(&(place), node)
+
 MUST_CHECK int host_node_stat(struct host_node *node, struct stat *status);
 MUST_CHECK int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status);
 /* Appends the target of a symbolic link. */

@@ -1,9 +1,9 @@
 #include "fs/hostfs/tree.h"
 
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "fs/hostfs/syscall.h"
 #include "lib/charge.h"
 
 enum {
@@ -63,11 +63,13 @@ void host_tree_show(const struct host_tree *tree, const struct stat *status, str
 	inode->btime = (struct timespec){0};
 }
 
-static int read_records(int fd, struct text *records)
+static int read_records(struct host_node *folder, int fd, struct text *records)
 {
-	static _Alignas(struct linux_dirent64) char batch[LISTING_BATCH_BYTES];
+	AUTO_FREE char *batch = heap_alloc_raw(LISTING_BATCH_BYTES);
+	if (!batch)
+		return -ENOMEM;
 	long size = 0;
-	while (!records->failed && (size = host_result(syscall(SYS_getdents64, fd, batch, sizeof batch))) > 0) {
+	while (!records->failed && (size = HOST_SYSCALL(folder, getdents64, fd, batch, LISTING_BATCH_BYTES)) > 0) {
 		const struct linux_dirent64 *record;
 		for (long at = 0; at < size; at += record->size) {
 			record = (const void *)(batch + at);
@@ -78,17 +80,18 @@ static int read_records(int fd, struct text *records)
 	return records->failed ? -ENOMEM : (int)size;
 }
 
+/* Another thread may use the listing while this one sleeps, so it is replaced only at the end. */
 int host_listing_load(struct host_listing *listing, struct host_node *folder)
 {
-	host_listing_free(listing);
 	int fd = host_node_open(folder, false);
 	if (fd >= 0)
-		fd = (int)host_result(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-	if (fd < 0)
-		return fd;
-	int error = read_records(fd, &listing->records);
-	close(fd);
-	listing->is_loaded = !error;
+		fd = (int)HOST_SYSCALL(folder, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	struct text records = {0};
+	int error = fd < 0 ? fd : read_records(folder, fd, &records);
+	if (fd >= 0)
+		close(fd);
+	host_listing_free(listing);
+	*listing = (struct host_listing){records, .is_loaded = !error};
 	return error;
 }
 

@@ -1,7 +1,7 @@
 /*
  * host_tree: how the files of one host tree show in the sandbox: their numbers, owners and listings.
  *
- * Sleeping: never. Functions that return int give 0 or a negative errno.
+ * Sleeping: loading a listing. Functions that return int give 0 or a negative errno.
  */
 #pragma once
 #include "abi/fs.h"

@@ -1,4 +1,6 @@
-/* The contents of in-memory files. Only a copy-up, which comes first, and fallocate yield: a read or write is atomic.
+/*
+ * The contents of in-memory files. Long work yields between steps. Whoever changes a file holds inode.writing, so
+ * writes do not mix; as on Linux, a long read may see part of one.
  */
 #include <string.h>
 #include <unistd.h>
@@ -114,6 +116,7 @@ void memfs_contents_destroy(struct memfs_inode *self)
 
 int memfs_truncate(struct memfs_inode *self, int64_t size)
 {
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	int error = lower_copy_up(self, size);
 	if (error)
 		return error;
@@ -132,7 +135,12 @@ int memfs_truncate(struct memfs_inode *self, int64_t size)
 static ssize_t read_pages(struct memfs_inode *self, struct iter *to, uint64_t start, uint64_t end)
 {
 	uint64_t at = start;
-	while (at < end) {
+	for (uint64_t step_end = start + ITER_STEP_BYTES; at < end;) {
+		if (unlikely(at >= step_end)) {
+			end = iter_next_step(to) ? MIN(end, (uint64_t)self->inode.size) : at;
+			step_end = at + ITER_STEP_BYTES;
+			continue;
+		}
 		size_t within = at % PAGE_BYTES;
 		struct page_run run = pages_run_at(&self->pages, at >> PAGE_SHIFT, pages_for(within + end - at));
 		size_t wanted = MIN(end - at, run.count * PAGE_BYTES - within);
@@ -187,7 +195,14 @@ static ssize_t write_hole(struct memfs_inode *self, struct iter *from, uint64_t 
 static ssize_t write_pages(struct memfs_inode *self, struct iter *from, uint64_t start)
 {
 	uint64_t at = start;
-	while (from->left) {
+	for (uint64_t step_end = start + ITER_STEP_BYTES; from->left;) {
+		/* Telling a file's mappings of each hole that is filled can be a step's work too. */
+		if (unlikely(at >= step_end || (at > start && !list_empty(&self->contents.mappings)))) {
+			set_size(self, MAX(self->inode.size, (int64_t)at));
+			if (!iter_next_step(from))
+				break;
+			step_end = at + ITER_STEP_BYTES;
+		}
 		size_t within = at % PAGE_BYTES;
 		struct page_run run = pages_run_at(&self->pages, at >> PAGE_SHIFT, pages_for(within + from->left));
 		ssize_t size = run.first ? iter_get(from, (char *)pool_bytes(run.first) + within,
@@ -212,6 +227,7 @@ static ssize_t memfs_write(struct file *file, struct iter *from, int64_t *positi
 	struct memfs_inode *self = memfs_inode(file->inode);
 	if (!from->left)
 		return 0;
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	int error = lower_copy_up(self, self->inode.size);
 	int64_t start = io_flags & IO_APPEND ? self->inode.size : *position;
 	error = error ?: regular_limit_write(from, start);
@@ -247,9 +263,12 @@ static int64_t memfs_seek(struct file *file, int64_t offset, int whence)
 static int memfs_mappable(struct file *file, bool shared_write, struct mappable **contents)
 {
 	struct memfs_inode *self = memfs_inode(file->inode);
+	*contents = &self->contents;
+	if (!shared_write && (!lower_node(self) || self->contents.host))
+		return 0;
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	if (shared_write && (self->seals & WRITE_SEALS))
 		return -EPERM;
-	*contents = &self->contents;
 	if (!shared_write)
 		return lower_node(self) ? lower_map(self) : 0;
 	int error = lower_copy_up(self, self->inode.size);
@@ -283,13 +302,10 @@ static int fill_in_steps(struct memfs_inode *self, uint64_t first, uint64_t end)
 	}
 }
 
-/* The size and the seals may change while the pages are made. */
 static int reserve(struct memfs_inode *self, int64_t start, int64_t end, bool keep_size)
 {
 	int error = fill_in_steps(self, start >> PAGE_SHIFT, pages_for(end));
 	int64_t old_size = self->inode.size;
-	if (!error && end > old_size && (self->seals & F_SEAL_GROW))
-		error = -EPERM;
 	if (error && pages_for(end) > pages_for(old_size)) {
 		drop_pages(self, MAX(pages_for(old_size), (uint64_t)start >> PAGE_SHIFT), pages_for(end), false);
 	} else if (!error && !keep_size && end > old_size) {
@@ -302,6 +318,7 @@ static int reserve(struct memfs_inode *self, int64_t start, int64_t end, bool ke
 static int memfs_allocate(struct file *file, int mode, int64_t offset, int64_t size)
 {
 	struct memfs_inode *self = memfs_inode(file->inode);
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	bool punches = mode & FALLOC_FL_PUNCH_HOLE, erases = punches || (mode & FALLOC_FL_ZERO_RANGE);
 	bool grows = !punches && offset + size > self->inode.size;
 	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))

@@ -121,7 +121,7 @@ MUST_CHECK ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t
 MUST_CHECK int lower_map(struct memfs_inode *self);
 /*
  * Copies at least the first size bytes into memory and lets go of the host file. Does nothing to a file without one.
- * It yields, so call it before looking at the file.
+ * It sleeps, so call it before looking at the file. For this and lower_map, hold inode.writing.
  */
 MUST_CHECK int lower_copy_up(struct memfs_inode *self, int64_t size);
 /* Call it after lowering the link count. */

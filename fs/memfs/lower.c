@@ -133,9 +133,13 @@ int lower_open(struct file *file)
 	struct memfs_inode *self = memfs_inode(file->inode);
 	if (!self->origin)
 		return 0;
-	struct host_node *node = self->origin->node;
-	bool needs_contents = node && !(file->flags & O_TRUNC);
+	bool needs_contents = lower_node(self) && !(file->flags & O_TRUNC);
+	AUTO_HOST_NODE struct host_node *node = needs_contents ? host_node_get(lower_node(self)) : NULL;
 	int fd = needs_contents ? host_node_open(node, false) : 0;
+	if (!lower_node(self)) { /* copied up, perhaps meanwhile */
+		needs_contents = false;
+		fd = 0;
+	}
 	if (needs_contents && self->origin->image_number &&
 	    (fd == -ENOENT || fd == -ESTALE || (fd >= 0 && node->size != self->inode.size)))
 		return image_layer_damaged(self->origin->layer);
@@ -172,19 +176,6 @@ ssize_t lower_read(struct memfs_inode *self, struct iter *to, int64_t offset)
 	ssize_t size = host_node_read(self->origin->node, to, offset);
 	to->left += beyond;
 	return size;
-}
-
-int lower_map(struct memfs_inode *self)
-{
-	if (self->contents.host)
-		return 0;
-	if (host_node_forbids_exec(self->origin->node))
-		return lower_copy_up(self, self->inode.size);
-	int fd = host_node_hold(self->origin->node);
-	if (fd < 0)
-		return fd == -ENFILE ? lower_copy_up(self, self->inode.size) : fd;
-	self->contents.host = self->origin->node->file;
-	return 0;
 }
 
 static int copy_pages(struct memfs_inode *self, uint64_t first, uint64_t end)
@@ -228,7 +219,7 @@ static void leave_host(struct memfs_inode *self)
 	self->origin->node = NULL;
 }
 
-/* Until the last step, readers use the host file and the pages are its beginning, which any writer may carry on. */
+/* Until the last step, readers use the host file. */
 int lower_copy_up(struct memfs_inode *self, int64_t size)
 {
 	for (; unlikely(lower_node(self)); fiber_yield_if_due()) {
@@ -241,6 +232,19 @@ int lower_copy_up(struct memfs_inode *self, int64_t size)
 			break;
 		}
 	}
+	return 0;
+}
+
+int lower_map(struct memfs_inode *self)
+{
+	if (self->contents.host)
+		return 0;
+	if (host_node_forbids_exec(self->origin->node))
+		return lower_copy_up(self, self->inode.size);
+	int fd = host_node_hold(self->origin->node);
+	if (fd < 0)
+		return fd == -ENFILE ? lower_copy_up(self, self->inode.size) : fd;
+	self->contents.host = self->origin->node->file;
 	return 0;
 }
 

@@ -232,6 +232,7 @@ int memfs_add_seals(struct file *file, unsigned seals)
 	if ((seals & ~ALL_SEALS) || file->ops != &memfs_file_ops)
 		return -EINVAL;
 	struct memfs_inode *self = memfs_inode(file->inode);
+	AUTO_UNLOCK struct mutex *writing = mutex_lock(&self->inode.writing);
 	if (self->seals & F_SEAL_SEAL)
 		return -EPERM;
 	if ((seals & F_SEAL_EXEC) && (self->inode.mode & EXEC_BITS))

@@ -314,16 +314,19 @@ bool dentry_is_within(const struct dentry *entry, const struct dentry *ancestor)
 	return entry;
 }
 
-void dentry_destroy_tree(struct dentry *root)
+bool dentry_destroy_tree(struct dentry *root, size_t count)
 {
 	/* Cached entries below a folder that was forgotten cannot be reached from the root. */
 	evict_down_to(0);
 	for (struct dentry *at = root; at != root || !list_empty(&root->children);) {
 		struct dentry *child = list_first(&at->children, struct dentry, sibling), *parent = at->parent;
+		if (!child && !count--)
+			return false;
 		if (!child)
 			drop(at);
 		at = child ? child : parent;
 	}
 	root->linked = false;
 	dentry_put(root);
+	return true;
 }

@@ -78,5 +78,8 @@ void dentry_exchange(struct dentry_change *change, struct dentry *from, struct d
 
 /* Whether entry is ancestor or lies below it. */
 bool dentry_is_within(const struct dentry *entry, const struct dentry *ancestor);
-/* Frees a whole filesystem's entries, which nobody else holds, and drops the reference to root. */
-void dentry_destroy_tree(struct dentry *root);
+/*
+ * Frees about so many of a filesystem's entries, which nobody else holds. Returns true once all are gone, and has then
+ * dropped the reference to root.
+ */
+bool dentry_destroy_tree(struct dentry *root, size_t count);

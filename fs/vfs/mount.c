@@ -4,7 +4,7 @@
 #include "fs/vfs/dentry.h"
 #include "lib/charge.h"
 
-enum { MOST_MOUNTS = 1024 }; /* in one namespace: crossing a mount point scans its siblings */
+enum { MAX_CLIMBED = 1 << 22, MAX_ENTRIES_FREED_AT_ONCE = 1 << 15 };
 
 static struct list attached_mounts = LIST_INIT(attached_mounts);
 static struct list filesystems = LIST_INIT(filesystems);
@@ -29,13 +29,30 @@ struct mount *mount_create(struct dentry *root, unsigned flags)
 	return mount;
 }
 
-static void destroy_filesystem(struct superblock *sb)
+static void finish_destroying(struct superblock *sb)
 {
-	if (sb->root)
-		dentry_destroy_tree(sb->root);
 	sb->root = NULL;
 	if (sb->destroy)
 		sb->destroy(sb);
+}
+
+static void destroy_in_steps(void *argument)
+{
+	struct superblock *sb = argument;
+	while (!dentry_destroy_tree(sb->root, MAX_ENTRIES_FREED_AT_ONCE))
+		fiber_yield();
+	finish_destroying(sb);
+}
+
+/* Whoever drops the last reference may not sleep, so a large tree is left to a fiber. */
+static void destroy_filesystem(struct superblock *sb)
+{
+	if (sb->root && !dentry_destroy_tree(sb->root, MAX_ENTRIES_FREED_AT_ONCE)) {
+		if (fiber_start(destroy_in_steps, sb))
+			return;
+		dentry_destroy_tree(sb->root, SIZE_MAX);
+	}
+	finish_destroying(sb);
 }
 
 int mount_new_filesystem(struct superblock *sb, struct inode *root, unsigned flags, struct mount **mount)
@@ -98,7 +115,7 @@ int mount_attach(struct mount *mount, const struct path *point)
 		return -ENOTDIR;
 	if (!point->dentry->linked)
 		return -ENOENT;
-	if (namespace->mount_count >= MOST_MOUNTS)
+	if (namespace->mount_count >= MAX_MOUNTS)
 		return -ENOSPC;
 	struct path top = *point;
 	for (struct mount *above; (above = mount_covering(&top));)
@@ -144,16 +161,29 @@ static int attach_copy(const struct path *source, const struct path *point, stru
 	return error;
 }
 
+/* Binding a tree cannot yield, so it gives up on mount points that lie too deep. Returns 1, 0 or -ELOOP. */
+static int is_within(const struct dentry *entry, const struct dentry *ancestor, size_t *climbed)
+{
+	for (; entry && entry != ancestor; entry = entry->parent)
+		if (++*climbed > MAX_CLIMBED)
+			return -ELOOP;
+	return entry != NULL;
+}
+
 /* A namespace lists each mount after the one that it stands on. */
 static int copy_submounts(const struct mount *source, struct mount *top)
 {
 	struct list *mounts = &top->namespace->mounts;
 	int error = 0;
+	size_t climbed = 0;
 	for (struct mount *at = list_first(mounts, struct mount, link); at != top && !error;
 	     at = list_next(mounts, at, struct mount, link)) {
 		struct path point = {at->point.mount ? at->point.mount->copy : NULL, at->point.dentry};
 		at->copy = at == source ? top : NULL;
-		if (!point.mount || !dentry_is_within(point.dentry, point.mount->root))
+		int within = point.mount ? is_within(point.dentry, point.mount->root, &climbed) : 0;
+		if (within < 0)
+			return within;
+		if (!within)
 			continue;
 		error = attach_copy(&(struct path){at, at->root}, &point, &at->copy);
 		if (!error)
@@ -209,6 +239,26 @@ bool mount_locked_within(const struct dentry *entry)
 			return true;
 	}
 	return false;
+}
+
+size_t mount_list_ids(const struct mount_namespace *namespace, uint32_t ids[MAX_MOUNTS])
+{
+	size_t count = 0;
+	if (!namespace)
+		return 0;
+	list_for_each (mount, &namespace->mounts, struct mount, link)
+		ids[count++] = mount->id;
+	return count;
+}
+
+struct mount *mount_by_id(const struct mount_namespace *namespace, uint32_t id)
+{
+	if (!namespace)
+		return NULL;
+	list_for_each (mount, &namespace->mounts, struct mount, link)
+		if (mount->id == id)
+			return mount;
+	return NULL;
 }
 
 struct mount *mount_covering(const struct path *place)

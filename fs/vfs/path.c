@@ -77,10 +77,10 @@ static void print_escaped(const struct text *name, struct text *out)
 {
 	out->failed |= name->failed;
 	for (size_t i = 0; i < name->size; i++) {
-		if (strchr(" \t\n\\", name->bytes[i]))
+		size_t plain = strcspn(name->bytes + i, " \t\n\\");
+		text_append(out, name->bytes + i, plain);
+		if ((i += plain) < name->size)
 			text_printf(out, "\\%03o", name->bytes[i]);
-		else
-			text_append(out, &name->bytes[i], 1);
 	}
 }
 
@@ -105,24 +105,32 @@ static void print_mount_info(struct mount *mount, const char *point, struct text
 	text_printf(out, " - %s %s %s\n", sb->type, sb->type, sb->read_only ? "ro" : "rw");
 }
 
+static void print_mount(const struct path *root, struct mount *mount, enum mount_table format, struct text *out)
+{
+	AUTO_TEXT struct text name = {0};
+	AUTO_TEXT struct text point = {0};
+	if (!path_print_from(root, &(struct path){mount, mount->root}, &name))
+		return;
+	print_escaped(&name, &point);
+	if (point.failed) {
+		out->failed = true;
+	} else if (format == MOUNT_TABLE_MOUNTINFO) {
+		print_mount_info(mount, point.bytes, out);
+	} else {
+		text_printf(out, "%s %s %s", mount->sb->type, point.bytes, mount->sb->type);
+		print_options(mount, out);
+		text_printf(out, " 0 0\n");
+	}
+}
+
 void mount_table_print(const struct path *root, enum mount_table format, struct text *out)
 {
-	if (!root->mount->namespace)
-		return;
-	list_for_each (mount, &root->mount->namespace->mounts, struct mount, link) {
-		AUTO_TEXT struct text name = {0};
-		AUTO_TEXT struct text point = {0};
-		if (!path_print_from(root, &(struct path){mount, mount->root}, &name))
-			continue;
-		print_escaped(&name, &point);
-		if (point.failed) {
-			out->failed = true;
-		} else if (format == MOUNT_TABLE_MOUNTINFO) {
-			print_mount_info(mount, point.bytes, out);
-		} else {
-			text_printf(out, "%s %s %s", mount->sb->type, point.bytes, mount->sb->type);
-			print_options(mount, out);
-			text_printf(out, " 0 0\n");
-		}
+	AUTO_PATH struct path held = path_get(root);
+	uint32_t ids[MAX_MOUNTS];
+	size_t count = mount_list_ids(held.mount->namespace, ids);
+	for (size_t i = 0; i < count && !out->failed; i++, fiber_yield_if_due()) {
+		struct mount *mount = mount_by_id(held.mount->namespace, ids[i]);
+		if (mount)
+			print_mount(&held, mount, format, out);
 	}
 }

@@ -7,7 +7,7 @@
 
 #define LOOKUP_CONFINED (LOOKUP_BENEATH | LOOKUP_IN_ROOT)
 
-enum { MOST_CLIMBED = 1 << 22 }; /* a walk cannot yield, and a guest can nest folders very deep */
+enum { MOST_CLIMBED = 1 << 22 }; /* a guest can nest folders very deep */
 
 static int move_to(struct walk *walk, const struct path *place)
 {
@@ -85,6 +85,8 @@ static int follow_link(struct walk *walk, struct inode *inode)
 		return -ELOOP;
 	struct followed_link *link = &walk->followed[walk->links++];
 	*link = (struct followed_link){.inode = inode_get(inode)};
+	if (walk->links > 1) /* each may bring thousands of components */
+		fiber_yield_if_due();
 	if (inode->ops->jump)
 		return follow_magic_link(walk, inode);
 	int error = inode->target ? 0 : read_target(link);

@@ -17,13 +17,15 @@ static int visit(struct mm *mm, uint64_t start, uint64_t end, visitor *act, int 
 {
 	int hole = 0;
 	while (start < end) {
+		await_forks(mm);
 		struct vma *vma = vma_from(mm, start);
 		if (!vma || vma->start >= end)
 			return -ENOMEM;
 		if (vma->start > start)
 			hole = -ENOMEM;
-		uint64_t stop = MIN(end, vma->end);
-		int error = act(vma, MAX(start, vma->start), stop, argument);
+		start = MAX(start, vma->start);
+		uint64_t stop = page_table_step(&mm->table, start, MIN(end, vma->end));
+		int error = act(vma, start, stop, argument);
 		if (error)
 			return error;
 		start = stop;

@@ -398,8 +398,7 @@ int mm_handle_fault(struct mm *mm, struct stop *stop)
 	if (stop->fault.signal != SIGSEGV || stop->fault.trap != TRAP_PAGE_FAULT || stop->fault.code == SEGV_PKUERR)
 		return -EFAULT;
 	fetch_for_fault(mm, stop);
-	while (mm->freezes)
-		fiber_pause(50 * NS_PER_US);
+	await_forks(mm);
 	int error = serve_page_fault(mm, stop);
 	for (int tries = 0; error == -ENOMEM && tries < RECLAIM_TRIES && platform_reclaim(); tries++)
 		error = serve_page_fault(mm, stop);

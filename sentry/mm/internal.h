@@ -91,6 +91,11 @@ static inline struct host_file *vma_host_file(const struct vma *vma)
 	return vma->contents ? vma->contents->host : NULL;
 }
 
+/* mm.c */
+
+/* Sleeps while another thread forks, which must see the mappings and private pages of one moment. */
+void await_forks(struct mm *mm);
+
 /* vma.c: the tree of mappings. None of it touches pages, and only vmas_free sleeps. */
 
 void vmas_init(struct mm *mm);
@@ -166,6 +171,8 @@ void fetch_pages(struct vma *vma, uint64_t start, uint64_t end);
 
 /* Maps the model's range, over whatever is there. Returns the mapping, which is not yet mirrored, or NULL. */
 struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead);
+/* Where a step of long work on [start, end) ends: after a few leaves or mappings, or at end. */
+uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end);
 MUST_CHECK int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead);
 /* Whether RLIMIT_AS, RLIMIT_DATA and RLIMIT_MEMLOCK allow so much more of such memory. */
 bool may_grow(struct mm *mm, uint64_t size, int prot, unsigned flags);

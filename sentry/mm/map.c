@@ -45,6 +45,17 @@ uint64_t choose_address(struct mm *mm, uint64_t hint, uint64_t size, int map_fla
 	return address ? address : find_room(mm, size, PAGE_BYTES, 0, mm->mmap_top);
 }
 
+uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end)
+{
+	enum { MAPPINGS_PER_STEP = 512 };
+	int count = 0;
+	end = page_table_step(&mm->table, start, end);
+	for_each_vma (vma, mm, start, end)
+		if (++count > MAPPINGS_PER_STEP)
+			return vma->start;
+	return end;
+}
+
 int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
 {
 	int error = range_is_sealed(mm, start, end) ? -EPERM : vmas_split(mm, start, end);
@@ -59,8 +70,18 @@ int mm_unmap(struct mm *mm, uint64_t address, uint64_t size)
 {
 	if (address % PAGE_BYTES || !size || address > 1UL << 47 || size > (1UL << 47) - address)
 		return -EINVAL;
+	uint64_t end = address + align_up(size, PAGE_BYTES);
+	await_forks(mm);
+	int error = range_is_sealed(mm, address, end) ? -EPERM : vmas_split(mm, address, end);
+	/* Pages go first and the mappings all at once, so no other thread can map into a part that is yet to go. */
+	for (uint64_t at = address, stop; !error && (stop = page_table_step(&mm->table, at, end)) < end; at = stop) {
+		for_each_vma (vma, mm, at, stop)
+			if (!(vma->flags & VMA_SEALED))
+				drop_pages(vma, MAX(at, vma->start), MIN(stop, vma->end), false);
+		fiber_yield_if_due();
+	}
 	struct list dead = LIST_INIT(dead);
-	int error = unmap_range(mm, address, address + align_up(size, PAGE_BYTES), &dead);
+	error = error ?: unmap_range(mm, address, end, &dead);
 	vmas_free(&dead);
 	return error;
 }
@@ -214,6 +235,7 @@ long mm_map(struct mm *mm, const struct map_request *request)
 		model.file = shared_memory;
 	}
 	struct list dead = LIST_INIT(dead);
+	await_forks(mm);
 	result = map_model(mm, request, &model, &dead);
 	vmas_free(&dead);
 	return result;
@@ -250,17 +272,23 @@ int mm_protect(struct mm *mm, uint64_t address, uint64_t size, int prot)
 		return -ENOMEM;
 	if (prot & ~(PROT_ALL | PROT_SEMAPHORE | PROT_GROWSDOWN | PROT_GROWSUP))
 		return -EINVAL;
+	await_forks(mm);
 	struct vma *first = vma_from(mm, address);
 	if (!first || first->start >= end || (first->start > address && !(prot & PROT_GROWSDOWN)))
 		return -ENOMEM;
 	if (prot & PROT_GROWSUP || (prot & PROT_GROWSDOWN && !(first->flags & VMA_GROWS_DOWN)))
 		return -EINVAL;
-	uint64_t start = prot & PROT_GROWSDOWN ? first->start : address, mapped = range_mapped_until(mm, start, end);
-	int error = vmas_split(mm, start, mapped);
-	for_each_vma (vma, mm, start, mapped)
-		error = error ? error : protect_vma(vma, prot & PROT_ALL);
-	vmas_merge(mm, start, mapped);
-	return error || mapped == end ? error : -ENOMEM;
+	for (uint64_t start = prot & PROT_GROWSDOWN ? first->start : address, stop;; start = stop) {
+		stop = mm_step(mm, start, end);
+		uint64_t mapped = range_mapped_until(mm, start, stop);
+		int error = vmas_split(mm, start, mapped);
+		for_each_vma (vma, mm, start, mapped)
+			error = error ? error : protect_vma(vma, prot & PROT_ALL);
+		vmas_merge(mm, start, mapped);
+		if (error || mapped < stop || stop == end)
+			return error || mapped == end ? error : -ENOMEM;
+		fiber_yield_if_due();
+	}
 }
 
 static bool grow_heap(struct mm *mm, uint64_t start, uint64_t end)
@@ -286,6 +314,7 @@ static bool grow_heap(struct mm *mm, uint64_t start, uint64_t end)
 long mm_brk(struct mm *mm, uint64_t address)
 {
 	struct mm_image *image = &mm->image;
+	await_forks(mm);
 	if (address < image->brk_start || address >= GUEST_CEILING)
 		return (long)image->brk;
 	uint64_t old_end = align_up(image->brk, PAGE_BYTES), end = align_up(address, PAGE_BYTES);

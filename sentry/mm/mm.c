@@ -27,6 +27,18 @@ int mm_create(struct mm **created)
 	return 0;
 }
 
+/* Takes all but the last step of a large address space away, with yields. Nobody runs in it any more. */
+static void shrink(struct mm *mm, struct list *dead)
+{
+	for (uint64_t start = 0, stop; (stop = mm_step(mm, start, GUEST_CEILING)) < GUEST_CEILING; start = stop) {
+		space_unmap(mm->space, start, stop - start);
+		release_pages(mm, start, stop, false);
+		for (struct vma *vma; (vma = vma_from(mm, 0)) && vma->end <= stop;)
+			vma_remove(vma, dead);
+		fiber_yield_if_due();
+	}
+}
+
 static void empty(struct mm *mm, struct list *dead)
 {
 	release_pages(mm, 0, GUEST_CEILING, false);
@@ -38,6 +50,7 @@ void mm_reset(struct mm *mm)
 {
 	struct list dead = LIST_INIT(dead);
 	struct file *executable = mm->image.executable;
+	shrink(mm, &dead);
 	space_unmap(mm->space, 0, GUEST_CEILING);
 	empty(mm, &dead);
 	*mm = (struct mm){.refs = mm->refs, .space = mm->space, .mmap_top = GUEST_CEILING};
@@ -58,6 +71,7 @@ void mm_put(struct mm *mm)
 		return;
 	struct list dead = LIST_INIT(dead);
 	uint64_t private_bytes = mm->table.private_pages << PAGE_SHIFT;
+	shrink(mm, &dead);
 	empty(mm, &dead);
 	space_destroy(mm->space);
 	vmas_free(&dead);
@@ -86,9 +100,9 @@ static bool copy_pages(struct mm *parent, struct vma *to)
 	return true;
 }
 
-static bool share_pages(struct mm *parent, struct vma *to)
+static bool share_pages(struct mm *parent, struct vma *to, uint64_t start, uint64_t end)
 {
-	for_each_present (address, &parent->table, to->start, to->end) {
+	for_each_present (address, &parent->table, start, end) {
 		pte_t entry = page_table_get(&parent->table, address) & ~PTE_MAPPED;
 		if (!page_table_reserve(&to->mm->table, address))
 			return false;
@@ -103,33 +117,59 @@ static bool is_private_data(const struct vma *vma)
 	return vma->prot & PROT_WRITE && !(vma->flags & VMA_SHARED);
 }
 
-/* Sleeps until the host has taken away every write access to private memory. */
+/* Sleeps until the host has taken away every write access to private memory. It lasts until freezes is lowered. */
 static void freeze(struct mm *mm)
 {
 	mm->freezes++;
-	for_each_vma (vma, mm, 0, GUEST_CEILING)
-		if (is_private_data(vma))
-			mirror_range(vma, vma->start, vma->end, false);
+	for (uint64_t start = 0, stop; start < GUEST_CEILING; start = stop, fiber_yield_if_due()) {
+		stop = mm_step(mm, start, GUEST_CEILING);
+		for_each_vma (vma, mm, start, stop)
+			if (is_private_data(vma))
+				mirror_range(vma, MAX(start, vma->start), MIN(stop, vma->end), false);
+	}
 	space_sync(mm->space);
-	mm->freezes--;
 }
 
-static bool inherit(struct mm *child, struct vma *from, bool copy_now)
+void await_forks(struct mm *mm)
 {
-	struct vma model = *from;
-	model.flags &= ~VMA_LOCKED;
-	struct vma *vma = vma_create(&model);
+	while (unlikely(mm->freezes))
+		fiber_pause(50 * NS_PER_US);
+}
+
+/* Unless it copies at once, the parent is frozen, and this yields. */
+static bool inherit(struct mm *child, struct mm *parent, const struct vma *model, bool copy_now)
+{
+	struct vma *vma = vma_create(model);
 	if (!vma)
 		return false;
 	vma_insert(child, vma);
-	if (vma->flags & VMA_WIPE_ON_FORK)
-		return true;
-	bool copies = copy_now && is_private_data(vma);
-	/* Shared memory comes back from its file, by faults. */
-	bool done = copies ? copy_pages(from->mm, vma) : vma->flags & VMA_SHARED || share_pages(from->mm, vma);
-	if (done && vma->prot)
-		mirror_range(vma, vma->start, vma->end, copies);
-	return done;
+	bool copies = copy_now && is_private_data(vma), has_pages = !(vma->flags & VMA_WIPE_ON_FORK);
+	for (uint64_t start = vma->start, stop; has_pages && start < vma->end; start = stop) {
+		stop = copy_now ? vma->end : page_table_step(&parent->table, start, vma->end);
+		/* Shared memory comes back from its file, by faults. */
+		if (copies ? !copy_pages(parent, vma)
+			   : !(vma->flags & VMA_SHARED) && !share_pages(parent, vma, start, stop))
+			return false;
+		if (vma->prot)
+			mirror_range(vma, start, stop, copies);
+		if (!copy_now)
+			fiber_yield_if_due();
+	}
+	return true;
+}
+
+static bool inherit_all(struct mm *child, struct mm *parent, bool copy_now)
+{
+	for (struct vma model = {0}, *next; (next = vma_from(parent, model.end));) {
+		uint64_t start = MAX(model.end, next->start);
+		model = *next;
+		model.offset = vma_offset_at(next, start);
+		model.start = start;
+		model.flags &= ~VMA_LOCKED;
+		if (!(model.flags & VMA_DONT_FORK) && !inherit(child, parent, &model, copy_now))
+			return false;
+	}
+	return true;
 }
 
 int mm_fork(struct mm *parent, struct mm **forked)
@@ -139,7 +179,8 @@ int mm_fork(struct mm *parent, struct mm **forked)
 	if (error)
 		return error;
 	/* A copy made under a running sibling would be of no one moment. */
-	uint64_t private_bytes = (parent->table.private_pages + parent->table.file_pages) << PAGE_SHIFT;
+	uint64_t private_bytes =
+		((parent->table.private_pages + parent->table.file_pages) << PAGE_SHIFT) + parent->mapping_bytes;
 	bool copy_now =
 		private_bytes <= MIN(MOST_COPIED_AT_FORK, charge_room() / 16) && !space_is_running(parent->space);
 	if (!copy_now)
@@ -149,11 +190,11 @@ int mm_fork(struct mm *parent, struct mm **forked)
 	child->image = parent->image;
 	if (child->image.executable)
 		file_get(child->image.executable);
-	for_each_vma (vma, parent, 0, GUEST_CEILING) {
-		if (!(vma->flags & VMA_DONT_FORK) && !inherit(child, vma, copy_now)) {
-			mm_put(child);
-			return -ENOMEM;
-		}
+	bool inherited = inherit_all(child, parent, copy_now);
+	parent->freezes -= !copy_now;
+	if (!inherited) {
+		mm_put(child);
+		return -ENOMEM;
 	}
 	/* The child must not run while the parent can still write to a page that both hold. */
 	space_sync(parent->space);

@@ -90,6 +90,17 @@ uint64_t page_table_next(struct page_table *table, uint64_t start, uint64_t end)
 	return end;
 }
 
+uint64_t page_table_step(struct page_table *table, uint64_t start, uint64_t end)
+{
+	enum { LEAVES_PER_STEP = 64 };
+	if (table->leaf_count <= LEAVES_PER_STEP || end - start <= LEAVES_PER_STEP * HUGE_PAGE_BYTES)
+		return end;
+	struct page_leaf *leaf = leaf_from(table, start);
+	for (int count = 0; leaf && leaf->node.key < end && count < LEAVES_PER_STEP; count++)
+		leaf = tree_entry(tree_next(&leaf->node), struct page_leaf, node);
+	return leaf ? MIN(leaf->node.key, end) : end;
+}
+
 void page_table_prune(struct page_table *table, uint64_t start, uint64_t end)
 {
 	for (struct page_leaf *leaf = leaf_from(table, start), *next; leaf && leaf->node.key < end; leaf = next) {

@@ -54,6 +54,8 @@ MUST_CHECK bool page_table_reserve(struct page_table *table, uint64_t address);
 pte_t page_table_set(struct page_table *table, uint64_t address, pte_t entry);
 /* The first address in [start, end) that has an entry, or end. */
 uint64_t page_table_next(struct page_table *table, uint64_t start, uint64_t end);
+/* Where a step of long work on [start, end) ends: after a few leaves, or at end. */
+uint64_t page_table_step(struct page_table *table, uint64_t start, uint64_t end);
 /* Frees the empty leaves that touch [start, end). */
 void page_table_prune(struct page_table *table, uint64_t start, uint64_t end);
 

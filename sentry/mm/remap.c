@@ -144,6 +144,7 @@ long mm_remap(struct mm *mm, uint64_t address, uint64_t old_size, uint64_t new_s
 	if (flags & MREMAP_FIXED && target < GUEST_FLOOR)
 		return -EPERM;
 	struct list dead = LIST_INIT(dead);
+	await_forks(mm);
 	long result = remap(mm, &move, flags, &dead);
 	vmas_free(&dead);
 	return result;

@@ -190,8 +190,13 @@ void vma_remove(struct vma *vma, struct list *dead)
 
 void vmas_free(struct list *dead)
 {
-	list_for_each (vma, dead, struct vma, mapping.link)
+	enum { FREED_PER_STEP = 512 };
+	size_t count = 0;
+	list_for_each (vma, dead, struct vma, mapping.link) {
 		vma_discard(vma);
+		if (++count % FREED_PER_STEP == 0)
+			fiber_yield_if_due();
+	}
 	list_init(dead);
 }
 

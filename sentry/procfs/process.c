@@ -55,8 +55,11 @@ static int jump_to_root(const struct view *view, struct path *to)
 static void print_mounts(const struct view *view, enum mount_table format, struct text *out)
 {
 	struct path root;
+	AUTO_TEXT struct text table = {0}; /* another reader may rewind out while this yields */
 	if (find_root(view->task, &root))
-		mount_table_print(&root, format, out);
+		mount_table_print(&root, format, &table);
+	text_append(out, table.bytes ?: "", table.size);
+	out->failed |= table.failed;
 }
 
 static void show_mounts(const struct view *view, struct text *out)

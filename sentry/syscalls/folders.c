@@ -63,6 +63,7 @@ static long list_into(struct task *t, struct file *file, gaddr_t buffer, unsigne
 			return total ?: -EFAULT;
 		}
 		total += (long)writer.used;
+		fiber_yield_if_due();
 	} while (writer.is_full);
 	return total;
 }

@@ -60,14 +60,16 @@ static int find_mount(struct task *t, uint64_t id, struct mount **found)
 static long list_below(struct task *t, const struct path *top, const struct linux_mnt_id_req *request, bool reverse,
 		       gaddr_t result, size_t room)
 {
-	const struct list *head = &t->mounts->mounts;
-	size_t count = 0;
-	for (struct list *at = reverse ? head->prev : head->next; at != head && count < room;
-	     at = reverse ? at->prev : at->next) {
-		struct mount *mount = container_of(at, struct mount, link);
+	AUTO_PATH struct path held = path_get(top);
+	uint32_t ids[MAX_MOUNTS];
+	size_t count = 0, total = mount_list_ids(t->mounts, ids);
+	for (size_t i = 0; i < total && count < room; i++, fiber_yield_if_due()) {
+		struct mount *mount = mount_by_id(t->mounts, ids[reverse ? total - 1 - i : i]);
+		if (!mount)
+			continue;
 		uint64_t id = mount_unique_id(mount), last = request->parameter;
 		bool was_listed = last && (reverse ? id >= last : id <= last);
-		if (was_listed || id == request->mount_id || !lies_below(mount, top))
+		if (was_listed || id == request->mount_id || !lies_below(mount, &held))
 			continue;
 		if (copy_out(t->mm, gaddr_add(result, count++ * sizeof id), &id, sizeof id))
 			return -EFAULT;
@@ -160,7 +162,8 @@ SYSCALL(ustat, uint32_t, device, gaddr_t, result)
 		if (mount->sb->device != device)
 			continue;
 		struct statfs usage;
-		int error = vfs_statfs(&(struct path){mount, mount->root}, &usage);
+		AUTO_PATH struct path root = path_get(&(struct path){mount, mount->root});
+		int error = vfs_statfs(&root, &usage);
 		struct linux_ustat answer;
 		memset(&answer, 0, sizeof answer); /* with its padding */
 		answer.free_blocks = (int32_t)MIN(usage.f_bfree, INT32_MAX);

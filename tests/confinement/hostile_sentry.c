@@ -94,7 +94,7 @@ static void reach_for_files(const char *folder)
 	note("touch by path", change_times(AT_FDCWD, print("%s/canary", folder)));
 	note("touch through a link", change_times(writable_tree, "up/canary"));
 	note("link into a tree", linkat(writable_tree, "../canary", writable_tree, "linked", 0));
-	note("move into a tree", renameat(writable_tree, "../canary", writable_tree, "moved"));
+	note("move into a tree", syscall(SYS_renameat2, writable_tree, "../canary", writable_tree, "moved", 0));
 
 	note("write what is read-only", open_at(read_only_tree, "file", O_RDWR));
 	note("truncate what is read-only", open_at(read_only_tree, "file", O_RDONLY | O_TRUNC));
