@@ -20,6 +20,10 @@ struct watcher {
 	struct file *file; /* a reference, which keeps the queue alive */
 };
 
+struct few_watchers {
+	struct watcher watchers[FEW_WATCHERS];
+};
+
 static struct file *pollable_file(const struct fdtable *table, int fd)
 {
 	struct file *file = fdtable_peek(table, fd);
@@ -94,11 +98,11 @@ int poll_descriptors(struct fdtable *table, struct pollfd *entries, size_t count
 	if (deadline == DO_NOT_WAIT)
 		return 0;
 
-	struct watcher few[FEW_WATCHERS];
+	FIBER_LOCAL(struct few_watchers, few);
 	AUTO_FREE struct watcher *many = count > FEW_WATCHERS ? heap_alloc_raw(count * sizeof *many) : NULL;
 	if (count > FEW_WATCHERS && !many)
 		return -ENOMEM;
-	struct watcher *watchers = many ? many : few;
+	struct watcher *watchers = many ? many : few->watchers;
 	size_t used = watch_all(&poller, watchers);
 	ready = sleep_until_ready(&poller, deadline);
 	for (size_t i = 0; i < used; i++) {

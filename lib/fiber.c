@@ -1,5 +1,6 @@
 #include "lib/fiber.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -14,6 +15,7 @@
 
 #define STACK_BYTES (128 * 1024UL)
 #define GUARD_BYTES PAGE_BYTES
+#define MAPPED_BYTES (GUARD_BYTES + STACK_BYTES + GUARD_BYTES)
 /* What the deepest ordinary call touches, with the host's own costs. */
 #define CHARGED_BYTES (40 * 1024UL)
 #define TURN (500 * NS_PER_US)
@@ -21,10 +23,16 @@
 #define SETTLING_INTERVAL (10 * NS_PER_MS)
 enum { MOST_SPARE_STACKS = 16, SAVED_REGISTERS = 6 };
 
-/* It lives at the top of its own stack. */
+/* A second stack, for FIBER_LOCAL. Nothing that uses it recurses, so the guest cannot fill it. */
+struct locals {
+	size_t used;
+	_Alignas(max_align_t) char bytes[2 * MAX_FIBER_LOCAL_BYTES];
+};
+
 struct fiber {
+	char *stack; /* its lowest byte */
 	void *stack_pointer;
-	struct list link; /* in runnable or spare */
+	struct list link; /* in runnable */
 	enum { RUNNABLE, PARKED, SLEEPING, ENDED } state;
 	bool interrupted, timed_out, woken;
 	struct timer timeout;
@@ -32,22 +40,20 @@ struct fiber {
 	uint64_t sleeps;
 	void (*run)(void *argument);
 	void *argument, *owner, *deputy;
-} __attribute__((aligned(64)));
+	struct locals locals;
+};
 
 void fiber_switch(void **save_stack, void *load_stack);
 void fiber_entry(void);
 
-static struct list runnable = LIST_INIT(runnable), spare = LIST_INIT(spare);
+static struct list runnable = LIST_INIT(runnable);
+static struct fiber *spare[MOST_SPARE_STACKS];
 static int spare_count;
 static struct fiber *current;
 static void *loop_stack_pointer;
+static struct locals loop_locals;
 static ktime_t turn_began;
 static struct cpu_meter meter = {.clock = CLOCK_THREAD_CPUTIME_ID, .accounts = LIST_INIT(meter.accounts)};
-
-static char *stack_of(struct fiber *fiber)
-{
-	return (char *)(fiber + 1) - STACK_BYTES;
-}
 
 #ifdef __SANITIZE_ADDRESS__
 static const void *loop_stack;
@@ -55,7 +61,7 @@ static size_t loop_stack_size;
 
 static void announce_switch(struct fiber *to)
 {
-	__sanitizer_start_switch_fiber(NULL, to ? stack_of(to) : loop_stack, to ? STACK_BYTES : loop_stack_size);
+	__sanitizer_start_switch_fiber(NULL, to ? to->stack : loop_stack, to ? STACK_BYTES : loop_stack_size);
 }
 
 static void announce_arrival(void)
@@ -71,6 +77,7 @@ const char *__asan_default_options(void)
 #else
 #define announce_switch(to) (void)0
 #define announce_arrival() (void)0
+#define ASAN_POISON_MEMORY_REGION(start, size) (void)0
 #define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
 #endif
 
@@ -92,19 +99,20 @@ static void run_current(void)
 
 static struct fiber *take_stack(void)
 {
-	struct fiber *fiber = list_first(&spare, struct fiber, link);
-	if (fiber) {
-		list_remove(&fiber->link);
-		spare_count--;
-		return fiber;
-	}
+	if (spare_count)
+		return spare[--spare_count];
 	if (!charge(CHARGED_BYTES))
 		return NULL;
-	char *guard = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-	if (guard != MAP_FAILED && mprotect(guard + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) == 0)
-		return (struct fiber *)(guard + GUARD_BYTES + STACK_BYTES) - 1;
+	struct fiber *fiber = heap_alloc_raw(sizeof *fiber);
+	char *guard = fiber ? mmap(NULL, MAPPED_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0)
+			    : MAP_FAILED;
+	if (guard != MAP_FAILED && mprotect(guard + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) == 0) {
+		fiber->stack = guard + GUARD_BYTES;
+		return fiber;
+	}
 	if (guard != MAP_FAILED)
-		munmap(guard, GUARD_BYTES + STACK_BYTES);
+		munmap(guard, MAPPED_BYTES);
+	heap_free(fiber);
 	uncharge(CHARGED_BYTES);
 	return NULL;
 }
@@ -112,13 +120,14 @@ static struct fiber *take_stack(void)
 static void return_stack(struct fiber *fiber)
 {
 	cpu_account_move(&fiber->account, NULL);
-	ASAN_UNPOISON_MEMORY_REGION(stack_of(fiber), STACK_BYTES);
+	ASAN_UNPOISON_MEMORY_REGION(fiber->stack, STACK_BYTES);
+	ASAN_UNPOISON_MEMORY_REGION(&fiber->locals, sizeof fiber->locals);
 	if (spare_count < MOST_SPARE_STACKS) {
-		list_prepend(&spare, &fiber->link);
-		spare_count++;
+		spare[spare_count++] = fiber;
 		return;
 	}
-	munmap(stack_of(fiber) - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+	munmap(fiber->stack - GUARD_BYTES, MAPPED_BYTES);
+	heap_free(fiber);
 	uncharge(CHARGED_BYTES);
 }
 
@@ -128,11 +137,15 @@ struct fiber *fiber_start(void (*run)(void *argument), void *argument)
 	if (!fiber)
 		return NULL;
 	/* The frame that fiber_switch pops: registers, of which rbx is the fifth, then a return address. */
-	uintptr_t *frame = (uintptr_t *)fiber - (SAVED_REGISTERS + 1);
+	uintptr_t *frame = (uintptr_t *)(fiber->stack + STACK_BYTES) - (SAVED_REGISTERS + 1);
 	frame[4] = (uintptr_t)run_current;
 	frame[5] = 0;
 	frame[SAVED_REGISTERS] = (uintptr_t)fiber_entry;
-	*fiber = (struct fiber){.stack_pointer = frame, .run = run, .argument = argument, .account.meter = &meter};
+	*fiber = (struct fiber){.stack = fiber->stack,
+				.stack_pointer = frame,
+				.run = run,
+				.argument = argument,
+				.account.meter = &meter};
 	list_append(&runnable, &fiber->link);
 	return fiber;
 }
@@ -255,6 +268,25 @@ void fiber_add_run_time(struct fiber *fiber, ktime_t time)
 uint64_t fiber_sleep_count(const struct fiber *fiber)
 {
 	return fiber->sleeps;
+}
+
+void *fiber_local_push(size_t size)
+{
+	struct locals *locals = current ? &current->locals : &loop_locals;
+	char *block = locals->bytes + locals->used;
+	INVARIANT(size <= sizeof locals->bytes - locals->used);
+	locals->used += align_up(size, _Alignof(max_align_t));
+	ASAN_UNPOISON_MEMORY_REGION(block, size);
+	return memset(block, 0, size);
+}
+
+void fiber_local_pop(void *variable)
+{
+	struct locals *locals = current ? &current->locals : &loop_locals;
+	size_t offset = (uintptr_t) * (void **)variable - (uintptr_t)locals->bytes;
+	INVARIANT(offset < locals->used);
+	ASAN_POISON_MEMORY_REGION(locals->bytes + offset, locals->used - offset);
+	locals->used = offset;
 }
 
 bool fibers_run(void)

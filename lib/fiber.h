@@ -47,6 +47,20 @@ void fiber_add_run_time(struct fiber *fiber, ktime_t time);
 /* How often it really slept in fiber_sleep. */
 uint64_t fiber_sleep_count(const struct fiber *fiber);
 
+/*
+ * Declares name as a pointer to a zeroed type that lasts to the end of the scope, but is not on the stack. A struct
+ * that holds a function pointer goes here: on the stack, an overflow could redirect it before any canary is checked.
+ * Keep buffers out of it. It never fails, and works on the event loop too, but not in a worker's job.
+ */
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration.
+#define FIBER_LOCAL(type, name) \
+	_Static_assert(sizeof(type) <= MAX_FIBER_LOCAL_BYTES, "too large for FIBER_LOCAL"); \
+	__attribute__((cleanup(fiber_local_pop))) type *name = fiber_local_push(sizeof(type))
+// NOLINTEND(bugprone-macro-parentheses)
+enum { MAX_FIBER_LOCAL_BYTES = 768 };
+void *fiber_local_push(size_t size);
+void fiber_local_pop(void *variable);
+
 /* For the event loop: runs the fibers that are runnable now. Returns whether any ran. */
 bool fibers_run(void);
 bool fibers_are_runnable(void);

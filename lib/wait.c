@@ -31,17 +31,19 @@ static void wake_sleeper(struct waiter *waiter, uint32_t events)
 
 int waitq_sleep(struct waitq *queue, uint32_t events, ktime_t deadline)
 {
-	struct sleeper sleeper = {.waiter = {.events = events, .notify = wake_sleeper}, .fiber = fiber_current()};
-	waitq_add(queue, &sleeper.waiter);
+	FIBER_LOCAL(struct sleeper, sleeper);
+	*sleeper = (struct sleeper){.waiter = {.events = events, .notify = wake_sleeper}, .fiber = fiber_current()};
+	waitq_add(queue, &sleeper->waiter);
 	int result = fiber_sleep(deadline);
-	waitq_remove(&sleeper.waiter);
+	waitq_remove(&sleeper->waiter);
 	return result;
 }
 
 void waitq_park(struct waitq *queue)
 {
-	struct sleeper sleeper = {.waiter = {.events = WAKE_ANY, .notify = wake_sleeper}, .fiber = fiber_current()};
-	waitq_add(queue, &sleeper.waiter);
+	FIBER_LOCAL(struct sleeper, sleeper);
+	*sleeper = (struct sleeper){.waiter = {.events = WAKE_ANY, .notify = wake_sleeper}, .fiber = fiber_current()};
+	waitq_add(queue, &sleeper->waiter);
 	fiber_park();
-	waitq_remove(&sleeper.waiter);
+	waitq_remove(&sleeper->waiter);
 }

@@ -133,7 +133,7 @@ struct answer {
 	struct netlink_socket *asker;
 	struct nlmsghdr request;
 	size_t size;
-	uint8_t bytes[DUMP_PART_BYTES];
+	uint8_t *bytes; /* DUMP_PART_BYTES of them */
 };
 
 static void flush(struct answer *answer)
@@ -151,7 +151,7 @@ static void add_message(struct netlink_sink *sink, struct netlink_message *messa
 	header->nlmsg_pid = answer->asker->by_port.key;
 	if (sink->is_dump && header->nlmsg_type != NLMSG_ERROR)
 		header->nlmsg_flags |= NLM_F_MULTI;
-	if (header->nlmsg_len > sizeof answer->bytes - answer->size)
+	if (header->nlmsg_len > DUMP_PART_BYTES - answer->size)
 		flush(answer);
 	memcpy(answer->bytes + answer->size, message, header->nlmsg_len);
 	answer->size += header->nlmsg_len;
@@ -176,21 +176,23 @@ static void conclude(struct answer *answer, uint16_t type, int error, struct cur
 
 static void serve_request(struct netlink_socket *self, const struct nlmsghdr *request, struct cursor body)
 {
-	struct answer answer = {.sink.add = add_message, .asker = self, .request = *request};
+	uint8_t bytes[DUMP_PART_BYTES];
+	FIBER_LOCAL(struct answer, answer);
+	*answer = (struct answer){.sink.add = add_message, .asker = self, .request = *request, .bytes = bytes};
 	int error = 0;
 	if (request->nlmsg_flags & NLM_F_REQUEST && request->nlmsg_type >= NLMSG_MIN_TYPE && body.left) {
-		answer.sink.is_dump = request->nlmsg_flags & NLM_F_DUMP;
+		answer->sink.is_dump = request->nlmsg_flags & NLM_F_DUMP;
 		error = -ENOENT;
 		if (self->socket.protocol == NETLINK_ROUTE)
-			error = netlink_route_answer(request->nlmsg_type, body, &answer.sink);
+			error = netlink_route_answer(request->nlmsg_type, body, &answer->sink);
 		else
 			note_unsupported("netlink socket diagnostics");
-		flush(&answer);
+		flush(answer);
 	}
-	if (!error && answer.sink.is_dump)
-		conclude(&answer, NLMSG_DONE, 0, body);
+	if (!error && answer->sink.is_dump)
+		conclude(answer, NLMSG_DONE, 0, body);
 	else if (error || request->nlmsg_flags & NLM_F_ACK)
-		conclude(&answer, NLMSG_ERROR, error, body);
+		conclude(answer, NLMSG_ERROR, error, body);
 }
 
 static ssize_t netlink_send(struct socket *socket, struct message *message)

@@ -11,6 +11,7 @@
 #include <sys/un.h>
 
 #include "lib/hash.h"
+#include "lib/refcount.h"
 #include "net/family.h"
 
 /* How many datagrams may wait for a receiver from senders it is not connected to. */
@@ -24,7 +25,7 @@ struct unix_name {
 
 struct unix_socket {
 	struct socket socket;
-	uint32_t refs;
+	refcount_t refs;
 	bool closed;
 	struct unix_socket *peer;
 
@@ -67,14 +68,14 @@ static inline struct unix_socket *unix_of(struct socket *socket)
 
 static inline struct unix_socket *unix_get(struct unix_socket *self)
 {
-	self->refs++;
+	refcount_get(&self->refs);
 	return self;
 }
 
 /* Accepts NULL. */
 static inline void unix_put(struct unix_socket *self)
 {
-	if (self && --self->refs == 0)
+	if (self && refcount_put(&self->refs))
 		heap_free(self);
 }
 

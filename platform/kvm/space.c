@@ -74,22 +74,19 @@ static void tear_down(struct vm_space *space)
 }
 
 /* Picks pages of files by their physical address. With one page of a view it picks all that follow. */
-struct choice {
-	bool (*picks)(uint64_t physical, void *notes);
-	void *notes;
-};
+typedef bool page_picker(uint64_t physical, void *notes);
 
-static bool is_chosen(const struct tables *tables, uint64_t address, struct choice choice)
+static bool is_chosen(const struct tables *tables, uint64_t address, page_picker *picks, void *notes)
 {
 	uint64_t physical = tables_translate(tables, address);
-	return memory_is_file(physical) && choice.picks(physical, choice.notes);
+	return memory_is_file(physical) && picks(physical, notes);
 }
 
-static void unmap_chosen(struct tables *tables, uint64_t address, uint64_t end, struct choice choice)
+static void unmap_chosen(struct tables *tables, uint64_t address, uint64_t end, page_picker *picks, void *notes)
 {
 	for (; address < end; address += PAGE_BYTES) {
 		uint64_t first = address;
-		while (address < end && is_chosen(tables, address, choice))
+		while (address < end && is_chosen(tables, address, picks, notes))
 			address += PAGE_BYTES;
 		if (address > first)
 			tables_unmap(tables, first, address - first);
@@ -97,15 +94,15 @@ static void unmap_chosen(struct tables *tables, uint64_t address, uint64_t end, 
 }
 
 /* Returns whether any page was chosen. */
-static bool unmap_files(struct vm_space *space, struct choice choice)
+static bool unmap_files(struct vm_space *space, page_picker *picks, void *notes)
 {
 	struct tables *tables = &space->tables;
 	uint64_t before = tables->file_bytes;
 	for (uint64_t start = 0, end;
 	     tables->file_bytes && (start = tables_next(tables, start, GUEST_CEILING)) < GUEST_CEILING; start = end) {
 		end = start + HUGE_PAGE_BYTES;
-		if (!tables_is_huge(tables, start) || is_chosen(tables, end - PAGE_BYTES, choice))
-			unmap_chosen(tables, start, end, choice);
+		if (!tables_is_huge(tables, start) || is_chosen(tables, end - PAGE_BYTES, picks, notes))
+			unmap_chosen(tables, start, end, picks, notes);
 	}
 	return tables->file_bytes < before;
 }
@@ -135,7 +132,7 @@ static bool is_past_end(uint64_t physical, void *notes)
 bool vm_space_unmap_past_ends(struct vm_space *space)
 {
 	vm_space_changed(&space->base);
-	return unmap_files(space, (struct choice){is_past_end, &(struct measured_file){0}});
+	return unmap_files(space, is_past_end, &(struct measured_file){0});
 }
 
 /* Any mapping may be dropped, unless a thread is waiting for it. */
@@ -144,7 +141,7 @@ static void note_failure(struct vm_space *space, uint64_t address, uint64_t size
 	if (space->last_fault - address >= size)
 		return;
 	if (space->tables.file_bytes > MOST_MAPPED_AHEAD)
-		unmap_files(space, (struct choice){is_any_page});
+		unmap_files(space, is_any_page, NULL);
 	else
 		space->is_starved = true;
 }

@@ -39,7 +39,8 @@ bool vcpus_start(void)
 {
 	static struct watch watch = {.ready = drain};
 	own_pid = getpid();
-	sigaction(KICK_SIGNAL, &(struct sigaction){.sa_handler = ignore_kick}, NULL);
+	static const struct sigaction on_kick = {.sa_handler = ignore_kick};
+	sigaction(KICK_SIGNAL, &on_kick, NULL);
 	/* A pipe, because the host prefers to wake its reader on the processor of the writer, who is about to wait. */
 	int ends[2];
 	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)

@@ -201,18 +201,19 @@ static bool launch(struct preparation *p, struct refusal *refusal)
 
 bool guest_spawn(struct guest *guest, struct container *container, struct message *request, struct refusal *refusal)
 {
-	struct preparation p = {.guest = guest, .container = container};
-	p.spawn = (struct spawn_request){.leads_session = true, .prepare = prepare_task, .argument = &p};
-	cursor_copy(&request->rest, &p.body, sizeof p.body);
-	bool ok = prepare_words(&p, request, refusal) && prepare_cred(&p, request, refusal) &&
-		  prepare_context(&p, refusal) && prepare_streams(&p, request, refusal) && launch(&p, refusal);
+	FIBER_LOCAL(struct preparation, p);
+	*p = (struct preparation){.guest = guest, .container = container};
+	p->spawn = (struct spawn_request){.leads_session = true, .prepare = prepare_task, .argument = p};
+	cursor_copy(&request->rest, &p->body, sizeof p->body);
+	bool ok = prepare_words(p, request, refusal) && prepare_cred(p, request, refusal) &&
+		  prepare_context(p, refusal) && prepare_streams(p, request, refusal) && launch(p, refusal);
 	for (int number = 0; number < 3; number++)
-		file_put(p.spawn.streams[number]);
-	fs_context_put(p.spawn.fs);
-	mount_namespace_put(p.spawn.mounts);
-	cred_put(p.spawn.cred);
-	text_free(&p.home);
-	command_free(&p.command);
+		file_put(p->spawn.streams[number]);
+	fs_context_put(p->spawn.fs);
+	mount_namespace_put(p->spawn.mounts);
+	cred_put(p->spawn.cred);
+	text_free(&p->home);
+	command_free(&p->command);
 	if (!ok)
 		guest_dispose(guest);
 	return ok;

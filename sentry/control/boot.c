@@ -88,11 +88,13 @@ void boot_machine(void)
 	if (obstacle)
 		boot_fail("%s", obstacle);
 	check(mm_init(), "start the memory manager");
-	tasks_configure(&(struct task_settings){
+	FIBER_LOCAL(struct task_settings, tasks);
+	*tasks = (struct task_settings){
 		.task_limit = settings->max_tasks,
 		.cpus = MIN(MAX(settings->cpus, 1), MAX_CPUS),
 		.trace = settings->flags & CONFIGURE_TRACE ? print_trace : NULL,
-	});
+	};
+	tasks_configure(tasks);
 	filter_features = (strcmp(settings->platform, "ptrace") == 0 ? FILTER_PTRACE : 0) |
 			  (device >= 0 ? FILTER_KVM : 0) | (settings->flags & CONFIGURE_NETWORK ? FILTER_NETWORK : 0);
 }

@@ -184,12 +184,12 @@ bool serve_start(const struct world *world, struct message *request, struct refu
 	list_append(&all_started, &started->link);
 	control_hold();
 
-	struct preparation p = {0};
-	cursor_copy(&request->rest, &p.body, sizeof p.body);
-	started->ends_streams = p.body.flags & START_ENDS_STREAMS;
-	bool ok = prepare_words(&p, request, refusal) && prepare_context(&p, world, refusal) &&
-		  prepare_streams(&p, request, started, refusal) && start(&p, started, refusal);
-	discard(&p);
+	FIBER_LOCAL(struct preparation, p);
+	cursor_copy(&request->rest, &p->body, sizeof p->body);
+	started->ends_streams = p->body.flags & START_ENDS_STREAMS;
+	bool ok = prepare_words(p, request, refusal) && prepare_context(p, world, refusal) &&
+		  prepare_streams(p, request, started, refusal) && start(p, started, refusal);
+	discard(p);
 	if (!ok)
 		mark_over(NULL, started);
 	return ok;

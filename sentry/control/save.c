@@ -17,11 +17,12 @@ static int send_bytes(struct save_sink *sink, const void *bytes, size_t size)
 
 bool serve_save(const struct world *world, struct message *request, struct refusal *refusal)
 {
-	struct sender sender = {.sink.write = send_bytes};
-	if (endpoint_open(&sender.stream, message_take_fd(request)) < 0)
+	FIBER_LOCAL(struct sender, sender);
+	*sender = (struct sender){.sink.write = send_bytes};
+	if (endpoint_open(&sender->stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to save the image");
-	int error = memfs_save(world->mounts->root->root, &sender.sink);
-	endpoint_close(&sender.stream);
+	int error = memfs_save(world->mounts->root->root, &sender->sink);
+	endpoint_close(&sender->stream);
 	const char *reason = error == -ENAMETOOLONG ? "folders nest too deep"
 			     : error == -E2BIG	    ? "a file has too many extended attributes"
 						    : strerror(-error);

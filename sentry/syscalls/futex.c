@@ -25,9 +25,10 @@ static long resume_wait(struct task *t, const struct restart_block *block)
 
 static long wait_on(struct task *t, const struct futex_call *call, uint32_t bitset)
 {
-	struct restart_block block = {
+	FIBER_LOCAL(struct restart_block, block);
+	*block = (struct restart_block){
 		resume_wait, call->deadline, {call->address.va, call->value, bitset, call->private}};
-	return bitset ? resume_wait(t, &block) : -EINVAL;
+	return bitset ? resume_wait(t, block) : -EINVAL;
 }
 
 static long act_on_one(struct task *t, const struct futex_call *call)

@@ -49,17 +49,18 @@ static long poll_list(struct task *t, gaddr_t list, unsigned count, ktime_t dead
 	return store_results(t, list, entries, count) ? -EFAULT : ready;
 }
 
-static long resume_poll(struct task *t, const struct restart_block *saved)
+static long resume_poll(struct task *t, const struct restart_block *block)
 {
-	struct restart_block block = *saved;
-	long result = poll_list(t, gaddr(block.args[0]), block.args[1], block.deadline);
-	return result == -ERESTARTNOHAND ? signal_restart_with(t, &block) : result;
+	long result = poll_list(t, gaddr(block->args[0]), block->args[1], block->deadline);
+	return result == -ERESTARTNOHAND ? signal_restart_with(t, block) : result;
 }
 
 SYSCALL(poll, gaddr_t, list, unsigned, count, int, milliseconds)
 {
 	ktime_t deadline = poll_deadline(milliseconds < 0 ? NO_DEADLINE : milliseconds * NS_PER_MS);
-	return resume_poll(t, &(struct restart_block){resume_poll, deadline, {list.va, count}});
+	FIBER_LOCAL(struct restart_block, block);
+	*block = (struct restart_block){resume_poll, deadline, {list.va, count}};
+	return resume_poll(t, block);
 }
 
 static int start_masked_wait(struct task *t, ktime_t *deadline, gaddr_t timeout, gaddr_t mask, size_t mask_size)

@@ -68,9 +68,10 @@ SYSCALL(rt_sigreturn)
 
 SYSCALL(restart_syscall)
 {
-	struct restart_block block = t->signals.restart;
+	FIBER_LOCAL(struct restart_block, block);
+	*block = t->signals.restart;
 	t->signals.restart.resume = NULL;
-	return block.resume ? block.resume(t, &block) : -EINTR;
+	return block->resume ? block->resume(t, block) : -EINTR;
 }
 
 static long sleep_until_interrupted(void)

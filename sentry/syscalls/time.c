@@ -137,12 +137,13 @@ static long sleep_on_clock(struct task *t, clockid_t id, int flags, gaddr_t requ
 	if (flags & TIMER_ABSTIME)
 		return sleep_until(&clock, time) ? -ERESTARTNOHAND : 0;
 	bool is_cpu = guest_clock_is_cpu(&clock);
-	struct restart_block block = {
+	FIBER_LOCAL(struct restart_block, block);
+	*block = (struct restart_block){
 		.resume = resume_sleep,
 		.deadline = is_cpu ? ktime_add(guest_clock_read(&clock), time) : deadline_after(time),
 		.args = {is_cpu ? id : CLOCK_MONOTONIC, remaining.va},
 	};
-	return resume_sleep(t, &block);
+	return resume_sleep(t, block);
 }
 
 SYSCALL(nanosleep, gaddr_t, duration, gaddr_t, remaining)

@@ -1,6 +1,8 @@
 /* The checks that stop a memory error in the sentry from going further. */
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include "lib/fiber.h"
 #include "lib/list.h"
 #include "lib/refcount.h"
 #include "platform/pool.h"
@@ -83,4 +85,41 @@ TEST(a_free_page_is_neither_taken_nor_freed)
 	pool_put(page);
 	EXPECT_PANIC(pool_get(page), "released object");
 	EXPECT_PANIC(pool_put(page), "dropped twice");
+}
+
+/* The stack is the run of readable pages around a frame. */
+static char *stack_edge(char *from, ssize_t step)
+{
+	char byte, *page = (char *)align_down((uintptr_t)from, PAGE_BYTES);
+	while (process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1, &(struct iovec){page, 1}, 1, 0) == 1)
+		page += step;
+	return page;
+}
+
+static void examine_stack(void *mark)
+{
+	char *frame = __builtin_frame_address(0);
+	char *below = stack_edge(frame, -(ssize_t)PAGE_BYTES), *above = stack_edge(frame, PAGE_BYTES);
+	EXPECT_EQ(above - below, (128 << 10) + PAGE_BYTES);
+	FIBER_LOCAL(char *, outer);
+	EXPECT((char *)outer < below || (char *)outer > above);
+	EXPECT((char *)fiber_current() < below || (char *)fiber_current() > above);
+	*outer = mark;
+	for (int round = 0; round < 1000; round++) {
+		FIBER_LOCAL(char *, inner);
+		EXPECT(!*inner);
+		*inner = frame;
+		fiber_yield();
+		EXPECT(*outer == mark && *inner == frame);
+	}
+	++*(int *)mark;
+}
+
+TEST(fibers_and_their_locals_lie_outside_guarded_stacks)
+{
+	int finished[2] = {0};
+	ASSERT(fiber_start(examine_stack, &finished[0]) && fiber_start(examine_stack, &finished[1]));
+	while (fibers_run())
+		continue;
+	EXPECT(finished[0] && finished[1]);
 }

@@ -56,10 +56,11 @@ static void wake_fiber(struct waiter *waiter, uint32_t events)
 
 void errand_await(struct errand *errand, struct file *file)
 {
-	struct file_waiter on_file = {{.events = WAKE_ANY, .notify = wake_fiber}, errand};
-	waitq_add(file->readiness, &on_file.waiter);
+	FIBER_LOCAL(struct file_waiter, on_file);
+	*on_file = (struct file_waiter){{.events = WAKE_ANY, .notify = wake_fiber}, errand};
+	waitq_add(file->readiness, &on_file->waiter);
 	waitq_park(&errand->stream.changes);
-	waitq_remove(&on_file.waiter);
+	waitq_remove(&on_file->waiter);
 }
 
 static int run_usage(struct errand *errand)

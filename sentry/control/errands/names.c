@@ -23,9 +23,10 @@ static bool take_one_name(struct dir_sink *sink, const char *name, size_t length
 
 int next_name(struct file *folder, char name[NAME_MAX + 1])
 {
-	struct name_sink sink = {{take_one_name}, name};
+	FIBER_LOCAL(struct name_sink, sink);
+	*sink = (struct name_sink){{take_one_name}, name};
 	name[0] = '\0';
-	int error = folder->ops->list ? folder->ops->list(folder, &sink.sink) : 0;
+	int error = folder->ops->list ? folder->ops->list(folder, &sink->sink) : 0;
 	return name[0] ? 1 : MIN(error, 0);
 }
 

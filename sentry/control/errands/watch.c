@@ -166,14 +166,15 @@ static int pass_events_on(struct watcher *watcher)
 
 int run_watch(struct errand *errand)
 {
-	struct watcher watcher = {errand, .unread = LIST_INIT(watcher.unread)};
-	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &watcher.top);
-	error = error ?: inotify_create(O_NONBLOCK, &watcher.inotify);
-	error = error ?: add_folder(&watcher, "") ?: search_unread(&watcher, false);
-	error = error ?: errand_reply(errand, NULL, 0) ?: pass_events_on(&watcher);
-	while (watcher.folders.root)
-		drop_folder(&watcher, container_of(watcher.folders.root, struct folder, by_number));
-	file_put(watcher.inotify);
-	path_put(&watcher.top);
+	FIBER_LOCAL(struct watcher, watcher);
+	*watcher = (struct watcher){errand, .unread = LIST_INIT(watcher->unread)};
+	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &watcher->top);
+	error = error ?: inotify_create(O_NONBLOCK, &watcher->inotify);
+	error = error ?: add_folder(watcher, "") ?: search_unread(watcher, false);
+	error = error ?: errand_reply(errand, NULL, 0) ?: pass_events_on(watcher);
+	while (watcher->folders.root)
+		drop_folder(watcher, container_of(watcher->folders.root, struct folder, by_number));
+	file_put(watcher->inotify);
+	path_put(&watcher->top);
 	return error;
 }
