@@ -189,7 +189,7 @@ static struct file *exchange(struct fdtable *table, int fd, struct file *file, b
 
 static void finish_close(struct fdtable *table, struct file *file)
 {
-	bool scanned_locks = file->inode->locks;
+	bool scanned_locks = file_may_have_locks(file);
 	locks_descriptor_closed(file, table);
 	file_put(file);
 	if (scanned_locks) /* callers close up to a million descriptors in a row */

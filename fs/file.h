@@ -17,6 +17,7 @@
 struct dentry;
 struct file;
 struct inode;
+struct lock_ops;
 struct mappable;
 struct mount;
 struct text;
@@ -68,7 +69,8 @@ struct file_ops {
 	void (*describe)(struct file *file, struct text *text);
 	/* The last reference is gone. */
 	void (*release)(struct file *file);
-	bool signals_io; /* O_ASYNC can be set: wakes of file->readiness then send the owner SIGIO */
+	const struct lock_ops *locks; /* for a file whose locks must bind on the host too */
+	bool signals_io;	      /* O_ASYNC can be set: wakes of file->readiness then send the owner SIGIO */
 };
 
 /* Whom F_SETOWN named. The sentry implements it. */

@@ -9,29 +9,37 @@
 #include "lib/clock.h"
 #include "lib/refcount.h"
 
-#define MAX_LOCKS_PER_FILE 65536 /* each request scans them */
-#define MAX_DEADLOCK_CHAIN 12	 /* longer cycles go unnoticed, as on Linux */
+#define MAX_LOCKS_PER_FILE 65536     /* each request scans them */
+#define MAX_LOCKS_PER_HOST_FILE 1024 /* an unlock scans them once for each */
+#define MAX_DEADLOCK_CHAIN 12	     /* longer cycles go unnoticed, as on Linux */
+#define HOST_LOCK_BYTES 256	     /* charged for the host's copy of a lock */
+/* The host has no wait for a lock that an event loop could use, so a waiter asks again, less and less often. */
+#define FIRST_HOST_RETRY (100 * NS_PER_US)
+#define MAX_HOST_RETRY (20 * NS_PER_MS)
 
 int lease_break_seconds = 45;
 
 struct inode_locks {
-	struct inode *inode;
+	struct inode *inode; /* NULL for a host file, which has an inode in each mount that shows it */
+	dev_t device;
+	uint64_t ino;
 	struct list held, leases;
 	uint32_t count;	  /* of held */
 	refcount_t users; /* calls in progress, which keep it */
 	struct waitq changes;
 	struct list link;
-};
 
-struct held_lock {
-	struct lock lock;
-	struct list link;
+	/* For a host file. */
+	const struct lock_ops *ops;
+	struct host_locks *host;
+	struct mutex asking; /* held while `held` is read or changed, since a call to the host may sleep */
+	struct tree_node by_number;
 };
 
 /* A POSIX request that sleeps. */
 struct blocked_request {
 	const struct lock *request;
-	const struct inode *inode;
+	const struct inode_locks *locks;
 	struct list link;
 };
 
@@ -44,20 +52,37 @@ struct lease {
 };
 
 static struct list locked_inodes = LIST_INIT(locked_inodes);
+static struct tree locked_host_files; /* by inode number, which no two host files share */
 static struct list blocked_requests = LIST_INIT(blocked_requests);
 
-static struct inode_locks *locks_enter(struct inode *inode)
+static struct inode_locks *locks_of(const struct file *file)
 {
-	struct inode_locks *locks = inode->locks;
+	if (!file->ops->locks)
+		return file->inode->locks;
+	return tree_entry(tree_find(&locked_host_files, file->inode->ino), struct inode_locks, by_number);
+}
+
+static struct inode_locks *locks_enter(const struct file *file)
+{
+	struct inode_locks *locks = locks_of(file);
 	if (!locks) {
-		locks = inode->locks = heap_alloc(sizeof *locks);
+		locks = heap_alloc(sizeof *locks);
 		if (!locks)
 			return NULL;
-		locks->inode = inode;
+		locks->device = file->inode->sb->device;
+		locks->ino = file->inode->ino;
+		locks->ops = file->ops->locks;
 		list_init(&locks->held);
 		list_init(&locks->leases);
 		waitq_init(&locks->changes);
+		mutex_init(&locks->asking);
 		list_append(&locked_inodes, &locks->link);
+		if (locks->ops) {
+			tree_insert(&locked_host_files, &locks->by_number, locks->ino);
+		} else {
+			locks->inode = file->inode;
+			locks->inode->locks = locks;
+		}
 	}
 	refcount_get_from_zero(&locks->users);
 	return locks;
@@ -68,7 +93,12 @@ static void locks_leave(struct inode_locks **entered)
 	struct inode_locks *locks = *entered;
 	if (!locks || !refcount_put(&locks->users) || locks->count || !list_empty(&locks->leases))
 		return;
-	locks->inode->locks = NULL;
+	if (locks->ops)
+		tree_remove(&locked_host_files, &locks->by_number);
+	else
+		locks->inode->locks = NULL;
+	if (locks->host)
+		locks->ops->destroy(locks->host);
 	list_remove(&locks->link);
 	heap_free(locks);
 }
@@ -94,16 +124,35 @@ static bool answers_test(const struct lock *held, const struct lock *request)
 	return held->owner != request->owner && (held->type == F_WRLCK || request->type == F_WRLCK);
 }
 
-const struct lock *lock_test(const struct inode *inode, const struct lock *request)
+static const struct lock *find_lock(const struct inode_locks *locks, const struct lock *request)
 {
 	const struct lock *first = NULL;
-	if (!inode->locks)
-		return NULL;
-	list_for_each (held, &inode->locks->held, struct held_lock, link) {
+	list_for_each (held, &locks->held, struct held_lock, link) {
 		if (answers_test(&held->lock, request) && (!first || held->lock.start < first->start))
 			first = &held->lock;
 	}
 	return first;
+}
+
+int lock_test(struct file *file, const struct lock *request, struct lock *found)
+{
+	found->type = F_UNLCK;
+	bool asks_host = file->ops->locks && request->type != F_UNLCK;
+	if (!asks_host && !locks_of(file))
+		return 0;
+	AUTO_LOCKS struct inode_locks *locks = locks_enter(file);
+	if (!locks)
+		return -ENOLCK;
+	AUTO_UNLOCK struct mutex *asking = mutex_lock(&locks->asking);
+	/* A test needs no descriptor that is open for writing. */
+	struct lock reading = {.kind = request->kind, .type = F_RDLCK};
+	int error = asks_host ? locks->ops->prepare(&locks->host, file, &locks->held, &reading) : 0;
+	if (error)
+		return error;
+	const struct lock *guests = find_lock(locks, request);
+	if (guests)
+		*found = *guests;
+	return asks_host && !guests ? locks->ops->test(locks->host, request, found) : 0;
 }
 
 /* What the owner of lock is itself waiting for, or NULL. */
@@ -111,7 +160,7 @@ static const struct lock *next_in_chain(const struct lock *lock)
 {
 	list_for_each (blocked, &blocked_requests, struct blocked_request, link) {
 		if (blocked->request->owner == lock->owner)
-			return lock_test(blocked->inode, blocked->request);
+			return find_lock(blocked->locks, blocked->request);
 	}
 	return NULL;
 }
@@ -125,18 +174,27 @@ static bool would_deadlock(const struct lock *request, const struct lock *obstac
 	return false;
 }
 
+/* Returns as waitq_sleep does. */
+static int await_change(struct inode_locks *locks, ktime_t deadline)
+{
+	mutex_unlock(&locks->asking);
+	int error = waitq_sleep(&locks->changes, WAKE_ANY, deadline);
+	mutex_lock(&locks->asking);
+	return error;
+}
+
 static int await_free(struct inode_locks *locks, const struct lock *request, bool wait)
 {
-	for (const struct lock *obstacle; (obstacle = lock_test(locks->inode, request));) {
+	for (const struct lock *obstacle; (obstacle = find_lock(locks, request));) {
 		if (!wait)
 			return -EAGAIN;
-		struct blocked_request blocked = {request, locks->inode, LIST_INIT(blocked.link)};
+		struct blocked_request blocked = {request, locks, LIST_INIT(blocked.link)};
 		if (request->kind == LOCK_KIND_POSIX) {
 			if (would_deadlock(request, obstacle))
 				return -EDEADLK;
 			list_append(&blocked_requests, &blocked.link);
 		}
-		int error = waitq_sleep(&locks->changes, WAKE_ANY, NO_DEADLINE);
+		int error = await_change(locks, NO_DEADLINE);
 		list_remove(&blocked.link);
 		if (error)
 			return error;
@@ -146,41 +204,40 @@ static int await_free(struct inode_locks *locks, const struct lock *request, boo
 
 static struct held_lock *add_lock(struct inode_locks *locks, struct lock lock)
 {
-	struct held_lock *held = locks->count < MAX_LOCKS_PER_FILE ? heap_alloc(sizeof *held) : NULL;
-	if (held) {
-		held->lock = lock;
-		list_append(&locks->held, &held->link);
-		locks->count++;
+	size_t host_bytes = locks->ops ? HOST_LOCK_BYTES : 0;
+	if (locks->count >= (locks->ops ? MAX_LOCKS_PER_HOST_FILE : MAX_LOCKS_PER_FILE) || !charge(host_bytes))
+		return NULL;
+	struct held_lock *held = heap_alloc(sizeof *held);
+	if (!held) {
+		uncharge(host_bytes);
+		return NULL;
 	}
+	held->lock = lock;
+	list_append(&locks->held, &held->link);
+	locks->count++;
 	return held;
 }
 
 static void remove_lock(struct inode_locks *locks, struct held_lock *held)
 {
+	if (!held)
+		return;
 	list_remove(&held->link);
 	heap_free(held);
+	uncharge(locks->ops ? HOST_LOCK_BYTES : 0);
 	locks->count--;
 }
 
-/* Takes the range of request out of held. It fails only on a lock that surrounds request, so before any change. */
-static bool cut_out(struct inode_locks *locks, struct held_lock *held, const struct lock *request)
+/* The owner's lock that request cuts in two, or NULL. */
+static struct lock *find_split(struct inode_locks *locks, const struct lock *request)
 {
-	struct lock *lock = &held->lock;
-	bool keeps_front = lock->start < request->start;
-	bool keeps_back = lock->end > request->end;
-	if (keeps_front && keeps_back) {
-		struct held_lock *back = add_lock(locks, *lock);
-		if (!back)
-			return false;
-		back->lock.start = request->end + 1;
+	list_for_each (held, &locks->held, struct held_lock, link) {
+		struct lock *lock = &held->lock;
+		if (lock->owner == request->owner && same_family(lock, request) && lock->type != request->type &&
+		    lock->start < request->start && lock->end > request->end)
+			return lock;
 	}
-	if (keeps_front)
-		lock->end = request->start - 1;
-	else if (keeps_back)
-		lock->start = request->end + 1;
-	else
-		remove_lock(locks, held);
-	return true;
+	return NULL;
 }
 
 static bool can_merge(const struct lock *a, const struct lock *b)
@@ -188,51 +245,82 @@ static bool can_merge(const struct lock *a, const struct lock *b)
 	return same_family(a, b) && a->type == b->type && a->start - 1 <= b->end && b->start - 1 <= a->end;
 }
 
-/* Makes request the truth for its owner and range. */
+/* Makes request the truth for its owner and range. All that can fail comes first, and the host last of that. */
 static int apply(struct inode_locks *locks, const struct lock *request)
 {
-	struct held_lock *added = NULL;
-	if (request->type != F_UNLCK && !(added = add_lock(locks, *request)))
-		return -ENOLCK;
+	struct lock *front = find_split(locks, request);
+	struct held_lock *added = request->type != F_UNLCK ? add_lock(locks, *request) : NULL;
+	struct held_lock *back = front ? add_lock(locks, *front) : NULL;
+	int error = (request->type != F_UNLCK && !added) || (front && !back) ? -ENOLCK : 0;
+	if (!error && added && locks->host)
+		error = locks->ops->take(locks->host, request);
+	if (error) {
+		remove_lock(locks, added);
+		remove_lock(locks, back);
+		return error;
+	}
+	if (front) {
+		front->end = request->start - 1;
+		back->lock.start = request->end + 1;
+	}
+	bool was_held = front;
 	list_for_each (held, &locks->held, struct held_lock, link) {
-		if (held == added || held->lock.owner != request->owner)
+		struct lock *lock = &held->lock;
+		if (held == added || lock->owner != request->owner)
 			continue;
-		if (added && can_merge(&held->lock, request)) {
-			added->lock.start = MIN(added->lock.start, held->lock.start);
-			added->lock.end = MAX(added->lock.end, held->lock.end);
+		if (added && can_merge(lock, request)) {
+			added->lock.start = MIN(added->lock.start, lock->start);
+			added->lock.end = MAX(added->lock.end, lock->end);
 			remove_lock(locks, held);
-		} else if (overlap(&held->lock, request) && !cut_out(locks, held, request)) {
-			if (added)
-				remove_lock(locks, added);
-			return -ENOLCK;
+		} else if (overlap(lock, request)) {
+			was_held = true;
+			if (lock->start < request->start)
+				lock->end = request->start - 1;
+			else if (lock->end > request->end)
+				lock->start = request->end + 1;
+			else
+				remove_lock(locks, held);
 		}
 	}
-	if (request->type != F_WRLCK)
+	if (!added && was_held && locks->host)
+		locks->ops->release(locks->host, &locks->held, request);
+	if (was_held)
 		waitq_wake(&locks->changes, WAKE_ANY);
 	return 0;
 }
 
-/* flock changes a lock's type by letting go first, so two holders that both upgrade do not wait for ever. */
-static void drop_flock_of_other_type(struct inode_locks *locks, const struct lock *request)
+/* flock lets a shared lock go before it takes an exclusive one, so two holders that upgrade do not wait for ever. */
+static void drop_shared_flock(struct inode_locks *locks, const struct lock *request)
 {
 	struct lock unlock = *request;
 	unlock.type = F_UNLCK;
-	const struct lock *own = lock_test(locks->inode, &unlock);
-	if (own && own->type != request->type)
+	const struct lock *own = find_lock(locks, &unlock);
+	if (own && own->type == F_RDLCK)
 		apply(locks, &unlock);
 }
 
-int lock_set(struct inode *inode, const struct lock *request, bool wait)
+int lock_set(struct file *file, const struct lock *request, bool wait)
 {
-	if (request->type == F_UNLCK && !inode->locks)
+	if (request->type == F_UNLCK && !locks_of(file))
 		return 0;
-	AUTO_LOCKS struct inode_locks *locks = locks_enter(inode);
+	AUTO_LOCKS struct inode_locks *locks = locks_enter(file);
 	if (!locks)
 		return -ENOLCK;
-	if (request->kind == LOCK_KIND_FLOCK)
-		drop_flock_of_other_type(locks, request);
-	int error = request->type == F_UNLCK ? 0 : await_free(locks, request, wait);
-	return error ? error : apply(locks, request);
+	AUTO_UNLOCK struct mutex *asking = mutex_lock(&locks->asking);
+	if (request->type == F_UNLCK)
+		return apply(locks, request);
+	int error = locks->ops ? locks->ops->prepare(&locks->host, file, &locks->held, request) : 0;
+	if (error)
+		return error;
+	for (ktime_t pause = FIRST_HOST_RETRY;; pause = MIN(pause * 2, MAX_HOST_RETRY)) {
+		if (request->kind == LOCK_KIND_FLOCK && request->type == F_WRLCK)
+			drop_shared_flock(locks, request);
+		error = await_free(locks, request, wait) ?: apply(locks, request);
+		if (error != -EAGAIN || !wait)
+			return error;
+		if (await_change(locks, deadline_after(pause)) == -ERESTARTSYS)
+			return -ERESTARTSYS;
+	}
 }
 
 static void change_lease(struct inode_locks *locks, struct lease *lease, int type)
@@ -250,15 +338,16 @@ static void change_lease(struct inode_locks *locks, struct lease *lease, int typ
 	}
 }
 
-void locks_drop(struct inode *inode, const void *owner)
+void locks_drop(struct file *file, const void *owner)
 {
-	AUTO_LOCKS struct inode_locks *locks = locks_enter(inode);
-	list_for_each (held, &locks->held, struct held_lock, link) {
-		if (held->lock.owner == owner) {
-			remove_lock(locks, held);
-			waitq_wake(&locks->changes, WAKE_ANY);
-		}
-	}
+	if (!locks_of(file))
+		return;
+	AUTO_LOCKS struct inode_locks *locks = locks_enter(file);
+	AUTO_UNLOCK struct mutex *asking = mutex_lock(&locks->asking);
+	/* Neither unlock can split a lock, so neither fails. */
+	apply(locks, &(struct lock){LOCK_KIND_POSIX, F_UNLCK, owner, .end = LOCK_TO_END});
+	if (owner == file)
+		apply(locks, &(struct lock){LOCK_KIND_FLOCK, F_UNLCK, owner, .end = LOCK_TO_END});
 	list_for_each (lease, &locks->leases, struct lease, link) {
 		if (lease->file == owner)
 			change_lease(locks, lease, F_UNLCK);
@@ -299,11 +388,15 @@ int lease_set(struct file *file, int type)
 	const struct cred *cred = caller_cred();
 	if (!S_ISREG(file->inode->mode))
 		return -EINVAL;
+	if (file->ops->locks) { /* An open on the host or in another sandbox would not break it. */
+		note_unsupported("fcntl F_SETLEASE on a host file");
+		return -EINVAL;
+	}
 	if (cred->fsuid != file->inode->uid && !cred_capable(cred, CAP_LEASE))
 		return -EACCES;
 	if (type != F_RDLCK && type != F_WRLCK && type != F_UNLCK)
 		return -EINVAL;
-	AUTO_LOCKS struct inode_locks *locks = locks_enter(file->inode);
+	AUTO_LOCKS struct inode_locks *locks = locks_enter(file);
 	if (!locks)
 		return -ENOMEM;
 	struct lease *lease = find_lease(file);
@@ -347,7 +440,8 @@ int lease_break(struct inode *inode, int open_flags)
 {
 	if (!inode->locks || list_empty(&inode->locks->leases))
 		return 0;
-	AUTO_LOCKS struct inode_locks *locks = locks_enter(inode);
+	AUTO_LOCKS struct inode_locks *locks = inode->locks;
+	locks->users++;
 	int target = (open_flags & O_ACCMODE) == O_RDONLY && !(open_flags & O_TRUNC) ? F_RDLCK : F_UNLCK;
 	for (ktime_t deadline; press_holders(locks, target, &deadline);) {
 		if (open_flags & O_NONBLOCK)
@@ -358,12 +452,12 @@ int lease_break(struct inode *inode, int open_flags)
 	return 0;
 }
 
-static void print_lock(struct text *out, int number, const char *kind, const struct inode *inode,
+static void print_lock(struct text *out, int number, const char *kind, const struct inode_locks *locks,
 		       const struct lock *lock)
 {
 	static const char *const types[] = {[F_RDLCK] = "READ", [F_WRLCK] = "WRITE", [F_UNLCK] = "UNLCK"};
 	text_printf(out, "%d: %s %s %d %02x:%02x:%" PRIu64 " %" PRId64, number, kind, types[lock->type], lock->pid,
-		    major(inode->sb->device), minor(inode->sb->device), inode->ino, lock->start);
+		    major(locks->device), minor(locks->device), locks->ino, lock->start);
 	if (lock->end == LOCK_TO_END)
 		text_printf(out, " EOF\n");
 	else
@@ -376,10 +470,10 @@ void locks_print(struct text *out)
 	int number = 0;
 	list_for_each (locks, &locked_inodes, struct inode_locks, link) {
 		list_for_each (held, &locks->held, struct held_lock, link)
-			print_lock(out, ++number, kinds[held->lock.kind], locks->inode, &held->lock);
+			print_lock(out, ++number, kinds[held->lock.kind], locks, &held->lock);
 		list_for_each (lease, &locks->leases, struct lease, link)
 			print_lock(out, ++number,
-				   lease->type == lease->target ? "LEASE  ACTIVE   " : "LEASE  BREAKING ", locks->inode,
+				   lease->type == lease->target ? "LEASE  ACTIVE   " : "LEASE  BREAKING ", locks,
 				   &(struct lock){.type = lease->target, .pid = lease->pid, .end = LOCK_TO_END});
 	}
 }

@@ -105,7 +105,7 @@ SYSCALL(flock, int, fd, int, operation)
 	if (!file || (kind != LOCK_UN && !file_is_readable(file) && !file_is_writable(file)))
 		return -EBADF;
 	struct lock request = {LOCK_KIND_FLOCK, types[kind], file, t->process->pid, 0, LOCK_TO_END};
-	return lock_set(file->inode, &request, !(operation & LOCK_NB));
+	return lock_set(file, &request, !(operation & LOCK_NB));
 }
 
 static int resolve_range(struct file *file, const struct flock *given, struct lock *lock)
@@ -143,7 +143,7 @@ static int resolve_lock(struct task *t, struct file *file, bool per_file, const 
 static int get_record_lock(struct task *t, struct file *file, bool per_file, gaddr_t argument)
 {
 	struct flock given;
-	struct lock request;
+	struct lock request, found;
 	if (copy_in(t->mm, &given, argument, sizeof given))
 		return -EFAULT;
 	if (!per_file && given.l_type == F_UNLCK)
@@ -153,13 +153,15 @@ static int get_record_lock(struct task *t, struct file *file, bool per_file, gad
 		return error;
 	if (per_file && given.l_pid)
 		return -EINVAL;
-	const struct lock *found = lock_test(file->inode, &request);
-	given.l_type = (short)(found ? found->type : F_UNLCK);
-	if (found) {
+	error = lock_test(file, &request, &found);
+	if (error)
+		return error;
+	given.l_type = (short)found.type;
+	if (found.type != F_UNLCK) {
 		given.l_whence = SEEK_SET;
-		given.l_start = found->start;
-		given.l_len = found->end == LOCK_TO_END ? 0 : found->end - found->start + 1;
-		given.l_pid = found->pid;
+		given.l_start = found.start;
+		given.l_len = found.end == LOCK_TO_END ? 0 : found.end - found.start + 1;
+		given.l_pid = found.pid;
 	}
 	return copy_out(t->mm, argument, &given, sizeof given);
 }
@@ -179,7 +181,7 @@ static int set_record_lock(struct task *t, struct file *file, int fd, int comman
 		return -EBADF;
 	if (per_file && given.l_pid)
 		return -EINVAL;
-	error = lock_set(file->inode, &request, command == F_SETLKW || command == F_OFD_SETLKW);
+	error = lock_set(file, &request, command == F_SETLKW || command == F_OFD_SETLKW);
 	if (error || per_file || fdtable_peek(t->fds, fd) == file)
 		return error;
 	/* Another thread closed fd while this one waited, so nothing would ever drop the lock. */
