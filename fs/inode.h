@@ -30,6 +30,7 @@ struct superblock {
 	struct list link;   /* among those that have a mount */
 	/* Optional: makes every change so far durable, for sync and syncfs. May sleep; sb lasts meanwhile. */
 	int (*sync)(struct superblock *sb);
+	const struct notify_ops *notify; /* if the host shares its files */
 	/* Optional: fills in the counts of blocks and files. */
 	int (*statfs)(struct superblock *sb, struct statfs *usage);
 	/* Optional, for files that are in no folder: appends the name that /proc shows. */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "control/host_watch.h"
 #include "fs/special.h"
 #include "fs/vfs.h"
 #include "fs/vfs/dentry.h"
@@ -24,6 +25,7 @@ struct inode_watch {
 	struct list on_inode;
 	struct inotify *owner;
 	struct file *folder; /* for F_NOTIFY, in the place of owner */
+	struct inode_watches *among;
 	struct inode *inode;
 	struct path held; /* the mount, and for a folder its entry: one that left the cache would return as another */
 	uint32_t mask;
@@ -31,6 +33,10 @@ struct inode_watch {
 
 struct inode_watches {
 	struct list all;
+	/* A host file has an inode in each mount, and a directory a new one when the host moves it. They share these.
+	 */
+	struct host_watch *host;
+	struct tree_node by_number;
 };
 
 struct queued_event {
@@ -40,6 +46,25 @@ struct queued_event {
 
 uint32_t notify_watch_count;
 static uint32_t instance_count;
+static struct tree watched_host_files;	  /* of inode_watches, by inode number */
+static const struct notify_ops *host_ops; /* set by the first watch of a host file */
+
+static struct inode_watches *host_file_watches(uint64_t ino)
+{
+	return tree_entry(tree_find(&watched_host_files, ino), struct inode_watches, by_number);
+}
+
+static struct inode_watches *watches_of(const struct inode *inode)
+{
+	return inode->watches ?: inode->sb->notify ? host_file_watches(inode->ino) : NULL;
+}
+
+/* Comes before whatever the guest could notice to be out of order with an earlier change on the host. */
+static void collect_from_host(void)
+{
+	if (watched_host_files.root)
+		host_ops->collect();
+}
 
 static size_t size_of(const struct inotify_event *event)
 {
@@ -80,9 +105,14 @@ static void detach(struct inode_watch *watch)
 	if (watch->owner)
 		tree_remove(&watch->owner->watches, &watch->by_number);
 	list_remove(&watch->on_inode);
-	if (list_empty(&inode->watches->all)) {
-		heap_free(inode->watches);
+	struct inode_watches *watches = watch->among;
+	if (list_empty(&watches->all)) {
+		if (watches->host) {
+			tree_remove(&watched_host_files, &watches->by_number);
+			host_ops->unwatch(watches->host);
+		}
 		inode->watches = NULL;
+		heap_free(watches);
 	}
 	notify_watch_count--;
 	inode_put(inode);
@@ -98,20 +128,59 @@ static void end_watch(struct inode_watch *watch)
 	detach(watch);
 }
 
-/* Watches that have a bit of `unless` are passed over. The caller holds the inode. */
-static void broadcast(struct inode *inode, uint32_t event, uint32_t cookie, const char *name, uint32_t unless)
+/* Watches that have a bit of `unless` are passed over. */
+static void deliver(struct inode_watches *watches, uint32_t event, uint32_t cookie, const char *name, uint32_t unless)
 {
-	if (!inode->watches)
-		return;
-	list_for_each (watch, &inode->watches->all, struct inode_watch, on_inode) {
+	list_for_each (watch, &watches->all, struct inode_watch, on_inode) {
 		bool wanted = (watch->mask & event) && !(watch->mask & unless);
 		if (wanted && watch->owner)
 			enqueue(watch, event, cookie, name);
 		else if (wanted)
 			file_signal_owner(watch->folder, POLL_MSG);
-		if (event == IN_DELETE_SELF || (wanted && (watch->mask & IN_ONESHOT)))
+		if (event == IN_DELETE_SELF || event == IN_IGNORED || (wanted && (watch->mask & IN_ONESHOT)))
 			end_watch(watch);
 	}
+}
+
+void notify_from_host(const struct host_watch *source, uint64_t ino, uint32_t event, uint32_t cookie, const char *name)
+{
+	struct inode_watches *watches = host_file_watches(ino);
+	if (watches && watches->host == source)
+		deliver(watches, event, cookie, name, 0);
+}
+
+void notify_host_overflowed(void)
+{
+	for (struct tree_node *node = tree_first(&watched_host_files); node; node = tree_next(node)) {
+		list_for_each (watch, &container_of(node, struct inode_watches, by_number)->all, struct inode_watch,
+			       on_inode) {
+			if (watch->owner) {
+				watch->owner->overflowed = true;
+				waitq_wake(&watch->owner->readiness, POLL_READABLE);
+			} else {
+				file_signal_owner(watch->folder, POLL_MSG);
+			}
+		}
+	}
+}
+
+/* Announces what the guest did, unless the host does. The caller holds the inode. */
+static void broadcast(struct inode *inode, uint32_t event, uint32_t cookie, const char *name, uint32_t unless)
+{
+	struct inode_watches *watches = watches_of(inode);
+	if (watches && watches->host) {
+		/* The host tells of this at the last close, and our caller may be in the middle of freeing dentries. */
+		if (event == IN_DELETE_SELF && !S_ISDIR(inode->mode))
+			return;
+		collect_from_host();
+		/* watch.c drops the host's IN_CLOSE_WRITE, and our descriptor of a directory delays its IN_DELETE_SELF.
+		 */
+		uint32_t left_to_host = (HOST_WATCH_EVENTS | NOTIFY_RENAME) & ~(IN_CLOSE_WRITE | IN_DELETE_SELF);
+		bool is_ours = (event & NOTIFY_UNSEEN_BY_HOST) || !(event & left_to_host);
+		watches = is_ours ? watches_of(inode) : NULL;
+	}
+	if (watches)
+		deliver(watches, event & ~NOTIFY_UNSEEN_BY_HOST, cookie, name, unless);
 }
 
 static uint32_t with_type(const struct dentry *entry, uint32_t event)
@@ -122,9 +191,11 @@ static uint32_t with_type(const struct dentry *entry, uint32_t event)
 void notify_watchers(struct dentry *entry, uint32_t event, bool by_open_file)
 {
 	uint32_t unless = by_open_file && !entry->linked ? IN_EXCL_UNLINK : 0;
+	/* Data never passes through the host's end of a FIFO, and its watch on a directory skips unlinked files. */
+	event = with_type(entry, event) | (by_open_file && S_ISFIFO(entry->inode->mode) ? NOTIFY_UNSEEN_BY_HOST : 0);
 	if (entry->parent)
-		broadcast(entry->parent->inode, with_type(entry, event), 0, entry->name, unless);
-	broadcast(entry->inode, with_type(entry, event), 0, NULL, unless);
+		broadcast(entry->parent->inode, event | (unless ? NOTIFY_UNSEEN_BY_HOST : 0), 0, entry->name, unless);
+	broadcast(entry->inode, event, 0, NULL, unless);
 }
 
 void notify_folder(struct dentry *entry, uint32_t event, uint32_t cookie)
@@ -160,6 +231,7 @@ static void drop_event(struct inotify *inotify)
 static ssize_t inotify_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
 {
 	struct inotify *inotify = file->state;
+	collect_from_host();
 	while (!next_event(inotify)) {
 		int error = io_flags & IO_NONBLOCK ? -EAGAIN : file_wait(file, POLLIN, NO_DEADLINE);
 		if (error)
@@ -184,6 +256,7 @@ static uint32_t inotify_poll(struct file *file)
 static long inotify_ioctl(struct file *file, unsigned request, gaddr_t argument)
 {
 	const struct inotify *inotify = file->state;
+	collect_from_host();
 	int size = inotify->event_bytes + (inotify->overflowed ? sizeof(struct inotify_event) : 0);
 	return request == FIONREAD ? caller_copy_out(argument, &size, sizeof size) : -ENOTTY;
 }
@@ -244,17 +317,41 @@ bool file_is_inotify(const struct file *file)
 
 static struct inode_watch *find_watch(struct inode *inode, const struct inotify *owner, const struct file *folder)
 {
-	if (!inode->watches)
+	struct inode_watches *watches = watches_of(inode);
+	if (!watches)
 		return NULL;
-	list_for_each (watch, &inode->watches->all, struct inode_watch, on_inode) {
+	list_for_each (watch, &watches->all, struct inode_watch, on_inode) {
 		if (watch->owner == owner && watch->folder == folder)
 			return watch;
 	}
 	return NULL;
 }
 
-/* Gives a watch with no events and no owner yet. */
-static int add_watch(const struct path *path, struct inode_watch **added)
+static void host_watch_putp(struct host_watch **host)
+{
+	if (*host)
+		host_ops->unwatch(*host);
+}
+#define AUTO_HOST_WATCH __attribute__((cleanup(host_watch_putp)))
+
+/* Sleeps. Gives NULL for a file that is the sandbox's own. */
+static int watch_on_host(struct inode *inode, struct host_watch **host)
+{
+	if (!inode->sb->notify)
+		return 0;
+	host_ops = inode->sb->notify;
+	int error = host_ops->watch(inode, host);
+	if (error || !*host)
+		return error;
+	/* These watched a file that had the same number before. The news of its end was lost in an overflow. */
+	struct inode_watches *earlier = host_file_watches(inode->ino);
+	if (earlier && earlier->host != *host)
+		deliver(earlier, IN_IGNORED, 0, NULL, 0);
+	return 0;
+}
+
+/* Gives a watch with no events and no owner yet. The file's first takes *host over. */
+static int add_watch(const struct path *path, struct host_watch **host, struct inode_watch **added)
 {
 	struct inode *inode = path_inode(path);
 	if (notify_watch_count >= INOTIFY_MAX_WATCHES)
@@ -262,20 +359,28 @@ static int add_watch(const struct path *path, struct inode_watch **added)
 	struct inode_watch *watch = heap_alloc(sizeof *watch);
 	if (!watch)
 		return -ENOMEM;
-	if (!inode->watches) {
-		inode->watches = heap_alloc(sizeof *inode->watches);
-		if (!inode->watches) {
+	struct inode_watches *watches = watches_of(inode);
+	if (!watches) {
+		watches = heap_alloc(sizeof *watches);
+		if (!watches) {
 			heap_free(watch);
 			return -ENOMEM;
 		}
-		list_init(&inode->watches->all);
+		list_init(&watches->all);
+		watches->host = *host;
+		*host = NULL;
+		if (watches->host)
+			tree_insert(&watched_host_files, &watches->by_number, inode->ino);
+		else
+			inode->watches = watches;
 	}
+	watch->among = watches;
 	watch->inode = inode_get(inode);
 	watch->held = (struct path){path->mount, S_ISDIR(inode->mode) ? dentry_get(path->dentry) : NULL};
 	path->dentry->pinned |= path->dentry->hides; /* Nothing else leads back to a file of the lower layer. */
 	refcount_get(&path->mount->refs);
 	path->mount->watches++;
-	list_append(&inode->watches->all, &watch->on_inode);
+	list_append(&watches->all, &watch->on_inode);
 	notify_watch_count++;
 	*added = watch;
 	return 0;
@@ -283,7 +388,8 @@ static int add_watch(const struct path *path, struct inode_watch **added)
 
 int inotify_watch(struct file *file, const struct path *path, uint32_t mask)
 {
-	int error = inode_permission(path_inode(path), caller_cred(), R_OK);
+	AUTO_HOST_WATCH struct host_watch *host = NULL;
+	int error = inode_permission(path_inode(path), caller_cred(), R_OK) ?: watch_on_host(path_inode(path), &host);
 	if (error)
 		return error;
 	uint32_t kept = mask & (IN_ALL_EVENTS | IN_ONESHOT | IN_EXCL_UNLINK);
@@ -292,7 +398,7 @@ int inotify_watch(struct file *file, const struct path *path, uint32_t mask)
 	if (watch && (mask & IN_MASK_CREATE))
 		return -EEXIST;
 	if (!watch) {
-		error = inotify->last_number == INT_MAX ? -ENOSPC : add_watch(path, &watch);
+		error = inotify->last_number == INT_MAX ? -ENOSPC : add_watch(path, &host, &watch);
 		if (error)
 			return error;
 		watch->owner = inotify;
@@ -305,6 +411,7 @@ int inotify_watch(struct file *file, const struct path *path, uint32_t mask)
 int inotify_unwatch(struct file *file, int number)
 {
 	struct inotify *inotify = file->state;
+	collect_from_host();
 	struct inode_watch *watch = tree_entry(tree_find(&inotify->watches, number), struct inode_watch, by_number);
 	if (!watch)
 		return -EINVAL;
@@ -327,9 +434,13 @@ int dnotify_set(struct file *folder, uint32_t events, bool multishot)
 	}
 	if (!S_ISDIR(folder->inode->mode) || !folder->opened_by_vfs)
 		return -ENOTDIR;
+	AUTO_HOST_WATCH struct host_watch *host = NULL;
+	int error = watch_on_host(folder->inode, &host);
+	if (error)
+		return error;
 	struct inode_watch *watch = find_watch(folder->inode, NULL, folder);
 	if (!watch) {
-		int error = add_watch(&folder->path, &watch);
+		error = add_watch(&folder->path, &host, &watch);
 		if (error)
 			return error;
 		watch->folder = folder;

@@ -2,8 +2,10 @@
  * notify: inotify and F_NOTIFY. The VFS and the read and write paths announce events here; it is nearly free with no
  * watches.
  *
- * Events are IN_* bits. Changes that the host makes to a shared folder are not seen.
- * Ownership: a watch holds its inode. Sleeping: only reading an inotify file.
+ * Events are IN_* bits. On a filesystem that is shared with the host, the host reports every change, the guest's own
+ * included, so each comes once and in order. The sentry adds only what the host cannot see: the guest's opening,
+ * reading and closing, and changes that stay in the sentry.
+ * Ownership: a watch holds its inode. Sleeping: reading an inotify file, and adding a watch.
  */
 #pragma once
 #include <sys/inotify.h>
@@ -14,6 +16,26 @@ enum { INOTIFY_MAX_QUEUED = 16384, INOTIFY_MAX_INSTANCES = 128, INOTIFY_MAX_WATC
 
 /* An event for F_NOTIFY alone: a rename within one folder. */
 #define NOTIFY_RENAME 0x1000
+
+/* With an event: it did not reach the host. */
+#define NOTIFY_UNSEEN_BY_HOST 0x10000
+
+/* For a filesystem that is shared with the host. Its inode numbers are unique among all such. */
+struct host_watch;
+struct notify_ops {
+	/*
+	 * Sleeps, and collects last. Gives a reference to the host's watch on the file, perhaps even on failure. Gives
+	 * NULL where there is no monitor to ask.
+	 */
+	int (*watch)(struct inode *inode, struct host_watch **watch);
+	void (*unwatch)(struct host_watch *watch);
+	/* Passes on the events that the host has now, to the two functions below. */
+	void (*collect)(void);
+};
+
+/* The event is one that the host's watch on that file gave. IN_IGNORED ends the guest's watches. */
+void notify_from_host(const struct host_watch *source, uint64_t ino, uint32_t event, uint32_t cookie, const char *name);
+void notify_host_overflowed(void);
 
 extern uint32_t notify_watch_count;
 

@@ -96,7 +96,7 @@ int vfs_open_unchecked(const struct path *path, int flags, struct file **file)
 void vfs_file_closed(struct file *file)
 {
 	count_open(file, -1);
-	if (file->inode->watches)
+	if (notify_watch_count && S_ISDIR(file->inode->mode))
 		dnotify_clear(file);
 	notify_file(file, file_is_writable(file) ? IN_CLOSE_WRITE : IN_CLOSE_NOWRITE);
 }
