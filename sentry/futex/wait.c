@@ -1,5 +1,21 @@
-/* The table of waiters, and the operations that leave the meaning of a word to the guest. */
+/*
+ * The table of waiters, and the operations that leave the meaning of a word to the guest.
+ *
+ * A word in a shared host file may also be used on the host, in another sandbox or through another mount. A wake there
+ * never reaches this table, so such a waiter looks at the word from time to time, and returns once it has changed.
+ */
+#include <limits.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "lib/clock.h"
+#include "platform/mappable.h"
 #include "sentry/futex/internal.h"
+
+/* A waiter on a host file's word is late by this part of its wait at most, within these bounds. */
+enum { HOST_POLL_DIVISOR = 8 };
+#define MIN_HOST_POLL (500 * NS_PER_US)
+#define MAX_HOST_POLL (100 * NS_PER_MS)
 
 /* By a digest of the memory key. Equal keys keep their order, so each futex's waiters are a queue. */
 static struct tree table;
@@ -73,6 +89,24 @@ int futex_sleep(struct futex_waiter *waiter, ktime_t deadline)
 	return futex_is_queued(waiter) ? error : 0;
 }
 
+/* Sleeps once, as fiber_sleep does. Wakes each waiter whose word lies in a host file and no longer has its value. */
+static int sleep_and_poll(struct futex_waiter *waiters, const uint32_t *values, int count, ktime_t began,
+			  ktime_t deadline)
+{
+	ktime_t now = clock_monotonic();
+	ktime_t next_poll = now + MIN(MAX((now - began) / HOST_POLL_DIVISOR, MIN_HOST_POLL), MAX_HOST_POLL);
+	int error = fiber_sleep(MIN(deadline, next_poll));
+	if (error != -ETIMEDOUT || deadline <= next_poll)
+		return error;
+	for (int i = 0; i < count; i++) {
+		struct futex_waiter *waiter = &waiters[i];
+		if (waiter->futex.key.is_in_host_file &&
+		    futex_expect(waiter->task, &waiter->futex, values[i]) == -EAGAIN)
+			futex_dequeue(waiter);
+	}
+	return 0;
+}
+
 int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset, ktime_t deadline)
 {
 	int error = futex_expect(t, futex, value);
@@ -80,7 +114,13 @@ int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32
 		return error;
 	struct futex_waiter waiter = {.task = t, .futex = *futex, .bitset = bitset};
 	futex_enqueue(&waiter);
-	error = futex_sleep(&waiter, deadline);
+	if (unlikely(futex->key.is_in_host_file)) {
+		for (ktime_t began = clock_monotonic(); futex_is_queued(&waiter) && !error;)
+			error = sleep_and_poll(&waiter, &value, 1, began, deadline);
+		error = futex_is_queued(&waiter) ? error : 0;
+	} else {
+		error = futex_sleep(&waiter, deadline);
+	}
 	futex_dequeue(&waiter);
 	return error;
 }
@@ -99,14 +139,16 @@ int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t 
 		error = futex_expect(t, &waiters[i].futex, values[i]);
 	if (error)
 		return error;
+	bool must_poll = false;
 	for (int i = 0; i < count; i++) {
+		must_poll |= waiters[i].futex.key.is_in_host_file;
 		waiters[i] =
 			(struct futex_waiter){.task = t, .futex = waiters[i].futex, .bitset = FUTEX_BITSET_MATCH_ANY};
 		futex_enqueue(&waiters[i]);
 	}
 	int woken;
-	while ((woken = last_woken(waiters, count)) < 0 && !error)
-		error = fiber_sleep(deadline);
+	for (ktime_t began = clock_monotonic(); (woken = last_woken(waiters, count)) < 0 && !error;)
+		error = must_poll ? sleep_and_poll(waiters, values, count, began, deadline) : fiber_sleep(deadline);
 	for (int i = 0; i < count; i++)
 		futex_dequeue(&waiters[i]);
 	return woken >= 0 ? woken : error;
@@ -116,6 +158,16 @@ int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t 
 static bool is_for_lock(const struct futex_waiter *waiter)
 {
 	return waiter->claims_lock || waiter->requeue_target;
+}
+
+/* Wakes processes of the host that wait on the word. Returns how many. */
+static int wake_on_host(const struct futex *futex, int most)
+{
+	const struct mappable *contents = futex->key.object;
+	char *page =
+		futex->key.is_in_host_file && contents->host ? host_file_page(contents->host, futex->key.offset) : NULL;
+	long woken = page ? syscall(SYS_futex, page + futex->key.offset % PAGE_BYTES, (long)FUTEX_WAKE, (long)most) : 0;
+	return (int)MAX(woken, 0);
 }
 
 int futex_wake(const struct futex *futex, int most, uint32_t bitset)
@@ -129,9 +181,10 @@ int futex_wake(const struct futex *futex, int most, uint32_t bitset)
 			continue;
 		futex_wake_waiter(waiter);
 		if (++woken >= most) /* so a limit of 0 wakes one, as on Linux */
-			break;
+			return woken;
 	}
-	return woken;
+	/* The host is not told the bitset, so all its waiters wake. */
+	return woken + wake_on_host(futex, bitset == FUTEX_BITSET_MATCH_ANY ? most - woken : INT_MAX);
 }
 
 int futex_requeue(const struct futex *from, const struct futex *to, int most_woken, int most_moved)
@@ -151,7 +204,8 @@ int futex_requeue(const struct futex *from, const struct futex *to, int most_wok
 			futex_enqueue(waiter);
 		}
 	}
-	return count;
+	/* The host's waiters cannot be moved, so they wake early, which a futex allows. */
+	return count + (count - most_woken < most_moved ? wake_on_host(from, INT_MAX) : 0);
 }
 
 static int32_t signed_field(uint32_t operation, int shift)

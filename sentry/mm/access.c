@@ -118,7 +118,7 @@ int mm_memory_key(struct mm *mm, gaddr_t address, bool private_only, struct memo
 	if (!vma || !vma->prot)
 		return -EFAULT;
 	if (vma->flags & VMA_SHARED)
-		*key = (struct memory_key){vma->contents, vma_offset_at(vma, address.va)};
+		*key = (struct memory_key){vma->contents, vma_offset_at(vma, address.va), vma_host_file(vma)};
 	return 0;
 }
 

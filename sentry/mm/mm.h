@@ -98,6 +98,7 @@ uint32_t *mm_word(struct mm *mm, gaddr_t address, bool write);
 struct memory_key {
 	const void *object;
 	uint64_t offset;
+	bool is_in_host_file; /* so programs outside the sandbox may use the word too */
 };
 /* Returns 0 or -EFAULT. With private_only the mappings are not consulted. */
 MUST_CHECK int mm_memory_key(struct mm *mm, gaddr_t address, bool private_only, struct memory_key *key);
