@@ -155,7 +155,8 @@ SYSCALL(sync_file_range, int, fd, int64_t, offset, int64_t, size, unsigned, flag
 		return -EINVAL;
 	if (!S_ISREG(file->inode->mode) && !S_ISDIR(file->inode->mode))
 		return -ESPIPE;
-	return (flags & SYNC_FILE_RANGE_WAIT_AFTER) && file->ops->sync ? file_sync(file, true) : 0;
+	/* Starting to write promises nothing, and the host does that by itself. Either wait flushes the whole file. */
+	return (flags & ~SYNC_FILE_RANGE_WRITE) && file->ops->sync ? file_sync(file, true) : 0;
 }
 
 static bool is_allocation_mode(int mode)
