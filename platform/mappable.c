@@ -16,5 +16,5 @@ void mappable_destroy(struct mappable *contents)
 void mappable_changed(struct mappable *contents, uint64_t first_page, uint64_t end_page, bool copies_too)
 {
 	list_for_each (mapping, &contents->mappings, struct mapping_link, link)
-		mapping->invalidate(mapping, first_page, end_page, copies_too);
+		contents->invalidate(mapping, first_page, end_page, copies_too);
 }

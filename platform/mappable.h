@@ -9,6 +9,10 @@
 #include "platform/host_file.h"
 #include "platform/pool.h"
 
+struct mapping_link {
+	struct list link;
+};
+
 struct mappable {
 	uint64_t size; /* in bytes; the filesystem keeps it current. Pages past it give SIGBUS */
 	/* If set, the contents are this file's and page() is unused. Call mappable_changed after changing it. */
@@ -28,10 +32,6 @@ struct mappable {
 	/* The memory manager's. */
 	struct list mappings;	 /* of struct mapping_link */
 	uint32_t shared_writers; /* mappings that write through to it, or could after mprotect */
-};
-
-struct mapping_link {
-	struct list link;
 	void (*invalidate)(struct mapping_link *link, uint64_t first_page, uint64_t end_page, bool copies_too);
 };
 

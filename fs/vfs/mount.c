@@ -66,7 +66,7 @@ int mount_new_filesystem(struct superblock *sb, struct inode *root, unsigned fla
 
 static void filesystem_put(struct superblock *sb)
 {
-	if (--sb->mounts)
+	if (!refcount_put(&sb->mounts))
 		return;
 	list_remove(&sb->link);
 	destroy_filesystem(sb);
@@ -82,7 +82,7 @@ void filesystems_sync(void)
 			sb->sync(sb);
 		struct superblock *next = list_next(&filesystems, sb, struct superblock, link);
 		if (next)
-			next->mounts++;
+			refcount_get_from_zero(&next->mounts);
 		filesystem_put(sb);
 		sb = next;
 	}

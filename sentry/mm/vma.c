@@ -148,7 +148,6 @@ struct vma *vma_create(const struct vma *model)
 	}
 	*vma = *model;
 	vma->host_charge = host_cost(model);
-	vma->mapping.invalidate = invalidate;
 	list_init(&vma->mapping.link);
 	if (vma->file)
 		file_get(vma->file);
@@ -167,8 +166,10 @@ void vma_insert(struct mm *mm, struct vma *vma)
 {
 	vma->mm = mm;
 	tree_insert(&mm->vmas, &vma->node, vma->start);
-	if (vma->contents)
+	if (vma->contents) {
+		vma->contents->invalidate = invalidate;
 		list_append(&vma->contents->mappings, &vma->mapping.link);
+	}
 	account(vma, 1);
 	pay_for_place(vma);
 }

@@ -15,7 +15,7 @@ struct dirent_writer {
 	bool is_old_format;
 	bool is_full;
 	size_t room, used;
-	_Alignas(struct linux_dirent64) char batch[8192];
+	char *batch;
 };
 
 static bool add_dirent(struct dir_sink *sink, const char *name, size_t length, uint64_t ino, uint8_t type,
@@ -46,25 +46,25 @@ static bool add_dirent(struct dir_sink *sink, const char *name, size_t length, u
 
 static long list_into(struct task *t, struct file *file, gaddr_t buffer, unsigned size, bool is_old_format)
 {
-	struct dirent_writer writer;
-	writer.sink.add = add_dirent;
-	writer.is_old_format = is_old_format;
+	UNINITIALIZED _Alignas(struct linux_dirent64) char batch[8192];
+	FIBER_LOCAL(struct dirent_writer, writer);
+	*writer = (struct dirent_writer){.sink.add = add_dirent, .is_old_format = is_old_format, .batch = batch};
 	long total = 0;
 	do {
-		writer.room = MIN(size - total, sizeof writer.batch);
-		writer.used = 0;
-		writer.is_full = false;
+		writer->room = MIN(size - total, sizeof batch);
+		writer->used = 0;
+		writer->is_full = false;
 		int64_t position = file->position;
-		int error = file->ops->list(file, &writer.sink);
-		if (!writer.used)
-			return total ?: error ?: writer.is_full ? -EINVAL : 0;
-		if (copy_out(t->mm, gaddr_add(buffer, total), writer.batch, writer.used)) {
+		int error = file->ops->list(file, &writer->sink);
+		if (!writer->used)
+			return total ?: error ?: writer->is_full ? -EINVAL : 0;
+		if (copy_out(t->mm, gaddr_add(buffer, total), writer->batch, writer->used)) {
 			file->position = position;
 			return total ?: -EFAULT;
 		}
-		total += (long)writer.used;
+		total += (long)writer->used;
 		fiber_yield_if_due();
-	} while (writer.is_full);
+	} while (writer->is_full);
 	return total;
 }
 
