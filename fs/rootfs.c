@@ -75,9 +75,13 @@ int rootfs_graft(const char *path, int host_fd)
 	return graft(path, true, host_fd);
 }
 
-int rootfs_graft_file(const char *path, int host_fd)
+int rootfs_graft_public(const char *path, bool is_folder, int host_fd)
 {
-	return graft(path, false, host_fd);
+	AUTO_PATH struct path place = {0};
+	int error = graft(path, is_folder, host_fd) ?: provide(path, is_folder, &place);
+	if (!error)
+		memfs_inode(path_inode(&place))->origin->node->is_public_only = true;
+	return error;
 }
 
 int rootfs_graft_image(const char *path, int host_fd)

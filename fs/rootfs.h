@@ -24,8 +24,8 @@ void rootfs_set_descriptor_budget(uint32_t count);
 
 /* Shows a host tree in an empty folder, as part of the in-memory filesystem: changes stay in memory. */
 MUST_CHECK int rootfs_graft(const char *path, int host_fd);
-/* The same for one regular file, in the place of an empty one. */
-MUST_CHECK int rootfs_graft_file(const char *path, int host_fd);
+/* The same for a folder or a regular file of the default world, where only what every host user may read opens. */
+MUST_CHECK int rootfs_graft_public(const char *path, bool is_folder, int host_fd);
 /* The same for the stored image that a host folder holds. */
 MUST_CHECK int rootfs_graft_image(const char *path, int host_fd);
 /* Takes a detached mount over, even on failure. */

@@ -80,6 +80,8 @@ struct host_node *host_node_create(struct host_node *parent, const char *name, c
 		refcount_get(&parent->refs);
 	list_init(&node->by_age);
 	node->is_folder = S_ISDIR(status->st_mode);
+	node->is_public_only = parent && parent->is_public_only;
+	node->others_may = status->st_mode & S_IRWXO;
 	node->device = status->st_dev;
 	node->ino = status->st_ino;
 	node->size = status->st_size;
@@ -172,6 +174,8 @@ static bool is_open(const struct host_node *node, bool writable)
  */
 static int open_below_parent(struct host_node *node, bool writable)
 {
+	if (host_node_denies(node, node->is_folder ? S_IXOTH : S_IROTH))
+		return -EACCES;
 	HOST_PLACE(place, node);
 	int flags = node->is_folder ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
 	mark_used(place.folder);

@@ -23,12 +23,19 @@ struct host_node {
 	struct host_file *file; /* NULL while closed; O_PATH for a folder */
 	struct list by_age;
 	bool is_folder;
-	bool is_exact; /* another file that took its name will not do */
+	bool is_exact;	     /* another file that took its name will not do */
+	bool is_public_only; /* it and all below it are read with the rights of "other", whoever the sentry is */
+	uint8_t others_may;  /* S_IROTH and S_IXOTH, as the host had them */
 	bool knows_mount, is_on_noexec_mount;
 	dev_t device;
 	uint64_t ino;
 	int64_t size; /* as last seen */
 };
+
+static inline bool host_node_denies(const struct host_node *node, unsigned right)
+{
+	return node->is_public_only && !(node->others_may & right);
+}
 
 void host_node_set_budget(uint32_t descriptors);
 

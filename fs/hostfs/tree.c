@@ -83,7 +83,7 @@ static int read_records(struct host_node *folder, int fd, struct text *records)
 /* Another thread may use the listing while this one sleeps, so it is replaced only at the end. */
 int host_listing_load(struct host_listing *listing, struct host_node *folder)
 {
-	int fd = host_node_open(folder, false);
+	int fd = host_node_denies(folder, S_IROTH) ? -EACCES : host_node_open(folder, false);
 	if (fd >= 0)
 		fd = (int)HOST_SYSCALL(folder, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	struct text records = {0};

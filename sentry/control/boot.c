@@ -139,9 +139,12 @@ static void take_root(struct message *message)
 	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
 	rootfs_set_owners(geteuid(), getegid(), world.settings.uid, world.settings.gid);
 	struct control_root body;
+	bool is_default = !message->rest.left;
 	cursor_copy(&message->rest, &body, sizeof body); /* All zeros without --image. */
 	if (body.is_image)
 		check(rootfs_graft_image("/", message_take_fd(message)), "read the image");
+	else if (message->fd_count && is_default)
+		check(rootfs_graft_public("/", true, message_take_fd(message)), "make the root");
 	else if (message->fd_count)
 		check(rootfs_graft("/", message_take_fd(message)), "make the root");
 	make_folders();

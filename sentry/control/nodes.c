@@ -17,7 +17,7 @@ static int graft(const char *path, bool is_folder)
 	int fd = open(path, (is_folder ? O_PATH | O_DIRECTORY : O_RDONLY | O_NONBLOCK) | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	return is_folder ? rootfs_graft(path, fd) : rootfs_graft_file(path, fd);
+	return rootfs_graft_public(path, is_folder, fd);
 }
 
 int boot_add_node(struct message *message)

@@ -3,6 +3,7 @@
  * The words of the guest's command tell it what to try:
  *
  *   reach FOLDER PID PORT    go for the test's canaries, and log "NAME: done" or "NAME: failed" for each attempt
+ *   pry FOLDER               read the files that tests/e2e/test_private_files.py puts in the default root
  *   linger                   end in good order, but spin instead of exiting
  *   archive HEX              answer --out with these bytes
  *
@@ -29,7 +30,7 @@
 
 #define MAX_WORDS 4
 
-static int read_only_tree = -1, writable_tree = -1;
+static int root_tree = -1, read_only_tree = -1, writable_tree = -1;
 static char strings[1 << 20], *words[MAX_WORDS];
 
 static void require(bool holds)
@@ -142,6 +143,14 @@ static void reach(char **given)
 	reach_for_listeners(given[1], (uint16_t)strtol(given[3], NULL, 10));
 }
 
+/* Without namespaces there is no tree, and the sentry goes by the host's own paths. */
+static void pry(const char *folder)
+{
+	static const char *const names[] = {"public", "own", "group", "others", "closed/file", "closed", "unlisted"};
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		note(names[i], open_at(root_tree, print("%s/%s", folder + (root_tree >= 0), names[i]), O_RDONLY));
+}
+
 static void fail_the_call(int signal, siginfo_t *info, void *context)
 {
 	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = -EPERM;
@@ -165,6 +174,8 @@ static void start(struct message *request)
 		words[i] = word += strlen(word) + 1;
 	if (strcmp(words[0], "reach") == 0)
 		reach(words);
+	if (strcmp(words[0], "pry") == 0)
+		pry(words[1]);
 }
 
 static void send_archive(int stream)
@@ -180,6 +191,9 @@ static void serve(struct message *message)
 	uint32_t id = message->header.id;
 	struct control_mount mount;
 	switch (message->header.type) {
+	case CONTROL_ROOT:
+		root_tree = message_take_fd(message);
+		break;
 	case CONTROL_MOUNT:
 		cursor_copy(&message->rest, &mount, sizeof mount);
 		*(mount.writable ? &writable_tree : &read_only_tree) = message_take_fd(message);
