@@ -229,6 +229,11 @@ void fiber_wake(struct fiber *fiber)
 		make_runnable(fiber);
 }
 
+bool fiber_is_runnable(const struct fiber *fiber)
+{
+	return fiber->state == RUNNABLE;
+}
+
 void fiber_set_interrupted(struct fiber *fiber, bool pending)
 {
 	fiber->interrupted = pending;

@@ -30,6 +30,8 @@ void fiber_pause(ktime_t duration);
 MUST_CHECK int fiber_sleep(ktime_t deadline);
 /* Does nothing to a fiber that is not asleep. */
 void fiber_wake(struct fiber *fiber);
+/* Whether it is running or waits only for its turn. */
+bool fiber_is_runnable(const struct fiber *fiber);
 
 /* An interrupt stays pending until it is cleared. Setting it ends a fiber_sleep. */
 void fiber_set_interrupted(struct fiber *fiber, bool pending);

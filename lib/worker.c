@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+#include "lib/cpu_time.h"
 #include "lib/fiber.h"
 #include "lib/list.h"
 #include "lib/loop.h"
@@ -14,6 +15,7 @@ struct job {
 	void (*run)(void *argument);
 	void *argument;
 	struct fiber *fiber;
+	ktime_t cpu_time;
 	bool done; /* the kernel thread's */
 };
 
@@ -35,7 +37,9 @@ static void *work(void *unused)
 		}
 		list_remove(&job->link);
 		pthread_mutex_unlock(&lock);
+		ktime_t before = host_cpu_time(CLOCK_THREAD_CPUTIME_ID);
 		job->run(job->argument);
+		job->cpu_time = host_cpu_time(CLOCK_THREAD_CPUTIME_ID) - before;
 		pthread_mutex_lock(&lock);
 		list_append(&finished, &job->link);
 		eventfd_write(completion.fd, 1);
@@ -49,6 +53,7 @@ static void collect_finished(struct watch *watch, uint32_t events)
 	list_for_each (job, &finished, struct job, link) {
 		list_remove(&job->link);
 		job->done = true;
+		fiber_add_run_time(job->fiber, job->cpu_time);
 		fiber_wake(job->fiber);
 	}
 	pthread_mutex_unlock(&lock);

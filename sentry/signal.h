@@ -59,6 +59,7 @@ struct task_signals {
 	struct {
 		uint64_t trap, error, address;
 	} last_fault;
+	ktime_t sampled_at; /* its processor time when guest_clock_user last chose it or found it asleep */
 	struct restart_block restart;
 	gaddr_t robust_list;
 	struct list futex_claimants; /* waiters for the priority-inheriting futexes that it holds */

@@ -52,8 +52,12 @@ int signal_take(struct task *t, sigmask_t wanted, siginfo_t *info);
 MUST_CHECK int signal_await(struct task *t, sigmask_t wanted, siginfo_t *info, ktime_t deadline);
 /* Discards signals from the queues of a process and all its threads. */
 void signal_discard(struct process *process, sigmask_t signals);
-/* Sends a timer's own entry to a thread, or with NULL to the process. Returns false if it was dropped. */
-bool signal_send_lent(struct process *process, struct task *thread, struct queued_signal *entry);
+/*
+ * Sends a timer's own entry to a thread, or with NULL to the process. In that case `preferred`, which may be NULL, is
+ * the thread to take it unless it blocks it. Returns false if it was dropped.
+ */
+bool signal_send_lent(struct process *process, struct task *thread, struct task *preferred,
+		      struct queued_signal *entry);
 
 /* Woken for every signal queued anywhere: a signalfd reports on whichever thread asks it. */
 extern struct waitq signal_arrivals;

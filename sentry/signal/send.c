@@ -132,7 +132,7 @@ static int send_signal(struct process *process, struct task *thread, const sigin
 	return error;
 }
 
-bool signal_send_lent(struct process *process, struct task *thread, struct queued_signal *entry)
+bool signal_send_lent(struct process *process, struct task *thread, struct task *preferred, struct queued_signal *entry)
 {
 	int signal = entry->info.si_signo;
 	struct signal_queue *queue = thread ? &thread->signals.queue : &process->signals.queue;
@@ -141,6 +141,8 @@ bool signal_send_lent(struct process *process, struct task *thread, struct queue
 	if (entry->info.si_code != SI_TIMER && merges_with_pending(queue, signal))
 		return false;
 	signal_queue_lend(queue, entry);
+	if (!thread && preferred && preferred->process == process && is_willing(preferred, signal))
+		thread = preferred;
 	announce(process, thread, signal);
 	return true;
 }

@@ -38,8 +38,10 @@ bool process_notify(struct process *to, struct task *child, int signal, int stat
 	siginfo_t info = describe_change(child, signal, status, is_traced_by(child, to));
 	if (WIFSTOPPED(status))
 		info.si_status &= 0x7f;
-	info.si_utime = ticks_from_ktime(child->process->ended_threads.user_time);
-	info.si_stime = ticks_from_ktime(child->process->ended_threads.system_time);
+	struct usage usage;
+	process_usage(child->process, &usage);
+	info.si_utime = ticks_from_ktime(usage.user_time);
+	info.si_stime = ticks_from_ktime(usage.system_time);
 	waitq_wake(&to->child_events, WAKE_ANY);
 	return signal_notify_parent(to, &info);
 }

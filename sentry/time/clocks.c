@@ -173,6 +173,34 @@ ktime_t guest_clock_read(const struct guest_clock *clock)
 	return usage.user_time;
 }
 
+/*
+ * Linux signals the thread that its timer tick finds running, so each thread gets signals in proportion to its use.
+ * Here it is the running thread that has used most since its last one, which gives about the same proportions.
+ */
+struct task *guest_clock_user(const struct guest_clock *clock)
+{
+	if (!guest_clock_is_cpu(clock) || clock->thread)
+		return clock->thread;
+	struct task *chosen = NULL;
+	ktime_t most = 0, chosen_time = 0;
+	bool chosen_runs = false;
+	list_for_each (t, &clock->process->threads, struct task, in_process) {
+		ktime_t time = task_cpu_time(t), gain = time - t->signals.sampled_at;
+		bool runs = t->in_guest || (t->fiber && fiber_is_runnable(t->fiber));
+		if (!runs)
+			t->signals.sampled_at = time;
+		if (gain > 0 && (runs != chosen_runs ? runs : gain > most)) {
+			chosen = t;
+			chosen_runs = runs;
+			chosen_time = time;
+			most = gain;
+		}
+	}
+	if (chosen)
+		chosen->signals.sampled_at = chosen_time;
+	return chosen;
+}
+
 ktime_t guest_clock_next_look(const struct guest_clock *clock, ktime_t left)
 {
 	if (!guest_clock_is_cpu(clock))

@@ -31,5 +31,7 @@ static inline bool guest_clock_is_cpu(const struct guest_clock *clock)
 }
 
 ktime_t guest_clock_read(const struct guest_clock *clock);
+/* The thread that is advancing a processor-time clock, and so should take its signal now. NULL for other clocks. */
+struct task *guest_clock_user(const struct guest_clock *clock);
 /* When to look again whether the clock has advanced by `left`. Never, for the clock of a task that has ended. */
 ktime_t guest_clock_next_look(const struct guest_clock *clock, ktime_t left);

@@ -47,7 +47,11 @@ static void signal_left_queue(struct queued_signal *entry)
 static void expire(struct signal_timer *timer)
 {
 	timer->entry.left_queue = signal_left_queue;
-	bool queued = timer->entry.queue || signal_send_lent(timer->process, timer->thread, &timer->entry);
+	bool queued = timer->entry.queue;
+	if (!queued) {
+		struct task *user = timer->thread ? NULL : guest_clock_user(&timer->clock);
+		queued = signal_send_lent(timer->process, timer->thread, user, &timer->entry);
+	}
 	if (!timer->interval)
 		timer->expiry = 0;
 	else if (queued)

@@ -17,6 +17,7 @@ struct process_timers {
 	struct tree posix; /* by number */
 	int next_id;
 	struct timer cpu_limit;
+	struct queued_signal cpu_limit_signal;
 };
 
 static struct process_timers *timers_of(struct process *process)
@@ -35,6 +36,7 @@ static struct process_timers *timers_of(struct process *process)
 	if (!timers)
 		return NULL;
 	timers->process = process;
+	timers->cpu_limit_signal.info = signal_info_from(NULL, SIGXCPU);
 	for (size_t which = 0; which < ARRAY_SIZE(kinds); which++)
 		timers->intervals[which] = (struct signal_timer){
 			.clock = {.source = kinds[which].source, .process = process},
@@ -54,6 +56,7 @@ void timers_destroy(struct process *process)
 	for (size_t which = 0; which < ARRAY_SIZE(timers->intervals); which++)
 		signal_timer_stop(&timers->intervals[which]);
 	timer_cancel(&timers->cpu_limit);
+	signal_queue_withdraw(&timers->cpu_limit_signal);
 	heap_free(timers);
 	process->signals.timers = NULL;
 }
@@ -88,7 +91,7 @@ static ktime_t ktime_from_seconds(uint64_t seconds)
 
 static void enforce_cpu_limit(struct timer *timer)
 {
-	const struct process_timers *timers = container_of(timer, struct process_timers, cpu_limit);
+	struct process_timers *timers = container_of(timer, struct process_timers, cpu_limit);
 	const struct guest_clock *clock = &timers->intervals[ITIMER_PROF].clock;
 	struct rlimit *limit = &timers->process->rlimits[RLIMIT_CPU];
 	ktime_t used = guest_clock_read(clock);
@@ -97,7 +100,8 @@ static void enforce_cpu_limit(struct timer *timer)
 		return;
 	}
 	if (used >= ktime_from_seconds(limit->rlim_cur)) {
-		signal_process(timers->process, SIGXCPU);
+		if (!timers->cpu_limit_signal.queue)
+			signal_send_lent(timers->process, NULL, guest_clock_user(clock), &timers->cpu_limit_signal);
 		limit->rlim_cur++; /* as on Linux: the signal comes again each second */
 	}
 	if (limit->rlim_cur != RLIM_INFINITY)
