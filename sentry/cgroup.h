@@ -27,9 +27,11 @@ struct cgroup {
 	uint64_t memory_kills;
 	bool dies_together; /* a kill for memory takes every process */
 	struct usage ended_tasks;
+	ktime_t surplus_time; /* what its address spaces used outside any task's run */
 	bool paused;
 	struct process *unstarted; /* held before its first instruction; borrowed */
 	struct throttle throttle;
+	struct timer hold_check;
 	struct waitq memory_events; /* woken at each kill */
 };
 
@@ -41,6 +43,7 @@ void cgroup_put(struct cgroup *cgroup);
 
 /* A task's life. They do nothing for one without a cgroup. */
 void cgroup_admit(struct task *t);
+void cgroup_collect_surplus(struct task *t); /* before it lets go of its address space */
 void cgroup_note_exit(struct task *t);
 void cgroup_dismiss(struct task *t);
 

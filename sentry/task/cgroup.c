@@ -2,8 +2,12 @@
 
 #include "lib/charge.h"
 #include "lib/clock.h"
+#include "lib/log.h"
+#include "sentry/mm/mm.h"
 
 #define TICKS_PER_PERIOD 4
+#define FIRST_HOLD_CHECK (10 * NS_PER_MS)
+#define HOLD_CHECK_INTERVAL (100 * NS_PER_MS)
 
 static struct charge_share *share_of_caller(void)
 {
@@ -38,6 +42,7 @@ void cgroup_put(struct cgroup *cgroup)
 	if (!cgroup || !refcount_put(&cgroup->refs))
 		return;
 	timer_cancel(&cgroup->throttle.tick);
+	timer_cancel(&cgroup->hold_check);
 	charge_share_abandon(cgroup->memory);
 	heap_free(cgroup);
 }
@@ -48,6 +53,12 @@ void cgroup_admit(struct task *t)
 		return;
 	list_append(&t->cgroup->tasks, &t->in_cgroup);
 	t->cgroup->task_count++;
+}
+
+void cgroup_collect_surplus(struct task *t)
+{
+	if (t->cgroup && t->mm)
+		t->cgroup->surplus_time += space_take_surplus_time(mm_space(t->mm));
 }
 
 void cgroup_note_exit(struct task *t)
@@ -81,9 +92,27 @@ void cgroup_await_release(struct task *t)
 		continue;
 }
 
+/* A thread can tell the sentry that it waits for a syscall, and go on computing. The host's clocks show that. */
+static void check_hold(struct timer *timer)
+{
+	struct cgroup *cgroup = container_of(timer, struct cgroup, hold_check);
+	if (!cgroup->paused && cgroup->throttle.credit >= 0)
+		return;
+	list_for_each (t, &cgroup->tasks, struct task, in_cgroup) {
+		if (!t->mm || t != process_live_thread(t->process) || space_enforce_idle(mm_space(t->mm)))
+			continue;
+		log_line("killed process %d (%s): it ran while its container was paused or over its processor limit",
+			 t->process->pid, t->name);
+		process_kill(t->process, SIGKILL);
+	}
+	timer_arm(timer, deadline_after(HOLD_CHECK_INTERVAL), check_hold);
+}
+
 /* A syscall under way is left to finish, so that a pause interrupts none. */
 void cgroup_apply_holds(struct cgroup *cgroup)
 {
+	if (!timer_is_armed(&cgroup->hold_check))
+		timer_arm(&cgroup->hold_check, deadline_after(FIRST_HOLD_CHECK), check_hold);
 	list_for_each (t, &cgroup->tasks, struct task, in_cgroup) {
 		if (cgroup_holds(t) && t->in_guest)
 			signal_interrupt(t);
@@ -100,7 +129,10 @@ struct usage cgroup_usage(struct cgroup *cgroup)
 			continue;
 		task_usage(t, &part);
 		usage_add(&sum, &part);
+		if (t == process_live_thread(t->process))
+			cgroup_collect_surplus(t);
 	}
+	sum.system_time += cgroup->surplus_time;
 	return sum;
 }
 

@@ -175,6 +175,7 @@ void task_drop_address_space(struct task *t)
 	struct context *context = t->context;
 	struct mm *mm = t->mm;
 	task_note_peak_memory(t);
+	cgroup_collect_surplus(t);
 	t->was_undumpable = !task_is_dumpable(t);
 	t->context = NULL;
 	t->mm = NULL;

@@ -65,10 +65,8 @@ void errand_await(struct errand *errand, struct file *file)
 
 static int run_usage(struct errand *errand)
 {
-	struct timespec own = {0};
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
 	struct errand_usage usage = {
-		.cpu_ns = platform_cpu_time() + own.tv_sec * NS_PER_SEC + own.tv_nsec,
+		.cpu_ns = platform_total_cpu_time(),
 		.syscalls = task_totals()->syscalls,
 		.memory_bytes = charge_usage()->used,
 		.peak_memory_bytes = charge_usage()->peak,
