@@ -1,7 +1,7 @@
 /*
  * network_protocol: what the monitor's network service and the sentry say to each other.
  *
- * Each message is one SOCK_SEQPACKET datagram: a network_message, then a payload for NETWORK_DATAGRAM.
+ * Each message is one SOCK_SEQPACKET datagram: a network_message, then any payload.
  * Endpoints are as the guest sees them; only the monitor knows what they stand for on the host.
  *
  * Trust: the monitor checks every request as if the sentry had been taken over, and takes no descriptor from it.
@@ -20,6 +20,8 @@
 #define RESOLVER_ENDPOINT ((struct endpoint){ip_from_v4(0x7f000035), 53})
 
 #define NETWORK_MAX_DIALS 256
+/* Connections are numbered from 1 to this. */
+#define NETWORK_MAX_STREAMS 4096
 #define NETWORK_MAX_PAYLOAD 65535
 /* What each direction of a host socket may buffer. Linux doubles it for its own bookkeeping. */
 #define NETWORK_MIN_BUFFER (32 * 1024U)
@@ -61,17 +63,30 @@ struct network_settings {
 
 enum network_type {
 	/* From the sentry. */
-	NETWORK_DIAL = 1,    /* slot, remote, buffer. Answered by one DIALLED, until which the slot is taken */
-	NETWORK_CANCEL,	     /* slot. The answer still comes */
+	NETWORK_DIAL = 1, /* slot, remote, buffer, timeouts. Answered by one DIALLED, until which the slot is taken */
+	NETWORK_CANCEL,	  /* slot. The answer still comes */
 	NETWORK_UNREACHABLE, /* remote: the guest had no route to it */
 	NETWORK_RELEASE,     /* local.port: no socket has this UDP port any more */
 	/* From either. */
 	NETWORK_DATAGRAM, /* local, remote; payload */
 	/* From the monitor. */
-	NETWORK_DIALLED,       /* slot, error; descriptor unless error: the connected socket */
-	NETWORK_ACCEPTED,      /* local.port, remote; descriptor: a connection to a published port */
-	NETWORK_UNDELIVERABLE, /* local, remote, error: of a datagram */
+	NETWORK_DIALLED,       /* slot, error, stream; descriptor unless error: the connected socket */
+	NETWORK_ACCEPTED,      /* local.port, remote, stream; descriptor: a connection to a published port */
+	NETWORK_UNDELIVERABLE, /* local, remote, error; payload: how the datagram began */
 	NETWORK_LINK,	       /* descriptor: frames, each after a virtio_net_hdr */
+	/* From the sentry, which ends each stream that it was told of, even if the descriptor did not arrive. */
+	NETWORK_CLOSE,	      /* stream: deliver what was sent, then close. Answered by CLOSED */
+	NETWORK_RESET,	      /* stream: drop it. Answered by CLOSED */
+	NETWORK_SET_TIMEOUTS, /* stream, timeouts */
+	/* From the monitor. */
+	NETWORK_CLOSED, /* stream: the host holds none of its bytes any more */
+};
+
+/* When a connection gives up on its peer. */
+struct network_timeouts {
+	uint32_t user_timeout_ms;
+	uint16_t keep_idle_s, keep_interval_s; /* 0 without SO_KEEPALIVE */
+	uint16_t keep_count, syn_count;
 };
 
 struct network_message {
@@ -79,4 +94,6 @@ struct network_message {
 	int32_t error; /* positive */
 	uint32_t buffer;
 	struct endpoint local, remote;
+	uint16_t stream; /* 0: none */
+	struct network_timeouts timeouts;
 };

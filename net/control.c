@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "kernel/caller.h"
 #include "lib/util.h"
 
 int control_next(struct cursor *rest, struct control_item *item)
@@ -20,6 +21,12 @@ int control_next(struct cursor *rest, struct control_item *item)
 	size_t padding = CMSG_ALIGN(header.cmsg_len) - header.cmsg_len;
 	cursor_take(rest, MIN(padding, rest->left));
 	return 1;
+}
+
+int control_refuse(const struct control_item *item)
+{
+	note_unsupported("control message level %d type %d", item->level, item->type);
+	return -EINVAL;
 }
 
 void control_put(struct control *control, int level, int type, const void *data, size_t size)

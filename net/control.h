@@ -19,6 +19,8 @@ struct control_item {
 
 /* Reads the next message. Returns 1, 0 at the end, or -EINVAL for a length that does not fit. */
 MUST_CHECK int control_next(struct cursor *rest, struct control_item *item);
+/* Names a message that we do not act on in the report, and returns -EINVAL. */
+MUST_CHECK int control_refuse(const struct control_item *item);
 /* Appends a message, or as much of it as fits. */
 void control_put(struct control *control, int level, int type, const void *data, size_t size);
 void control_put_int(struct control *control, int level, int type, int value);

@@ -31,6 +31,7 @@ struct connection_options {
 struct connection_status {
 	size_t readable;       /* bytes that receive would give */
 	size_t unacknowledged; /* bytes that the peer does not have yet */
+	size_t in_flight;      /* those of them that were sent */
 	bool writable;	       /* there is room worth waking a writer for */
 	bool is_full;	       /* no more can arrive until some is read */
 	bool urgent;	       /* an urgent byte is waiting */
@@ -107,8 +108,9 @@ int inet_deliver_datagram(const struct datagram_header *header, const void *byte
 /*
  * Tells the sender of a datagram why it failed. error is positive, such as ECONNREFUSED. As on Linux, a socket
  * that is not connected hears only if it asked to; EACCES, which is a refusal by policy, reaches it regardless.
+ * bytes is the datagram, or as much as was quoted of it.
  */
-void inet_deliver_error(const struct datagram_header *sent, int error);
+void inet_deliver_error(const struct datagram_header *sent, int error, const void *bytes, size_t size);
 
 struct transport {
 	/*

@@ -29,10 +29,15 @@ class Namespace:
         """Runs `glovebox run ARGUMENTS` to its end."""
         return self.host(*self.box.command(*arguments), **given)
 
-    def serve(self, *command):
-        """Starts a command and waits for its first line. The fixtures kill it at the end."""
+    def start(self, *command):
+        """The fixtures kill it at the end."""
         process = subprocess.Popen([str(word) for word in (*self.enter, *command)], **self.box.settings())
         started.append(process)
+        return process
+
+    def serve(self, *command):
+        """Starts a command and waits for its first line."""
+        process = self.start(*command)
         assert process.stdout.readline(), process.stderr.read()
         return process
 

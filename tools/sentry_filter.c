@@ -12,10 +12,12 @@
 #include <linux/filter.h>
 #include <linux/futex.h>
 #include <linux/kvm.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
@@ -118,6 +120,8 @@ static const struct rule allowed[] = {
 
 	{FILTER_POD, CALL(fchownat), "changing owners, in a mount namespace; links are never followed",
 	 {MASKED(4, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_NOFOLLOW)}},
+	{FILTER_NETWORK, CALL(ioctl), "SIOCOUTQ: what a connection's peer has yet to acknowledge", {IS(1, SIOCOUTQ)}},
+	{FILTER_NETWORK, CALL(ioctl), "SIOCOUTQNSD: how much of that is unsent", {IS(1, SIOCOUTQNSD)}},
 	{FILTER_NETWORK, CALL(writev), "frames and the monitor's connections; sendmsg could name another address"},
 
 	{FILTER_PTRACE, CALL(ptrace), "PTRACE_SEIZE: taking on a guest thread", {IS(0, PTRACE_SEIZE)}},

@@ -347,6 +347,25 @@ static void drain(struct monitor *monitor)
 	throttle_stop(monitor);
 }
 
+/* What the guest sent gets the time that its output would. The guest is over, so a timeout now is not its ending. */
+static void await_delivery(struct monitor *monitor, struct service *service)
+{
+	enum ending ending = monitor->outcome.ending;
+	events_unwatch(monitor->events, &monitor->death);
+	events_cancel_alarm(&monitor->grace);
+	monitor->out_of_grace = false;
+	for (bool hurried = false; service->ops->is_delivering(service) && !monitor->out_of_grace;) {
+		if (!hurried && monitor->outcome.ending != ENDING_NONE) {
+			hurried = true;
+			begin_grace(monitor, HURRIED_TIME);
+		}
+		events_run_once(monitor->events);
+	}
+	if (monitor->outcome.ending == ENDING_TIMEOUT)
+		monitor->outcome.ending = ending;
+	service->ops->stop_delivering(service);
+}
+
 static ktime_t nanoseconds(struct timeval time)
 {
 	return time.tv_sec * NS_PER_SEC + time.tv_usec * NS_PER_US;
@@ -386,6 +405,8 @@ const struct outcome *monitor_finish(struct monitor *monitor)
 		struct service *service = monitor->config->services[i];
 		if (service->ops->finish)
 			service->ops->finish(service);
+		if (service->ops->is_delivering)
+			await_delivery(monitor, service);
 	}
 	monitor->outcome.wall_time = events_now() - monitor->start_time;
 	return &monitor->outcome;

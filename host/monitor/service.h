@@ -21,6 +21,10 @@ struct service_ops {
 	bool (*start)(struct service *service, struct monitor *monitor, struct problem *problem);
 	/* The sentry is gone: pass on what it left in the channel. */
 	void (*finish)(struct service *service);
+	/* After finish, the event loop runs while this holds, but not past the timeout or an interrupt. */
+	bool (*is_delivering)(struct service *service);
+	/* Called after that wait, however it ended. Needed with is_delivering. */
+	void (*stop_delivering)(struct service *service);
 	/* Sets its keys in the report, after finish. */
 	void (*report)(struct service *service, json_t *report);
 	void (*destroy)(struct service *service);

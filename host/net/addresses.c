@@ -1,11 +1,8 @@
 #include "host/net/addresses.h"
 
 #include <arpa/inet.h>
-#include <linux/rtnetlink.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "host/descriptor.h"
 
 #define LOOPBACK_NETWORK 127
 #define LOOPBACK_ALIAS_NETWORK 240
@@ -114,35 +111,4 @@ struct ip_address ip_in_guest(const struct ip_address *on_host)
 		return GATEWAY_IPV4;
 	ip.bytes[12] = LOOPBACK_ALIAS_NETWORK;
 	return ip;
-}
-
-/* Asks the routing table, which also knows whole ranges that are local, and the broadcast addresses. */
-bool host_owns(const struct ip_address *ip)
-{
-	size_t size = ip_is_v4(ip) ? 4 : sizeof *ip;
-	struct {
-		struct nlmsghdr header;
-		struct rtmsg route;
-		struct rtattr attribute;
-		uint8_t address[sizeof *ip];
-	} request = {
-		.header = {NLMSG_LENGTH(sizeof request.route) + RTA_LENGTH(size), RTM_GETROUTE, NLM_F_REQUEST},
-		.route = {.rtm_family = ip_is_v4(ip) ? AF_INET : AF_INET6, .rtm_dst_len = size * 8},
-		.attribute = {RTA_LENGTH(size), RTA_DST},
-	};
-	memcpy(request.address, ip->bytes + sizeof *ip - size, size);
-	struct {
-		struct nlmsghdr header;
-		union {
-			struct rtmsg route;
-			struct nlmsgerr failure;
-		};
-	} reply;
-	AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
-	if (fd < 0 || send(fd, &request, request.header.nlmsg_len, 0) < 0 ||
-	    recv(fd, &reply, sizeof reply, 0) != sizeof reply)
-		return true;
-	if (reply.header.nlmsg_type == NLMSG_ERROR)
-		return reply.failure.error != -ENETUNREACH && reply.failure.error != -EHOSTUNREACH;
-	return reply.route.rtm_type != RTN_UNICAST;
 }

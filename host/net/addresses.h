@@ -38,6 +38,3 @@ struct endpoint endpoint_of(const struct host_address *address);
  */
 struct ip_address ip_on_host(const struct ip_address *in_guest);
 struct ip_address ip_in_guest(const struct ip_address *on_host);
-
-/* Whether the host would deliver to itself. Says yes if it cannot tell. Sends no packet. */
-bool host_owns(const struct ip_address *ip);

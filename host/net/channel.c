@@ -5,8 +5,8 @@
 #include "host/descriptor.h"
 #include "host/net/network.h"
 
-/* An honest sentry leaves at most one answer unread for each dial, and one accepted connection. */
-#define MAX_OUTBOX (NETWORK_MAX_DIALS + 2)
+/* An honest sentry leaves at most one answer unread for each dial and each close, and one accepted connection. */
+#define MAX_OUTBOX (NETWORK_MAX_DIALS + NETWORK_MAX_STREAMS + 2)
 #define REQUESTS_PER_TURN 64
 #define MAX_LEFTOVER_REQUESTS 4096
 
@@ -24,6 +24,7 @@ static int transmit(struct network *network, const struct network_message *messa
 	memset(&clean, 0, sizeof clean);
 	clean.type = message->type;
 	clean.slot = message->slot;
+	clean.stream = message->stream;
 	clean.error = message->error;
 	clean.local = message->local;
 	clean.remote = message->remote;
@@ -71,12 +72,13 @@ static void watch_channel(struct network *network)
 		give_up(network, strerror(-result));
 }
 
-/* Returns false while the channel is full. A dial is answered even if its descriptor cannot be passed. */
+/* Returns false while the channel is full. The sentry hears of a stream even if its descriptor cannot be passed. */
 static bool deliver(struct network *network, const struct network_message *message, int fd)
 {
 	int result = transmit(network, message, (struct cursor){0}, fd);
-	if (result < 0 && result != -EAGAIN && fd >= 0 && message->type == NETWORK_DIALLED) {
-		struct network_message failure = {.type = NETWORK_DIALLED, .slot = message->slot, .error = ENOBUFS};
+	if (result < 0 && result != -EAGAIN && fd >= 0 && message->stream) {
+		struct network_message failure = *message;
+		failure.error = ENOBUFS;
 		result = transmit(network, &failure, (struct cursor){0}, -1);
 	}
 	return result != -EAGAIN;
@@ -120,7 +122,7 @@ static void flush_outbox(struct network *network)
 static bool serve(struct network *network, const struct network_message *request, struct cursor payload)
 {
 	struct endpoint resolver = RESOLVER_ENDPOINT;
-	struct host_address unused;
+	struct grant unused;
 	if (request->slot >= NETWORK_MAX_DIALS || (payload.left && request->type != NETWORK_DATAGRAM))
 		return false;
 	switch (request->type) {
@@ -132,6 +134,10 @@ static bool serve(struct network *network, const struct network_message *request
 	case NETWORK_CANCEL:
 		dial_cancel(network, request->slot);
 		return true;
+	case NETWORK_CLOSE:
+	case NETWORK_RESET:
+	case NETWORK_SET_TIMEOUTS:
+		return stream_serve(network, request);
 	case NETWORK_UNREACHABLE:
 		return network->settings.mode != NETWORK_ISOLATED ||
 		       !gate_admit(network, "ip", &request->remote, &unused);
@@ -149,6 +155,12 @@ static bool serve(struct network *network, const struct network_message *request
 	}
 }
 
+void channel_serve(struct network *network, const struct network_message *request, struct cursor payload)
+{
+	if (network->channel.fd >= 0 && !serve(network, request, payload))
+		give_up(network, "the sentry sent a malformed request");
+}
+
 /* With no room for control data, the host closes any descriptor that the sentry sends. */
 static void serve_requests(struct network *network, int most)
 {
@@ -163,9 +175,10 @@ static void serve_requests(struct network *network, int most)
 			continue;
 		if (size <= 0)
 			channel_close(network);
-		else if (size < sizeof request || (packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) ||
-			 !serve(network, &request, cursor_over(network->payload, size - sizeof request)))
+		else if (size < sizeof request || (packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
 			give_up(network, "the sentry sent a malformed request");
+		else
+			channel_serve(network, &request, cursor_over(network->payload, size - sizeof request));
 	}
 }
 

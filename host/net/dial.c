@@ -1,38 +1,20 @@
 /* Makes the guest's TCP connections. The sentry gets a socket only once it is connected. */
-#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include "host/descriptor.h"
 #include "host/net/network.h"
 
-#define KEEP_ALIVE_IDLE_S 60
-/* TCP stalls unless several segments fit the buffers, and loopback's would fill them. */
-#define MAX_SEGMENT 8960
-
 struct dial {
 	struct event_watch watch;
 	struct network *network;
 	uint16_t slot;
+	struct grant grant;
 };
 
-/* Fixed buffers are what lets the sentry charge for the socket. */
-void prepare_stream(int fd, uint32_t buffer)
+static void refuse(struct network *network, uint16_t slot, int error, int fd)
 {
-	int on = 1, idle = KEEP_ALIVE_IDLE_S, segment = MAX_SEGMENT;
-	int size = (int)MIN(MAX(buffer, NETWORK_MIN_BUFFER), NETWORK_MAX_BUFFER);
-	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
-	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof size);
-	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
-	setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &segment, sizeof segment);
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-}
-
-static void answer(struct network *network, uint16_t slot, int error, int fd)
-{
-	if (error)
-		close_fd(&fd);
-	channel_send(network, &(struct network_message){.type = NETWORK_DIALLED, .slot = slot, .error = error}, fd);
+	close_fd(&fd);
+	channel_send(network, &(struct network_message){.type = NETWORK_DIALLED, .slot = slot, .error = error}, -1);
 }
 
 /* Returns its socket. */
@@ -54,16 +36,22 @@ static void dial_ready(struct event_watch *watch, uint32_t events)
 	socklen_t size = sizeof error;
 	if (getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &size) < 0)
 		error = errno;
-	answer(network, slot, error, end_dial(dial));
+	struct grant grant = dial->grant;
+	struct network_message answer = {.type = NETWORK_DIALLED, .slot = slot};
+	if (error)
+		refuse(network, slot, error, end_dial(dial));
+	else if (!stream_hand_over(network, answer, end_dial(dial), &grant))
+		refuse(network, slot, ENOBUFS, -1);
 }
 
 /* Returns 0 or a positive errno. */
-static int await_connection(struct network *network, uint16_t slot, int fd)
+static int await_connection(struct network *network, uint16_t slot, int fd, const struct grant *grant)
 {
 	struct dial *dial = malloc(sizeof *dial);
 	if (!dial)
 		return ENOBUFS;
-	*dial = (struct dial){.watch = {.fd = fd, .ready = dial_ready}, .network = network, .slot = slot};
+	*dial = (struct dial){
+		.watch = {.fd = fd, .ready = dial_ready}, .network = network, .slot = slot, .grant = *grant};
 	if (events_watch(network->events, &dial->watch, EPOLLOUT) < 0) {
 		free(dial);
 		return ENOBUFS;
@@ -74,27 +62,37 @@ static int await_connection(struct network *network, uint16_t slot, int fd)
 
 void dial_start(struct network *network, const struct network_message *request)
 {
-	struct host_address address;
-	if (!gate_admit(network, "tcp", &request->remote, &address)) {
-		answer(network, request->slot, EACCES, -1);
+	struct grant grant;
+	if (renewal_hold(network, request, (struct cursor){0}))
+		return;
+	if (!gate_admit(network, "tcp", &request->remote, &grant)) {
+		refuse(network, request->slot, EACCES, -1);
 		return;
 	}
-	int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = socket(grant.address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0) {
-		answer(network, request->slot, errno == EAFNOSUPPORT ? ENETUNREACH : ENOBUFS, -1);
+		refuse(network, request->slot, errno == EAFNOSUPPORT ? ENETUNREACH : ENOBUFS, -1);
 		return;
 	}
-	prepare_stream(fd, request->buffer);
-	bool started = !connect(fd, &address.any, address.size) || errno == EINPROGRESS;
-	int error = started ? await_connection(network, request->slot, fd) : errno;
+	stream_prepare(fd, request->buffer);
+	stream_set_timeouts(fd, &request->timeouts);
+	bool started = !connect(fd, &grant.address.any, grant.address.size) || errno == EINPROGRESS;
+	int error = started ? await_connection(network, request->slot, fd, &grant) : errno;
 	if (error)
-		answer(network, request->slot, error, fd);
+		refuse(network, request->slot, error, fd);
 }
 
 void dial_cancel(struct network *network, uint16_t slot)
 {
 	if (network->dials[slot])
-		answer(network, slot, ECANCELED, end_dial(network->dials[slot]));
+		refuse(network, slot, ECANCELED, end_dial(network->dials[slot]));
+}
+
+void dials_apply_policy(struct network *network)
+{
+	for (uint16_t slot = 0; slot < NETWORK_MAX_DIALS; slot++)
+		if (network->dials[slot] && !gate_still_admits(network, "tcp", &network->dials[slot]->grant))
+			refuse(network, slot, EACCES, end_dial(network->dials[slot]));
 }
 
 void dials_free(struct network *network)

@@ -23,3 +23,8 @@ MUST_CHECK bool dns_parse_query(struct cursor query, struct dns_question *questi
 void dns_reply_set_code(struct dns_reply *reply, int code);
 /* Returns false if it does not fit. */
 bool dns_reply_add_address(struct dns_reply *reply, const struct ip_address *ip);
+/*
+ * Writes to out the reply, followed by the CNAME, MX, NS, SOA, SRV and TXT records of the answer section of a server's
+ * message. All else is left out, since it may hold addresses. Returns the size, or 0 if it is malformed or too large.
+ */
+MUST_CHECK size_t dns_copy_records(const struct dns_reply *reply, struct cursor message, uint8_t *out, size_t capacity);

@@ -4,14 +4,19 @@
 
 #include "host/mask.h"
 #include "host/net/network.h"
+#include "host/net/routes.h"
 
 #define MAX_RESOLVED 4096
+/* Longer than the caches of curl, Java and browsers, which ignore a record's own time to live. */
+#define RESOLVED_LIFETIME (300 * NS_PER_SEC)
+#define RENEWAL_INTERVAL (5 * NS_PER_SEC)
 #define MAX_DENIALS 256
 #define MAX_HINTS 5
 #define TARGET_BYTES (NAME_BYTES + 16)
 
 struct resolved {
 	struct ip_address ip;
+	ktime_t expires, next_renewal;
 	char name[NAME_BYTES];
 };
 
@@ -62,14 +67,21 @@ void gate_deny_name(struct network *network, const char *name, const struct ip_a
 	deny(network, "dns", name, why, address_class(on_host) == ADDRESS_FORBIDDEN ? NULL : rule);
 }
 
-/* Tries each name known for the address, and leaves the last one in destination->name. */
+static size_t count_resolved(const struct network *network)
+{
+	return MIN(network->resolved_count, MAX_RESOLVED);
+}
+
+/* Tries each name that the address has now, and leaves the last one in destination->name. */
 static bool allows_by_any_name(const struct network *network, struct destination *destination)
 {
 	bool allowed = policy_allows(&network->policy, destination);
-	for (size_t i = 0; !allowed && i < MIN(network->resolved_count, MAX_RESOLVED); i++) {
-		if (!ip_equal(&network->resolved[i].ip, &destination->ip))
+	ktime_t now = events_now();
+	for (size_t i = 0; !allowed && i < count_resolved(network); i++) {
+		const struct resolved *known = &network->resolved[i];
+		if (!ip_equal(&known->ip, &destination->ip) || known->expires <= now)
 			continue;
-		destination->name = network->resolved[i].name;
+		destination->name = known->name;
 		allowed = policy_allows(&network->policy, destination);
 	}
 	return allowed;
@@ -81,38 +93,91 @@ static bool allows(const struct network *network, struct destination *destinatio
 	if (!allows_by_any_name(network, destination))
 		return false;
 	struct ip_address final = final_address(&destination->ip);
-	destination->is_own = ip_is_loopback(&final) || host_owns(&final);
-	return !destination->is_own || policy_allows(&network->policy, destination);
+	destination->is_own = ip_is_loopback(&final);
+	if (!destination->is_own)
+		host_locate(&final, destination);
+	return policy_allows(&network->policy, destination);
 }
 
-bool gate_admit(struct network *network, const char *protocol, const struct endpoint *in_guest,
-		struct host_address *on_host)
+static void deny_destination(struct network *network, const char *protocol, const struct destination *destination)
+{
+	struct ip_text address = describe(&destination->ip);
+	bool by_name = destination->name && is_public(destination);
+	bool is_hopeless = address_class(&destination->ip) == ADDRESS_FORBIDDEN || !destination->port;
+	char target[TARGET_BYTES];
+	snprintf(target, sizeof target, "%s:%u", by_name ? destination->name : address.text, destination->port);
+	deny(network, protocol, target, "", is_hopeless ? NULL : target);
+}
+
+bool gate_admit(struct network *network, const char *protocol, const struct endpoint *in_guest, struct grant *grant)
 {
 	struct destination destination = {.ip = ip_on_host(&in_guest->ip), .port = in_guest->port};
-	if (destination.port && allows(network, &destination)) {
-		*on_host = host_address_of(&(struct endpoint){destination.ip, destination.port});
-		return true;
+	if (!destination.port || !allows(network, &destination)) {
+		deny_destination(network, protocol, &destination);
+		return false;
 	}
-	enum address_class class = address_class(&destination.ip);
-	struct ip_text address = describe(&destination.ip);
-	bool by_name = destination.name && class == ADDRESS_PUBLIC && !destination.is_own;
-	char target[TARGET_BYTES];
-	snprintf(target, sizeof target, "%s:%u", by_name ? destination.name : address.text, destination.port);
-	deny(network, protocol, target, "", class == ADDRESS_FORBIDDEN || !destination.port ? NULL : target);
+	*grant = (struct grant){host_address_of(&(struct endpoint){destination.ip, destination.port}), destination};
+	grant->destination.name = NULL;
+	/* Narrower rules may name what a wide rule let through, so keep the newest name even if none was needed. */
+	ktime_t newest = events_now();
+	for (size_t i = 0; !destination.name && i < count_resolved(network); i++) {
+		const struct resolved *known = &network->resolved[i];
+		if (ip_equal(&known->ip, &destination.ip) && known->expires > newest) {
+			newest = known->expires;
+			memcpy(grant->name, known->name, sizeof grant->name);
+		}
+	}
+	if (destination.name)
+		snprintf(grant->name, sizeof grant->name, "%s", destination.name);
+	return true;
+}
+
+bool gate_still_admits(struct network *network, const char *protocol, const struct grant *grant)
+{
+	struct destination destination = grant->destination;
+	destination.name = *grant->name ? grant->name : NULL;
+	if (allows_by_any_name(network, &destination))
+		return true;
+	deny_destination(network, protocol, &destination);
 	return false;
+}
+
+const char *gate_expired_name(struct network *network, const struct endpoint *on_host)
+{
+	struct destination destination = {.ip = on_host->ip, .port = on_host->port};
+	if (allows_by_any_name(network, &destination))
+		return NULL;
+	const struct resolved *newest = NULL;
+	for (size_t i = 0; i < count_resolved(network); i++) {
+		const struct resolved *known = &network->resolved[i];
+		destination.name = known->name;
+		if (ip_equal(&known->ip, &on_host->ip) && (!newest || known->expires > newest->expires) &&
+		    policy_allows(&network->policy, &destination))
+			newest = known;
+	}
+	return newest && newest->next_renewal <= events_now() ? newest->name : NULL;
+}
+
+void gate_note_renewal(struct network *network, const char *name, bool is_v4)
+{
+	for (size_t i = 0; i < count_resolved(network); i++)
+		if (ip_is_v4(&network->resolved[i].ip) == is_v4 && !strcmp(network->resolved[i].name, name))
+			network->resolved[i].next_renewal = events_now() + RENEWAL_INTERVAL;
 }
 
 bool gate_admit_answer(struct network *network, const char *name, const struct ip_address *on_host)
 {
 	if (!allows(network, &(struct destination){.ip = *on_host, .name = name}))
 		return false;
-	for (size_t i = 0; i < MIN(network->resolved_count, MAX_RESOLVED); i++)
-		if (ip_equal(&network->resolved[i].ip, on_host) && !strcmp(network->resolved[i].name, name))
-			return true;
 	if (!network->resolved && !(network->resolved = calloc(MAX_RESOLVED, sizeof *network->resolved)))
 		return false;
-	struct resolved *slot = &network->resolved[network->resolved_count++ % MAX_RESOLVED];
-	slot->ip = *on_host;
+	struct resolved *slot = NULL;
+	for (size_t i = 0; !slot && i < count_resolved(network); i++)
+		if (ip_equal(&network->resolved[i].ip, on_host) && !strcmp(network->resolved[i].name, name))
+			slot = &network->resolved[i];
+	if (!slot)
+		slot = &network->resolved[network->resolved_count++ % MAX_RESOLVED];
+	*slot = (struct resolved){.ip = *on_host, .expires = events_now() + RESOLVED_LIFETIME};
 	snprintf(slot->name, sizeof slot->name, "%s", name);
 	return true;
 }

@@ -111,6 +111,11 @@ bool policy_allows_lookup(const struct policy *policy, const char *name)
 	return rules_allow_lookup(policy, name) && (!policy->narrower || rules_allow_lookup(policy->narrower, name));
 }
 
+bool is_public(const struct destination *destination)
+{
+	return address_class(&destination->ip) == ADDRESS_PUBLIC && !destination->is_own && !destination->link_bits;
+}
+
 static bool rules_allow(const struct policy *policy, const struct destination *destination)
 {
 	enum address_class class = address_class(&destination->ip);
@@ -118,10 +123,9 @@ static bool rules_allow(const struct policy *policy, const struct destination *d
 		return false;
 	/* A wide rule such as 0.0.0.0/0 must not sweep the host's neighbours in, nor any network the host itself. */
 	struct ip_address ip = final_address(&destination->ip);
-	bool is_public = class == ADDRESS_PUBLIC && !destination->is_own;
-	unsigned least_bits = is_public					    ? 0
-			      : destination->is_own && !ip_is_loopback(&ip) ? IP_BITS
-									    : range_of(&ip)->bits;
+	unsigned least_bits = class == ADDRESS_PUBLIC ? destination->link_bits : range_of(&ip)->bits;
+	if (destination->is_own && !ip_is_loopback(&ip))
+		least_bits = IP_BITS;
 
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		const struct rule *rule = &policy->rules[i];
@@ -130,10 +134,10 @@ static bool rules_allow(const struct policy *policy, const struct destination *d
 		if (rule->kind == RULE_NETWORK && ip_is_v4(&rule->network) == ip_is_v4(&ip) &&
 		    rule->bits >= least_bits && ip_shares_prefix(&ip, &rule->network, rule->bits))
 			return true;
-		if (is_public && destination->name && covers_name(rule, destination->name))
+		if (is_public(destination) && destination->name && covers_name(rule, destination->name))
 			return true;
 	}
-	return is_public && policy->allows_public;
+	return is_public(destination) && policy->allows_public;
 }
 
 bool policy_allows(const struct policy *policy, const struct destination *destination)

@@ -28,9 +28,11 @@ struct policy {
 
 struct destination {
 	struct ip_address ip;
-	uint16_t port;	  /* 0 asks whether any port is allowed */
-	bool is_own;	  /* an address of one of the host's interfaces */
-	const char *name; /* one that the monitor itself resolved to ip, or NULL */
+	uint16_t port;	   /* 0 asks whether any port is allowed */
+	bool is_own;	   /* an address of one of the host's interfaces */
+	uint8_t link_bits; /* if it is a neighbour on one of the host's links: that network's prefix, in the mapped form
+			    */
+	const char *name;  /* one that the monitor itself resolved to ip, or NULL */
 };
 
 /* text is the value of --allow-net. */
@@ -39,6 +41,8 @@ MUST_CHECK bool policy_add_rule(struct policy *policy, const char *text, struct 
 MUST_CHECK bool policy_narrow(struct policy *policy, const char *const *rules, struct problem *problem);
 void policy_free(struct policy *policy);
 
+/* Whether --net public would cover it. */
+bool is_public(const struct destination *destination);
 /* name is in lower case, without a final dot. */
 bool policy_allows_lookup(const struct policy *policy, const char *name);
 bool policy_allows(const struct policy *policy, const struct destination *destination);

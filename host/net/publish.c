@@ -63,7 +63,7 @@ static void accept_ready(struct event_watch *watch, uint32_t events)
 	struct published *port = container_of(watch, struct published, watch);
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
 		struct host_address peer = {.size = sizeof peer.v6};
-		bool full = port->network->outbox_count;
+		bool full = port->network->outbox_count || port->network->stream_count == NETWORK_MAX_STREAMS;
 		int fd = full ? -1 : accept4(watch->fd, &peer.any, &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 		if (fd < 0) {
 			if (full || errno != EAGAIN)
@@ -73,7 +73,10 @@ static void accept_ready(struct event_watch *watch, uint32_t events)
 		struct network_message message = {
 			.type = NETWORK_ACCEPTED, .local.port = port->guest_port, .remote = endpoint_of(&peer)};
 		message.remote.ip = ip_in_guest(&message.remote.ip);
-		channel_send(port->network, &message, fd);
+		if (!stream_hand_over(port->network, message, fd, NULL)) {
+			pause_accepting(port);
+			return;
+		}
 	}
 }
 
@@ -86,7 +89,7 @@ static bool start_listening(struct published *port)
 	port->resume.ring = resume_accepting;
 	if (fd < 0)
 		return false;
-	prepare_stream(fd, NETWORK_PUBLISHED_BUFFER); /* accepted sockets inherit it */
+	stream_prepare(fd, NETWORK_PUBLISHED_BUFFER); /* accepted sockets inherit it */
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
 	if (address.any.sa_family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);

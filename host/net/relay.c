@@ -3,18 +3,24 @@
  * never sees, so only that destination can answer. The flow that was used least recently makes way for a new one.
  */
 #include <stdlib.h>
+#include <time.h>
+
+#include <linux/errqueue.h>
 
 #include "host/descriptor.h"
 #include "host/net/network.h"
 
 #define MAX_FLOWS 256
 #define DATAGRAMS_PER_TURN 32
+/* An ICMP error quotes no more. */
+#define MAX_QUOTED_BYTES 1280
 
 struct flow {
 	struct list link;
 	struct event_watch watch;
 	struct network *network;
 	struct endpoint local, remote; /* as the guest sees them */
+	struct grant grant;
 };
 
 static void end_flow(struct flow *flow)
@@ -32,28 +38,53 @@ static void note_use(struct flow *flow)
 	list_append(&flow->network->flows, &flow->link);
 }
 
+/* Passes on the errors of earlier datagrams, each with what was quoted of it. Returns whether there were any. */
+static bool pass_errors_on(struct flow *flow)
+{
+	int count = 0;
+	for (; count < DATAGRAMS_PER_TURN; count++) {
+		uint8_t quoted[MAX_QUOTED_BYTES];
+		struct {
+			struct cmsghdr header;
+			struct sock_extended_err error;
+			struct sockaddr_in6 offender;
+		} report = {0};
+		struct iovec part = {quoted, sizeof quoted};
+		struct msghdr packet = {
+			.msg_iov = &part, .msg_iovlen = 1, .msg_control = &report, .msg_controllen = sizeof report};
+		ssize_t size = recvmsg(flow->watch.fd, &packet, MSG_ERRQUEUE);
+		if (size < 0 || !report.error.ee_errno)
+			break;
+		struct network_message message = {.type = NETWORK_UNDELIVERABLE,
+						  .error = (int)report.error.ee_errno,
+						  .local = flow->local,
+						  .remote = flow->remote};
+		channel_offer(flow->network, &message, quoted, size);
+	}
+	return count;
+}
+
 static void flow_ready(struct event_watch *watch, uint32_t events)
 {
 	struct flow *flow = container_of(watch, struct flow, watch);
 	struct network *network = flow->network;
+	struct network_message message = {.type = NETWORK_DATAGRAM, .local = flow->local, .remote = flow->remote};
 	note_use(flow);
+	if (events & EPOLLERR)
+		pass_errors_on(flow);
 	for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
 		ssize_t size = recv(watch->fd, network->payload, sizeof network->payload, 0);
-		if (size < 0 && errno == EAGAIN)
+		if (size < 0) /* An error is queued too, and comes next time. */
 			return;
-		struct network_message message = {.type = size < 0 ? NETWORK_UNDELIVERABLE : NETWORK_DATAGRAM,
-						  .error = size < 0 ? errno : 0,
-						  .local = flow->local,
-						  .remote = flow->remote};
-		channel_offer(network, &message, network->payload, MAX(size, 0));
+		channel_offer(network, &message, network->payload, size);
 	}
 }
 
 /* Returns NULL with errno set. */
 static struct flow *start_flow(struct network *network, const struct network_message *message)
 {
-	struct host_address address;
-	if (!gate_admit(network, "udp", &message->remote, &address)) {
+	struct grant grant;
+	if (!gate_admit(network, "udp", &message->remote, &grant)) {
 		errno = EACCES;
 		return NULL;
 	}
@@ -62,11 +93,14 @@ static struct flow *start_flow(struct network *network, const struct network_mes
 	struct flow *flow = malloc(sizeof *flow);
 	if (!flow)
 		return NULL;
-	int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	*flow = (struct flow){.watch = {fd, flow_ready}, .network = network, message->local, message->remote};
+	bool is_v4 = grant.address.any.sa_family == AF_INET;
+	int on = 1, fd = socket(grant.address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (fd >= 0)
+		setsockopt(fd, is_v4 ? SOL_IP : SOL_IPV6, is_v4 ? IP_RECVERR : IPV6_RECVERR, &on, sizeof on);
+	*flow = (struct flow){.watch = {fd, flow_ready}, .network = network, message->local, message->remote, grant};
 	list_append(&network->flows, &flow->link);
 	network->flow_count++;
-	if (fd >= 0 && !connect(fd, &address.any, address.size) &&
+	if (fd >= 0 && !connect(fd, &grant.address.any, grant.address.size) &&
 	    !events_watch(network->events, &flow->watch, EPOLLIN))
 		return flow;
 	int error = errno;
@@ -84,23 +118,38 @@ static struct flow *find_flow(struct network *network, const struct network_mess
 			return flow;
 		}
 	}
-	return start_flow(network, message);
+	return NULL;
 }
 
 void relay_send(struct network *network, const struct network_message *message, struct cursor payload)
 {
 	struct flow *flow = find_flow(network, message);
-	if (flow && (send(flow->watch.fd, payload.at, payload.left, 0) >= 0 || errno == EAGAIN))
+	if (!flow && renewal_hold(network, message, payload))
+		return;
+	if (!flow)
+		flow = start_flow(network, message);
+	int error = flow && send(flow->watch.fd, payload.at, payload.left, 0) >= 0 ? 0 : errno;
+	/* The error of an earlier datagram fails a send too. */
+	if (flow && error && error != EMSGSIZE && pass_errors_on(flow))
+		error = send(flow->watch.fd, payload.at, payload.left, 0) >= 0 ? 0 : errno;
+	if (!error || error == EAGAIN || error == ENOBUFS)
 		return;
 	struct network_message failure = {
-		.type = NETWORK_UNDELIVERABLE, .error = errno, .local = message->local, .remote = message->remote};
-	channel_offer(network, &failure, NULL, 0);
+		.type = NETWORK_UNDELIVERABLE, .error = error, .local = message->local, .remote = message->remote};
+	channel_offer(network, &failure, payload.at, MIN(payload.left, MAX_QUOTED_BYTES));
 }
 
 void relay_release(struct network *network, uint16_t port)
 {
 	list_for_each (flow, &network->flows, struct flow, link)
 		if (flow->local.port == port)
+			end_flow(flow);
+}
+
+void relay_apply_policy(struct network *network)
+{
+	list_for_each (flow, &network->flows, struct flow, link)
+		if (!gate_still_admits(network, "udp", &flow->grant))
 			end_flow(flow);
 }
 

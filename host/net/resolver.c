@@ -2,6 +2,7 @@
  * Answers the guest's DNS questions from the host's /etc/hosts and name servers.
  *
  * None of the guest's bytes is passed on: an allowed name is asked afresh, exactly, with no search domain.
+ * Nor is a server's message passed back. The reply is written afresh, and only one to A or AAAA holds addresses.
  */
 #include "host/net/dns.h"
 #include "host/net/network.h"
@@ -10,6 +11,7 @@
 #include <ares.h>
 #include <arpa/nameser.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define MAX_LOOKUPS 128
@@ -33,6 +35,7 @@ struct server_socket {
 struct lookup {
 	struct network *network;
 	struct endpoint asker;
+	bool is_renewal; /* the monitor itself asks */
 	struct dns_question question;
 	struct dns_reply reply;
 };
@@ -46,6 +49,10 @@ static void send_bytes(const struct lookup *lookup, const void *bytes, size_t si
 
 static void reply(struct lookup *lookup, int code)
 {
+	if (lookup->is_renewal) {
+		renewal_release(lookup->network, lookup->question.name, lookup->question.type == ns_t_a);
+		return;
+	}
 	dns_reply_set_code(&lookup->reply, code);
 	send_bytes(lookup, lookup->reply.bytes, lookup->reply.size);
 }
@@ -77,18 +84,16 @@ static void reply_with_addresses(struct lookup *lookup, struct hostent *host)
 	reply(lookup, ns_r_noerror);
 }
 
-/* The server's own message, under the guest's id and with its spelling of the name. */
 static void pass_records_on(struct lookup *lookup, const uint8_t *answer, size_t size)
 {
-	uint8_t *copy = lookup->network->payload;
-	if (size < lookup->reply.size || size > NETWORK_MAX_PAYLOAD) {
+	struct network *network = lookup->network;
+	if (!policy_allows_lookup(&network->policy, lookup->question.name)) /* The rules were narrowed meanwhile. */
+		reply(lookup, ns_r_nxdomain);
+	else if ((size = dns_copy_records(&lookup->reply, cursor_over(answer, size), network->payload,
+					  sizeof network->payload)))
+		send_bytes(lookup, network->payload, size);
+	else
 		reply(lookup, ns_r_servfail);
-		return;
-	}
-	memcpy(copy, answer, size);
-	memcpy(copy, lookup->reply.bytes, sizeof(uint16_t));
-	memcpy(copy + DNS_HEADER_BYTES, lookup->reply.bytes + DNS_HEADER_BYTES, lookup->reply.size - DNS_HEADER_BYTES);
-	send_bytes(lookup, copy, size);
 }
 
 static bool asks_for_addresses(const struct lookup *lookup)
@@ -105,7 +110,7 @@ static void answered(void *argument, int status, int timeouts, unsigned char *an
 							 : ares_parse_aaaa_reply(answer, size, &host, NULL, NULL);
 	if (host)
 		reply_with_addresses(lookup, host);
-	else if (status == ARES_SUCCESS)
+	else if (status == ARES_SUCCESS && !asks_for_addresses(lookup))
 		pass_records_on(lookup, answer, size);
 	else
 		reply(lookup, status == ARES_ENODATA	 ? ns_r_noerror
@@ -225,6 +230,13 @@ static void look_up(struct lookup *request)
 	resolver->lookup_count++;
 	ares_query(resolver->channel, lookup->question.name, ns_c_in, lookup->question.type, answered, lookup);
 	set_timeout(resolver);
+}
+
+void resolver_renew(struct network *network, const char *name, bool is_v4)
+{
+	struct lookup lookup = {.network = network, .is_renewal = true, .question.type = is_v4 ? ns_t_a : ns_t_aaaa};
+	snprintf(lookup.question.name, sizeof lookup.question.name, "%s", name);
+	look_up(&lookup);
 }
 
 /* Programs ask for these in passing. They mean nothing outside the sandbox, so they are not worth a denial. */

@@ -1,6 +1,7 @@
 #include "host/net/service.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "host/descriptor.h"
 #include "host/net/network.h"
@@ -40,13 +41,37 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 	if (network->link_name || network->settings.link.address_count || network->settings.link.route_count)
 		return start_link(network, problem);
 	network->settings.mode = is_relayed(network) ? NETWORK_RELAYED : NETWORK_ISOLATED;
+	struct rlimit descriptors; /* The monitor holds one for each connection. */
+	if (is_relayed(network) && !getrlimit(RLIMIT_NOFILE, &descriptors))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
 	return publish_start(network, problem) && channel_open(network, problem);
 }
 
 static void finish(struct service *service)
 {
-	publish_free(network_of(service));
-	channel_drain(network_of(service));
+	struct network *network = network_of(service);
+	publish_free(network);
+	channel_drain(network);
+	resolver_free(network);
+	relay_free(network);
+	dials_free(network);
+	network->is_over = true;
+	streams_close_all(network);
+}
+
+static bool is_delivering(struct service *service)
+{
+	return network_of(service)->stream_count;
+}
+
+static void stop_delivering(struct service *service)
+{
+	struct network *network = network_of(service);
+	streams_free(network);
+	if (network->undelivered_bytes)
+		tell_user(
+			"%zu bytes that the sandbox sent were lost, because their receivers did not take them in time",
+			network->undelivered_bytes);
 }
 
 static void report(struct service *service, json_t *report)
@@ -68,6 +93,7 @@ static void destroy(struct service *service)
 	publish_free(network);
 	relay_free(network);
 	dials_free(network);
+	streams_free(network);
 	gate_free(network);
 	policy_free(&network->policy);
 	free(network->link_name);
@@ -76,13 +102,19 @@ static void destroy(struct service *service)
 
 struct service *network_service_create(void)
 {
-	static const struct service_ops ops = {.start = start, .finish = finish, .report = report, .destroy = destroy};
+	static const struct service_ops ops = {.start = start,
+					       .finish = finish,
+					       .is_delivering = is_delivering,
+					       .stop_delivering = stop_delivering,
+					       .report = report,
+					       .destroy = destroy};
 	struct network *network = calloc(1, sizeof *network);
 	if (!network)
 		return NULL;
 	network->service.ops = &ops;
 	network->channel.fd = -1;
 	list_init(&network->outbox);
+	list_init(&network->held);
 	list_init(&network->flows);
 	list_init(&network->published);
 	return &network->service;
@@ -133,5 +165,10 @@ bool network_service_narrow(struct service *service, const char *const *rules, s
 	struct network *network = network_of(service);
 	if (network->link_name)
 		return problem_set(problem, "no policy applies to a sandbox with --link");
-	return policy_narrow(&network->policy, rules, problem);
+	if (!policy_narrow(&network->policy, rules, problem))
+		return false;
+	dials_apply_policy(network);
+	streams_apply_policy(network);
+	relay_apply_policy(network);
+	return true;
 }

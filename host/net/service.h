@@ -12,5 +12,5 @@ MUST_CHECK struct service *network_service_create(void);
 /* name is one of net, allow-net, publish, link, link-address and link-gateway. */
 MUST_CHECK bool network_service_option(struct service *service, const char *name, const char *value,
 				       struct problem *problem);
-/* For connections and lookups from now on; see policy_narrow. */
+/* See policy_narrow. Connections and UDP flows that the new rules do not allow are cut. */
 MUST_CHECK bool network_service_narrow(struct service *service, const char *const *rules, struct problem *problem);

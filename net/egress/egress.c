@@ -90,7 +90,7 @@ static void take_datagram(const struct network_message *message, const void *pay
 					 .interface_index = relayed ? egress_interface->index : LOOPBACK_INDEX,
 					 .hop_limit = HOP_LIMIT};
 	if (message->error) {
-		inet_deliver_error(&header, message->error);
+		inet_deliver_error(&header, message->error, payload, size);
 	} else if (!inet_deliver_datagram(&header, payload, size) && relayed) {
 		egress_interface->received.packets++;
 		egress_interface->received.bytes += size;
@@ -99,7 +99,7 @@ static void take_datagram(const struct network_message *message, const void *pay
 
 static bool is_in_order(const struct network_message *message, int fd)
 {
-	if (message->error < 0 || message->error > MAX_ERRNO)
+	if (message->error < 0 || message->error > MAX_ERRNO || message->stream > NETWORK_MAX_STREAMS)
 		return false;
 	switch (message->type) {
 	case NETWORK_DIALLED:
@@ -109,6 +109,7 @@ static bool is_in_order(const struct network_message *message, int fd)
 		return awaits_link;
 	case NETWORK_DATAGRAM:
 	case NETWORK_UNDELIVERABLE:
+	case NETWORK_CLOSED:
 		return fd < 0;
 	default:
 		return false;
@@ -155,6 +156,8 @@ static bool receive_message(void)
 		stream_dialled(&message, fd);
 	else if (message.type == NETWORK_ACCEPTED)
 		stream_accepted(&message, fd);
+	else if (message.type == NETWORK_CLOSED)
+		stream_closed(message.stream);
 	else if (message.type == NETWORK_LINK)
 		take_link(fd);
 	else
@@ -170,7 +173,7 @@ static void serve_channel(struct timer *unused)
 		count++;
 	if (count == MESSAGES_PER_TURN)
 		timer_arm(&next_turn, deadline_after(1), serve_channel);
-	streams_send_dials();
+	streams_send_requests();
 }
 
 static void channel_ready(struct watch *watch, uint32_t events)
@@ -178,7 +181,9 @@ static void channel_ready(struct watch *watch, uint32_t events)
 	if (events & EPOLLIN)
 		serve_channel(NULL);
 	else
-		streams_send_dials();
+		streams_send_requests();
+	if (events & EPOLLHUP)
+		streams_forget_closing();
 }
 
 static int add_family(struct ip_address own, unsigned prefix, struct ip_address gateway)

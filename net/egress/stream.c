@@ -2,11 +2,14 @@
  * TCP connections that are host sockets, handed over by the monitor.
  *
  * Input is read one buffer ahead, so that poll and peeking are exact without a host call. The host's own buffers
- * have a fixed size, which is charged: large while memory is plentiful, smaller as it runs short.
+ * have a fixed size, which is charged: large while memory is plentiful, smaller as it runs short. The monitor
+ * holds each socket too, and delivers what is left after a close. The send buffer stays charged until it has.
  */
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -18,7 +21,6 @@
 #include "lib/timer.h"
 #include "net/egress/internal.h"
 
-#define MAX_STREAMS 4096
 #define MAX_INPUT_BYTES (128 * 1024U)
 /* A new connection's buffers take about this share of the free memory. */
 #define MEMORY_SHARE 512
@@ -30,8 +32,11 @@ struct stream {
 	struct watch watch;
 	struct list link; /* in awaiting_dial or awaiting_listener */
 	int slot;	  /* of the dial in progress, or -1 */
+	uint16_t id;	  /* the monitor's, or 0 */
+	struct network_timeouts timeouts;
+	struct list in_changed; /* while the monitor has yet to hear of them */
 	uint32_t host_buffer;
-	bool host_readable, host_writable, host_hung_up, input_ended;
+	bool host_readable, host_writable, host_hung_up, host_failed, input_ended, timeouts_changed;
 	uint8_t *input;
 	size_t input_start, input_end, input_capacity;
 };
@@ -41,6 +46,14 @@ static struct {
 	struct stream *stream; /* NULL once the guest has given up */
 } slots[NETWORK_MAX_DIALS];
 
+/* By id: streams that are closed here but not yet on the host. */
+static struct {
+	uint32_t charged;
+	uint16_t unsent_request; /* NETWORK_CLOSE or NETWORK_RESET while the channel is full, or 0 */
+} closing[NETWORK_MAX_STREAMS + 1];
+static size_t unsent_close_count;
+
+static struct list changed_timeouts = LIST_INIT(changed_timeouts);
 static struct list awaiting_dial = LIST_INIT(awaiting_dial), awaiting_listener = LIST_INIT(awaiting_listener);
 static size_t stream_count;
 static struct timer listener_retry;
@@ -56,19 +69,63 @@ static size_t reserved_bytes(uint32_t host_buffer)
 	return 4 * (size_t)host_buffer;
 }
 
-static void destroy(struct stream *stream)
+void stream_closed(uint16_t id)
+{
+	if (!closing[id].charged)
+		return;
+	uncharge(closing[id].charged);
+	closing[id].charged = 0;
+}
+
+void streams_forget_closing(void)
+{
+	for (uint16_t id = 1; id <= NETWORK_MAX_STREAMS; id++)
+		stream_closed(id);
+}
+
+/* Returns false while the channel is full. */
+static bool send_close(uint16_t id)
+{
+	int error =
+		egress_request(&(struct network_message){.type = closing[id].unsent_request, .stream = id}, NULL, 0);
+	if (error == -EAGAIN)
+		return false;
+	closing[id].unsent_request = 0;
+	unsent_close_count--;
+	if (error)
+		stream_closed(id);
+	return true;
+}
+
+/* Takes fd, which may be -1, and the charge for what the host may still hold. */
+static void close_on_host(uint16_t id, int fd, bool reset, size_t charged)
+{
+	if (fd >= 0)
+		close(fd);
+	if (!id) {
+		uncharge(charged);
+		return;
+	}
+	closing[id].charged += charged;
+	unsent_close_count += !closing[id].unsent_request;
+	closing[id].unsent_request = reset ? NETWORK_RESET : NETWORK_CLOSE;
+	send_close(id);
+}
+
+static void destroy(struct stream *stream, bool reset)
 {
 	if (stream->slot >= 0) {
 		slots[stream->slot].stream = NULL;
 		egress_request(&(struct network_message){.type = NETWORK_CANCEL, .slot = stream->slot}, NULL, 0);
 	}
-	if (stream->watch.fd >= 0) {
+	if (stream->watch.fd >= 0)
 		loop_unwatch(&stream->watch);
-		close(stream->watch.fd);
-	}
+	size_t send_buffer = reserved_bytes(stream->host_buffer) / 2;
+	close_on_host(stream->id, stream->watch.fd, reset, send_buffer);
 	heap_free(stream->input);
 	list_remove(&stream->link);
-	uncharge(reserved_bytes(stream->host_buffer));
+	list_remove(&stream->in_changed);
+	uncharge(reserved_bytes(stream->host_buffer) - send_buffer);
 	stream_count--;
 	heap_free(stream);
 }
@@ -110,11 +167,12 @@ static void host_ready(struct watch *watch, uint32_t events)
 	struct stream *stream = container_of(watch, struct stream, watch);
 	uint32_t news = 0;
 	stream->host_hung_up |= events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
+	stream->host_failed |= events & EPOLLERR;
 	stream->host_readable |= (events & EPOLLIN) || stream->host_hung_up;
-	if (stream->input_ended && (events & EPOLLERR))
-		connection_failed(&stream->connection, EPIPE);
 	if (read_ahead(stream))
 		news |= POLLIN;
+	if (stream->input_ended && (events & EPOLLERR)) /* No read reports an error that follows the peer's end. */
+		connection_failed(&stream->connection, EPIPE);
 	if ((events & EPOLLOUT) && !stream->host_writable) {
 		stream->host_writable = true;
 		news |= POLLOUT;
@@ -170,31 +228,30 @@ static ssize_t stream_send(struct connection *connection, struct iter *from, int
 		note_unsupported("urgent data beyond the sandbox");
 		return -EOPNOTSUPP;
 	}
-	ssize_t sent = 0;
-	while (stream->host_writable && from->left) {
-		struct iovec parts[MAX_WRITE_PARTS];
-		int count = gather(*from, NETWORK_MAX_BUFFER, parts);
-		if (count <= 0)
-			return sent ? sent : count;
-		ssize_t size = writev(stream->watch.fd, parts, count);
-		if (size < 0 && errno == EFAULT) /* a mapped host file has shrunk */
-			return sent ? sent : -EFAULT;
-		if (size < 0 && errno != EAGAIN) {
-			/* The host gives its error only once. What it still holds for us can be read as before. */
-			connection_failed(connection, errno);
-			stream->host_readable = stream->host_hung_up = true;
-			read_ahead(stream);
-			break;
-		}
-		stream->host_writable = size > 0;
-		if (size > 0) {
-			iter_advance(from, size);
-			sent += size;
-			egress_interface->sent.packets++;
-			egress_interface->sent.bytes += size;
-		}
+	if (!stream->host_writable)
+		return -EAGAIN;
+	struct iovec parts[MAX_WRITE_PARTS];
+	int count = gather(*from, NETWORK_MAX_BUFFER, parts);
+	if (count <= 0)
+		return count;
+	ssize_t size = writev(stream->watch.fd, parts, count);
+	if (size > 0) {
+		iter_advance(from, size);
+		egress_interface->sent.packets++;
+		egress_interface->sent.bytes += size;
+		return size;
 	}
-	return sent || !from->left ? sent : -EAGAIN;
+	if (errno == EFAULT) /* a mapped host file has shrunk */
+		return -EFAULT;
+	if (errno == EAGAIN) {
+		stream->host_writable = false;
+	} else {
+		/* The host gives its error only once. What it still holds for us can be read as before. */
+		connection_failed(connection, errno);
+		stream->host_readable = stream->host_hung_up = stream->host_failed = true;
+		read_ahead(stream);
+	}
+	return -EAGAIN;
 }
 
 static void stream_status(struct connection *connection, bool exact, struct connection_status *status)
@@ -203,6 +260,12 @@ static void stream_status(struct connection *connection, bool exact, struct conn
 	status->readable = stream->input_end - stream->input_start;
 	status->is_full = stream->input_end == stream->input_capacity;
 	status->writable = stream->host_writable;
+	int unacknowledged = 0, unsent;
+	if (exact && stream->watch.fd >= 0 && !stream->host_failed &&
+	    !ioctl(stream->watch.fd, SIOCOUTQ, &unacknowledged))
+		status->unacknowledged = unacknowledged;
+	if (unacknowledged && !ioctl(stream->watch.fd, SIOCOUTQNSD, &unsent))
+		status->in_flight = unacknowledged - MIN(unsent, unacknowledged);
 }
 
 static void stream_finish(struct connection *connection)
@@ -211,10 +274,41 @@ static void stream_finish(struct connection *connection)
 		shutdown(stream_of(connection)->watch.fd, SHUT_WR);
 }
 
-/* The host delivers what is left, even after the sandbox has ended. */
 static void stream_close(struct connection *connection, bool reset)
 {
-	destroy(stream_of(connection));
+	destroy(stream_of(connection), reset);
+}
+
+static struct network_timeouts timeouts_of(const struct connection_options *options)
+{
+	struct network_timeouts timeouts = {.user_timeout_ms = options->user_timeout_ms,
+					    .syn_count = options->syn_count};
+	if (options->keep_alive) {
+		timeouts.keep_idle_s = options->keep_idle_s;
+		timeouts.keep_interval_s = options->keep_interval_s;
+		timeouts.keep_count = options->keep_count;
+	}
+	return timeouts;
+}
+
+/* One that is still being dialled has no id to be named by. */
+static void announce_timeouts(struct stream *stream)
+{
+	if (!stream->timeouts_changed || !stream->id || !list_empty(&stream->in_changed))
+		return;
+	list_append(&changed_timeouts, &stream->in_changed);
+	streams_send_requests();
+}
+
+static void stream_configure(struct connection *connection, const struct connection_options *options)
+{
+	struct stream *stream = stream_of(connection);
+	struct network_timeouts timeouts = timeouts_of(options);
+	if (!memcmp(&timeouts, &stream->timeouts, sizeof timeouts))
+		return;
+	stream->timeouts = timeouts;
+	stream->timeouts_changed = true;
+	announce_timeouts(stream);
 }
 
 static struct stream *create(const struct endpoint *local, const struct endpoint *remote, uint32_t host_buffer)
@@ -223,9 +317,10 @@ static struct stream *create(const struct endpoint *local, const struct endpoint
 						  .receive = stream_receive,
 						  .status = stream_status,
 						  .finish = stream_finish,
-						  .close = stream_close};
+						  .close = stream_close,
+						  .configure = stream_configure};
 	size_t input_capacity = MIN(2 * host_buffer, MAX_INPUT_BYTES);
-	struct stream *stream = stream_count < MAX_STREAMS ? heap_alloc(sizeof *stream) : NULL;
+	struct stream *stream = stream_count < NETWORK_MAX_STREAMS ? heap_alloc(sizeof *stream) : NULL;
 	uint8_t *input = stream ? heap_alloc_raw(input_capacity) : NULL;
 	if (!input || !charge(reserved_bytes(host_buffer))) {
 		heap_free(input);
@@ -239,18 +334,30 @@ static struct stream *create(const struct endpoint *local, const struct endpoint
 	stream->slot = -1;
 	stream->host_buffer = host_buffer;
 	list_init(&stream->link);
+	list_init(&stream->in_changed);
 	stream_count++;
 	return stream;
 }
 
-void streams_send_dials(void)
+void streams_send_requests(void)
 {
+	for (uint16_t id = 1; unsent_close_count; id++)
+		if (closing[id].unsent_request && !send_close(id))
+			return;
+	list_for_each (stream, &changed_timeouts, struct stream, in_changed) {
+		struct network_message message = {
+			.type = NETWORK_SET_TIMEOUTS, .stream = stream->id, .timeouts = stream->timeouts};
+		if (egress_request(&message, NULL, 0) == -EAGAIN)
+			return;
+		list_remove(&stream->in_changed);
+	}
 	for (int slot = 0; slot < NETWORK_MAX_DIALS && !list_empty(&awaiting_dial); slot++) {
 		struct stream *stream = list_first(&awaiting_dial, struct stream, link);
 		struct network_message message = {.type = NETWORK_DIAL,
 						  .slot = slot,
 						  .buffer = stream->host_buffer,
-						  .remote = stream->connection.remote};
+						  .remote = stream->connection.remote,
+						  .timeouts = stream->timeouts};
 		if (slots[slot].taken)
 			continue;
 		if (egress_request(&message, NULL, 0) < 0)
@@ -269,8 +376,9 @@ int stream_connect(const struct next_hop *hop, const struct endpoint *local, con
 	struct stream *stream = create(local, remote, MIN(MAX(share, NETWORK_MIN_BUFFER), NETWORK_MAX_BUFFER));
 	if (!stream)
 		return -ENOBUFS;
+	stream->timeouts = timeouts_of(options);
 	list_append(&awaiting_dial, &stream->link);
-	streams_send_dials();
+	streams_send_requests();
 	*connection = &stream->connection;
 	return -EINPROGRESS;
 }
@@ -289,11 +397,12 @@ void stream_dialled(const struct network_message *message, int fd)
 	slots[slot].taken = false;
 	slots[slot].stream = NULL;
 	if (!stream) {
-		if (fd >= 0)
-			close(fd);
+		close_on_host(message->stream, fd, true, 0);
 		return;
 	}
 	stream->slot = -1;
+	stream->id = message->stream;
+	announce_timeouts(stream);
 	stream->watch.fd = fd;
 	if (start_watching(stream))
 		connection_established(&stream->connection);
@@ -340,7 +449,7 @@ static void offer_waiting(struct timer *unused)
 		}
 		list_remove(&stream->link);
 		if (result < 0)
-			destroy(stream);
+			destroy(stream, false);
 		else if (!start_watching(stream))
 			connection_failed(&stream->connection, ENOBUFS);
 	}
@@ -350,13 +459,12 @@ static void offer_waiting(struct timer *unused)
 
 void stream_accepted(const struct network_message *message, int fd)
 {
-	if (fd < 0)
-		return;
-	struct stream *stream = create(&message->local, &message->remote, NETWORK_PUBLISHED_BUFFER);
+	struct stream *stream = fd < 0 ? NULL : create(&message->local, &message->remote, NETWORK_PUBLISHED_BUFFER);
 	if (!stream) {
-		close(fd);
+		close_on_host(message->stream, fd, true, 0);
 		return;
 	}
+	stream->id = message->stream;
 	stream->watch.fd = fd;
 	list_append(&awaiting_listener, &stream->link);
 	offer_waiting(NULL);

@@ -163,6 +163,8 @@ int inet_route(const struct inet_socket *self, const struct ip_address *destinat
 	if (!index && home && ip_is_v4(own) && (ip_is_multicast(destination) || ip_to_v4(destination) == UINT32_MAX))
 		index = home->index;
 	int error = route_find(destination, index, hop);
+	if (!error && self->socket.options.dont_route && inet_needs_gateway(hop, destination))
+		return -ENETUNREACH;
 	if (error || !home)
 		return error;
 	hop->source = *own;

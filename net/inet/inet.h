@@ -58,6 +58,12 @@ static inline const struct ip_options *inet_options_for(const struct inet_socket
 	return ip_is_v4(ip) ? &self->options.v4 : &self->options.v6;
 }
 
+/* Whether SO_DONTROUTE and MSG_DONTROUTE forbid this hop. Linux heeds them for IPv4 only. */
+static inline bool inet_needs_gateway(const struct next_hop *hop, const struct ip_address *destination)
+{
+	return ip_is_v4(destination) && !ip_equal(&hop->neighbour, destination);
+}
+
 /* inet.c */
 extern struct inet_fallback inet_fallback;
 void inet_init(struct inet_socket *self, const struct socket_ops *ops, int family, int type, int protocol);

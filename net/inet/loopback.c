@@ -359,7 +359,7 @@ static int loopback_send_datagram(const struct next_hop *hop, const struct datag
 		return answer_echo(header, bytes, size);
 	if (inet_deliver_datagram(header, bytes, size) == -ECONNREFUSED &&
 	    !(inet_fallback.unclaimed_datagram && inet_fallback.unclaimed_datagram(header, bytes, size)))
-		inet_deliver_error(header, ECONNREFUSED);
+		inet_deliver_error(header, ECONNREFUSED, bytes, size);
 	return 0;
 }
 

@@ -49,6 +49,49 @@ static void become_closed(struct tcp_socket *self)
 	socket_wake(&self->inet.socket, SOCKET_ALL_EVENTS);
 }
 
+static void queue_for_accept(struct tcp_socket *listener, struct tcp_socket *served)
+{
+	list_append(&listener->unaccepted, &served->in_listener);
+	listener->unaccepted_count++;
+	socket_wake(&listener->inet.socket, POLL_READABLE);
+}
+
+/* Returns the listener. */
+static struct tcp_socket *leave_deferred(struct tcp_socket *served)
+{
+	struct tcp_socket *listener = served->deferring_listener;
+	served->deferring_listener = NULL;
+	timer_cancel(&served->deferral);
+	list_remove(&served->in_listener);
+	listener->deferred_count--;
+	return listener;
+}
+
+static void discard_unaccepted(struct tcp_socket *served)
+{
+	detach(served, true);
+	socket_close(&served->inet.socket);
+}
+
+static void end_deferral(struct timer *timer)
+{
+	struct tcp_socket *served = container_of(timer, struct tcp_socket, deferral),
+			  *listener = leave_deferred(served);
+	if (served->has_failed)
+		discard_unaccepted(served);
+	else
+		queue_for_accept(listener, served);
+}
+
+static void note_arrival(struct tcp_socket *self)
+{
+	const struct socket_options *options = &self->inet.socket.options;
+	if (options->timestamp_us || options->timestamp_ns)
+		self->last_arrival = clock_realtime();
+	if (self->deferring_listener)
+		queue_for_accept(leave_deferred(self), self);
+}
+
 void connection_established(struct connection *connection)
 {
 	if (connection->socket && tcp_of(connection->socket)->state == STATE_SYN_SENT)
@@ -59,6 +102,8 @@ void connection_ready(struct connection *connection, uint32_t events)
 {
 	if (!connection->socket)
 		return;
+	if (events & POLLIN)
+		note_arrival(tcp_of(connection->socket));
 	if (events & POLLPRI)
 		socket_signal_urgent(connection->socket);
 	socket_wake(connection->socket,
@@ -74,6 +119,8 @@ void connection_peer_finished(struct connection *connection)
 	if (self->state != STATE_ESTABLISHED && self->state != STATE_FIN_WAIT2)
 		return;
 	self->peer_finished = true;
+	if (self->deferring_listener)
+		note_arrival(self);
 	if (self->state == STATE_FIN_WAIT2) {
 		become_closed(self);
 		return;
@@ -87,6 +134,8 @@ static void fail(struct tcp_socket *self, int error)
 {
 	self->inet.socket.error = error == ECONNRESET && self->state == STATE_CLOSE_WAIT ? EPIPE : error;
 	self->has_failed = true;
+	if (self->deferring_listener) /* Nobody is to hear of it, but a call from the transport may not close it. */
+		timer_arm(&self->deferral, deadline_after(1), end_deferral);
 	become_closed(self);
 }
 
@@ -143,9 +192,16 @@ int inet_offer_connection(struct connection *connection, int interface_index)
 	attach(served, connection);
 	become_established(served);
 	tcp_socket_configure(socket);
-	list_append(&listener->unaccepted, &served->in_listener);
-	listener->unaccepted_count++;
-	socket_wake(&listener->inet.socket, POLL_READABLE);
+	served->options.defer_accept = 0;
+	if (!listener->options.defer_accept || listener->deferred_count > listener->backlog ||
+	    tcp_socket_status(served, false).readable) {
+		queue_for_accept(listener, served);
+		return 0;
+	}
+	served->deferring_listener = listener;
+	list_append(&listener->deferred, &served->in_listener);
+	listener->deferred_count++;
+	timer_arm(&served->deferral, deadline_after(listener->options.defer_accept * NS_PER_SEC), end_deferral);
 	return 0;
 }
 
@@ -197,9 +253,11 @@ static void stop_listening(struct tcp_socket *self)
 {
 	self->inet.socket.listening = false;
 	port_set_receiving(&self->inet, false);
-	for (struct tcp_socket *served; (served = take_unaccepted(self));) {
-		detach(served, true);
-		socket_close(&served->inet.socket);
+	for (struct tcp_socket *served; (served = take_unaccepted(self));)
+		discard_unaccepted(served);
+	list_for_each (served, &self->deferred, struct tcp_socket, in_listener) {
+		leave_deferred(served);
+		discard_unaccepted(served);
 	}
 	waitq_wake(&inet_backlog_room, WAKE_ANY);
 }
@@ -392,6 +450,7 @@ int tcp_socket_create(int family, struct socket **socket)
 	tcp_socket_options_init(self);
 	self->state = STATE_CLOSE;
 	list_init(&self->unaccepted);
+	list_init(&self->deferred);
 	*socket = &self->inet.socket;
 	return 0;
 }

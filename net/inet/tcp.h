@@ -5,6 +5,7 @@
  *            that wait to be accepted.
  */
 #pragma once
+#include "lib/timer.h"
 #include "net/inet/inet.h"
 
 #define TCP_CONGESTION_CONTROL "reno"
@@ -28,7 +29,7 @@ enum tcp_socket_state {
 
 struct tcp_socket_options {
 	int no_delay, cork, quick_ack, max_segment, keep_idle, keep_interval, keep_count, syn_count, user_timeout;
-	int orphan_timeout, defer_accept, window_clamp, unsent_low_water, fast_open_backlog;
+	int orphan_timeout, defer_accept, window_clamp, unsent_low_water, fast_open_backlog, tells_unread;
 };
 
 struct tcp_socket {
@@ -37,11 +38,18 @@ struct tcp_socket {
 	struct connection *connection; /* it may outlast the state: what it received stays readable */
 	bool connect_is_unreported;    /* connect has yet to return this attempt's result */
 	bool peer_finished, has_failed;
+	ktime_t last_arrival; /* on the wall clock; kept only while timestamps are wanted */
 	uint64_t bytes_sent, bytes_received;
 	struct tcp_socket_options options;
 
 	struct list unaccepted, in_listener;
 	unsigned unaccepted_count, backlog;
+
+	/* With TCP_DEFER_ACCEPT, a connection is in its listener's `deferred` until its first bytes come. */
+	struct list deferred;
+	unsigned deferred_count;
+	struct tcp_socket *deferring_listener;
+	struct timer deferral;
 };
 
 static inline struct tcp_socket *tcp_of(struct socket *socket)

@@ -9,11 +9,14 @@
 #define DEFAULT_SEGMENT 536
 #define SMALLEST_SEGMENT 88
 #define DEFAULT_ORPHAN_TIMEOUT 60
+#define MAX_ORPHAN_TIMEOUT 120
+#define MIN_WINDOW_CLAMP 1152
+#define MAX_RETRANSMISSION_S 120
 #define CONGESTION_NAME_BYTES 16
 #define INITIAL_WINDOW 10
 #define SHORTEST_TIMEOUT_US 200000
 
-/* Those from TCP_QUICKACK on are hints about timing, which transports are free to ignore. */
+/* Those from TCP_QUICKACK on are hints, which no transport needs: docs/networking.md says why. */
 static const struct int_option stored_options[] = {
 	{TCP_NODELAY, FIELD(no_delay), OPTION_FLAG},
 	{TCP_CORK, FIELD(cork), OPTION_FLAG},
@@ -23,9 +26,10 @@ static const struct int_option stored_options[] = {
 	{TCP_SYNCNT, FIELD(syn_count), OPTION_RANGE, 1, INT8_MAX},
 	{TCP_MAXSEG, FIELD(max_segment), OPTION_RANGE, 0, INT16_MAX},
 	{TCP_USER_TIMEOUT, FIELD(user_timeout), OPTION_RANGE, 0, INT_MAX},
+	{TCP_DEFER_ACCEPT, FIELD(defer_accept), OPTION_RANGE, 0, INT_MAX},
+	{TCP_INQ, FIELD(tells_unread), OPTION_RANGE, 0, 1},
 	{TCP_QUICKACK, FIELD(quick_ack), OPTION_FLAG},
 	{TCP_LINGER2, FIELD(orphan_timeout), OPTION_RANGE, INT_MIN, INT_MAX},
-	{TCP_DEFER_ACCEPT, FIELD(defer_accept), OPTION_RANGE, INT_MIN, INT_MAX},
 	{TCP_WINDOW_CLAMP, FIELD(window_clamp), OPTION_RANGE, INT_MIN, INT_MAX},
 	{TCP_NOTSENT_LOWAT, FIELD(unsent_low_water), OPTION_RANGE, INT_MIN, INT_MAX},
 	{TCP_FASTOPEN, FIELD(fast_open_backlog), OPTION_RANGE, 0, INT_MAX},
@@ -87,6 +91,17 @@ static int set_congestion_control(struct option_value value)
 	return strcmp(name, TCP_CONGESTION_CONTROL) ? -ENOENT : 0;
 }
 
+/* Linux counts the wait in retransmissions of the SYN-ACK, each after twice as long as the last. */
+static int round_deferral(int seconds)
+{
+	int total = 0;
+	for (int count = 0, gap = 1; total < seconds && count < UINT8_MAX; count++) {
+		total += gap;
+		gap = MIN(2 * gap, MAX_RETRANSMISSION_S);
+	}
+	return total;
+}
+
 int tcp_socket_set_option(struct socket *socket, int level, int name, struct option_value value)
 {
 	if (level != IPPROTO_TCP)
@@ -97,7 +112,17 @@ int tcp_socket_set_option(struct socket *socket, int level, int name, struct opt
 	if (option_read_int(value, &number) || (name == TCP_MAXSEG && number && number < SMALLEST_SEGMENT))
 		return -EINVAL;
 	if (name == TCP_LINGER2)
-		number = number ? MAX(number, -1) : DEFAULT_ORPHAN_TIMEOUT;
+		number = number ? MIN(MAX(number, -1), MAX_ORPHAN_TIMEOUT) : DEFAULT_ORPHAN_TIMEOUT;
+	if (name == TCP_DEFER_ACCEPT)
+		number = round_deferral(number);
+	if (name == TCP_WINDOW_CLAMP && !number && tcp_of(socket)->state != STATE_CLOSE)
+		return -EINVAL;
+	if (name == TCP_WINDOW_CLAMP && number)
+		number = MAX(number, MIN_WINDOW_CLAMP);
+	if (name == TCP_FASTOPEN && tcp_of(socket)->state != STATE_CLOSE && !socket->listening)
+		return -EINVAL;
+	if (name == TCP_FASTOPEN)
+		number = MIN(number, SOCKET_MAX_BACKLOG);
 	return int_option_set(stored_options, &tcp_of(socket)->options, name, number);
 }
 

@@ -1,5 +1,6 @@
 /* Sending, receiving and readiness on TCP sockets. */
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <sys/ioctl.h>
 
 #include "net/inet/tcp.h"
@@ -15,6 +16,18 @@ static ssize_t transfer_some(struct connection *connection, typeof(connection->o
 	return result;
 }
 
+/* Linux too ignores other levels, descriptors and credentials here. */
+static int check_control(const struct control *control)
+{
+	struct cursor rest = cursor_over(control->bytes, control->size);
+	struct control_item item;
+	int more;
+	while ((more = control_next(&rest, &item)) > 0)
+		if (item.level == SOL_SOCKET && item.type != SCM_RIGHTS && item.type != SCM_CREDENTIALS)
+			return control_refuse(&item);
+	return more;
+}
+
 ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 {
 	struct tcp_socket *self = tcp_of(socket);
@@ -22,6 +35,8 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 		note_unsupported("TCP fast open");
 		return -EOPNOTSUPP;
 	}
+	if (message->control.size && check_control(&message->control))
+		return -EINVAL;
 	struct patience patience = patience_to_send(socket, message->flags & MSG_DONTWAIT);
 	ssize_t sent = 0, result;
 	do {
@@ -136,12 +151,19 @@ ssize_t tcp_socket_receive(struct socket *socket, struct message *message)
 	size_t wanted = message->data.left;
 	if (!(message->flags & MSG_WAITALL))
 		wanted = MIN(wanted, (size_t)socket->options.receive_low_water);
-	if (message->flags & MSG_PEEK) {
-		int error = wanted > 1 ? await_peekable(self, wanted, &patience) : 0;
-		return error ? error : receive_stream(self, message, 1, &patience);
+	bool peeks = message->flags & MSG_PEEK;
+	ssize_t received = peeks && wanted > 1 ? await_peekable(self, wanted, &patience) : 0;
+	if (!received)
+		received = receive_stream(self, message, peeks ? 1 : wanted, &patience);
+	if (received > 0 && !peeks)
+		self->bytes_received += received;
+	if (received > 0)
+		message_put_timestamp(message, socket, self->last_arrival);
+	if (received >= 0 && self->options.tells_unread) {
+		/* The end of the stream counts as a byte, so that a reader goes on to find it. */
+		size_t unread = MAX(tcp_socket_status(self, true).readable, self->peer_finished);
+		control_put_int(&message->control, IPPROTO_TCP, TCP_CM_INQ, (int)unread);
 	}
-	ssize_t received = receive_stream(self, message, wanted, &patience);
-	self->bytes_received += MAX(received, 0);
 	return received;
 }
 
@@ -172,5 +194,7 @@ long tcp_socket_measure(struct socket *socket, unsigned request)
 		return status.at_mark;
 	if (socket->listening)
 		return -EINVAL;
-	return (long)(request == SIOCINQ ? status.readable : status.unacknowledged);
+	if (request == SIOCINQ)
+		return (long)status.readable;
+	return (long)(status.unacknowledged - (request == SIOCOUTQNSD ? status.in_flight : 0));
 }

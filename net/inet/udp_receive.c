@@ -7,6 +7,10 @@
 
 #include "net/inet/udp.h"
 
+/* What fits an ICMP error of 576 or 1,280 bytes, after both sets of headers. */
+#define MAX_V4_QUOTED_BYTES 520U
+#define MAX_V6_QUOTED_BYTES 1184U
+
 static bool is_for_many(const struct ip_address *ip)
 {
 	return ip_is_multicast(ip) || ip_is_broadcast(ip);
@@ -55,14 +59,15 @@ int inet_deliver_datagram(const struct datagram_header *header, const void *byte
 	return inet ? deliver_to(inet, header, bytes, size) : -ECONNREFUSED;
 }
 
-void inet_deliver_error(const struct datagram_header *sent, int error)
+void inet_deliver_error(const struct datagram_header *sent, int error, const void *bytes, size_t size)
 {
 	struct inet_socket *inet =
 		port_choose(sent->protocol, &sent->source, &sent->destination, sent->interface_index);
 	if (!inet)
 		return;
 	if (inet_options_for(inet, &sent->destination.ip)->queue_errors) {
-		struct datagram *report = datagram_append(&udp_of(&inet->socket)->errors, &inet->socket, NULL, 0);
+		size = MIN(size, ip_is_v4(&sent->destination.ip) ? MAX_V4_QUOTED_BYTES : MAX_V6_QUOTED_BYTES);
+		struct datagram *report = datagram_append(&udp_of(&inet->socket)->errors, &inet->socket, bytes, size);
 		if (report) {
 			report->header = *sent;
 			report->error = error;
@@ -136,6 +141,9 @@ static ssize_t receive_error(struct udp_socket *self, struct message *message)
 	struct datagram *report = datagram_first(&self->errors);
 	if (!report)
 		return -EAGAIN;
+	size_t fits = MIN(report->size, message->data.left);
+	ssize_t result = message_put_datagram(message, report->bytes, report->size);
+	message_put_timestamp(message, socket, report->arrival);
 	struct socket_address offender =
 		socket_address_of(socket->family, &(struct endpoint){report->header.destination.ip});
 	struct {
@@ -152,7 +160,7 @@ static ssize_t receive_error(struct udp_socket *self, struct message *message)
 	datagram_remove(&self->errors, report);
 	report = datagram_first(&self->errors);
 	socket->error = report ? report->error : 0;
-	return 0;
+	return result < 0 ? result : (ssize_t)fits;
 }
 
 ssize_t udp_socket_receive(struct socket *socket, struct message *message)

@@ -38,7 +38,7 @@ static int apply_v4_control(struct control_item *item, struct datagram_header *h
 		header->source.ip = ip_from_v4(cursor_be32(&item->data));
 		return 0;
 	default:
-		return -EINVAL;
+		return control_refuse(item);
 	}
 }
 
@@ -57,7 +57,7 @@ static int apply_v6_control(struct control_item *item, struct datagram_header *h
 		header->interface_index = (int)cursor_le32(&item->data);
 		return item->data.bad ? -EINVAL : 0;
 	default:
-		return -EINVAL;
+		return control_refuse(item);
 	}
 }
 
@@ -73,7 +73,7 @@ static int apply_control(const struct control *control, struct datagram_header *
 		else if (item.level == SOL_IPV6 && (!is_v4 || item.type == IPV6_PKTINFO))
 			result = apply_v6_control(&item, header);
 		else if (item.level == SOL_UDP || (item.level == SOL_SOCKET && item.type > SCM_CREDENTIALS))
-			result = -EINVAL;
+			result = control_refuse(&item);
 		if (result < 0)
 			break;
 	}
@@ -123,6 +123,8 @@ static int address_outgoing(const struct inet_socket *inet, const struct message
 		inet_fallback.unreachable(&header->destination);
 	if (error)
 		return error;
+	if (message->flags & MSG_DONTROUTE && inet_needs_gateway(&hop, to))
+		return -ENETUNREACH;
 	if (!ip_is_any(from))
 		hop.source = *from;
 	out->hop = hop;

@@ -67,6 +67,7 @@ static void connection_status(struct connection *connection, bool exact, struct 
 	struct tcp_status now = tcp_status(tcp_of(connection));
 	status->readable = now.readable;
 	status->unacknowledged = now.unacknowledged;
+	status->in_flight = now.unacknowledged - MIN(now.unsent, now.unacknowledged);
 	status->writable = now.writable;
 }
 
@@ -189,11 +190,11 @@ static int deliver(void *owner, const struct datagram_header *header, const void
 	return inet_deliver_datagram(&arrived, bytes, size);
 }
 
-static void undeliverable(void *owner, const struct datagram_header *header, int error)
+static void undeliverable(void *owner, const struct datagram_header *header, int error, struct cursor quoted)
 {
 	struct datagram_header sent = *header;
 	sent.interface_index = ((struct link *)owner)->interface->index;
-	inet_deliver_error(&sent, error);
+	inet_deliver_error(&sent, error, quoted.at, quoted.left);
 }
 
 static int probe_listener(void *owner, const struct endpoint *local, const struct endpoint *remote,

@@ -1,6 +1,7 @@
 /* ICMP and ICMPv6: echo, the errors we send, and the errors that come back for what we sent. */
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
+#include <netinet/udp.h>
 
 #include "net/stack/internal.h"
 
@@ -50,9 +51,11 @@ void report_undeliverable(struct stack *stack, struct cursor quote, int error, u
 		return;
 	}
 	struct datagram_header header = datagram_header_of(&sent);
+	struct cursor quoted = sent.payload;
 	if (sent.protocol == IPPROTO_UDP) {
 		header.source.port = cursor_be16(&sent.payload);
 		header.destination.port = cursor_be16(&sent.payload);
+		cursor_take(&quoted, sizeof(struct udphdr));
 	} else {
 		uint8_t type = cursor_be32(&sent.payload) >> 24;
 		header.source.port = cursor_be16(&sent.payload);
@@ -64,7 +67,7 @@ void report_undeliverable(struct stack *stack, struct cursor quote, int error, u
 		return;
 	if (error == EMSGSIZE)
 		path_mtu_lower(stack, &sent.destination, mtu);
-	stack->config.ops->undeliverable(stack->config.owner, &header, error);
+	stack->config.ops->undeliverable(stack->config.owner, &header, error, quoted);
 }
 
 /* These give 0 for a message that reports no error. */

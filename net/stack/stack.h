@@ -13,6 +13,7 @@
 #include <sys/uio.h>
 
 #include "lib/address.h"
+#include "lib/cursor.h"
 #include "net/transport.h"
 
 #define MAC_BYTES 6
@@ -53,7 +54,7 @@ struct stack_ops {
 
 	/* Returns -ECONNREFUSED if nobody is bound for it. */
 	int (*deliver)(void *owner, const struct datagram_header *header, const void *bytes, size_t size);
-	void (*undeliverable)(void *owner, const struct datagram_header *sent, int error);
+	void (*undeliverable)(void *owner, const struct datagram_header *sent, int error, struct cursor quoted);
 
 	/* Returns 0 and fills *options, -ECONNREFUSED to reset the peer, or another errno to let it try again. */
 	int (*probe_listener)(void *owner, const struct endpoint *local, const struct endpoint *remote,
@@ -109,7 +110,7 @@ enum {
 
 struct tcp_status {
 	struct endpoint local, remote;
-	size_t readable, unacknowledged;
+	size_t readable, unacknowledged, unsent;
 	bool writable;
 	int error; /* positive, once it has failed */
 };

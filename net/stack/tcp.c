@@ -304,6 +304,7 @@ struct tcp_status tcp_status(const struct tcp *tcp)
 				   .remote = tcp->remote,
 				   .readable = tcp_readable(tcp),
 				   .unacknowledged = buffered(tcp),
+				   .unsent = tcp_unsent(tcp),
 				   .writable = !tcp_is_opening(tcp) && is_writable(tcp),
 				   .error = tcp->error};
 }

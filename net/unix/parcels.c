@@ -8,6 +8,7 @@
 #define STREAM_PARCEL_BYTES (32768 - sizeof(struct parcel))
 /* Linux keeps this much of the send buffer back from one datagram. */
 #define DATAGRAM_RESERVE 32
+#define OVERFLOW_ID 65534
 
 static bool is_one_of(uint32_t id, uint32_t real, uint32_t effective, uint32_t saved)
 {
@@ -26,11 +27,10 @@ static int check_claim(const struct ucred *claim)
 	return claim->pid > 0 ? 0 : -ESRCH;
 }
 
-/* Gives the caller's credentials, or those it may and does claim. */
+/* Gives the credentials that the caller may and does claim, or else nobody's. */
 static int read_credentials(const struct message *message, struct ucred *credentials)
 {
-	const struct cred *cred = caller_cred();
-	*credentials = (struct ucred){caller_pid(), cred->uid, cred->gid};
+	*credentials = (struct ucred){0, OVERFLOW_ID, OVERFLOW_ID};
 	struct cursor rest = cursor_over(message->control.bytes, message->control.size);
 	struct control_item item;
 	int more;
@@ -38,7 +38,7 @@ static int read_credentials(const struct message *message, struct ucred *credent
 		if (item.level != SOL_SOCKET || item.type == SCM_RIGHTS)
 			continue;
 		if (item.type != SCM_CREDENTIALS || item.data.left != sizeof *credentials)
-			return -EINVAL;
+			return item.type == SCM_CREDENTIALS ? -EINVAL : control_refuse(&item);
 		cursor_copy(&item.data, credentials, sizeof *credentials);
 		int error = check_claim(credentials);
 		if (error)
@@ -67,6 +67,10 @@ static int post(struct unix_socket *self, struct unix_socket *receiver, struct m
 	if (!parcel)
 		return -ENOBUFS;
 	*parcel = (struct parcel){.files = message->files, .credentials = *credentials, .size = size};
+	/* A receiver that is not accepted yet has had no chance to ask for them. */
+	if (!credentials->pid &&
+	    (self->socket.options.pass_credentials || receiver->socket.options.pass_credentials || receiver->listener))
+		parcel->credentials = (struct ucred){caller_pid(), caller_cred()->uid, caller_cred()->gid};
 	int error = message_get(message, parcel->bytes, size);
 	if (!error && parcel->files)
 		error = unix_files_depart(parcel, receiver);

@@ -1,5 +1,6 @@
 /* Sending and receiving on sockets, and turning descriptors into passed files and back. */
 #include <limits.h>
+#include <linux/capability.h>
 
 #include "lib/charge.h"
 #include "sentry/mm/mm.h"
@@ -108,12 +109,21 @@ static int add_passed_files(struct task *t, struct message *message, struct curs
 	return 0;
 }
 
+/* Whether an administrator's credentials name a process that is gone. The socket layer checks the rest. */
+static bool names_no_process(struct task *t, struct control_item item)
+{
+	return item.type == SCM_CREDENTIALS && item.data.left == sizeof(struct ucred) &&
+	       cred_capable(t->cred, CAP_SYS_ADMIN) && !task_find(t->process->pids, (pid_t)cursor_le32(&item.data));
+}
+
 static int collect_passed_files(struct task *t, struct message *message)
 {
 	struct cursor rest = cursor_over(message->control.bytes, message->control.size);
 	struct control_item item;
 	int more;
 	while ((more = control_next(&rest, &item)) > 0) {
+		if (item.level == SOL_SOCKET && names_no_process(t, item))
+			return -ESRCH;
 		if (item.level != SOL_SOCKET || item.type != SCM_RIGHTS)
 			continue;
 		int error = add_passed_files(t, message, item.data);

@@ -333,6 +333,38 @@ signal.pause()
     assert log_of(net) == set()
 
 
+def test_a_neighbour_with_a_public_address_is_not_public(net):
+    """Only names are looked up, in the namespace's own hosts file. Nothing is sent to these addresses."""
+    hosts = {"near4": "11.0.0.2", "near6": "2a00::2", "routed": "11.0.1.2", "router": "11.0.9.1", "tunnelled": "12.0.0.2"}
+    net.replace_file("/etc/hosts", "".join(f"{address} {name}.test\n" for name, address in hosts.items()))
+    net.require("""ip link add near type veth peer far; ip link set near up; ip link set far up
+                   ip address add 11.0.0.1/24 dev near; ip address add 2a00::1/64 dev near nodad
+                   ip route add default via 11.0.9.1 dev near onlink
+                   ip tuntap add tunnel mode tun; ip link set tunnel up; ip route add 12.0.0.0/8 dev tunnel""",
+                "make a veth and a tun")
+
+    def resolved(*options):
+        script = 'for name; do getent ahosts $name.test >/dev/null && echo $name; done; true'
+        return output(net.run("--net", "public", *options, "--", "sh", "-c", script, "sh", *hosts)).split()
+
+    assert resolved("--allow-net", "11.0.0.0/8") == ["routed", "tunnelled"]
+    assert resolved("--allow-net", "11.0.0.0/24", "--allow-net", "2a00::2") == ["near4", "near6", "routed", "tunnelled"]
+
+
+def test_a_datagrams_error_comes_with_its_bytes_and_dontroute_stays_on_the_link(net):
+    result = net.run("--allow-net", HOST, "--", "python3", "-c", f"""
+import os, select, socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+udp.setsockopt(socket.SOL_IP, 11, 1)  # IP_RECVERR
+udp.sendto(b"anyone?", socket.MSG_DONTROUTE, ("{HOST}", 9))
+select.select([udp], [], [])
+print(udp.recv(100, socket.MSG_ERRQUEUE))
+udp.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
+print(os.strerror(udp.connect_ex(("192.0.2.1", 9))))
+""")
+    assert output(result) == "b'anyone?'\nNetwork is unreachable\n"
+
+
 def test_a_name_that_is_not_allowed_is_never_looked_up(net):
     names = "secret.example", "wild.test", "x.loop.test", "absent.wild.test"
     result = net.run("--allow-net", "*.wild.test", "--allow-net", "loop.test", *probe(*(f"{n}:80" for n in names)))

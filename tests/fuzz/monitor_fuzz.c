@@ -5,6 +5,7 @@
  *
  * Covers: host/monitor/control.c host/monitor/get.c host/monitor/unpack.c host/monitor/input.c host/monitor/output.c
  * Covers: host/monitor/spawn.c host/net/channel.c host/net/dial.c host/net/dns.c host/net/gate.c host/net/relay.c
+ * Covers: host/net/streams.c
  * Options: -max_len=512 -len_control=0
  */
 #include <fcntl.h>
@@ -23,6 +24,7 @@
 #include "host/monitor/monitor.h"
 #include "host/monitor/output.h"
 #include "host/net/addresses.h"
+#include "host/net/routes.h"
 #include "host/net/service.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
@@ -33,7 +35,7 @@ WRAP(epoll_wait);
 WRAP(clock_gettime);
 WRAP(socket);
 WRAP(connect);
-WRAP(host_owns);
+WRAP(host_locate);
 WRAP(output_create);
 WRAP(write);
 
@@ -179,14 +181,16 @@ int __wrap_connect(int fd, __CONST_SOCKADDR_ARG given, socklen_t size)
 {
 	struct host_address address = {.size = size};
 	memcpy(&address.any, given.__sockaddr__, size);
+	if (address.any.sa_family == AF_UNSPEC) /* a reset */
+		return 0;
 	struct endpoint dialled = endpoint_of(&address), allowed = WIRE_ALLOWED;
 	FUZZ_CHECK(endpoint_equal(&dialled, &allowed));
 	return 0;
 }
 
-bool __wrap_host_owns(const struct ip_address *ip)
+void __wrap_host_locate(const struct ip_address *ip, struct destination *destination)
 {
-	return false;
+	destination->is_own = false;
 }
 
 struct output *__wrap_output_create(struct events *events, int destination, enum output_kind kind,

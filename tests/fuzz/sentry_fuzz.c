@@ -385,6 +385,7 @@ static void wind_down(void)
 	settle();
 	close(monitor.channel);
 	monitor.channel = -1;
+	settle();
 	if (!monitor.left_lasting_state) {
 		teardown_sandbox(monitor.world->mounts, monitor.world->pids);
 		machine_check_baseline();

@@ -77,7 +77,7 @@ void wire_take_network_message(struct wire_bytes *to, struct cursor *input)
 	static const uint8_t query_header[12] = {[2] = 1, [5] = 1};
 	uint8_t how = cursor_u8(input);
 	struct network_message message = {.type = how & 15};
-	message.slot = wire_take_number(input);
+	message.stream = message.slot = wire_take_number(input);
 	message.buffer = message.error = how & 16 ? (int32_t)wire_take_number(input) : 0;
 	message.local = take_endpoint(input);
 	message.remote = take_endpoint(input);

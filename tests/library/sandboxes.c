@@ -238,3 +238,36 @@ TEST(sandbox_network_can_be_narrowed_but_not_widened)
 	EXPECT_STREQ(shell(sandbox, probe_allowed), "0\n");
 	glovebox_close(sandbox);
 }
+
+TEST(sandbox_narrower_rules_cut_connections_and_flows)
+{
+	static const char client[] = "import socket, sys\n"
+				     "cut, kept = [(socket.gethostbyname('host.glovebox.internal'), "
+				     "int(rule.split(':')[1])) for rule in sys.argv[1:]]\n"
+				     "tcp, other, udp = socket.create_connection(cut), socket.create_connection(kept), "
+				     "socket.socket(type=2)\n"
+				     "udp.sendto(b'1', cut); print('up', flush=True)\n"
+				     "try: tcp.recv(1)\n"
+				     "except ConnectionResetError: udp.sendto(b'2', cut)\n"
+				     "try: udp.recv(1)\n"
+				     "except PermissionError: other.sendall(b'3')";
+	char cut[64], kept[64], unused[128], byte;
+	int cut_server = listen_on_loopback(cut, unused), kept_server = listen_on_loopback(kept, unused);
+	int udp = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_in address;
+	ASSERT_EQ(getsockname(cut_server, &address, &(socklen_t){sizeof address}), 0);
+	if (bind(udp, &address, sizeof address))
+		test_skip("the UDP port is taken");
+	struct glovebox *sandbox = new_sandbox(WORDS("--allow-net", cut, "--allow-net", kept));
+	struct glovebox_command command = {sizeof command, WORDS("python3", "-c", client, cut, kept), PIPES};
+	struct glovebox_process *process = start(sandbox, &command);
+	await_text(process, "up");
+	EXPECT(read(udp, &byte, 1) == 1 && byte == '1');
+	int connection = accept(cut_server, NULL, NULL);
+	EXPECT_EQ(glovebox_narrow_network(sandbox, WORDS(kept), &error), 0);
+	EXPECT_ERRNO(read(connection, &byte, 1), ECONNRESET);
+	EXPECT(read(accept(kept_server, NULL, NULL), &byte, 1) == 1 && byte == '3');
+	EXPECT_ERRNO(recv(udp, &byte, 1, MSG_DONTWAIT), EAGAIN);
+	glovebox_process_close(process);
+	glovebox_close(sandbox);
+}

@@ -111,6 +111,22 @@ TEST(policy_a_private_network_opens_its_members_but_not_the_host)
 	EXPECT(judge("10.1.0.5", (struct destination){.port = 5432, .is_own = true}));
 }
 
+TEST(policy_a_neighbour_on_the_hosts_link_is_not_public)
+{
+	struct destination neighbour = {.port = 443, .name = "example.com", .link_bits = IP_V4_PREFIX + 24};
+	policy.allows_public = true;
+	allow("example.com");
+	allow("11.0.0.0/16");
+	EXPECT(!judge("11.0.0.7", neighbour) && allows("11.0.0.7", 443));
+	allow("11.0.0.0/24");
+	EXPECT(judge("11.0.0.7", neighbour));
+	allow("10.0.0.0/8");
+	EXPECT(judge("10.0.0.7", neighbour));
+	neighbour.link_bits = 64;
+	allow("2606::/16");
+	EXPECT(!judge("2606:4700::1", neighbour));
+}
+
 TEST(policy_the_hosts_loopback_opens_by_port)
 {
 	allow(HOST_LOOPBACK_NAME ":8000");
@@ -195,4 +211,46 @@ TEST(dns_survives_cut_and_mutated_queries)
 		}
 	}
 	EXPECT(parsed > 0);
+}
+
+#define MX_QUESTION "\4corp\4test\0\0\x0f\0\1"
+#define MX_RECORD "\xc0\x0c\0\x0f\0\1\0\0\0\x1e\0\x09\0\x0a\4mail\xc0\x0c"
+#define CANARY "\x0a\x4d\x58\x63"
+#define A_RECORD "\xc0\x0c\0\1\0\1\0\0\0\x1e\0\4" CANARY
+#define HTTPS_RECORD "\xc0\x0c\0\x41\0\1\0\0\0\x1e\0\x0b\0\1\0\0\4\0\4" CANARY
+static const char mx_query[] = "ID\1\0\0\1\0\0\0\0\0\0" MX_QUESTION;
+static const char mx_answer[] =
+	"zz\x81\x80\0\1\0\3\0\1\0\1" MX_QUESTION A_RECORD HTTPS_RECORD MX_RECORD A_RECORD A_RECORD;
+
+TEST(dns_records_are_passed_on_without_any_address)
+{
+	static const char wanted[] = "ID\x81\x80\0\1\0\1\0\0\0\0" MX_QUESTION MX_RECORD;
+	struct dns_question question;
+	struct dns_reply reply;
+	uint8_t out[sizeof wanted - 1];
+	struct cursor answer = cursor_over(mx_answer, sizeof mx_answer - 1);
+	ASSERT(dns_parse_query(cursor_over(mx_query, sizeof mx_query - 1), &question, &reply));
+	ASSERT_EQ(dns_copy_records(&reply, answer, out, sizeof out), sizeof out);
+	EXPECT(!memcmp(out, wanted, sizeof out));
+	EXPECT_EQ(dns_copy_records(&reply, answer, out, sizeof out - 1), 0);
+}
+
+TEST(dns_survives_mutated_answers)
+{
+	struct dns_question question;
+	struct dns_reply reply;
+	ASSERT(dns_parse_query(cursor_over(mx_query, sizeof mx_query - 1), &question, &reply));
+	unsigned seed = 1, copied = 0;
+	for (int round = 0; round < 50000; round++) {
+		uint8_t bytes[sizeof mx_answer], out[128];
+		memcpy(bytes, mx_answer, sizeof bytes);
+		for (int change = 0; change < 3; change++) {
+			uint8_t value = rand_r(&seed) % 4 ? rand_r(&seed) % 96 : 0xc0;
+			bytes[rand_r(&seed) % sizeof bytes] = value;
+		}
+		size_t size = dns_copy_records(&reply, cursor_over(bytes, sizeof bytes), out, sizeof out);
+		EXPECT(size <= sizeof out);
+		copied += size != 0;
+	}
+	EXPECT(copied > 0);
 }

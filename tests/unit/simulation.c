@@ -137,7 +137,7 @@ static int deliver(void *owner, const struct datagram_header *header, const void
 	return 0;
 }
 
-static void undeliverable(void *owner, const struct datagram_header *sent, int error)
+static void undeliverable(void *owner, const struct datagram_header *sent, int error, struct cursor quoted)
 {
 	struct sim_node *node = owner;
 	node->header = *sent;
