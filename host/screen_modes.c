@@ -5,11 +5,10 @@
 
 #include "lib/util.h"
 
-#define ESCAPE '\033'
 #define USUALLY_OFF(number) number, 'h', "\033[?" #number "l"
 #define USUALLY_ON(number) number, 'l', "\033[?" #number "h"
 
-enum { KEYPAD, MODIFIED_KEYS, FIRST_ALTERNATE_SCREEN, ALTERNATE_SCREENS = 3 };
+enum { KEYPAD, MODIFIED_KEYS, PALETTE, FIRST_ALTERNATE_SCREEN, ALTERNATE_SCREENS = 3 };
 
 static const struct {
 	unsigned number; /* as a DEC private mode, or 0 */
@@ -18,12 +17,16 @@ static const struct {
 } known[] = {
 	[KEYPAD] = {.undo = "\033>"},
 	[MODIFIED_KEYS] = {.undo = "\033[>4;m"},
+	[PALETTE] = {.undo = "\033]104\a"},
 	[FIRST_ALTERNATE_SCREEN] = {USUALLY_OFF(47)},
 	{USUALLY_OFF(1047)},
 	{USUALLY_OFF(1049)},
-	{USUALLY_OFF(1)}, /* application cursor keys */
-	{USUALLY_ON(7)},  /* wrapping */
-	{USUALLY_ON(25)}, /* the cursor */
+	{USUALLY_OFF(1)},  /* application cursor keys */
+	{USUALLY_OFF(5)},  /* reverse video */
+	{USUALLY_OFF(66)}, /* application keypad */
+	{USUALLY_OFF(69)}, /* side margins */
+	{USUALLY_ON(7)},   /* wrapping */
+	{USUALLY_ON(25)},  /* the cursor */
 	/* Reports of the mouse and the focus. */
 	{USUALLY_OFF(9)},
 	{USUALLY_OFF(1000)},
@@ -33,6 +36,7 @@ static const struct {
 	{USUALLY_OFF(1005)},
 	{USUALLY_OFF(1006)},
 	{USUALLY_OFF(1015)},
+	{USUALLY_OFF(1016)},
 	{USUALLY_OFF(2004)}, /* bracketed paste */
 	{USUALLY_OFF(2026)}, /* held-back drawing */
 };
@@ -52,8 +56,7 @@ static void follow_private_modes(struct screen_modes *modes, char *numbers, char
 	} while (*numbers++ == ';');
 }
 
-/* text is what stood between the escape and the final byte. */
-static void follow_sequence(struct screen_modes *modes, char *text, char final)
+void screen_modes_follow(struct screen_modes *modes, char *text, char final)
 {
 	if (!*text && final == 'c')
 		modes->changed = 0;
@@ -63,23 +66,8 @@ static void follow_sequence(struct screen_modes *modes, char *text, char final)
 		follow_private_modes(modes, text + 2, final);
 	else if (!strncmp(text, "[>4", 3) && final == 'm')
 		note(modes, MODIFIED_KEYS, text[3] == ';' && text[4] > '0');
-}
-
-static void follow_byte(struct screen_modes *modes, char byte)
-{
-	size_t size = byte == ESCAPE ? 0 : modes->sequence_size;
-	bool goes_on = !size || (size == 1 ? byte == '[' : byte >= ' ' && byte < '@');
-	modes->sequence[size] = goes_on ? byte : '\0';
-	modes->sequence_size = goes_on ? (size + 1) % sizeof modes->sequence : 0;
-	if (!goes_on)
-		follow_sequence(modes, modes->sequence + 1, byte);
-}
-
-void screen_modes_follow(struct screen_modes *modes, const char *output, size_t size)
-{
-	for (size_t i = 0; i < size; i++)
-		if (output[i] == ESCAPE || modes->sequence_size)
-			follow_byte(modes, output[i]);
+	else if (!strncmp(text, "]4;", 3) || !strcmp(text, "]104"))
+		note(modes, PALETTE, text[1] == '4');
 }
 
 bool screen_is_alternate(const struct screen_modes *modes)

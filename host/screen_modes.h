@@ -12,11 +12,10 @@
 /* A zeroed one stands for a terminal as a shell leaves it. */
 struct screen_modes {
 	uint32_t changed;
-	char sequence[32]; /* the one in progress, from its escape on */
-	size_t sequence_size;
 };
 
-void screen_modes_follow(struct screen_modes *modes, const char *output, size_t size);
+/* For screen_filter: text is what stood between the escape and the final byte. */
+void screen_modes_follow(struct screen_modes *modes, char *text, char final);
 bool screen_is_alternate(const struct screen_modes *modes);
 /* Fills undo with what puts the modes back, and returns its size. */
 size_t screen_modes_undo(const struct screen_modes *modes, char undo[SCREEN_UNDO_BYTES]);

@@ -15,7 +15,7 @@
 
 #include "control/console.h"
 #include "host/problem.h"
-#include "host/screen_modes.h"
+#include "host/screen_filter.h"
 #include "lib/util.h"
 
 /* Little output may be under way, or Ctrl-C would take long to show. */
@@ -32,7 +32,7 @@ static struct {
 	volatile bool is_raw; /* and has it */
 	volatile bool was_resized, was_continued;
 	struct termios2 saved, raw;
-	struct screen_modes modes;
+	struct screen_filter filter;
 	int messages; /* a copy of what glovebox has told the user since the alternate screen came up */
 	struct console_message unsent;
 	size_t unsent_size; /* with its type; 0 if there is none */
@@ -91,8 +91,8 @@ static void undo_screen_modes(void)
 {
 	char bytes[SCREEN_UNDO_BYTES];
 	signal(SIGTTOU, SIG_IGN);
-	ssize_t size = (ssize_t)screen_modes_undo(&relay.modes, bytes);
-	while (size > 0 && write(relay.screen, bytes, size) == size && screen_is_alternate(&relay.modes))
+	ssize_t size = (ssize_t)screen_modes_undo(&relay.filter.modes, bytes);
+	while (size > 0 && write(relay.screen, bytes, size) == size && screen_is_alternate(&relay.filter.modes))
 		size = read(relay.messages, bytes, sizeof bytes);
 }
 
@@ -168,11 +168,12 @@ static bool has_bare_newline(const char *bytes, size_t size)
 }
 
 /* The guest's pty has processed this output, and the terminal must not do so again. */
-static void show(char *bytes, size_t size)
+static void show(const char *output, size_t size)
 {
-	bool was_alternate = screen_is_alternate(&relay.modes);
-	screen_modes_follow(&relay.modes, bytes, size);
-	if (!was_alternate && screen_is_alternate(&relay.modes))
+	static char bytes[SCREEN_FILTER_ROOM(CONSOLE_MAX_BODY)];
+	bool was_alternate = screen_is_alternate(&relay.filter.modes);
+	size = screen_filter_apply(&relay.filter, output, size, bytes);
+	if (!was_alternate && screen_is_alternate(&relay.filter.modes))
 		forget_messages();
 	struct termios2 settings;
 	if (ioctl(relay.screen, TCGETS2, &settings) < 0 || (settings.c_oflag & (OPOST | ONLCR)) != (OPOST | ONLCR)) {
@@ -311,6 +312,7 @@ int terminal_start(struct terminal *terminal)
 	setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){CHANNEL_BUFFER_BYTES}, sizeof(int));
 	relay.channel = ends[1];
 	relay.has_keyboard = streams & 1;
+	relay.filter.is_eight_bit = screen_is_eight_bit();
 	relay.screen = streams & 2 ? STDOUT_FILENO : streams & 4 ? STDERR_FILENO : STDIN_FILENO;
 
 	/* In the background, the settings are those of whatever is in the foreground. */

@@ -4,7 +4,7 @@
  * A small relay process does the work, so the terminal is restored even when glovebox is killed. It leaves the
  * terminal alone until the guest reads from it or changes its settings: until then Ctrl-C signals glovebox, and
  * pipelines and background jobs behave as usual. The guest gets the keyboard only if standard input is the terminal.
- * Trust: the sentry's messages are hostile. They can only print, and ask for the keyboard.
+ * Trust: the sentry's messages are hostile. They can only draw (host/screen_filter.h), and ask for the keyboard.
  */
 #pragma once
 #include "kernel/types.h"

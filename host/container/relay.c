@@ -173,9 +173,10 @@ static void output_ended(struct output_budget *budget, int error)
 
 struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3], struct problem *problem)
 {
+	/* As with runc, the bytes are the engine's, which may log them or send them on to any kind of client. */
 	static struct relay relay = {.connection.ready = sentry_spoke,
 				     .signals.ready = signal_arrived,
-				     .budget = {.limit = UINT64_MAX, .ended = output_ended},
+				     .budget = {.limit = UINT64_MAX, .is_unfiltered = true, .ended = output_ended},
 				     .deadline.ring = time_ran_out};
 	sigset_t all;
 	sigfillset(&all);

@@ -11,6 +11,7 @@
 
 #include "host/descriptor.h"
 #include "host/problem.h"
+#include "host/screen_filter.h"
 
 #define BUFFER_BYTES 65536
 #define WIDE_PIPE_BYTES (512 << 10)
@@ -23,20 +24,34 @@ struct output {
 	int source, destination;
 	struct event_watch first_byte, finished;
 	pthread_t thread;
-	bool has_thread;
+	bool has_thread, is_filtered;
+	struct screen_filter filter;
 	int error; /* the thread's result */
 
-	char buffer[BUFFER_BYTES];
+	char buffer[BUFFER_BYTES], shown[SCREEN_FILTER_ROOM(PIPE_BUF)];
 	char line[PIPE_BUF]; /* the part of a log line that has come so far */
 	size_t line_size;
 };
+
+static bool deliver(struct output *output, const char *bytes, size_t size)
+{
+	if (!output->is_filtered)
+		return write_all(output->destination, bytes, size);
+	for (size_t at = 0; at < size; at += PIPE_BUF) {
+		size_t count =
+			screen_filter_apply(&output->filter, bytes + at, MIN(size - at, PIPE_BUF), output->shown);
+		if (!write_all(output->destination, output->shown, count))
+			return false;
+	}
+	return true;
+}
 
 static int pass_on(struct output *output, const char *bytes, size_t size)
 {
 	struct output_budget *budget = output->budget;
 	uint64_t before = (budget->used[output->kind] += size) - size;
 	size_t allowed = before < budget->limit ? MIN(size, budget->limit - before) : 0;
-	if (!write_all(output->destination, bytes, allowed))
+	if (!deliver(output, bytes, allowed))
 		return errno;
 	return allowed < size ? OUTPUT_OVER_BUDGET : 0;
 }
@@ -105,6 +120,9 @@ static void thread_finished(struct event_watch *watch, uint32_t epoll_events)
 /* The thread takes no signals, so a write to a closed pipe is only an error. */
 static int start_thread(struct output *output)
 {
+	output->is_filtered =
+		output->kind == OUTPUT_GUEST && !output->budget->is_unfiltered && isatty(output->destination);
+	output->filter.is_eight_bit = output->is_filtered && screen_is_eight_bit();
 	output->finished.fd = eventfd(0, EFD_CLOEXEC);
 	if (output->finished.fd < 0 || events_watch(output->events, &output->finished, EPOLLIN) < 0)
 		return errno;

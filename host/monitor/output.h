@@ -8,7 +8,7 @@
 #include "host/monitor/events.h"
 
 enum output_kind {
-	OUTPUT_GUEST, /* bytes pass unchanged */
+	OUTPUT_GUEST, /* bytes pass unchanged, but to a terminal through host/screen_filter.h */
 	OUTPUT_LOG,   /* the sentry's lines, made printable and marked as ours; dropped if they cannot be written */
 };
 
@@ -17,6 +17,7 @@ enum output_kind {
 struct output_budget {
 	uint64_t limit; /* for the guest's streams together, and again for the log */
 	_Atomic uint64_t used[2];
+	bool is_unfiltered; /* even to a terminal */
 	/* Runs on the event loop when an output ends: with 0, an errno, or OUTPUT_OVER_BUDGET. */
 	void (*ended)(struct output_budget *budget, int error);
 };

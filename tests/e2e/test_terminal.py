@@ -167,3 +167,24 @@ def test_the_sentrys_words_on_the_alternate_screen_are_said_again(one_box, termi
     terminal.expect("out of memory")
     terminal.type("\r")
     terminal.expect(re.escape("\033[?1049l") + "glovebox: out of memory")
+
+
+# In two writes, with a colour that must stay.
+CLIPBOARD = r"printf 'a\e]5'; sleep 0.05; printf '2;c;QQ==\a\e[21t\e[1mb\n'"
+
+
+@pytest.mark.parametrize("command", ["run", "exec"])
+def test_only_what_draws_reaches_any_terminal(one_box, terminal, command):
+    """A second terminal is relayed as a pipe is, so it takes another way than the first."""
+    box, second = one_box, Terminal()
+    names = [box.cli("create").stdout.strip()] if command == "exec" else []
+    try:
+        words = [box.program, command, *names, "--", "bash", "-c", f"{CLIPBOARD}; ({CLIPBOARD}) >&2"]
+        box.host(*words, stdout=terminal.slave, stderr=second.slave)
+        assert terminal.expect("\n") == second.expect("\n") == "a\x1b[1mb\r\n"
+        assert box.host(*words, stderr=terminal.slave).stdout == "a\x1b]52;c;QQ==\a\x1b[21t\x1b[1mb\n"
+    finally:
+        os.close(second.master)
+        os.close(second.slave)
+        for name in names:
+            box.cli("rm", name)

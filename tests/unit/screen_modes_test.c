@@ -1,17 +1,15 @@
-#include "host/screen_modes.h"
-
-#include <stdlib.h>
-
+#include "host/screen_filter.h"
 #include "tests/harness.h"
 
 /* Byte by byte, since output may be split anywhere. */
 static const char *undo_after(const char *output)
 {
 	static char undo[SCREEN_UNDO_BYTES];
-	struct screen_modes modes = {0};
+	char shown[SCREEN_FILTER_ROOM(1)];
+	struct screen_filter filter = {0};
 	for (; *output; output++)
-		screen_modes_follow(&modes, output, 1);
-	undo[screen_modes_undo(&modes, undo)] = '\0';
+		screen_filter_apply(&filter, output, 1, shown);
+	undo[screen_modes_undo(&filter.modes, undo)] = '\0';
 	return undo;
 }
 
@@ -20,6 +18,7 @@ TEST(screen_modes_left_behind_are_undone)
 	EXPECT_STREQ(undo_after("\033[?1049h\033[?25l"), "\033[?1049l\033[?25h");
 	EXPECT_STREQ(undo_after("\033[?1006;1000h\033=\033[>4;2m"), "\033>\033[>4;m\033[?1000l\033[?1006l");
 	EXPECT_STREQ(undo_after("\033[?10\033[?25l"), "\033[?25h");
+	EXPECT_STREQ(undo_after("\033]4;1;rgb:00/00/00\a"), "\033]104\a");
 }
 
 TEST(screen_modes_that_are_usual_need_nothing)
@@ -29,17 +28,8 @@ TEST(screen_modes_that_are_usual_need_nothing)
 	EXPECT_STREQ(undo_after("[?25l \033[25l \033[1;31m \033[?h \033[?12345h \033[?25$p"), "");
 }
 
-TEST(screen_modes_survive_any_output)
+TEST(screen_modes_can_all_be_undone_at_once)
 {
-	static const char *const pieces[] = {"\033", "\033[?",	    "[", ";", "1",   "0",
-					     "25",   "99999999999", "h", "l", "\xff"};
-	struct screen_modes modes = {0};
 	char undo[SCREEN_UNDO_BYTES];
-	srandom(1);
-	for (int i = 0; i < 100000; i++) {
-		const char *piece = pieces[random() % (sizeof pieces / sizeof *pieces)];
-		screen_modes_follow(&modes, piece, strlen(piece));
-	}
-	modes.changed = UINT32_MAX;
-	EXPECT(screen_modes_undo(&modes, undo) < sizeof undo);
+	EXPECT(screen_modes_undo(&(struct screen_modes){UINT32_MAX}, undo) < sizeof undo);
 }
