@@ -106,7 +106,9 @@ def test_closed_connections_stay_charged_and_a_killed_monitor_leaves_nothing(net
 def test_bytes_that_nobody_takes_are_dropped_and_reported(net):
     net.serve("python3", "-uc", SLEEPER)
     guest, count, total = fill(net, 2)
-    guest.terminate()
+    while guest.poll() is None:  # The first signal may still find the guest, and the next ends the wait.
+        guest.terminate()
+        time.sleep(0.1)
     assert "bytes that the sandbox sent were lost" in guest.communicate(timeout=30)[1]
     assert held_by_host(net) == 0
 
