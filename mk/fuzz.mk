@@ -30,7 +30,7 @@ fuzz_programs = $(foreach folder,fuzz tests/replay,$(addprefix $(BUILD)/$(folder
 MACHINE_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%, \
 	$(shell grep -lE '"tests/fuzz/(machine|guest|steps)\.h"' tests/fuzz/*_fuzz.c))
 $(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld -Wl,--wrap=trap_backend \
-	$(call wraps,tests/fuzz/machine.c tests/fuzz/teardown.c)
+	$(call wraps,tests/fuzz/machine.c tests/fuzz/teardown.c tests/fuzz/watchdog.c)
 # All of the sentry is linked: its table names the handlers weakly, which would take none from the archive.
 MACHINE_SOURCES := $(filter-out %/main.c,$(SENTRY_SOURCES))
 $(MACHINE_FUZZERS:%=$(BUILD)/fuzz/%): $(call objects,fuzz-objects,$(MACHINE_SOURCES)) tests/fuzz/machine.ld
@@ -49,6 +49,8 @@ $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%): $(BUILD)/tests/replay/%: $(BUILD)/asan
 		$(call wraps,tests/fuzz/$*_fuzz.c) $(FUZZ_LINK) $(FUZZ_LIBS)
 
 $(BUILD)/tests/unit/cage_test: $(BUILD)/asan/tests/fuzz/cage.c.o
+$(BUILD)/tests/unit/watchdog_test: $(BUILD)/asan/tests/fuzz/watchdog.c.o
+$(BUILD)/tests/unit/watchdog_test: TEST_LINK := $(call wraps,tests/fuzz/watchdog.c)
 
 .PHONY: fuzz $(ALL_FUZZERS:%=fuzz-%)
 test-programs: $(ALL_FUZZERS:%=$(BUILD)/tests/replay/%)

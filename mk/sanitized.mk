@@ -1,6 +1,6 @@
 # The real sentry under ASan and UBSan, with a glovebox that can start it. Only tests use them.
 SANITIZED := $(BUILD)/sanitized
-SANITIZED_SENTRY_PARTS := tests/sanitized/allocations.c tests/fuzz/teardown.c
+SANITIZED_SENTRY_PARTS := tests/sanitized/allocations.c tests/fuzz/teardown.c tests/fuzz/watchdog.c
 
 # Not a PIE, so that a site has the same name in every run.
 $(SANITIZED)/glovebox-sentry: tests/sanitized/sentry.ld \

@@ -19,7 +19,7 @@ def run_sanitized(*arguments):
 
 
 def test_guest_tests_pass_and_leak_nothing():
-    assert re.search(r"[1-9]\d* guest tests passed, 0 failed", run_sanitized("epoll_", "unix_", "exec_"))
+    assert re.search(r"[1-9]\d* guest tests passed, 0 failed", run_sanitized("epoll_", "unix_", "exec_", "long_"))
 
 
 def test_the_sentry_survives_refused_allocations():

@@ -19,6 +19,7 @@
 #include "lib/random.h"
 #include "tests/fuzz/fake_platform.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/watchdog.h"
 #include "tests/fuzz/wrap.h"
 
 WRAP(malloc);
@@ -233,6 +234,7 @@ __attribute__((no_sanitize("address", "undefined"))) static bool is_held_by_vari
 
 void machine_check_baseline(void)
 {
+	watchdog_stop();
 	for (size_t i = baseline.block_count; i < block_count; i++) {
 		if (!__sanitizer_get_ownership(blocks[i]) || is_held_by_variable(blocks[i]))
 			continue;
@@ -291,7 +293,9 @@ void machine_run(void (*director)(void *unused), guest_code *guest)
 	fake_platform_set_guest(guest);
 	FUZZ_CHECK(loop_init() == 0 && fiber_start(direct, director));
 	loop_set_source(&idle_clock);
+	watchdog_start();
 	loop_run();
+	watchdog_stop();
 	running = false;
 	forget_run();
 }

@@ -18,6 +18,7 @@
 #include "platform/platform.h"
 #include "sentry/control/control.h"
 #include "tests/fuzz/teardown.h"
+#include "tests/fuzz/watchdog.h"
 #include "tests/fuzz/wrap.h"
 
 WRAP(heap_alloc);
@@ -229,6 +230,7 @@ const struct world *__wrap_boot_world(void)
 	world = __real_boot_world();
 	other_charges = 0;
 	log_line("booted");
+	watchdog_start();
 	return world;
 }
 
@@ -260,6 +262,7 @@ static void log_leaks(struct tree *tree, bool (*test)(uintptr_t key), bool leake
 void __wrap_loop_stop(void)
 {
 	ending = true;
+	watchdog_stop();
 	teardown_sandbox(world->mounts, world->pids);
 	while (platform_reclaim())
 		continue;
