@@ -5,4 +5,5 @@ bench: all
 	@mkdir -p $(BUILD)/bench
 	set -e; for name in yardstick jobs crowd idle growth; do \
 		benchmarks/$$name --glovebox $(BUILD)/bin/glovebox --json $(BUILD)/bench/$$name.json $(BENCH); echo; done
+	benchmarks/stalls --glovebox $(BUILD)/bin/glovebox --json $(BUILD)/bench/stalls.json
 	benchmarks/chart $(BUILD)/bench/yardstick.json docs/yardstick.svg

@@ -124,3 +124,30 @@ TEST(memfd_answers_the_newer_calls)
 	ASSERT_EQ(syscall(CALL_CACHESTAT, fd, &(struct linux_cachestat_range){0, (1 << 24) + 1}, &counts, 0L), 0);
 	EXPECT_EQ(counts.cached, 1);
 }
+
+TEST(long_mount_table_of_deep_mounts_is_read_in_steps)
+{
+	enum { DEPTH = 20000, MOUNTS = 800 };
+	enter_new_filesystem(NULL);
+	int top = open(".", O_PATH), proc = open("/proc", O_PATH), failures = 0;
+	make_folder("jail");
+	ASSERT_EQ(mount("tmpfs", "jail", "tmpfs", 0, NULL), 0);
+	for (int i = 0; i < DEPTH; i++)
+		failures += mkdir("d", 0700) || chdir("d");
+	for (int i = 0; i < MOUNTS; i++) {
+		char name[16];
+		snprintf(name, sizeof name, "%d", i);
+		failures += mkdir(name, 0700) || mount(name, name, NULL, MS_BIND, NULL);
+	}
+	ASSERT(!failures && fchdir(top) == 0);
+	pid_t child = fork();
+	if (!child) {
+		char text[256] = "";
+		ASSERT_EQ(chroot("jail"), 0);
+		ASSERT(read(openat(proc, "self/mounts", O_RDONLY), text, sizeof text - 1) > 0);
+		EXPECT(strncmp(text, "tmpfs / tmpfs ", 14) == 0 && !strchr(text, '\n')[1]);
+		_exit(0);
+	}
+	EXPECT_EQ(test_wait(child), 0);
+	leave_filesystem();
+}
