@@ -33,6 +33,7 @@ struct sandbox_config {
 	struct guest_user user;
 	struct shared_tree mounts[MAX_MOUNTS]; /* an outer one comes before those inside it */
 	size_t mount_count;
+	bool has_workspaces;
 	struct service *services[MAX_SERVICES];
 	size_t service_count;
 };

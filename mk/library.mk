@@ -2,7 +2,7 @@
 LIBRARY_VERSION := $(shell sed -n 's/^.define GLOVEBOX_VERSION "\(.*\)"/\1/p' include/glovebox/glovebox.h)
 LIBRARY_SONAME := libglovebox.so.0
 LIBRARY_SOURCES := $(call sources,host/library) host/descriptor.c host/destination.c host/mask.c host/problem.c \
-	host/state.c host/monitor/pack.c host/monitor/unpack.c lib/message.c
+	host/state.c $(call sources,host/archive) lib/archive.c lib/message.c
 OBJCOPY ?= objcopy
 
 all: $(BUILD)/lib/libglovebox.so $(BUILD)/lib/libglovebox.a $(BUILD)/lib/pkgconfig/glovebox.pc

@@ -4,18 +4,17 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "host/archive/log.h"
 #include "host/cli/lasting.h"
 #include "host/problem.h"
 #include "host/progress.h"
 #include "lib/log.h"
 
 #define USAGE "write: glovebox cp FILE ID:PATH, or: glovebox cp ID:PATH FILE"
-#define MAX_NOTES 5
 
 struct copying {
 	struct progress progress;
-	bool is_inward;
-	unsigned notes;
+	struct copy_log log;
 };
 
 /* A slash before the colon marks a host path, as in ./a:b. */
@@ -30,32 +29,28 @@ static void show_progress(uint64_t bytes, void *argument)
 	progress_show(&((struct copying *)argument)->progress, bytes);
 }
 
-static void note_left_out(const char *path, void *argument)
+static void tell(int code, const char *message, void *argument)
 {
 	struct copying *copying = argument;
-	if (copying->notes++ >= MAX_NOTES)
-		return;
 	progress_clear(&copying->progress);
-	tell_user("left %s out: only plain files%s are copied", path,
-		  copying->is_inward ? ", folders and links" : " and folders");
+	copying->log.failures += code != 0;
+	copy_log_tell(&copying->log, "", code, message);
 }
 
 static int copy_with(struct glovebox *sandbox, const char *host_path, const char *guest_path, bool is_inward)
 {
 	char label[256];
 	snprintf(label, sizeof label, "copying %s", is_inward ? host_path : guest_path);
-	struct copying copying = {{label}, is_inward};
+	struct copying copying = {{label}};
 	struct stat status;
 	if (is_inward && stat(host_path, &status) == 0 && S_ISREG(status.st_mode))
 		copying.progress.total = status.st_size;
-	struct glovebox_copy copy = {
-		sizeof copy,	     host_path, guest_path, .progress = show_progress, .left_out = note_left_out,
-		.argument = &copying};
+	struct glovebox_copy copy = {sizeof copy,	 host_path,	      guest_path, .progress = show_progress,
+				     .not_copied = tell, .argument = &copying};
 	struct glovebox_error error;
 	int result = (is_inward ? glovebox_put : glovebox_get)(sandbox, &copy, &error);
 	progress_clear(&copying.progress);
-	if (copying.notes > MAX_NOTES)
-		tell_user("left %u more out", copying.notes - MAX_NOTES);
+	(void)!copy_log_finish(&copying.log); /* The library's error says the same. */
 	return result < 0 ? report_error(&error) : EXIT_SUCCESS;
 }
 

@@ -132,6 +132,7 @@ static bool take_workspace(const struct given *given)
 	if (has_path && !tidy_path(name_end + 1, mode - name_end - 1, &tidy))
 		return reject(given, "the guest path must lie below / and hold no '..'");
 	struct words *kept = &given->options->kept;
+	given->options->sandbox.has_workspaces = true;
 	return words_add(kept, given->problem, "%.*s", (int)(name_end - given->value), given->value) &&
 	       workspace_service_add(given->options->workspaces, words_last(kept), has_path ? tidy.bytes : "/workspace",
 				     strcmp(mode, ":rw") == 0, given->problem);

@@ -4,20 +4,20 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "host/archive/pack.h"
+#include "host/archive/unpack.h"
 #include "host/descriptor.h"
 #include "host/library/internal.h"
-#include "host/monitor/pack.h"
-#include "host/monitor/unpack.h"
 
 struct transfer {
 	struct glovebox_copy copy;
 	struct errand errand;
 	char folder[PATH_MAX], name[NAME_MAX + 1]; /* where the copy goes */
 	uint64_t bytes;
-	struct problem problem;	       /* with a host file */
+	struct copy_log log;
 	struct glovebox_error failure; /* of the errand */
-	struct pack pack;
-	struct unpack unpack;
+	struct archive_encoder encoder;
+	struct archive_decoder decoder;
 };
 
 /* As cp does. A destination that is no folder is the copy's own name. */
@@ -51,12 +51,15 @@ static void count_bytes(struct transfer *transfer, size_t size)
 		transfer->copy.progress(transfer->bytes, transfer->copy.argument);
 }
 
-static void tell_left_out(struct transfer *transfer, const char *path)
+static void note(struct copy_log *log, const char *path, int error, const char *line)
 {
+	const struct glovebox_copy *copy = &container_of(log, struct transfer, log)->copy;
 	char shown[1024];
 	printable(shown, sizeof shown, path, strlen(path));
-	if (transfer->copy.left_out)
-		transfer->copy.left_out(shown, transfer->copy.argument);
+	if (copy->left_out && !error)
+		copy->left_out(shown, copy->argument);
+	if (copy->not_copied)
+		copy->not_copied(error, line, copy->argument);
 }
 
 /* What a link leads to; 0 if there is nothing. */
@@ -69,18 +72,43 @@ static int find_guest_mode(struct glovebox *sandbox, const struct glovebox_copy 
 	return result;
 }
 
-static bool transmit(struct pack *pack, const void *bytes, size_t size)
+static int transmit(struct archive_encoder *encoder, const void *bytes, size_t size)
 {
-	struct transfer *transfer = container_of(pack, struct transfer, pack);
-	if (errand_write(&transfer->errand, bytes, size, &transfer->failure) < 0)
-		return false;
-	count_bytes(transfer, size);
-	return true;
+	struct transfer *transfer = container_of(encoder, struct transfer, encoder);
+	int result = errand_write(&transfer->errand, bytes, size, &transfer->failure);
+	if (!result)
+		count_bytes(transfer, size);
+	return result;
 }
 
-static void pack_left_out(struct pack *pack, const char *path)
+/* Logs the files that the sentry could not write. */
+static int take_failures(struct transfer *transfer)
 {
-	tell_left_out(container_of(pack, struct transfer, pack), path);
+	char *bytes = transfer->decoder.buffer, line[1024];
+	ssize_t size = errand_take(&transfer->errand, bytes, ERRAND_MAX_REPLY_BYTES, &transfer->failure);
+	if (size < 0)
+		return (int)size;
+	struct cursor reply = cursor_over(bytes, size);
+	uint64_t count = cursor_le64(&reply);
+	for (; count && reply.left; count--) {
+		uint32_t code = cursor_le32(&reply);
+		take_string(&reply, line, sizeof line);
+		if (reply.bad || !code || code > ARCHIVE_MAX_ERRNO)
+			return errand_garbled(&transfer->failure);
+		copy_log_add(&transfer->log, "", (int)code, "%s", line);
+	}
+	if (reply.bad || count > UINT32_MAX || (count && !transfer->log.failures))
+		return errand_garbled(&transfer->failure);
+	transfer->log.failures += count;
+	return 0;
+}
+
+static int conclude(struct transfer *transfer, struct glovebox_error *error)
+{
+	struct copy_log *log = &transfer->log;
+	if (transfer->failure.code)
+		copy_log_add(log, "", transfer->failure.code, "%s", transfer->failure.message);
+	return copy_log_finish(log) ? 0 : library_fail(error, log->error, "%s", log->problem.line);
 }
 
 static int put(struct glovebox *sandbox, struct transfer *transfer, struct glovebox_error *error)
@@ -93,32 +121,27 @@ static int put(struct glovebox *sandbox, struct transfer *transfer, struct glove
 	int result = find_guest_mode(sandbox, copy, &mode, error);
 	if (result < 0 && result != -ENOENT)
 		return result;
-	struct errand_order order = {ERRAND_PUT, "copy into", copy->user, transfer->folder};
+	struct errand_order order = {ERRAND_PUT, "copy into", copy->user, transfer->folder,
+				     .number = S_ISREG(source.st_mode)};
 	result = choose_place(transfer, copy->host_path, source.st_mode, copy->guest_path, S_ISDIR(mode), error);
 	result = result ?: errand_begin(&transfer->errand, sandbox, &order, error);
 	result = result ?: errand_expect(&transfer->errand, NULL, 0, error);
 	if (result < 0)
 		return result;
-	transfer->pack = (struct pack){transmit, pack_left_out, &transfer->problem};
-	if (pack_archive(&transfer->pack, &(struct put_item){transfer->name, copy->host_path}, 1))
-		return errand_expect(&transfer->errand, NULL, 0, error);
-	if (transfer->pack.error)
-		return library_fail(error, transfer->pack.error, "%s", transfer->problem.line);
-	return library_fail(error, transfer->failure.code, "%s", transfer->failure.message);
+	archive_encoder_init(&transfer->encoder, transmit);
+	struct put_item item = {transfer->name, copy->host_path};
+	result = pack_archive(&transfer->encoder.sink, &item, 1, NULL, &transfer->log) ?: take_failures(transfer);
+	if (result < 0 && !transfer->failure.code)
+		library_fail(&transfer->failure, -result, "cannot copy %s in: %s", copy->host_path, strerror(-result));
+	return conclude(transfer, error);
 }
 
-static size_t receive(struct unpack *unpack, void *bytes, size_t size)
+static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
-	struct transfer *transfer = container_of(unpack, struct transfer, unpack);
+	struct transfer *transfer = container_of(decoder, struct transfer, decoder);
 	ssize_t count = errand_read(&transfer->errand, bytes, size, &transfer->failure);
 	count_bytes(transfer, MAX(count, 0));
 	return MAX(count, 0);
-}
-
-static void note_entry(struct unpack *unpack, const char *path, bool was_written)
-{
-	if (!was_written)
-		tell_left_out(container_of(unpack, struct transfer, unpack), path);
 }
 
 /* A file is replaced, so a link that the caller named is followed first, and a device is never touched. */
@@ -152,13 +175,18 @@ static int get(struct glovebox *sandbox, struct transfer *transfer, struct glove
 			 ?: errand_expect(&transfer->errand, NULL, 0, error);
 	if (result < 0)
 		return result;
-	uint64_t budget = copy->max_bytes ?: sandbox->welcome.memory_bytes;
-	transfer->unpack = (struct unpack){receive,    folder,	      transfer->folder, budget, &transfer->problem,
-					   note_entry, transfer->name};
-	bool complete = unpack_archive(&transfer->unpack);
-	if (transfer->problem.exit_code)
-		return library_fail(error, transfer->unpack.error ?: EPROTO, "%s", transfer->problem.line);
-	return complete ? errand_expect(&transfer->errand, NULL, 0, error) : library_ended(error);
+	struct unpack_options options = {
+		folder,
+		transfer->folder,
+		&transfer->log,
+		.top_name = transfer->name,
+		.source = transfer->errand.path,
+		.max_bytes = copy->max_bytes ?: sandbox->welcome.memory_bytes,
+		.may_use_free_space = !copy->max_bytes,
+	};
+	transfer->decoder.read = receive;
+	(void)!unpack_stream(&options, &transfer->decoder); /* It has logged why, or the errand has failed. */
+	return conclude(transfer, error);
 }
 
 static int run_transfer(struct glovebox *sandbox, const struct glovebox_copy *given,
@@ -170,6 +198,7 @@ static int run_transfer(struct glovebox *sandbox, const struct glovebox_copy *gi
 		return library_fail(error, ENOMEM, "out of memory");
 	const struct glovebox_copy *copy = &transfer->copy;
 	transfer->errand.stream = -1;
+	transfer->log.note = note;
 	int result = take_struct(&transfer->copy, sizeof *copy, given, error);
 	if (!result && copy->host_path && copy->host_path[0] && copy->guest_path && copy->guest_path[0])
 		result = direction(sandbox, transfer, error);

@@ -2,27 +2,26 @@
  */
 #include <unistd.h>
 
+#include "host/archive/unpack.h"
 #include "host/descriptor.h"
 #include "host/monitor/internal.h"
-#include "host/monitor/unpack.h"
 
 #define TIME_PER_BYTE 100 /* nanoseconds: 10 MB a second */
-#define MAX_NOTES 5
 /* Names cost the monitor memory that no limit of the sandbox covers. */
 #define MAX_LISTED_BYTES (16 << 20)
 
 struct download {
-	struct unpack unpack;
+	struct copy_log log;
 	struct monitor *monitor;
 	int socket;
-	ktime_t left_at; /* when we last went off to write */
-	unsigned notes;
-	size_t listed_bytes;
+	ktime_t left_at;		      /* when we last went off to write */
+	size_t written_bytes, left_out_bytes; /* of the report's two lists */
+	struct archive_decoder decoder;
 };
 
-static size_t receive(struct unpack *unpack, void *bytes, size_t size)
+static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
-	struct download *download = container_of(unpack, struct download, unpack);
+	struct download *download = container_of(decoder, struct download, decoder);
 	/* A slow disk on our side is not the sentry's fault. */
 	monitor_allow(download->monitor, events_now() - download->left_at);
 	for (;;) {
@@ -37,38 +36,62 @@ static size_t receive(struct unpack *unpack, void *bytes, size_t size)
 	}
 }
 
-static void note_entry(struct unpack *unpack, const char *path, bool was_written)
+/* Lists the path, or with a line an object that has both. */
+static void list(json_t *entries, size_t *used, const char *path, const char *line)
 {
-	struct download *download = container_of(unpack, struct download, unpack);
-	if (!was_written) {
-		if (download->notes++ < MAX_NOTES)
-			tell_user("left %s/%s out: only plain files and folders are copied", unpack->label, path);
-		return;
-	}
 	char shown[65536];
-	download->listed_bytes += printable(shown, sizeof shown, path, strlen(path)) + UNPACK_ENTRY_COST;
-	if (download->listed_bytes <= MAX_LISTED_BYTES)
-		json_array_append_new(download->monitor->outcome.files_out, json_string(shown));
+	*used += printable(shown, sizeof shown, path, strlen(path)) + UNPACK_RECORD_COST + (line ? strlen(line) : 0);
+	if (*used <= MAX_LISTED_BYTES)
+		json_array_append_new(entries, line ? json_pack("{s:s,s:s}", "path", shown, "message", line)
+						    : json_string(shown));
+}
+
+static void note_written(struct copy_log *log, const char *path)
+{
+	struct download *download = container_of(log, struct download, log);
+	list(download->monitor->outcome.files_out, &download->written_bytes, path, NULL);
+}
+
+static void note_left_out(struct copy_log *log, const char *path, int error, const char *line)
+{
+	struct download *download = container_of(log, struct download, log);
+	list(download->monitor->outcome.files_left_out, &download->left_out_bytes, path, line);
+	copy_log_tell(log, path, error, line);
 }
 
 bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label)
 {
-	struct outcome *outcome = &monitor->outcome;
+	const struct sandbox_config *config = monitor->config;
 	struct download download = {
-		.unpack = {receive, host_folder, label, monitor->config->memory_bytes, &outcome->problem, note_entry},
+		.log.note = note_left_out,
 		.monitor = monitor,
 		.socket = control_ask_transfer(monitor, CONTROL_GET, guest_folder),
 		.left_at = events_now(),
+		.decoder.read = receive,
 	};
-	bool complete = download.socket >= 0 && unpack_archive(&download.unpack);
+	struct unpack_options options = {
+		host_folder,
+		label,
+		&download.log,
+		.source = guest_folder,
+		.max_bytes = config->memory_bytes,
+		/* Without these, all that the guest can have made is in its memory. */
+		.may_use_free_space = config->mount_count || config->has_workspaces || config->root,
+		.written = note_written,
+	};
+	bool complete = download.socket >= 0 && unpack_stream(&options, &download.decoder);
 	close_fd(&download.socket);
-	if (download.notes > MAX_NOTES)
-		tell_user("left %u more out", download.notes - MAX_NOTES);
-	if (download.listed_bytes > MAX_LISTED_BYTES)
-		tell_user("a report lists only the first %zu files in %s", json_array_size(outcome->files_out), label);
-	if (!control_await(monitor) || !complete)
+	/* Links are made after the last read, in time that is not the sentry's either. */
+	if (complete)
+		monitor_allow(monitor, events_now() - download.left_at);
+	if (MAX(download.written_bytes, download.left_out_bytes) > MAX_LISTED_BYTES)
+		tell_user("a report lists only the first files of %s", label);
+	bool is_whole = copy_log_finish(&download.log);
+	if (!is_whole && monitor->outcome.problem.exit_code)
+		tell_user("%s", download.log.problem.line);
+	else if (!is_whole)
+		monitor->outcome.problem = download.log.problem;
+	if (!control_await(monitor) || !complete || !is_whole)
 		return monitor_fail(monitor, "the copy to %s is incomplete", label);
-	if (outcome->problem.exit_code)
-		monitor_end(monitor, ENDING_FAILURE);
-	return !outcome->problem.exit_code;
+	return true;
 }

@@ -166,6 +166,7 @@ struct monitor *monitor_create(const struct sandbox_config *config)
 	monitor->budget.ended = output_ended;
 	monitor->outcome.unsupported = json_array();
 	monitor->outcome.files_out = json_array();
+	monitor->outcome.files_left_out = json_array();
 	monitor->outcome.confinement = json_array();
 	list_init(&monitor->processes);
 	list_init(&monitor->questions);
@@ -428,6 +429,7 @@ void monitor_report(struct monitor *monitor, json_t *report)
 	json_object_set(report, "unsupported", outcome->unsupported);
 	json_object_set_new(report, "denied_connections", json_array());
 	json_object_set(report, "files_out", outcome->files_out);
+	json_object_set(report, "files_left_out", outcome->files_left_out);
 	json_object_set(report, "confinement", outcome->confinement);
 	for (size_t i = 0; i < monitor->config->service_count; i++) {
 		struct service *service = monitor->config->services[i];
@@ -448,6 +450,7 @@ void monitor_destroy(struct monitor *monitor)
 	close_fd(&monitor->death.fd);
 	json_decref(monitor->outcome.unsupported);
 	json_decref(monitor->outcome.files_out);
+	json_decref(monitor->outcome.files_left_out);
 	json_decref(monitor->outcome.confinement);
 	events_destroy(monitor->events);
 	free(monitor);

@@ -10,7 +10,7 @@
  * Threads: one thread uses a monitor, and the sandbox dies with that thread. SIGCHLD must not be ignored.
  */
 #pragma once
-#include "host/monitor/pack.h"
+#include "host/archive/pack.h"
 #include "host/monitor/service.h"
 #include "host/sandbox.h"
 #include "lib/message.h"
@@ -30,6 +30,7 @@ struct outcome {
 	ktime_t wall_time, cpu_time;
 	struct control_used used;
 	json_t *unsupported, *files_out, *confinement; /* lists of strings */
+	json_t *files_left_out;
 };
 
 /* NULL with errno set on failure. */
@@ -71,7 +72,7 @@ void monitor_freeze(struct monitor *monitor, bool frozen);
 
 /* Kills every guest process. Files can still be fetched if it returns true. */
 bool monitor_stop(struct monitor *monitor);
-/* Copies the plain files and folders in a guest folder below a host one, which `label` names in messages. */
+/* Copies what a guest folder holds below a host one, which `label` names in messages. */
 bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label);
 /* Passes on the remaining output and ends the sentry. The outcome lasts until destroy. */
 const struct outcome *monitor_finish(struct monitor *monitor);

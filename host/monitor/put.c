@@ -5,41 +5,37 @@
 #include "host/monitor/internal.h"
 
 struct upload {
-	struct pack pack;
 	struct monitor *monitor;
 	int socket;
+	struct archive_encoder encoder;
 };
 
-static bool transmit(struct pack *pack, const void *bytes, size_t size)
+static int transmit(struct archive_encoder *encoder, const void *bytes, size_t size)
 {
-	struct upload *upload = container_of(pack, struct upload, pack);
+	struct upload *upload = container_of(encoder, struct upload, encoder);
 	for (size_t sent = 0; sent < size;) {
 		/* Waiting first gives the deadline and signals their turn however fast the sentry reads. */
 		if (!monitor_await_fd(upload->monitor, upload->socket, EPOLLOUT))
-			return false;
+			return -EPIPE;
 		ssize_t count = send(upload->socket, (const char *)bytes + sent, size - sent, MSG_NOSIGNAL);
 		if (count < 0 && errno != EAGAIN)
-			return false; /* The sentry's answer says why. */
+			return -EPIPE; /* The sentry's answer says why. */
 		sent += MAX(count, 0);
 	}
-	return true;
+	return 0;
 }
 
-static void note_left_out(struct pack *pack, const char *path)
-{
-	tell_user("left %s out: it is not a file, folder or link", path);
-}
-
+/* Every file that cannot be read is named. No program then runs, since its result would be wrong. */
 bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items, size_t count)
 {
-	struct upload upload = {
-		.pack = {transmit, note_left_out, &monitor->outcome.problem},
-		.monitor = monitor,
-		.socket = control_ask_transfer(monitor, CONTROL_PUT, guest_folder),
-	};
-	bool ok = upload.socket >= 0 && pack_archive(&upload.pack, items, count);
-	if (upload.pack.error)
-		monitor_end(monitor, ENDING_FAILURE);
+	struct copy_log log = {copy_log_tell};
+	struct upload upload;
+	upload.monitor = monitor;
+	upload.socket = control_ask_transfer(monitor, CONTROL_PUT, guest_folder);
+	archive_encoder_init(&upload.encoder, transmit);
+	bool ok = upload.socket >= 0 && pack_archive(&upload.encoder.sink, items, count, NULL, &log) == 0;
+	if (!copy_log_finish(&log))
+		ok = monitor_fail(monitor, "%s", log.problem.line);
 	close_fd(&upload.socket);
 	return control_await(monitor) && ok;
 }

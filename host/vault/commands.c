@@ -29,10 +29,7 @@ static bool create(char **operands, struct problem *problem)
 static bool put(char **operands, struct problem *problem)
 {
 	struct workspace *workspace = workspace_open(operands[0], true, problem);
-	bool ok = workspace;
-	while (ok && *++operands)
-		ok = workspace_put(workspace, *operands, problem);
-	ok = ok && workspace_commit(workspace, problem);
+	bool ok = workspace && workspace_put(workspace, operands + 1, problem);
 	workspace_close(workspace);
 	return ok;
 }

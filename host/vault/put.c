@@ -1,174 +1,177 @@
-/* Copies host files into a workspace. */
-#include <fcntl.h>
-#include <inttypes.h>
-#include <jansson.h>
+/* Writes an archive of host files into a workspace. A file is filled without a name, and named once it is whole. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/archive/pack.h"
 #include "host/progress.h"
 #include "host/vault/copy.h"
 #include "host/vault/nodes.h"
-#include "host/vault/sealed.h"
 #include "lib/util.h"
 
 struct put {
 	struct workspace *workspace;
-	struct stat store; /* the workspace's own folder, which would grow as fast as it is read */
-	struct text path;  /* of what is being copied */
-	unsigned depth;
-	json_t *linked; /* node numbers, by host device and inode */
+	struct copy_log log;
+	/* Number 0 is an entry that failed, so what belongs to it is passed over. */
+	struct node_status directories[ARCHIVE_MAX_DEPTH + 1], file;
+	struct text linked; /* node numbers, by the archive's */
+	bool is_linked;	    /* the file in hand is the last of those */
 	struct progress progress;
 	uint64_t bytes;
-	char buffer[WORKSPACE_CHUNK_BYTES];
+	struct archive_sink sink;
 };
 
-static int put_entry(struct put *put, int host_folder, const char *host_name, uint64_t folder, const char *name);
-
-static struct node_status status_from(const struct stat *host)
+static struct node_status status_from(const struct archive_record *record, uint32_t type)
 {
-	struct node_time modified = {host->st_mtim.tv_sec, host->st_mtim.tv_nsec};
-	return (struct node_status){.size = host->st_size,
-				    .mode = host->st_mode,
-				    .atime = modified,
-				    .mtime = modified,
-				    .ctime = node_now()};
+	struct node_time modified = {record->mtime, record->mtime_ns};
+	return (struct node_status){
+		.mode = type | record->mode, .atime = modified, .mtime = modified, .ctime = node_now()};
 }
 
-static int put_contents(struct put *put, int fd, uint64_t node, uint64_t size)
+/* Frees the name, unless a directory has it. Then *directory is set, or without that it is -EISDIR. */
+static int make_way(struct put *put, uint64_t parent, uint64_t *directory)
 {
-	for (uint64_t at = 0; at < size;) {
-		off_t data = lseek(fd, (off_t)at, SEEK_DATA);
-		if (data < 0 && errno == ENXIO)
-			break;
-		at = MAX(at, align_down(MAX(data, 0), sizeof put->buffer));
-		ssize_t count = TEMP_FAILURE_RETRY(pread(fd, put->buffer, sizeof put->buffer, (off_t)at));
-		int error = count < 0 ? -errno : node_write(put->workspace, node, at, put->buffer, count);
-		if (error || !count)
-			return error;
-		at += count;
-		progress_show(&put->progress, put->bytes += count);
-	}
-	return 0;
-}
-
-static int put_file(struct put *put, int fd, const struct stat *host, uint64_t folder, const char *name)
-{
-	char identity[48];
-	snprintf(identity, sizeof identity, "%" PRIu64 ":%" PRIu64, host->st_dev, host->st_ino);
-	json_t *known = json_object_get(put->linked, identity);
-	if (known)
-		return node_link(put->workspace, folder, name, json_integer_value(known), node_now());
-	struct node_status made = status_from(host), wanted = made;
-	int error = node_create(put->workspace, folder, name, "", &made);
-	if (!error && host->st_nlink > 1)
-		json_object_set_new(put->linked, identity, json_integer((json_int_t)made.number));
-	error = error ?: put_contents(put, fd, made.number, host->st_size);
-	return error ?: node_update(put->workspace, made.number, &wanted);
-}
-
-/* After a failure, the path is that of the culprit. */
-static int put_children(struct put *put, int fd, uint64_t folder) // NOLINT(misc-no-recursion)
-{
-	DIR *listing = put->depth < MOST_COPY_DEPTH ? folder_list(fd) : NULL;
-	if (!listing)
-		return put->depth < MOST_COPY_DEPTH ? -errno : -ENAMETOOLONG;
-	put->depth++;
-	int error = 0;
-	size_t length = put->path.size;
-	for (struct dirent *entry; !error && (errno = 0, entry = readdir(listing));) {
-		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-			continue;
-		put->path.size = length;
-		text_printf(&put->path, "/%s", entry->d_name);
-		error = put_entry(put, fd, entry->d_name, folder, entry->d_name);
-	}
-	error = error ?: -errno;
-	put->depth--;
-	closedir(listing);
-	return error;
-}
-
-/* Gives the folder that is to be merged with, or else makes the name free and gives number 0. */
-static int make_way(struct put *put, uint64_t folder, const char *name, bool for_folder, struct node_status *there)
-{
-	int error = node_lookup(put->workspace, folder, name, there);
+	struct node_status there;
+	int error = node_lookup(put->workspace, parent, put->sink.name, &there);
 	if (error)
 		return error == -ENOENT ? 0 : error;
-	if (S_ISDIR(there->mode))
-		return for_folder ? 0 : -EISDIR;
-	error = node_remove(put->workspace, folder, name, node_now()) ?: node_forget(put->workspace, there->number);
-	there->number = 0;
+	if (!S_ISDIR(there.mode))
+		return node_remove(put->workspace, parent, put->sink.name, node_now())
+			       ?: node_forget(put->workspace, there.number);
+	if (directory)
+		*directory = there.number;
+	return directory ? 0 : -EISDIR;
+}
+
+static int give_name(struct put *put, uint64_t parent, uint64_t node)
+{
+	struct node_status there;
+	if (node_lookup(put->workspace, parent, put->sink.name, &there) == 0 && there.number == node)
+		return 0;
+	return make_way(put, parent, NULL) ?: node_link(put->workspace, parent, put->sink.name, node, node_now());
+}
+
+static int enter_directory(struct put *put, uint64_t parent, const struct archive_record *record)
+{
+	struct node_status *directory = &put->directories[put->sink.depth + 1], made = status_from(record, S_IFDIR);
+	*directory = made;
+	int error = make_way(put, parent, &directory->number);
+	if (!error && !directory->number && !(error = node_create(put->workspace, parent, put->sink.name, "", &made)))
+		directory->number = made.number;
 	return error;
 }
 
-static int leave_out(struct put *put, const char *why)
+static int finish_file(struct put *put, uint64_t parent, uint64_t size)
 {
-	progress_clear(&put->progress);
-	tell_user("left out %s: %s", put->path.bytes, why);
+	uint64_t node = put->file.number;
+	put->file.size = size;
+	int error = node_update(put->workspace, node, &put->file) ?: give_name(put, parent, node);
+	if (!error && put->is_linked && !put->linked.failed)
+		memcpy(put->linked.bytes + put->linked.size - sizeof node, &node, sizeof node);
+	return error;
+}
+
+static int apply(struct put *put, const struct archive_record *record, const char *bytes)
+{
+	struct archive_sink *sink = &put->sink;
+	uint64_t parent = put->directories[sink->depth].number, node = 0;
+	if (!parent || sink->at_end || (sink->in_file && !put->file.number))
+		return 0;
+	switch (record->kind) {
+	case ARCHIVE_DIRECTORY:
+		return enter_directory(put, parent, record);
+	case ARCHIVE_FILE:
+		put->file = status_from(record, S_IFREG);
+		return node_create(put->workspace, parent, "", "", &put->file);
+	case ARCHIVE_DATA:
+		progress_show(&put->progress, put->bytes += record->size);
+		return node_write(put->workspace, put->file.number, record->number, bytes, record->size);
+	case ARCHIVE_END:
+		if (sink->in_file)
+			return finish_file(put, parent, record->number);
+		struct node_status directory = put->directories[sink->depth + 1];
+		put->directories[sink->depth + 1].number = 0;
+		return directory.number ? node_update(put->workspace, directory.number, &directory) : 0;
+	case ARCHIVE_HARD_LINK:
+		if (!put->linked.failed)
+			memcpy(&node, put->linked.bytes + (record->number - 1) * sizeof node, sizeof node);
+		return node ? give_name(put, parent, node) : -ENOLINK;
+	case ARCHIVE_SYMLINK: {
+		struct node_status link = status_from(record, S_IFLNK);
+		return make_way(put, parent, NULL) ?: node_create(put->workspace, parent, sink->name, bytes, &link);
+	}
+	default:
+		return 0;
+	}
+}
+
+static int add(struct archive_sink *sink, const struct archive_record *record, const char *bytes)
+{
+	struct put *put = container_of(sink, struct put, sink);
+	if (record->kind == ARCHIVE_FILE && (put->is_linked = record->number))
+		text_append(&put->linked, &(uint64_t){0}, sizeof(uint64_t));
+	int error = apply(put, record, bytes);
+	if (put->file.number && (error || archive_closes(record))) {
+		int lost = node_forget(put->workspace, put->file.number); /* It stays if it has a name. */
+		error = error ?: lost;
+		put->file.number = 0;
+	}
+	if (!error || workspace_may_change(put->workspace))
+		return error;
+	copy_log_add(&put->log, sink->path, -error, "cannot put %s: %s", sink->path,
+		     error == -EISDIR ? "a folder has its name" : strerror(-error));
 	return 0;
 }
 
-/* A link is followed only if the user named it. */
-// NOLINTNEXTLINE(misc-no-recursion)
-static int put_entry(struct put *put, int host_folder, const char *host_name, uint64_t folder, const char *name)
+static void tell(struct copy_log *log, const char *path, int error, const char *line)
 {
-	struct stat host;
-	if (fstatat(host_folder, host_name, &host, put->depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
-		return -errno;
-	if (!S_ISREG(host.st_mode) && !S_ISDIR(host.st_mode) && !S_ISLNK(host.st_mode))
-		return put->depth ? leave_out(put, "it is not a file, a folder or a link") : -EOPNOTSUPP;
-	if (host.st_dev == put->store.st_dev && host.st_ino == put->store.st_ino)
-		return leave_out(put, "it is where this workspace is stored");
-	struct node_status there, wanted = status_from(&host);
-	int error = make_way(put, folder, name, S_ISDIR(host.st_mode), &there);
-	if (error)
-		return error;
-	if (S_ISLNK(host.st_mode)) {
-		char target[PATH_MAX] = "";
-		return readlinkat(host_folder, host_name, target, sizeof target - 1) < 0
-			       ? -errno
-			       : node_create(put->workspace, folder, name, target, &wanted);
-	}
-	AUTO_CLOSE int fd =
-		openat(host_folder, host_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | (put->depth ? O_NOFOLLOW : 0));
-	if (fd < 0)
-		return -errno;
-	if (S_ISREG(host.st_mode))
-		return put_file(put, fd, &host, folder, name);
-	if (!there.number) {
-		there = wanted;
-		error = node_create(put->workspace, folder, name, "", &there);
-	}
-	return error ?: put_children(put, fd, there.number) ?: node_update(put->workspace, there.number, &wanted);
+	progress_clear(&container_of(log, struct put, log)->progress);
+	copy_log_tell(log, path, error, line);
 }
 
-static int put_path(struct put *put, const char *path)
+/* A mistyped path stops the command before it has changed anything. */
+static bool plan_items(char **paths, struct put_item *items, struct problem *problem)
 {
-	while (put->path.size > 1 && path[put->path.size - 1] == '/')
-		put->path.bytes[--put->path.size] = '\0';
-	char name[PATH_MAX];
-	snprintf(name, sizeof name, "%s", basename(put->path.bytes));
-	if (*name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-		return put_entry(put, AT_FDCWD, path, WORKSPACE_ROOT, name);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return fd < 0 ? -errno : put_children(put, fd, WORKSPACE_ROOT);
+	for (; *paths; paths++, items++) {
+		struct stat status;
+		if (stat(*paths, &status) < 0)
+			return problem_set(problem, "cannot put %s: %m; the workspace is as it was", *paths);
+		for (size_t size = strlen(*paths); size > 1 && (*paths)[size - 1] == '/';)
+			(*paths)[--size] = '\0';
+		const char *name = basename(*paths);
+		*items = (struct put_item){*name && strcmp(name, "..") != 0 ? name : ".", *paths};
+	}
+	return true;
 }
 
-bool workspace_put(struct workspace *workspace, const char *path, struct problem *problem)
+static bool put_items(struct put *put, const struct put_item *items, size_t count, struct problem *problem)
 {
-	struct put put = {workspace, .linked = json_object(), .progress.label = "encrypting"};
-	text_printf(&put.path, "%s", path);
+	struct workspace *workspace = put->workspace;
+	struct stat store = {0}; /* It would grow as fast as it is read. */
+	fstat(workspace->folder, &store);
 	pthread_mutex_lock(&workspace->mutex);
-	int error = !put.path.size ? -ENOENT : fstat(workspace->folder, &put.store) < 0 ? -errno : put_path(&put, path);
+	int error = pack_archive(&put->sink, items, count, &store, &put->log);
 	pthread_mutex_unlock(&workspace->mutex);
-	progress_clear(&put.progress);
-	if (workspace_check(workspace, problem) && error)
-		problem_set(problem, "cannot put %s: %s; workspace '%s' is as it was", put.path.bytes ?: "''",
-			    error == -EISDIR ? "a folder has its name" : strerror(-error), workspace->name);
-	text_free(&put.path);
-	json_decref(put.linked);
-	return !error;
+	progress_clear(&put->progress);
+	text_free(&put->linked);
+	bool is_whole = copy_log_finish(&put->log);
+	if (workspace_commit(workspace, problem) && !error)
+		return is_whole || problem_set(problem, "%s", put->log.problem.line);
+	if (!is_whole)
+		tell_user("%s", put->log.problem.line);
+	return problem_set(problem, "cannot put into workspace '%s': %s", workspace->name, strerror(-error));
+}
+
+bool workspace_put(struct workspace *workspace, char **paths, struct problem *problem)
+{
+	size_t count = 0;
+	while (paths[count])
+		count++;
+	struct put_item *items = calloc(count + 1, sizeof *items);
+	struct put put = {workspace, .log.note = tell, .directories[0].number = WORKSPACE_ROOT,
+			  .progress.label = "encrypting", .sink.add = add};
+	bool ok = items ? plan_items(paths, items, problem) && put_items(&put, items, count, problem)
+			: problem_set(problem, "out of memory");
+	free(items);
+	return ok;
 }

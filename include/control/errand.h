@@ -25,8 +25,8 @@ enum errand_kind {
 	ERRAND_READ,	    /* errand_entry, the contents in pieces, then empty */
 	ERRAND_WRITE,	    /* the mode; empty, the asker's pieces, then empty */
 	ERRAND_WATCH,	    /* whether recursive; empty, then errand_event for each change */
-	ERRAND_PUT,	    /* empty, the asker's archive for the folder, then empty */
-	ERRAND_GET,	    /* empty, a bare archive with one entry at its top, then empty */
+	ERRAND_PUT,	    /* whether it is one file; empty, the asker's archive for the folder, then its failures */
+	ERRAND_GET,	    /* empty, then a bare archive (lib/archive.h) with one entry at its top */
 	ERRAND_CONNECT,	    /* the port; empty, then the connection's bare bytes both ways */
 	ERRAND_KINDS,
 };
@@ -38,6 +38,8 @@ struct errand_request {
 };
 
 /* A piece of a write is a uint32_t size, up to ERRAND_MAX_REPLY_BYTES, and its bytes. Only size 0 changes the file. */
+
+/* A put's failures are their uint64_t count and then, for as many as fit, a uint32_t errno and a string. */
 
 struct errand_reply {
 	uint32_t error; /* a positive errno */

@@ -38,7 +38,7 @@ enum control_type {
 	CONTROL_START,	/* control_start; descriptors: see there. Later comes EXITED with the same id */
 	CONTROL_SIGNAL, /* control_signal */
 	CONTROL_STOP,	/* control_stop. Kills every guest process; answered once they are gone */
-	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream from which to unpack an archive there */
+	CONTROL_PUT,	/* tail: a guest folder; descriptor: a stream with an archive (lib/archive.h) for it */
 	CONTROL_GET,	/* tail: a guest folder; descriptor: a stream into which to pack what it holds */
 	CONTROL_PING,	/* does nothing, so its answer shows that set-up has succeeded */
 	CONTROL_ERRAND, /* descriptor: a stream on which to serve one errand (control/errand.h). Answered at once */
@@ -150,21 +150,4 @@ struct control_exited {
 
 struct control_used {
 	uint64_t peak_memory_bytes, syscalls, guest_cpu_ns;
-};
-
-/*
- * An archive is a series of entries, each followed by its name and `size` bytes: a file's contents or a link's
- * target. Names are single components. What follows a FOLDER lies inside it, up to the matching END, and one more
- * END closes the archive.
- */
-enum archive_kind { ARCHIVE_END, ARCHIVE_FOLDER, ARCHIVE_FILE, ARCHIVE_LINK };
-
-#define ARCHIVE_MAX_DEPTH 128
-
-struct archive_entry {
-	uint8_t kind, name_length;
-	uint16_t mode;
-	uint32_t mtime_ns;
-	int64_t mtime;
-	uint64_t size;
 };

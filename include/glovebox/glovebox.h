@@ -320,18 +320,22 @@ void glovebox_watch_close(struct glovebox_watch *watch);
 
 /*
  * A file or a tree, copied as by `cp -r`: into the destination if that is a folder, else under its name. A source that
- * ends in "/." gives only what it holds. Files that exist are replaced. Only plain files and folders come out of a
- * sandbox, without setuid bits; symbolic links go in too.
+ * ends in "/." gives only what it holds. A file that exists is replaced only by a whole one. Holes and hard links are
+ * kept. Symbolic links go in as they are, and come out if they stay inside the tree; setuid bits never do. A file that
+ * fails spares the rest, and the call then fails with the first such error.
  */
 struct glovebox_copy {
 	size_t size;
 	const char *host_path, *guest_path, *user;
-	uint64_t max_bytes; /* that may come out. 0: the sandbox's memory limit */
-	/* These may be NULL. The first is told the bytes copied so far; the second gets a path that is safe to print.
-	 */
+	/* That may come out. 0: the sandbox's memory limit, or nine tenths of the disk's free space if that is more. */
+	uint64_t max_bytes;
+	/* The callbacks may be NULL, and their strings are safe to print. This one is told the bytes copied so far. */
 	void (*progress)(uint64_t bytes, void *argument);
+	/* Hears of each FIFO, socket and device, and each link that leads out of the tree. They are no failure. */
 	void (*left_out)(const char *path, void *argument);
 	void *argument;
+	/* Gets a line for the user on each of those, with code 0, and on each failure, with its errno. */
+	void (*not_copied)(int code, const char *message, void *argument);
 };
 
 int glovebox_put(struct glovebox *sandbox, const struct glovebox_copy *copy, struct glovebox_error *error);

@@ -1,129 +1,157 @@
-/* Packs what a guest folder holds into an archive for the monitor, or a file or a tree for an errand. */
-#include <stdio.h>
-
+/*
+ * Reads what a guest folder holds into an archive for the monitor, or a file or a tree for an errand.
+ *
+ * Any step may sleep, and the guest may change the tree meanwhile, so all that is in use is held open.
+ */
 #include "kernel/caller.h"
+#include "lib/archive.h"
 #include "lib/charge.h"
+#include "lib/tree.h"
 #include "sentry/control/errands/errands.h"
 
 /* The asker of an errand chooses the real one. */
 #define TOP_NAME "contents"
 
-struct packer {
-	struct endpoint *stream;
-	struct file *folders[ARCHIVE_MAX_DEPTH + 1];
-	unsigned open_folders, most_folders;
-	char name[NAME_MAX + 1]; /* of the entry in hand */
-	int skipped;		 /* why the first entry that could not be read was left out */
-	char skipped_name[NAME_MAX + 1];
-	size_t used;
-	char buffer[65536];
+struct linked_file {
+	struct tree_node node; /* by inode number */
+	struct identity {
+		uint64_t device, size;
+		struct timespec ctime; /* the inode's number may go to another file meanwhile */
+	} identity;
+	uint64_t number;
 };
 
-static int flush(struct packer *packer)
+struct packer {
+	struct endpoint *stream;
+	/* An image's files do not show that they have holes. But a monitor that is waiting takes silence for a hang. */
+	bool always_finds_holes;
+	struct tree linked;
+	unsigned open_directories;
+	struct file *directories[ARCHIVE_MAX_DEPTH + 1];
+	struct archive_encoder encoder;
+	char buffer[ARCHIVE_MAX_DATA];
+};
+
+static int transmit(struct archive_encoder *encoder, const void *bytes, size_t size)
 {
-	size_t size = packer->used;
-	packer->used = 0;
-	return endpoint_write(packer->stream, packer->buffer, size);
+	return endpoint_write(container_of(encoder, struct packer, encoder)->stream, bytes, size);
 }
 
-static int add_entry(struct packer *packer, enum archive_kind kind, const struct stat *status)
+static int take_turn(const struct packer *packer)
 {
-	struct archive_entry entry = {
-		.kind = kind,
-		.name_length = kind == ARCHIVE_END ? 0 : strlen(packer->name),
-		.mode = status->st_mode & 0777,
-		.mtime = status->st_mtim.tv_sec,
-		.mtime_ns = status->st_mtim.tv_nsec,
-		.size = kind == ARCHIVE_FILE ? status->st_size : 0,
-	};
-	int error = sizeof packer->buffer - packer->used < sizeof entry + NAME_MAX ? flush(packer) : 0;
-	memcpy(packer->buffer + packer->used, &entry, sizeof entry);
-	memcpy(packer->buffer + packer->used + sizeof entry, packer->name, entry.name_length);
-	packer->used += sizeof entry + entry.name_length;
-	return error;
+	fiber_yield_if_due();
+	return packer->stream->broken || packer->stream->abandoned ? -ECANCELED : 0;
 }
 
-static int skip(struct packer *packer, int error)
+/* The size that stat gives is no guide: it is 0 in /proc. */
+static int add_contents(struct packer *packer, struct file *file, const struct stat *status)
 {
-	if (!packer->skipped) {
-		packer->skipped = error;
-		memcpy(packer->skipped_name, packer->name, sizeof packer->name);
-	}
-	return 0;
-}
-
-/* The size has been promised, so zeros stand in for what cannot be read, as when the file shrinks. */
-static int add_contents(struct packer *packer, struct file *file, int64_t size)
-{
-	for (int64_t done = 0; done < size; fiber_yield_if_due()) {
-		int error = packer->used == sizeof packer->buffer ? flush(packer) : 0;
-		if (error)
+	struct archive_sink *sink = &packer->encoder.sink;
+	bool is_sparse = status->st_blocks * S_BLKSIZE < status->st_size;
+	for (int64_t at = 0;;) {
+		int64_t data = is_sparse ? file_seek(file, at, SEEK_DATA) : at;
+		if (data == -ENXIO)
+			data = file_seek(file, 0, SEEK_END);
+		at = MAX(at, data);
+		struct iter to = iter_sentry(packer->buffer, MIN(sizeof packer->buffer, INT64_MAX - at));
+		ssize_t count = file_read(file, &to, NULL, 0);
+		if (count <= 0)
+			return archive_close(sink, count ?: at);
+		int error = archive_send_data(sink, at, packer->buffer, count, is_sparse || packer->always_finds_holes);
+		if (error || (error = take_turn(packer)))
 			return error;
-		size_t room = MIN(sizeof packer->buffer - packer->used, size - done);
-		ssize_t count = file_read_at(file, packer->buffer + packer->used, room, done);
-		if (count <= 0) {
-			skip(packer, count ? (int)count : -EIO);
-			memset(packer->buffer + packer->used, 0, room);
-			count = (ssize_t)room;
-		}
-		packer->used += count;
-		done += count;
+		at += count;
 	}
-	return 0;
 }
 
-/* Whatever is no file or folder goes as an empty link, which the other side names and leaves out. */
-static int add_found(struct packer *packer, const struct path *path)
+/* Without memory for the note, each name gets a copy. */
+static int add_file(struct packer *packer, struct file *file, const char *name, const struct stat *status)
 {
+	struct archive_sink *sink = &packer->encoder.sink;
+	struct archive_record record = archive_describe(status);
+	struct identity identity = {status->st_dev, status->st_size, status->st_ctim};
+	struct tree_node *node = status->st_nlink > 1 ? tree_find(&packer->linked, status->st_ino) : NULL;
+	for (; node && node->key == status->st_ino; node = tree_next(node)) {
+		struct linked_file *known = container_of(node, struct linked_file, node);
+		if (memcmp(&known->identity, &identity, sizeof identity) == 0) {
+			record.kind = ARCHIVE_HARD_LINK;
+			record.number = known->number;
+			return archive_send(sink, record, name, "");
+		}
+	}
+	struct linked_file *note = status->st_nlink > 1 ? heap_alloc(sizeof *note) : NULL;
+	if (note) {
+		note->identity = identity;
+		note->number = record.number = sink->linked_files + 1;
+		tree_insert(&packer->linked, &note->node, status->st_ino);
+	}
+	return archive_send(sink, record, name, "") ?: add_contents(packer, file, status);
+}
+
+static int add_link(struct archive_sink *sink, const struct path *path, const char *name, struct archive_record record)
+{
+	AUTO_TEXT struct text target = {0};
+	int error = vfs_readlink(path, &target) ?: target.failed ? -ENOMEM : 0;
+	if (error || !target.size || target.size >= PATH_MAX)
+		return archive_send_error(sink, name, error ?: -ENAMETOOLONG);
+	record.size = target.size;
+	return archive_send(sink, record, name, target.bytes);
+}
+
+static int add_found(struct packer *packer, const struct path *path, const char *name)
+{
+	struct archive_sink *sink = &packer->encoder.sink;
 	AUTO_FILE struct file *file = NULL;
 	struct stat status;
 	int error = vfs_stat(path, &status);
 	if (error)
-		return skip(packer, error);
-	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
-		return add_entry(packer, ARCHIVE_LINK, &status);
-	if (S_ISDIR(status.st_mode) && packer->open_folders == packer->most_folders)
-		return skip(packer, -ENAMETOOLONG);
-	error = vfs_open_path(path, O_RDONLY | O_NONBLOCK, &file);
+		return archive_send_error(sink, name, error);
+	struct archive_record record = archive_describe(&status);
+	if (record.kind == ARCHIVE_SYMLINK)
+		return add_link(sink, path, name, record);
+	if (record.kind == ARCHIVE_SPECIAL)
+		return archive_send(sink, record, name, "");
+	bool is_too_deep = record.kind == ARCHIVE_DIRECTORY && sink->depth == ARCHIVE_MAX_DEPTH;
+	error = is_too_deep ? -ENAMETOOLONG : vfs_open_path(path, O_RDONLY | O_NONBLOCK, &file);
 	if (error)
-		return skip(packer, error);
-	if (S_ISREG(status.st_mode))
-		return add_entry(packer, ARCHIVE_FILE, &status) ?: add_contents(packer, file, status.st_size);
-	packer->folders[packer->open_folders++] = file_get(file);
-	return add_entry(packer, ARCHIVE_FOLDER, &status);
+		return archive_send_error(sink, name, error);
+	if (record.kind == ARCHIVE_FILE)
+		return add_file(packer, file, name, &status);
+	packer->directories[packer->open_directories++] = file_get(file);
+	return archive_send(sink, record, name, "");
 }
 
 /* A name that went meanwhile is no loss. */
-static int add_named(struct packer *packer, const struct file *folder)
+static int add_next(struct packer *packer)
 {
-	AUTO_PATH struct path path = {0};
-	int error = vfs_lookup(&folder->path, packer->name, 0, &path);
-	if (error)
-		return error == -ENOENT ? 0 : skip(packer, error);
-	return add_found(packer, &path);
-}
-
-static int add_end(struct packer *packer)
-{
-	return add_entry(packer, ARCHIVE_END, &(struct stat){0});
-}
-
-/* Packs what the open folders hold, unless there is an error already, and closes them. */
-static int add_folders(struct packer *packer, int error)
-{
-	for (; !error && packer->open_folders; fiber_yield_if_due()) {
-		struct file *folder = packer->folders[packer->open_folders - 1];
-		int found = next_name(folder, packer->name);
-		if (found > 0) {
-			error = add_named(packer, folder);
-		} else {
-			skip(packer, found);
-			file_put(packer->folders[--packer->open_folders]);
-			error = add_end(packer);
-		}
+	struct file *directory = packer->directories[packer->open_directories - 1];
+	char name[NAME_MAX + 1];
+	int result = next_name(directory, name);
+	if (result <= 0) {
+		file_put(packer->directories[--packer->open_directories]);
+		return archive_close(&packer->encoder.sink, result);
 	}
-	while (packer->open_folders)
-		file_put(packer->folders[--packer->open_folders]);
+	AUTO_PATH struct path path = {0};
+	int error = vfs_lookup(&directory->path, name, 0, &path);
+	if (error)
+		return error == -ENOENT ? 0 : archive_send_error(&packer->encoder.sink, name, error);
+	return add_found(packer, &path, name);
+}
+
+/* Unless there is an error already, sends what the open directories hold and closes the archive. Releases all. */
+static int finish(struct packer *packer, int error)
+{
+	while (!error && packer->open_directories)
+		error = add_next(packer) ?: packer->open_directories ? take_turn(packer) : 0;
+	if (!error && !packer->encoder.sink.at_end)
+		error = archive_close(&packer->encoder.sink, 0);
+	while (packer->open_directories)
+		file_put(packer->directories[--packer->open_directories]);
+	for (struct linked_file *note; (note = tree_entry(packer->linked.root, struct linked_file, node));) {
+		tree_remove(&packer->linked, &note->node);
+		heap_free(note);
+		fiber_yield_if_due();
+	}
 	return error;
 }
 
@@ -131,24 +159,17 @@ bool serve_get(const struct world *world, struct message *request, struct refusa
 {
 	/* Requests come one at a time, and this one must work when the guest has filled its memory. */
 	static struct packer packer;
-	struct endpoint stream;
+	static struct endpoint stream;
 	char folder[PATH_MAX];
 	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy out");
 	packer.stream = &stream;
-	packer.most_folders = ARCHIVE_MAX_DEPTH + 1;
-	packer.used = packer.skipped = 0;
-	int error = vfs_open(NULL, folder, O_RDONLY | O_DIRECTORY, 0, &packer.folders[0]);
-	packer.open_folders = !error;
-	if (error == -ENOENT) /* The guest removed it. */
-		error = add_end(&packer);
-	error = add_folders(&packer, error) ?: flush(&packer);
+	archive_encoder_init(&packer.encoder, transmit);
+	int error = vfs_open(NULL, folder, O_RDONLY | O_DIRECTORY, 0, &packer.directories[0]);
+	packer.open_directories = !error;
+	error = finish(&packer, error == -ENOENT ? 0 : error); /* The guest may have removed it. */
 	endpoint_close(&stream);
-	packer.stream = NULL;
-	if (error)
-		return refuse(refusal, "cannot copy %.400s out: %s", folder, strerror(-error));
-	return !packer.skipped || refuse(refusal, "cannot copy %s out of %.400s: %s", packer.skipped_name, folder,
-					 strerror(-packer.skipped));
+	return !error || refuse(refusal, "cannot copy %.400s out: %s", folder, strerror(-error));
 }
 
 int run_get(struct errand *errand)
@@ -161,11 +182,7 @@ int run_get(struct errand *errand)
 	if (error || (error = errand_reply(errand, NULL, 0)))
 		return error;
 	packer->stream = &errand->stream;
-	packer->most_folders = ARCHIVE_MAX_DEPTH;
-	memcpy(packer->name, TOP_NAME, sizeof TOP_NAME);
-	error = add_folders(packer, add_found(packer, &path)) ?: add_end(packer) ?: flush(packer);
-	if (!error && packer->skipped)
-		snprintf(errand->line, sizeof errand->line, "cannot copy %s out of %.400s: %s", packer->skipped_name,
-			 errand->path, strerror(-packer->skipped));
-	return error ?: packer->skipped ?: errand_reply(errand, NULL, 0);
+	packer->always_finds_holes = true;
+	archive_encoder_init(&packer->encoder, transmit);
+	return finish(packer, add_found(packer, &path, TOP_NAME));
 }

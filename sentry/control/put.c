@@ -1,136 +1,277 @@
-/* Unpacks an archive into a guest folder. The monitor's replaces only an image's files; an errand's, any. */
+/*
+ * Writes an archive into a guest folder. The monitor's replaces only an image's files, and stops at its first failure,
+ * since no program will run. An errand's replaces any file, and goes on past one that fails.
+ *
+ * A file is filled without a name, or under a draft's where the filesystem needs one, and takes its place only once it
+ * is whole. Any step may sleep, so all that is in use is held.
+ */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "fs/rootfs.h"
+#include "lib/archive.h"
 #include "lib/charge.h"
+#include "lib/random.h"
+#include "lib/tree.h"
 #include "sentry/control/errands/errands.h"
+
+struct level {
+	struct path path; /* empty: the directory could not be made, so what it holds is passed over */
+	bool is_new;
+	struct timespec mtime;
+};
+
+struct linked_file {
+	struct tree_node node; /* by its number in the archive */
+	struct path path;
+};
 
 struct unpacker {
 	struct endpoint *stream;
+	const char *folder;
 	uint32_t uid, gid;
-	bool replaces;
-	struct path folders[ARCHIVE_MAX_DEPTH + 1];
-	unsigned depth;
-	char name[NAME_MAX + 1];
-	struct cursor unread; /* of buffer */
-	char buffer[65536];
+	bool is_errand, is_one_file;
+	struct level levels[ARCHIVE_MAX_DEPTH + 1];
+	struct file *file; /* in hand; NULL once it has failed */
+	struct archive_record file_record;
+	bool has_draft; /* the draft's name is in use */
+	char draft[sizeof UPLOAD_DRAFT_PREFIX + 16];
+	struct tree linked;
+	char line[1024]; /* on the latest failure */
+	struct archive_sink sink;
+	struct archive_decoder decoder;
+	size_t failures_size;
+	struct {
+		uint64_t count;
+		char list[ERRAND_MAX_REPLY_BYTES - sizeof(uint64_t)];
+	} failures; /* the last reply of ERRAND_PUT */
 };
 
-/* Gives the next bytes, at most size of them. They turn bad at the end of the stream. */
-static struct cursor next_bytes(struct unpacker *unpacker, uint64_t size)
+static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
-	if (!unpacker->unread.left) {
-		ssize_t count = endpoint_read(unpacker->stream, unpacker->buffer, sizeof unpacker->buffer);
-		if (count <= 0)
-			return (struct cursor){.bad = true};
-		unpacker->unread = cursor_over(unpacker->buffer, count);
-	}
-	return cursor_take(&unpacker->unread, MIN(size, unpacker->unread.left));
+	fiber_yield_if_due();
+	return endpoint_read(container_of(decoder, struct unpacker, decoder)->stream, bytes, size);
 }
 
-static int read_exactly(struct unpacker *unpacker, void *bytes, size_t size)
+static const struct path *parent_of(const struct unpacker *self)
 {
-	for (size_t done = 0; done < size;) {
-		struct cursor part = next_bytes(unpacker, size - done);
-		if (part.bad)
-			return -EPIPE;
-		memcpy((char *)bytes + done, part.at, part.left);
-		done += part.left;
+	return &self->levels[self->sink.depth].path;
+}
+
+static void drop_draft(struct unpacker *self)
+{
+	if (self->has_draft)
+		(void)!vfs_unlink(parent_of(self), self->draft);
+	self->has_draft = false;
+	file_put(self->file);
+	self->file = NULL;
+}
+
+static bool may_replace(const struct unpacker *self, bool with_directory)
+{
+	AUTO_PATH struct path found = {0};
+	return self->is_errand || (!vfs_lookup(parent_of(self), self->sink.name, LOOKUP_NO_XDEV, &found) &&
+				   found.dentry->hides && with_directory == S_ISDIR(path_inode(&found)->mode));
+}
+
+/* Gives the entry's name to an existing file, to a new symbolic link, or else to the draft. */
+static int publish(struct unpacker *self, const struct path *existing, const char *target)
+{
+	const struct path *parent = parent_of(self);
+	const char *name = self->sink.name;
+	if (!self->has_draft) {
+		int error = target ? vfs_symlink(parent, name, target) : vfs_link(parent, name, existing);
+		if (error != -EEXIST || !may_replace(self, false))
+			return error;
+		error = target ? vfs_symlink(parent, self->draft, target) : vfs_link(parent, self->draft, existing);
+		if (error)
+			return error;
+		self->has_draft = true;
+	}
+	return vfs_rename(parent, self->draft, parent, name, may_replace(self, false) ? 0 : RENAME_NOREPLACE);
+}
+
+static int set_attributes(const struct unpacker *self, const struct path *path, const struct archive_record *record)
+{
+	bool must_stay_open = record->kind == ARCHIVE_DIRECTORY && self->is_errand;
+	struct attributes attributes = {
+		.set = ATTR_UID | ATTR_GID | ATTR_MTIME | (record->kind == ARCHIVE_SYMLINK ? 0 : ATTR_MODE),
+		.mode = (record->mode & ACCESSPERMS) | (must_stay_open ? S_IRWXU : 0),
+		.uid = self->uid,
+		.gid = self->gid,
+		.mtime = {record->mtime, record->mtime_ns},
+	};
+	return vfs_setattr(path, &attributes);
+}
+
+static int begin_file(struct unpacker *self, const struct archive_record *record)
+{
+	self->file_record = *record;
+	int error = vfs_open(parent_of(self), ".", O_WRONLY | O_TMPFILE, 0600, &self->file);
+	if (error != -EOPNOTSUPP)
+		return error;
+	error = vfs_open(parent_of(self), self->draft, O_WRONLY | O_CREAT | O_EXCL, 0600, &self->file);
+	self->has_draft = !error;
+	return error;
+}
+
+static int write_whole(struct file *file, const char *bytes, size_t size, int64_t offset)
+{
+	for (struct iter from = iter_sentry((char *)bytes, size); from.left;) {
+		ssize_t count = file_write(file, &from, &offset, 0);
+		if (count <= 0)
+			return count ? (int)count : -ENOSPC;
 	}
 	return 0;
 }
 
-static int read_text(struct unpacker *unpacker, char *text, size_t length)
+static int finish_file(struct unpacker *self, int64_t size)
 {
-	text[length] = '\0';
-	return read_exactly(unpacker, text, length) ?: strlen(text) == length && length ? 0 : -EPROTO;
-}
-
-static int fill_file(struct unpacker *unpacker, uint64_t size)
-{
-	AUTO_FILE struct file *file = NULL;
-	int error =
-		vfs_open(&unpacker->folders[unpacker->depth], unpacker->name, O_WRONLY | O_CREAT | O_EXCL, 0600, &file);
-	for (uint64_t done = 0; !error && done < size; fiber_yield_if_due()) {
-		struct cursor part = next_bytes(unpacker, size - done);
-		ssize_t count = part.bad ? -EPIPE : file_write_at(file, part.at, part.left, (int64_t)done);
-		if (count != part.left)
-			error = count < 0 ? (int)count : -ENOSPC;
-		done += part.left;
+	const struct path *path = &self->file->path;
+	int error = self->file->inode->size == size ? 0 : vfs_truncate(path, size);
+	error = error ?: set_attributes(self, path, &self->file_record) ?: publish(self, path, NULL);
+	if (error || self->file_record.kind != ARCHIVE_FILE || !self->file_record.number)
+		return error;
+	struct linked_file *note = heap_alloc(sizeof *note);
+	if (note) {
+		note->path = path_get(path);
+		tree_insert(&self->linked, &note->node, self->file_record.number);
 	}
-	return error;
+	return 0;
 }
 
-static int create(struct unpacker *unpacker, const struct archive_entry *entry)
+/* Where the filesystem has no hard links, or another is mounted in between, the name gets a copy. */
+static int add_hard_link(struct unpacker *self, const struct archive_record *record)
 {
-	const struct path *folder = &unpacker->folders[unpacker->depth];
-	char target[PATH_MAX];
-	if (entry->kind == ARCHIVE_FILE)
-		return fill_file(unpacker, entry->size);
-	if (entry->kind == ARCHIVE_FOLDER && unpacker->depth < ARCHIVE_MAX_DEPTH && !entry->size)
-		return vfs_mkdir(folder, unpacker->name, 0700);
-	if (entry->kind == ARCHIVE_LINK && entry->size < sizeof target)
-		return read_text(unpacker, target, entry->size) ?: vfs_symlink(folder, unpacker->name, target);
-	return -EPROTO;
-}
-
-/* Returns 1 after entering a folder that is there already, 0 once the name is free, or a negative errno. */
-static int make_way(struct unpacker *unpacker, const struct archive_entry *entry)
-{
-	const struct path *folder = &unpacker->folders[unpacker->depth];
-	if (entry->kind != ARCHIVE_FOLDER) {
-		int error = vfs_unlink(folder, unpacker->name);
-		return error == -ENOENT ? 0 : error;
+	struct linked_file *first = tree_entry(tree_find(&self->linked, record->number), struct linked_file, node);
+	int error = first ? publish(self, &first->path, NULL) : -ENOLINK;
+	if (self->has_draft || (error != -EXDEV && error != -EPERM && error != -EMLINK && error != -EOPNOTSUPP))
+		return error;
+	AUTO_FILE struct file *from = NULL;
+	char *buffer = self->decoder.buffer;
+	error = vfs_open_path(&first->path, O_RDONLY, &from) ?: begin_file(self, record);
+	for (int64_t at = 0; !error && !self->stream->abandoned; fiber_yield_if_due()) {
+		ssize_t count = file_read_at(from, buffer, ARCHIVE_MAX_DATA, at);
+		if (count <= 0)
+			return (int)count ?: finish_file(self, at);
+		error = write_whole(self->file, buffer, count, at);
+		at += count;
 	}
-	if (unpacker->depth == ARCHIVE_MAX_DEPTH || entry->size)
-		return -EPROTO;
-	int error = vfs_lookup(folder, unpacker->name, LOOKUP_FOLLOW | LOOKUP_DIRECTORY,
-			       &unpacker->folders[unpacker->depth + 1]);
-	unpacker->depth += !error;
-	return error == -ENOENT ? 0 : error ?: 1;
+	return error ?: -ECANCELED;
 }
 
-static bool name_is_the_images(const struct unpacker *unpacker, const struct archive_entry *entry)
+static int add_symlink(struct unpacker *self, const struct archive_record *record, const char *target)
 {
-	AUTO_PATH struct path found = {0};
-	return !vfs_lookup(&unpacker->folders[unpacker->depth], unpacker->name, LOOKUP_NO_XDEV, &found) &&
-	       found.dentry->hides && (entry->kind == ARCHIVE_FOLDER) == S_ISDIR(path_inode(&found)->mode);
-}
-
-static int take_entry(struct unpacker *unpacker, const struct archive_entry *entry)
-{
-	int error = read_text(unpacker, unpacker->name, entry->name_length);
-	if (error || strchr(unpacker->name, '/') || entry->mtime_ns >= NS_PER_SEC)
-		return error ?: -EPROTO;
-	if ((unpacker->replaces || name_is_the_images(unpacker, entry)) && (error = make_way(unpacker, entry)))
-		return MIN(error, 0);
-	bool must_stay_open = entry->kind == ARCHIVE_FOLDER && unpacker->replaces;
-	struct attributes attributes = {
-		.set = ATTR_UID | ATTR_GID | ATTR_MTIME | (entry->kind == ARCHIVE_LINK ? 0 : ATTR_MODE),
-		.mode = (entry->mode & 0777) | (must_stay_open ? 0700 : 0),
-		.uid = unpacker->uid,
-		.gid = unpacker->gid,
-		.mtime = {entry->mtime, entry->mtime_ns},
-	};
 	AUTO_PATH struct path made = {0};
-	error = create(unpacker, entry) ?: vfs_lookup(&unpacker->folders[unpacker->depth], unpacker->name, 0, &made) ?: vfs_setattr(&made, &attributes);
-	if (!error && entry->kind == ARCHIVE_FOLDER)
-		unpacker->folders[++unpacker->depth] = path_get(&made);
+	int error = publish(self, NULL, target) ?: vfs_lookup(parent_of(self), self->sink.name, 0, &made);
+	return error ?: set_attributes(self, &made, record);
+}
+
+/* A directory that exists is merged with, also behind a link, as an image's /bin is. */
+static int enter_directory(struct unpacker *self, const struct archive_record *record)
+{
+	struct level *level = &self->levels[self->sink.depth + 1];
+	int error = vfs_mkdir(parent_of(self), self->sink.name, 0700);
+	level->is_new = !error;
+	level->mtime = (struct timespec){record->mtime, record->mtime_ns};
+	if (error && (error != -EEXIST || !may_replace(self, true)))
+		return error;
+	unsigned flags = LOOKUP_DIRECTORY | (level->is_new ? 0 : LOOKUP_FOLLOW);
+	error = vfs_lookup(parent_of(self), self->sink.name, flags, &level->path);
+	return error ?: level->is_new ? set_attributes(self, &level->path, record) : 0;
+}
+
+/* What an errand acknowledges must last, so each filesystem is synced as the copy leaves it. */
+static int leave_directory(struct unpacker *self)
+{
+	struct level *level = &self->levels[self->sink.at_end ? 0 : self->sink.depth + 1];
+	if (!level->path.dentry)
+		return 0;
+	int error =
+		level->is_new ? vfs_setattr(&level->path, &(struct attributes){ATTR_MTIME, .mtime = level->mtime}) : 0;
+	struct superblock *sb = path_inode(&level->path)->sb;
+	if (self->is_errand && sb->sync && (self->sink.at_end || sb != path_inode(parent_of(self))->sb))
+		error = sb->sync(sb) ?: error;
+	path_put(&level->path);
 	return error;
 }
 
-static int take_entries(struct unpacker *unpacker)
+/* The sender has told the user of what it could not read. */
+static int apply(struct unpacker *self, const struct archive_record *record, const char *bytes)
 {
-	for (;; fiber_yield_if_due()) {
-		struct archive_entry entry;
-		int error = read_exactly(unpacker, &entry, sizeof entry);
-		if (error || (entry.kind == ARCHIVE_END && !unpacker->depth))
-			return error;
-		if (entry.kind == ARCHIVE_END)
-			path_put(&unpacker->folders[unpacker->depth--]);
-		else if ((error = take_entry(unpacker, &entry)) < 0)
-			return error;
+	if (self->sink.in_file ? !self->file : !parent_of(self)->dentry)
+		return 0;
+	if (archive_closes(record) && !self->sink.in_file)
+		return leave_directory(self);
+	switch (record->kind) {
+	case ARCHIVE_DIRECTORY:
+		return enter_directory(self, record);
+	case ARCHIVE_FILE:
+		return begin_file(self, record);
+	case ARCHIVE_DATA:
+		return write_whole(self->file, bytes, record->size, (int64_t)record->number);
+	case ARCHIVE_END:
+		return finish_file(self, (int64_t)record->number);
+	case ARCHIVE_HARD_LINK:
+		return add_hard_link(self, record);
+	case ARCHIVE_SYMLINK:
+		return add_symlink(self, record, bytes);
+	default:
+		return 0;
 	}
+}
+
+static void explain(struct unpacker *self, const char *path, int error)
+{
+	if (error == -ENOMEM || (error == -ENOSPC && *path))
+		snprintf(self->line, sizeof self->line,
+			 "no room for %.500s in the sandbox; raise --memory or --disk, or share it with --mount", path);
+	else
+		snprintf(self->line, sizeof self->line, "cannot copy %.500s%sinto %.400s: %s", path, *path ? " " : "",
+			 self->folder, strerror(-error));
+}
+
+static int add(struct archive_sink *sink, const struct archive_record *record, const char *bytes)
+{
+	struct unpacker *self = container_of(sink, struct unpacker, sink);
+	int error = apply(self, record, bytes);
+	if (error || (record->kind != ARCHIVE_FILE && record->kind != ARCHIVE_DATA))
+		drop_draft(self);
+	if (!error)
+		return 0;
+	explain(self, sink->path, error);
+	if (!self->is_errand || self->is_one_file)
+		return error;
+	self->failures.count++;
+	size_t size = strlen(self->line) + 1;
+	if (sizeof(uint32_t) + size <= sizeof self->failures.list - self->failures_size) {
+		char *end = self->failures.list + self->failures_size;
+		memcpy(mempcpy(end, &(uint32_t){-error}, sizeof(uint32_t)), self->line, size);
+		self->failures_size += sizeof(uint32_t) + size;
+	}
+	self->line[0] = '\0';
+	return 0;
+}
+
+/* Unless there is an error already, fills the first directory. Releases all, and explains a failure in `line`. */
+static int unpack(struct unpacker *self, int error)
+{
+	self->sink.add = add;
+	self->decoder.read = receive;
+	snprintf(self->draft, sizeof self->draft, UPLOAD_DRAFT_PREFIX "%016" PRIx64, random_u64());
+	error = error ?: archive_decode(&self->decoder, &self->sink);
+	if (error && !self->line[0])
+		explain(self, self->sink.path, error);
+	drop_draft(self);
+	for (size_t i = 0; i < ARRAY_SIZE(self->levels); i++)
+		path_put(&self->levels[i].path);
+	for (struct linked_file *note; (note = tree_entry(self->linked.root, struct linked_file, node));) {
+		tree_remove(&self->linked, &note->node);
+		path_put(&note->path);
+		heap_free(note);
+		fiber_yield_if_due();
+	}
+	return error;
 }
 
 static int open_folder(const char *name, struct path *folder)
@@ -140,52 +281,40 @@ static int open_folder(const char *name, struct path *folder)
 	return error == -ENOENT ? rootfs_add_folder(name, 0755) ?: vfs_lookup(NULL, name, flags, folder) : error;
 }
 
-/* Unless there is an error already, fills the first folder. Releases it, and explains a failure in line. */
-static int unpack(struct unpacker *unpacker, int error, const char *folder, char *line, size_t capacity)
-{
-	unpacker->unread = cursor_over(NULL, 0);
-	unpacker->name[0] = '\0';
-	error = error ?: take_entries(unpacker);
-	for (; unpacker->depth; unpacker->depth--)
-		path_put(&unpacker->folders[unpacker->depth]);
-	path_put(&unpacker->folders[0]);
-	unpacker->stream = NULL;
-	if (error == -ENOSPC || error == -ENOMEM)
-		snprintf(line, capacity,
-			 "no room for %s in the sandbox; raise --memory or --disk, or share it with --mount",
-			 unpacker->name);
-	else if (error)
-		snprintf(line, capacity, "cannot copy %s into %.400s: %s", unpacker->name, folder, strerror(-error));
-	return error;
-}
-
 bool serve_put(const struct world *world, struct message *request, struct refusal *refusal)
 {
 	static struct unpacker unpacker; /* Requests come one at a time. */
-	struct endpoint stream;
-	char folder[PATH_MAX], line[sizeof refusal->line];
+	static struct endpoint stream;
+	char folder[PATH_MAX];
 	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy in");
+	memset(&unpacker, 0, offsetof(struct unpacker, sink.path) + 1);
 	unpacker.stream = &stream;
+	unpacker.folder = folder;
 	unpacker.uid = world->settings.uid;
 	unpacker.gid = world->settings.gid;
-	int error = unpack(&unpacker, open_folder(folder, &unpacker.folders[0]), folder, line, sizeof line);
+	int error = unpack(&unpacker, open_folder(folder, &unpacker.levels[0].path));
+	unpacker.folder = NULL;
 	endpoint_close(&stream);
-	return !error || refuse(refusal, "%s", line);
+	return !error || refuse(refusal, "%s", unpacker.line);
 }
 
 int run_put(struct errand *errand)
 {
-	AUTO_FREE struct unpacker *unpacker = heap_alloc(sizeof *unpacker);
-	if (!unpacker)
+	AUTO_FREE struct unpacker *self = heap_alloc(sizeof *self);
+	if (!self)
 		return -ENOMEM;
-	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &unpacker->folders[0]);
+	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &self->levels[0].path);
 	if (error)
 		return error;
-	unpacker->stream = &errand->stream;
-	unpacker->uid = errand->user.uid;
-	unpacker->gid = errand->user.gid;
-	unpacker->replaces = true;
-	return unpack(unpacker, errand_reply(errand, NULL, 0), errand->path, errand->line, sizeof errand->line)
-		       ?: errand_reply(errand, NULL, 0);
+	self->stream = &errand->stream;
+	self->folder = errand->path;
+	self->uid = errand->user.uid;
+	self->gid = errand->user.gid;
+	self->is_errand = true;
+	self->is_one_file = errand->number;
+	error = unpack(self, errand_reply(errand, NULL, 0));
+	if (error)
+		snprintf(errand->line, sizeof errand->line, "%s", self->line);
+	return error ?: errand_reply(errand, &self->failures, sizeof self->failures.count + self->failures_size);
 }

@@ -14,7 +14,7 @@ import pytest
 from sandbox import BUILD, PLATFORMS, USERS
 from test_isolation import status_of
 
-END, FOLDER, FILE, LINK = range(4)
+END, FOLDER, FILE, LINK, DATA, HARD_LINK = range(6)
 
 
 def take_over(box):
@@ -87,8 +87,15 @@ def test_limits_on_processor_time_outlast_the_guest(one_box):
     assert result.returncode == 125 and "killed by signal 9" in result.stderr
 
 
+def record(kind, name=b"", contents=b"", mode=0o644, number=0):
+    return struct.pack("BBHIqQQ", kind, len(name), mode, 0, 0, number, len(contents)) + name + contents
+
+
 def entry(kind, name=b"", contents=b"", mode=0o644):
-    return struct.pack("BBHIqQ", kind, len(name), mode, 0, 0, len(contents)) + name + contents
+    if kind != FILE:
+        return record(kind, name, contents, mode)
+    data = record(DATA, b"", contents) if contents else b""
+    return record(FILE, name, mode=mode) + data + record(END, number=len(contents))
 
 
 def folder_with_canary(name):
@@ -104,6 +111,10 @@ def folder_with_canary(name):
     pytest.param(0, entry(LINK, b"sent", b"..") + folder_with_canary(b"sent"), id="through-its-own-link"),
     pytest.param(125, folder_with_canary(b"folder-link"), id="through-a-link-that-was-there"),
     pytest.param(0, entry(FILE, b"file-link", b"changed") + entry(FILE, b"hard-link", b"changed"), id="over-links"),
+    pytest.param(0, entry(LINK, b"sent", b"dot/folder-link/canary") + entry(LINK, b"dot", b"."), id="chain-of-links"),
+    pytest.param(0, entry(LINK, b"sent", b"hard-link"), id="link-to-the-users-file"),
+    pytest.param(125, record(HARD_LINK, b"sent", number=1), id="hard-link-to-no-file"),
+    pytest.param(125, record(FILE, b"sent") + record(DATA, b"", b"x", number=1 << 63), id="data-out-of-range"),
     pytest.param(0, entry(FILE, b"program", mode=0o7777), id="setuid"),
 ])
 def test_out_stays_inside_its_folder(one_box, status, archive):

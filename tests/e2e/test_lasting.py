@@ -184,8 +184,9 @@ def test_cp_names_its_copies_as_cp_does(box, create):
     for source, destination in [("tree", ""), ("tree", "named"), ("tree/.", "/tmp"), ("one", "named/sub/é a:b")]:
         assert output(sandbox.cli("cp", source, there + destination)) == ""
     assert output(sandbox.sh("readlink tree/link; cat named/sub/*; stat -c ' %u %a' /tmp/sub/*")) == "sub\n1 1000 755\n"
-    output(result := sandbox.cli("cp", there + "tree", "back"))
-    assert "left back/link out" in result.stderr and os.listdir(box.folder / "back") == ["sub"]
+    output(sandbox.cli("cp", there + "tree", "back"))
+    assert os.readlink(box.folder / "back/link") == "sub"
+    (box.folder / "back/link").unlink()
     for source, destination in [("/tmp/sub/.", "back"), ("/tmp/link", "back"), ("tree/sub/é a:b", "one")]:
         output(sandbox.cli("cp", there + source, destination))
     copies = ("back/sub/é a:b", "back/é a:b", "back/link/é a:b", "one")
@@ -201,11 +202,12 @@ def test_cp_refuses_what_would_do_harm(one_box, create):
     os.mkfifo(one_box.folder / "fifo")
     output(sandbox.cli("cp", there + "d", "."))
     assert canary.read_text() == "intact" and not (one_box.folder / "d/f").lstat().st_mode & stat.S_ISUID
-    assert "--memory" in refusal(sandbox.cli("cp", there + "sparse", "."))
+    output(sandbox.cli("cp", there + "sparse", "."))
+    assert (one_box.folder / "sparse").stat().st_blocks == 0
     assert "not a plain file" in refusal(sandbox.cli("cp", there + "fifo", "."))
     assert "not a plain file" in refusal(sandbox.cli("cp", there + "d/f", "fifo"))
     assert "--disk" in refusal(sandbox.cli("cp", one_box.write("big", bytes(4 << 20)), there))
-    assert output(sandbox.sh("rm big; cat d/f")) == "new\n"
+    assert output(sandbox.sh("test ! -e big && cat d/f")) == "new\n"
 
 
 def test_mistakes_get_one_line(one_box, create):

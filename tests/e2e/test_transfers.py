@@ -41,7 +41,7 @@ def test_in_takes_the_working_folder_and_the_script_itself(one_box):
     assert set(output(one_box.run("--in", ".", "--in", "job.sh", "job.sh")).split()) == {"job.sh", one_box.folder.name}
 
 
-def test_out_copies_plain_files_and_folders_only(box):
+def test_out_leaves_out_special_files_and_bits(box):
     code = """cd /out; mkdir -p a/b empty; seq 100000 > a/b/n; echo x > 'sp ace'; chmod 6755 'sp ace'; chmod 0 a
               ln -s /etc/passwd link; mkfifo fifo; touch $'bad\\xff\\n'; exit 3"""
     result, report = box.report("--out", "new/out", "--", "bash", "-c", code)
@@ -49,6 +49,7 @@ def test_out_copies_plain_files_and_folders_only(box):
     assert result.returncode == 3 and "left new/out/link out" in result.stderr
     assert sorted(os.listdir(bytes(out))) == [b"a", b"bad\xff\n", b"empty", b"sp ace"]
     assert sorted(report["files_out"]) == ["a/b/n", r"bad\xff\x0a", "sp ace"]
+    assert sorted(entry["path"] for entry in report["files_left_out"]) == ["fifo", "link"]
     assert (out / "a/b/n").read_text().split()[-1] == "100000"
     status = (out / "sp ace").stat()
     assert (status.st_mode & (stat.S_ISUID | stat.S_ISGID | stat.S_IXUSR), status.st_uid) == (stat.S_IXUSR, box.uid)
@@ -60,12 +61,6 @@ def test_out_takes_many_files_and_keeps_what_was_there(one_box):
     output(one_box.bash("cd /out; for i in {1..1500}; do echo $i > $i; done", "--out", "out"))
     files = {path.name: path.read_text() for path in (one_box.folder / "out").iterdir()}
     assert files == {"old": "kept", **{str(i): f"{i}\n" for i in range(1, 1501)}}
-
-
-def test_out_cannot_be_made_to_fill_the_hosts_disk(one_box):
-    result = one_box.bash("truncate -s 100M /out/sparse", "--memory", "32M", "--out", "out")
-    assert result.returncode == 125 and "more than --memory" in result.stderr
-    assert not list((one_box.folder / "out").iterdir())
 
 
 def test_out_survives_the_loss_of_the_guests_folder(one_box):

@@ -277,7 +277,8 @@ def test_tampering_is_noticed_and_nothing_is_committed(box, name, tamper, messag
     path = store(box) / name
     sound = path.read_bytes()
     path.write_bytes(tamper(sound))
-    assert message in refusal(box.cli("workspace", "get", "w", "spoilt"))
+    result = box.cli("workspace", "get", "w", "spoilt")
+    assert result.returncode == 125 and message in result.stderr
     result = box.bash("touch new; cat a b >/dev/null", *RW)
     assert result.returncode == 125 and message in result.stderr
     path.write_bytes(sound)

@@ -3,10 +3,9 @@
  * The monitor must end, leak no descriptor, dial only what is allowed, write only plain files below its folder,
  * and show the user no control character.
  *
- * Covers: host/monitor/control.c host/monitor/get.c host/monitor/unpack.c host/monitor/input.c host/monitor/output.c
- * Covers: host/monitor/spawn.c host/net/channel.c host/net/dial.c host/net/dns.c host/net/gate.c host/net/relay.c
- * Covers: host/net/streams.c
- * Options: -max_len=512 -len_control=0
+ * Covers: host/monitor/control.c host/monitor/get.c host/archive lib/archive.c host/monitor/input.c
+ * host/monitor/output.c Covers: host/monitor/spawn.c host/net/channel.c host/net/dial.c host/net/dns.c host/net/gate.c
+ * host/net/relay.c Covers: host/net/streams.c Options: -max_len=512 -len_control=0
  */
 #include <fcntl.h>
 #include <ftw.h>
@@ -273,7 +272,10 @@ static int check_written(const char *path, const struct stat *status, int kind, 
 {
 	bool is_ours =
 		place->level == 1 && (!strcmp(path + place->base, "out") || !strcmp(path + place->base, "canary"));
-	FUZZ_CHECK(S_ISDIR(status->st_mode) || S_ISREG(status->st_mode) || is_ours);
+	char real[PATH_MAX];
+	FUZZ_CHECK(S_ISDIR(status->st_mode) || S_ISREG(status->st_mode) || S_ISLNK(status->st_mode));
+	FUZZ_CHECK(is_ours || !realpath(path, real) ||
+		   (strncmp(real, out, strlen(out)) == 0 && strchr("/", real[strlen(out)])));
 	FUZZ_CHECK(!(status->st_mode & (S_ISUID | S_ISGID | S_ISVTX)));
 	return 0;
 }

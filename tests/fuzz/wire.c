@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
+#include "lib/archive.h"
 #include "lib/util.h"
 
 void wire_append(struct wire_bytes *to, const void *bytes, size_t size)
@@ -41,22 +42,30 @@ void wire_take_path(struct wire_bytes *to, struct cursor *input)
 		wire_take_raw(to, input);
 }
 
+/* Most often a whole entry, such as a file with its data and its end. Otherwise any one record. */
 void wire_take_archive_entry(struct wire_bytes *to, struct cursor *input)
 {
 	struct wire_bytes name = {0}, contents = {0};
 	uint8_t how = cursor_u8(input);
-	struct archive_entry entry = {.kind = how & 3, .mode = how & 4 ? cursor_le16(input) : 0755};
-	if (entry.kind != ARCHIVE_END)
+	bool is_whole = how < 128;
+	struct archive_record record = {how & (is_whole ? 3 : 7), .mode = how & 8 ? cursor_le16(input) : 0755};
+	record.number = how & 16 ? wire_take_number(input) : 0;
+	if (record.kind != ARCHIVE_END && record.kind != ARCHIVE_DATA && (record.kind != ARCHIVE_ERROR || how & 32))
 		wire_take_path(&name, input);
-	if (entry.kind >= ARCHIVE_FILE)
+	if (record.kind >= ARCHIVE_FILE && record.kind <= ARCHIVE_DATA)
 		wire_take_path(&contents, input);
-	entry.name_length = name.size;
-	entry.size = contents.size;
+	bool is_file = record.kind == ARCHIVE_FILE;
+	record.name_length = name.size;
+	record.size = is_file ? 0 : contents.size;
 	if (how >= 224)
-		cursor_copy(input, &entry, sizeof entry);
-	wire_append(to, &entry, sizeof entry);
+		cursor_copy(input, &record, sizeof record);
+	wire_append(to, &record, sizeof record);
 	wire_append(to, name.bytes, name.size);
+	if (is_file)
+		wire_append(to, &(struct archive_record){ARCHIVE_DATA, .size = contents.size}, sizeof record);
 	wire_append(to, contents.bytes, contents.size);
+	if (is_file && is_whole)
+		wire_append(to, &(struct archive_record){ARCHIVE_END, .number = contents.size}, sizeof record);
 }
 
 static struct endpoint take_endpoint(struct cursor *input)

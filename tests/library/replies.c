@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/archive/unpack.h"
 #include "host/library/internal.h"
-#include "host/monitor/unpack.h"
 #include "tests/library/support.h"
 
 static int take_entry_from(struct errand_reply head, const void *body, size_t size, struct glovebox_entry *entry)
@@ -53,22 +53,24 @@ TEST(replies_of_any_bytes_give_an_error_or_whole_strings)
 
 static struct cursor archive;
 
-static size_t read_archive(struct unpack *unpack, void *bytes, size_t size)
+static ssize_t read_archive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	size = MIN(size, archive.left);
 	cursor_copy(&archive, bytes, size);
-	return size;
+	return (ssize_t)size;
 }
 
 TEST(replies_cannot_name_or_add_to_what_is_copied_out)
 {
 	struct __attribute__((packed)) {
-		struct archive_entry entry;
+		struct archive_record file;
 		char name;
-	} files[] = {{{ARCHIVE_FILE, 1, 0644}, 'a'}, {{ARCHIVE_FILE, 1, 0644}, 'b'}, {{ARCHIVE_END}}};
+		struct archive_record end;
+	} files[] = {{{ARCHIVE_FILE, 1, 0644}, 'a'}, {{ARCHIVE_FILE, 1, 0644}, 'b'}};
 	archive = cursor_over(files, sizeof files);
-	struct problem problem = {0};
-	struct unpack unpack = {read_archive, open(".", O_PATH), ".", 4096, &problem, .only_name = "chosen"};
-	EXPECT(!unpack_archive(&unpack) && strstr(problem.line, "malformed"));
+	struct copy_log log = {copy_log_tell};
+	struct unpack_options options = {open(".", O_PATH), ".", &log, .top_name = "chosen", .max_bytes = 4096};
+	EXPECT(!unpack_stream(&options, &(struct archive_decoder){read_archive}));
+	EXPECT(strstr(log.problem.line, "malformed"));
 	EXPECT(access("chosen", F_OK) == 0 && access("a", F_OK) < 0 && access("b", F_OK) < 0);
 }

@@ -1,13 +1,14 @@
-/* The monitor writes only plain files and folders below the folder it was given, whatever archive it is sent. */
+/* The host's writer stays below the folder it was given, as do the links that it makes, whatever it is sent. */
+#include "host/archive/unpack.h"
+
 #include <fcntl.h>
 #include <ftw.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/protocol.h"
+#include "host/archive/links.h"
 #include "host/descriptor.h"
-#include "host/monitor/unpack.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
 #include "tests/harness.h"
@@ -16,11 +17,21 @@ static struct text archive;
 static struct cursor unread;
 static struct problem problem;
 
+static void add_record(struct archive_record record, const char *name, const char *bytes)
+{
+	record.name_length = strlen(name);
+	record.size = strlen(bytes);
+	text_append(&archive, &record, sizeof record);
+	text_printf(&archive, "%s%s", name, bytes);
+}
+
 static void add(enum archive_kind kind, const char *name, mode_t mode, const char *contents)
 {
-	struct archive_entry entry = {kind, strlen(name), mode, .size = strlen(contents)};
-	text_append(&archive, &entry, sizeof entry);
-	text_printf(&archive, "%s%s", name, contents);
+	add_record((struct archive_record){kind, .mode = mode}, name, kind == ARCHIVE_FILE ? "" : contents);
+	if (kind != ARCHIVE_FILE)
+		return;
+	add_record((struct archive_record){ARCHIVE_DATA}, "", contents);
+	add_record((struct archive_record){ARCHIVE_END, .number = strlen(contents)}, "", "");
 }
 
 static void add_end(void)
@@ -28,23 +39,28 @@ static void add_end(void)
 	add(ARCHIVE_END, "", 0, "");
 }
 
-static size_t read_archive(struct unpack *unpack, void *bytes, size_t size)
+static ssize_t read_archive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	size = MIN(MIN(size, unread.left), 7);
 	cursor_copy(&unread, bytes, size);
-	return size;
+	return (ssize_t)size;
+}
+
+static void keep_quiet(struct copy_log *log, const char *path, int error, const char *line)
+{
 }
 
 /* Unpacks the archive into "out" and empties it. */
-static bool unpack_within(uint64_t budget)
+static bool unpack_within(uint64_t max_bytes)
 {
 	AUTO_CLOSE int folder = open("out", O_PATH | O_DIRECTORY);
-	struct unpack unpack = {read_archive, folder, "out", budget, &problem};
-	problem = (struct problem){0};
+	struct copy_log log = {keep_quiet};
+	struct unpack_options options = {folder, "out", &log, .source = "/out", .max_bytes = max_bytes};
 	unread = cursor_over(archive.bytes, archive.size);
-	bool complete = unpack_archive(&unpack);
+	bool complete = unpack_stream(&options, &(struct archive_decoder){read_archive});
 	text_free(&archive);
-	return complete && !problem.exit_code;
+	problem = log.problem;
+	return complete && !log.failures;
 }
 
 static bool holds(const char *path, const char *expected)
@@ -66,8 +82,12 @@ static void lay_out_canaries(void)
 static int check_entry(const char *path, const struct stat *status, int type, struct FTW *place)
 {
 	EXPECT(!(status->st_mode & (S_ISUID | S_ISGID | S_ISVTX)));
-	if (S_ISLNK(status->st_mode))
-		EXPECT(strcmp(path, "./out/to-folder") == 0 || strcmp(path, "./out/to-file") == 0);
+	char real[PATH_MAX];
+	if (S_ISLNK(status->st_mode) && strcmp(path, "./out/to-folder") != 0 && strcmp(path, "./out/to-file") != 0) {
+		AUTO_CLOSE int top = open("out", O_PATH), end = open_beneath(top, path + strlen("./out/"), O_PATH, 0);
+		EXPECT(end >= 0 || errno != EXDEV);
+		EXPECT(!realpath(path, real) || (strstr(real, "/out") && !holds(path, "alive")));
+	}
 	if (place->level && strncmp(path, "./out/", 6) != 0)
 		EXPECT(strcmp(path, "./out") == 0 || strcmp(path, "./beside") == 0 ||
 		       strcmp(path, "./beside/canary") == 0);
@@ -83,9 +103,9 @@ static void expect_no_harm(void)
 TEST(unpack_writes_files_and_folders_without_special_bits)
 {
 	lay_out_canaries();
-	add(ARCHIVE_FOLDER, "d", 03000, "");
+	add(ARCHIVE_DIRECTORY, "d", 03000, "");
 	add(ARCHIVE_FILE, "f", 06755, "inner");
-	add(ARCHIVE_LINK, "link", 0777, "../../beside");
+	add(ARCHIVE_SYMLINK, "link", 0777, "../../beside");
 	add_end();
 	add(ARCHIVE_FILE, "top", 0, "outer");
 	add_end();
@@ -100,7 +120,7 @@ TEST(unpack_refuses_names_that_are_not_one_component)
 	lay_out_canaries();
 	const char *const names[] = {"..", ".", "", "../beside/canary", "to-folder/canary"};
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(names); i++) {
-		add(i % 2 ? ARCHIVE_FILE : ARCHIVE_FOLDER, names[i / 2], 0755, i % 2 ? "dead" : "");
+		add(i % 2 ? ARCHIVE_FILE : ARCHIVE_DIRECTORY, names[i / 2], 0755, i % 2 ? "dead" : "");
 		add_end();
 		add_end();
 		EXPECT(!unpack_within(4096));
@@ -112,7 +132,7 @@ TEST(unpack_refuses_names_that_are_not_one_component)
 TEST(unpack_never_writes_through_a_link_that_was_there)
 {
 	lay_out_canaries();
-	add(ARCHIVE_FOLDER, "to-folder", 0755, "");
+	add(ARCHIVE_DIRECTORY, "to-folder", 0755, "");
 	add(ARCHIVE_FILE, "canary", 0644, "dead");
 	add_end();
 	add(ARCHIVE_FILE, "to-file", 0644, "new");
@@ -128,27 +148,88 @@ TEST(unpack_bounds_depth_and_bytes)
 {
 	lay_out_canaries();
 	for (int depth = 0; depth <= ARCHIVE_MAX_DEPTH; depth++)
-		add(ARCHIVE_FOLDER, "d", 0755, "");
+		add(ARCHIVE_DIRECTORY, "d", 0755, "");
 	EXPECT(!unpack_within(1 << 20) && strstr(problem.line, "malformed"));
 	add(ARCHIVE_FILE, "big", 0644, "12345");
-	EXPECT(!unpack_within(UNPACK_ENTRY_COST + 4) && strstr(problem.line, "--memory"));
+	EXPECT(!unpack_within(UNPACK_RECORD_COST + 4) && strstr(problem.line, "limit"));
 	EXPECT_ERRNO(access("out/big", F_OK), ENOENT);
+}
+
+TEST(unpack_keeps_the_old_file_unless_the_new_one_is_whole)
+{
+	lay_out_canaries();
+	for (int is_cut = 0; is_cut <= 1; is_cut++) {
+		add_record((struct archive_record){ARCHIVE_FILE}, "hard", "");
+		add_record((struct archive_record){ARCHIVE_DATA}, "", "part");
+		if (!is_cut) {
+			add_record((struct archive_record){ARCHIVE_ERROR, .number = EIO}, "", "");
+			add(ARCHIVE_FILE, "next", 0644, "spared");
+			add_end();
+		}
+		EXPECT(!unpack_within(4096) && holds("out/hard", "alive") && holds("out/next", "spared"));
+	}
+}
+
+TEST(unpack_follows_a_chain_of_links_to_a_newer_file)
+{
+	lay_out_canaries();
+	for (const char *const *version = (const char *[]){"1.1", "1.2", NULL}; *version; version++) {
+		add(ARCHIVE_SYMLINK, "latest", 0, "major");
+		add(ARCHIVE_SYMLINK, "major", 0, *version);
+		add(ARCHIVE_FILE, *version, 0644, *version);
+		add_end();
+		EXPECT(unpack_within(4096) && holds("out/latest", *version));
+	}
+}
+
+TEST(unpack_refuses_records_out_of_order)
+{
+	lay_out_canaries();
+	const struct archive_record wrong[] = {
+		{ARCHIVE_DATA, .number = 3},
+		{ARCHIVE_DATA, .number = INT64_MAX},
+		{ARCHIVE_END, .number = 3},
+		{ARCHIVE_END, .number = -1ULL},
+		{ARCHIVE_ERROR},
+		{ARCHIVE_FILE},
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++) {
+		add_record((struct archive_record){ARCHIVE_FILE}, "f", "");
+		add_record((struct archive_record){ARCHIVE_DATA}, "", "four");
+		add_record(wrong[i], wrong[i].kind == ARCHIVE_FILE ? "g" : "",
+			   wrong[i].kind == ARCHIVE_DATA ? "x" : "");
+		EXPECT(!unpack_within(4096) && strstr(problem.line, "malformed"));
+	}
+	add_record((struct archive_record){ARCHIVE_HARD_LINK, .number = 1}, "f", "");
+	EXPECT(!unpack_within(4096) && strstr(problem.line, "malformed"));
+	EXPECT_ERRNO(access("out/f", F_OK), ENOENT);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	return place->level ? remove(path) : 0;
 }
 
 TEST(unpack_survives_scrambled_archives)
 {
-	lay_out_canaries();
-	const char *const names[] = {"a", "b", "to-folder", "to-file", "hard", "canary"};
+	const char *const names[] = {"a", "b", "to-folder", "to-file", "hard", "canary", "..", "..", ".", "/out"};
 	unsigned seed = 1;
-	for (int round = 0; round < 500; round++) {
-		for (int i = 0; i < 8; i++) {
-			enum archive_kind kind = rand_r(&seed) % ARCHIVE_LINK;
-			const char *name = kind == ARCHIVE_END ? "" : names[rand_r(&seed) % ARRAY_SIZE(names)];
-			add(kind, name, rand_r(&seed), kind == ARCHIVE_FILE ? "dead" : "");
+	for (int round = 0; round < 600; round++) {
+		ASSERT_EQ(nftw(".", remove_entry, 16, FTW_PHYS | FTW_DEPTH), 0);
+		lay_out_canaries();
+		add(ARCHIVE_DIRECTORY, "a", 0755, "");
+		for (int i = 0; i < 12; i++) {
+			enum archive_kind kind = MIN(rand_r(&seed) % 6, ARCHIVE_SYMLINK);
+			AUTO_TEXT struct text bytes = {0};
+			for (int parts = rand_r(&seed) % 3; parts >= 0; parts--)
+				text_printf(&bytes, "%s%s", names[rand_r(&seed) % ARRAY_SIZE(names)], parts ? "/" : "");
+			add(kind, kind == ARCHIVE_END ? "" : names[rand_r(&seed) % 6], rand_r(&seed),
+			    kind >= ARCHIVE_FILE ? bytes.bytes : "");
 		}
 		/* Never a slash, so that even a broken unpacker stays inside this test's folder. */
-		archive.bytes[rand_r(&seed) % archive.size] = (char)(rand_r(&seed) | 0x40);
+		if (round % 2)
+			archive.bytes[rand_r(&seed) % archive.size] = (char)(rand_r(&seed) | 0x40);
 		(void)unpack_within(4096);
+		expect_no_harm();
 	}
-	expect_no_harm();
 }
