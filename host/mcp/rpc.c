@@ -49,9 +49,9 @@ static void initialize(struct rpc *rpc, json_t *id, const json_t *parameters)
 		if (strcmp(wanted, versions[i]) == 0)
 			version = wanted;
 	rpc_answer(rpc, id,
-		   json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version, "capabilities", "tools",
+		   json_pack("{ss s{s{}} s{ss ss} ss+}", "protocolVersion", version, "capabilities", "tools",
 			     "serverInfo", "name", "glovebox", "version", GLOVEBOX_VERSION, "instructions",
-			     INSTRUCTIONS));
+			     INSTRUCTIONS, rpc->about_files ?: ""));
 }
 
 static void call_tool(struct rpc *rpc, json_t *id, const json_t *parameters)

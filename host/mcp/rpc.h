@@ -23,6 +23,7 @@ struct rpc {
 	/* It is to be answered later. arguments is an object or NULL. */
 	void (*call)(struct rpc *rpc, json_t *id, const struct tool *tool, json_t *arguments);
 	void (*cancel)(struct rpc *rpc, const json_t *id);
+	const char *about_files; /* ends the instructions; may be NULL */
 
 	char *line;
 	size_t size, capacity;

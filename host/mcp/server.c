@@ -13,9 +13,12 @@
 #include <unistd.h>
 
 #include "host/cli/lasting.h"
+#include "host/interpreter/utf8.h"
 #include "host/library/internal.h"
+#include "host/mcp/kept_folders.h"
 #include "host/mcp/rpc.h"
 #include "lib/log.h"
+#include "lib/text.h"
 
 #define MAX_JOBS 64
 
@@ -182,6 +185,17 @@ static int catch_signals(void)
 	return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
+static json_t *describe_files(const struct glovebox *sandbox, const struct words *kept)
+{
+	AUTO_TEXT struct text text = {0};
+	text_printf(&text, " The working folder is %s. What the user copied in is in /work.", sandbox->workdir);
+	text_printf(&text, " When the connection ends, all files are lost");
+	for (size_t i = 0; i < kept->count; i++)
+		text_printf(&text, "%s %s", i ? " and" : " but those in", kept->all[i]);
+	text_printf(&text, ".");
+	return text.failed ? NULL : utf8_to_json(text.bytes, text.size);
+}
+
 int command_mcp(char **words, unsigned closed_streams)
 {
 	char self[PATH_MAX] = "";
@@ -190,15 +204,23 @@ int command_mcp(char **words, unsigned closed_streams)
 		return EXIT_GLOVEBOX_FAILED;
 	}
 	struct glovebox_error error;
+	struct problem problem = {0};
+	__attribute__((cleanup(kept_folders_free))) struct kept_folders kept = {0};
+	if (!kept_folders_find(&kept, words, &problem)) {
+		tell_user("%s", problem.line);
+		return problem.exit_code;
+	}
 	struct server server = {
 		.rpc = {send_message, add_job, cancel_job},
-		.sandbox = library_create(self, (const char *const *)words, GLOVEBOX_LOG, &error),
+		.sandbox = library_create(self, (const char *const *)kept.options.all, GLOVEBOX_LOG, &error),
 		.output_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
 	if (!server.sandbox)
 		return report_error(&error);
+	json_auto_t *about_files = describe_files(server.sandbox, &kept.folders);
+	server.rpc.about_files = json_string_value(about_files);
 	if (isatty(STDIN_FILENO))
 		tell_user("waiting for an MCP client on standard input; name this command in the client's settings");
 	server.interpreter = interpreter_create(server.sandbox, NULL);

@@ -133,7 +133,7 @@ def test_calls_are_answered_after_the_input_ends(one_box):
 def test_a_workspace_commits_when_the_client_goes(one_box, way):
     output(one_box.cli("workspace", "create", "notes"))
     client = Client(one_box, "--workspace", "notes:rw")
-    client.succeed("write_file", path="/workspace/kept", content=way)
+    client.succeed("write_file", path="kept", content=way)
     if way == "closes input":
         client.process.stdin.close()
     else:
@@ -141,3 +141,23 @@ def test_a_workspace_commits_when_the_client_goes(one_box, way):
         client.process.stdout.close() if way == "closes output" else client.process.send_signal(signal.SIGTERM)
     assert client.process.wait(30) == 0
     assert output(one_box.run("--workspace", "notes", "--", "cat", "/workspace/kept")) == way
+
+
+def test_a_model_starts_in_its_workspace_and_is_told_what_is_kept(one_box):
+    output(one_box.cli("workspace", "create", "notes"))
+    one_box.mkdir("shared")
+    for options, start, ending in [
+        ([], "/work", "all files are lost."),
+        (["--workspace", "notes", "--out", "out"], "/work", "but those in /out."),
+        (["--workspace=notes:/my notes:rw"], "/my notes", "but those in /my notes."),
+        (["-w", "/tmp", "--workspace", "notes:rw"], "/tmp", "but those in /workspace."),
+        (["--workspace", "notes:rw", "--mount", "shared:/work:rw"], "/work", "but those in /workspace and /work."),
+    ]:
+        client = Client(one_box, *options)
+        client.send(id=0, method="initialize", params={"protocolVersion": "2025-06-18"})
+        instructions = client.receive()["result"]["instructions"]
+        assert f"The working folder is {start}." in instructions and instructions.endswith(ending)
+        assert client.succeed("run_command", command="pwd") == start + "\n"
+        assert client.succeed("run_code", code="pwd", language="bash") == start + "\n"
+        client.process.stdin.close()
+        assert client.process.wait(30) == 0
