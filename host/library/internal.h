@@ -22,6 +22,7 @@ struct ending_news {
 	bool has_come;
 	struct keeper_ended ended;
 	int report; /* its descriptor, or -1 */
+	bool hides_failure;
 };
 
 /* Returns 0 once fd is ready or broken. Otherwise it fails the call that waits. */
@@ -34,6 +35,7 @@ struct glovebox {
 	struct keeper_welcome welcome;
 	char workdir[PATH_MAX];
 	library_waiter *wait; /* a front end may set it, to give up on requests that the sandbox does not answer */
+	bool hides_failure;   /* likewise: its commands' ends do not say how it failed, which may name host paths */
 };
 
 /* For front ends. */

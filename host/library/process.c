@@ -148,6 +148,7 @@ struct glovebox_process *library_spawn(struct glovebox *sandbox, const struct gl
 	while (order.made_count)
 		close_fd(&order.made[--order.made_count]);
 	news_open(&process->keeper, result);
+	process->keeper.hides_failure = sandbox->hides_failure;
 	if (result >= 0)
 		return process;
 	glovebox_process_close(process);

@@ -174,6 +174,8 @@ static void read_news(struct ending_news *news)
 		return;
 	if (message.header.type == KEEPER_ENDED && message.rest.left == sizeof news->ended)
 		cursor_copy(&message.rest, &news->ended, sizeof news->ended);
+	if (news->hides_failure && news->ended.lost_something)
+		snprintf(news->ended.end.message, sizeof news->ended.end.message, "the sandbox failed");
 	news->report = message_take_fd(&message);
 }
 

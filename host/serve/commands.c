@@ -26,6 +26,8 @@ void hosted_command_release(struct hosted_command **pointer)
 		close(command->listeners[i]);
 	glovebox_process_close(command->process);
 	json_decref(command->description);
+	share_adjust(command->sandbox->tenant, SHARE_COMMANDS, -1);
+	share_adjust(command->sandbox->tenant, SHARE_BUFFERS, -(int64_t)command->charged_bytes);
 	free(command);
 }
 
@@ -141,6 +143,8 @@ static void *fail(struct glovebox_error *error, int code, const char *message)
 
 static struct hosted_command *reserve(struct hosted *sandbox)
 {
+	if (!share_take(sandbox->tenant, SHARE_COMMANDS, 1))
+		return NULL;
 	pthread_mutex_lock(&sandbox->lock);
 	struct hosted_command *command = sandbox->command_count < MAX_COMMANDS ? calloc(1, sizeof *command) : NULL;
 	sandbox->command_count += command != NULL;
@@ -148,6 +152,8 @@ static struct hosted_command *reserve(struct hosted *sandbox)
 	if (command) {
 		command->sandbox = sandbox;
 		command->references = 1;
+	} else {
+		share_adjust(sandbox->tenant, SHARE_COMMANDS, -1);
 	}
 	return command;
 }
@@ -158,7 +164,12 @@ struct hosted_command *hosted_command_start(struct hosted *sandbox, const struct
 {
 	AUTO_COMMAND struct hosted_command *command = reserve(sandbox);
 	if (!command)
-		return fail(error, EAGAIN, "the sandbox runs as many commands as it may; end one first");
+		return fail(error, EAGAIN, "the sandbox or its tenant runs as many commands as it may; end one first");
+	uint64_t bytes = json_dumpb(config, NULL, 0, JSON_COMPACT) + strlen(tag ?: "");
+	if (bytes > SMALL_JSON_BYTES && !share_take(sandbox->tenant, SHARE_BUFFERS, bytes))
+		return fail(error, EAGAIN,
+			    "your commands' arguments fill your share of the service's memory; end one first");
+	command->charged_bytes = bytes > SMALL_JSON_BYTES ? bytes : 0;
 	*listener = add_listener(command);
 	if (*listener < 0)
 		return fail(error, -*listener, "the service is out of descriptors");

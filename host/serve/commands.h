@@ -25,6 +25,7 @@ struct hosted_command {
 	struct hosted *sandbox;
 	struct list link;
 	unsigned references, listener_count;
+	uint64_t charged_bytes; /* for the description */
 	int listeners[MAX_LISTENERS];
 	bool is_telling; /* the thread is going through the listeners */
 	int64_t deadline_ms;

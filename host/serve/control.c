@@ -59,7 +59,13 @@ static void get_info(struct request *request)
 static void kill_sandbox(struct request *request)
 {
 	struct glovebox_error error;
-	if (find_own(request) && succeeded(request, hosted_destroy(request->sandbox, &error), &error))
+	if (!find_own(request))
+		return;
+	if (hosted_destroy(request->sandbox, &error) < 0)
+		reply_host_failure(request, 500,
+				   "the sandbox has ended, but its last changes to a volume were not saved",
+				   error.message);
+	else
 		reply_empty(request, 204);
 }
 

@@ -1,15 +1,23 @@
 /* Making a sandbox from a request and the operator's options. */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "host/image/store.h"
+#include "host/library/internal.h"
 #include "host/serve/hosted.h"
 #include "host/serve/routes.h"
 #include "host/serve/settings.h"
+#include "host/serve/storage.h"
+#include "host/serve/turns.h"
 #include "host/serve/volumes.h"
 
 #define DEFAULT_TEMPLATE "base"
 #define STOCK_USER "user"
+/* The oldest that is known to send allowPublicTraffic only when asked to. */
+#define EXACT_PYTHON_SDK "2.68.1"
+/* More than any disk holds. */
+#define MAX_GROWTH (1ULL << 50)
 
 static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
 {
@@ -91,15 +99,16 @@ static bool find_template(struct request *request, const char *name, struct imag
 {
 	struct problem problem = {0};
 	if (store_check_name(name, &(struct problem){0}) && !store_find(name, image, &problem))
-		return reply_error(request, 500, "%s", problem.line);
+		return reply_host_failure(request, 500, "the template cannot be read", problem.line);
 	return image->is_held || strcmp(name, DEFAULT_TEMPLATE) == 0 || strcmp(name, "code-interpreter-v1") == 0 ||
 	       reply_error(request, 404,
 			   "there is no template '%s'; the operator adds one with 'glovebox image import'", name);
 }
 
-static bool add_request_options(struct request *request, const json_t *order, struct words *options,
+static bool add_request_options(struct request *request, struct hosted *sandbox, struct words *options,
 				struct problem *problem)
 {
+	const json_t *order = sandbox->order;
 	const char *name;
 	json_t *value;
 	size_t index;
@@ -110,15 +119,20 @@ static bool add_request_options(struct request *request, const json_t *order, st
 	}
 	json_array_foreach(json_object_get(order, "volumeMounts"), index, value)
 	{
-		char workspace[VOLUME_ID_SIZE];
+		char id[VOLUME_ID_SIZE];
 		const char *path = json_text_at(value, "path");
 		if (!path || path[0] != '/' || strchr(path, ':'))
 			return reply_error(request, 400, "a volume's path must be absolute, and hold no ':'");
-		if (!find_free_volume(request, json_text_at(value, "name"), workspace) ||
-		    !words_add(options, problem, "--workspace=%s:%s:rw", workspace, path))
+		if (!find_free_volume(request, json_text_at(value, "name"), id) ||
+		    !words_add(&sandbox->volumes, problem, "%s", id) ||
+		    !words_add(options, problem, "--workspace=" VOLUME_PREFIX "%s:%s:rw", id, path))
 			return false;
 	}
-	return true;
+	/* A tenant with no room can still mount a volume, to read and remove files. 0 would lift the limit. */
+	uint64_t growth = serve_settings.volume_growth ?: NO_LIMIT;
+	if (sandbox->volumes.count)
+		growth = MIN(growth, MAX(storage_room(sandbox->tenant) / sandbox->volumes.count, 1));
+	return words_add(options, problem, "--workspace-growth=%" PRIu64, growth > MAX_GROWTH ? 0 : growth);
 }
 
 static bool start_for_request(struct request *request, struct hosted *sandbox, const struct image_version *image)
@@ -127,29 +141,51 @@ static bool start_for_request(struct request *request, struct hosted *sandbox, c
 	struct problem problem = {0};
 	struct glovebox_error error = {0};
 	if (add_operator_options(&options, image->is_held ? sandbox->template_name : NULL, &problem) &&
-	    add_request_options(request, sandbox->order, &options, &problem))
+	    add_request_options(request, sandbox, &options, &problem))
 		sandbox->handle = start_sandbox(&options, &error);
 	words_free(&options);
+	if (request->status)
+		return false;
+	if (error.code == EINVAL &&
+	    (sandbox->volumes.count || json_object_size(json_object_get(sandbox->order, "envVars"))))
+		return reply_host_failure(request, 400,
+					  "the sandbox could not be made; check its envVars, and that each volume is "
+					  "mounted once, at a path of its own below /",
+					  error.message);
 	if (!sandbox->handle)
-		return reply_error(request, error.code == EINVAL ? 400 : 500, "%s",
-				   error.code ? error.message : problem.line);
+		return reply_host_failure(request, 500, "the sandbox could not be made",
+					  error.code ? error.message : problem.line);
+	sandbox->handle->wait = await_sandbox;
+	sandbox->handle->hides_failure = true;
 	return !image->is_held || store_is_current(sandbox->template_name, image) ||
 	       reply_error(request, 503, "the template has just changed; try again");
+}
+
+/* Older Python SDKs add "allowPublicTraffic": true to any other network setting, whether or not they were asked to. */
+static bool wants_public_ports(struct request *request, const json_t *network)
+{
+	const json_t *wish = json_object_get(network, "allowPublicTraffic");
+	bool may_be_sdk_default = json_is_true(wish) && json_object_size(network) > 1 &&
+				  strcmp(http_header(request, "lang") ?: "", "python") == 0 &&
+				  strverscmp(http_header(request, "package_version") ?: "", EXACT_PYTHON_SDK) < 0;
+	return json_is_boolean(wish) && !may_be_sdk_default ? json_is_true(wish) : serve_settings.public_ports;
 }
 
 static bool furnish(struct request *request, struct hosted *sandbox, uint64_t seconds)
 {
 	struct glovebox_error error;
-	sandbox->network = json_incref(json_object_get(sandbox->order, "network"));
+	json_t *network = json_object_get(sandbox->order, "network");
+	sandbox->has_public_ports = wants_public_ports(request, network);
+	sandbox->network = json_is_object(network) ? json_copy(network) : json_object();
+	json_object_set_new(sandbox->network, "allowPublicTraffic", json_boolean(sandbox->has_public_ports));
 	sandbox->internet_access = json_incref(json_object_get(sandbox->order, "allow_internet_access"));
-	sandbox->has_public_ports = !json_is_false(json_object_get(sandbox->network, "allowPublicTraffic"));
 	sandbox->user.size = sizeof sandbox->user;
 	sandbox->started_ms = realtime_ms();
 	if (glovebox_find_user(sandbox->handle, NULL, &sandbox->user, &error) < 0 ||
 	    hosted_set_lifetime(sandbox, seconds, false, &error) < 0)
-		return reply_error(request, 500, "%s", error.message);
-	return (!sandbox->network && !sandbox->internet_access) ||
-	       apply_network_rules(request, sandbox->internet_access, sandbox->network, sandbox->handle);
+		return reply_host_failure(request, 500, "the sandbox could not be made", error.message);
+	return (!network && !sandbox->internet_access) ||
+	       apply_network_rules(request, sandbox->internet_access, network, sandbox->handle);
 }
 
 json_t *describe_handle(const struct hosted *sandbox)
@@ -166,6 +202,23 @@ static bool was_made_by_same_request(const struct hosted *sandbox, void *context
 	       strcmp(sandbox->idempotency_key, http_header(request, "Idempotency-Key")) == 0;
 }
 
+static bool take_place(struct request *request)
+{
+	const struct tenant *tenant = request->tenant;
+	for (enum resource resource = SHARE_MEMORY; resource <= SHARE_PROCESSES; resource++)
+		if (!share_room(tenant, resource))
+			return reply_share_used(request, resource);
+	if (share_take(tenant, SHARE_SANDBOXES, 1))
+		return true;
+	uint64_t capacity = share_capacity(SHARE_SANDBOXES);
+	if (share_held(tenant, SHARE_SANDBOXES) < capacity)
+		return reply_error(request, 429,
+				   "you have as many sandboxes as your share or the service's --max-per-tenant allows; "
+				   "kill one first");
+	return reply_error(request, 429, "the service has as many sandboxes as its %s allows; kill one first",
+			   capacity < serve_settings.max_sandboxes ? "--max-memory" : "--max-sandboxes");
+}
+
 void create_sandbox(struct request *request)
 {
 	uint64_t seconds = serve_settings.default_seconds;
@@ -173,14 +226,19 @@ void create_sandbox(struct request *request)
 	json_auto_t *order = receive_json(request);
 	if (!order || !check_order(request, order) || !take_lifetime(request, order, &seconds))
 		return;
-	const char *key = http_header(request, "Idempotency-Key"), *refusal;
+	const char *key = http_header(request, "Idempotency-Key");
+	AUTO_TURN struct turn turn = {TURN_CREATE, key};
+	if (key && !turn_take(&turn, request))
+		return;
 	if (key && (request->sandbox = hosted_search(was_made_by_same_request, request))) {
 		reply_json(request, 201, describe_handle(request->sandbox));
 		return;
 	}
-	struct hosted *sandbox = request->sandbox = hosted_reserve(request->tenant, &refusal);
+	if (!take_place(request))
+		return;
+	struct hosted *sandbox = request->sandbox = hosted_create(request->tenant);
 	if (!sandbox) {
-		reply_error(request, 429, "%s", refusal);
+		reply_unread(request, -ENOMEM);
 		return;
 	}
 	sandbox->order = json_incref(order);
@@ -190,7 +248,10 @@ void create_sandbox(struct request *request)
 	bool is_made = find_template(request, sandbox->template_name, &image) &&
 		       start_for_request(request, sandbox, &image) && furnish(request, sandbox, seconds);
 	store_release(&image);
-	if (is_made && hosted_publish(sandbox))
+	/* Without a key, the client cannot ask for this sandbox again, and nobody would use it. */
+	if (is_made && !key && http_wait(request, NULL, 0, 0) < 0)
+		reply_error(request, STATUS_ABANDONED, "the client has left");
+	else if (is_made && hosted_publish(sandbox))
 		reply_json(request, 201, describe_handle(sandbox));
 	else if (is_made)
 		reply_error(request, 503, "the service is shutting down, or cannot start a thread");

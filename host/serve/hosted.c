@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "host/serve/settings.h"
-#include "host/serve/tenants.h"
+#include "host/serve/storage.h"
 #include "host/serve/watches.h"
 
 #define SAMPLE_EVERY_MS 5000
@@ -14,8 +14,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t one_was_freed = PTHREAD_COND_INITIALIZER;
 static struct list all = LIST_INIT(all); /* by serial */
-static struct hosted_totals totals;
-static uint64_t last_serial;
+static struct hosted_totals *totals;	 /* by tenant; only created and failed are kept */
+static uint64_t last_serial, unsaved_count;
 static bool is_shutting_down;
 
 int64_t realtime_ms(void)
@@ -37,41 +37,22 @@ bool start_thread(void *(*run)(void *argument), void *argument)
 	return !error;
 }
 
-static const char *find_refusal(const struct tenant *tenant)
+bool hosted_start(struct problem *problem)
 {
-	uint64_t count = 0, own = 0;
-	list_for_each (sandbox, &all, struct hosted, link) {
-		count += sandbox->is_counted;
-		own += sandbox->is_counted && sandbox->tenant == tenant;
-	}
-	if (is_shutting_down)
-		return "the service is shutting down";
-	if (count >= serve_settings.max_sandboxes)
-		return "the service has as many sandboxes as its --max-sandboxes allows; kill one first";
-	if (serve_settings.max_per_tenant && own >= serve_settings.max_per_tenant)
-		return "you have as many sandboxes as the service's --max-per-tenant allows; kill one first";
-	if (serve_settings.max_memory && (count + 1) * serve_settings.sandbox_memory > serve_settings.max_memory)
-		return "another sandbox would pass the service's --max-memory; kill one first";
-	return NULL;
+	totals = calloc(tenant_count(), sizeof *totals);
+	return totals || problem_set(problem, "out of memory");
 }
 
-struct hosted *hosted_reserve(const struct tenant *tenant, const char **refusal)
+struct hosted *hosted_create(const struct tenant *tenant)
 {
-	pthread_mutex_lock(&lock);
-	*refusal = find_refusal(tenant);
-	struct hosted *sandbox = *refusal ? NULL : calloc(1, sizeof *sandbox);
-	if (sandbox) {
-		sandbox->tenant = tenant;
-		sandbox->serial = ++last_serial;
-		sandbox->references = 1;
-		sandbox->is_counted = true;
-		list_append(&all, &sandbox->link);
-	}
-	pthread_mutex_unlock(&lock);
+	struct hosted *sandbox = calloc(1, sizeof *sandbox);
 	if (!sandbox) {
-		*refusal = *refusal ?: "the service is out of memory";
+		share_adjust(tenant, SHARE_SANDBOXES, -1);
 		return NULL;
 	}
+	sandbox->tenant = tenant;
+	sandbox->references = 1;
+	sandbox->is_counted = true;
 	pthread_mutex_init(&sandbox->lock, NULL);
 	pthread_mutex_init(&sandbox->change_lock, NULL);
 	list_init(&sandbox->commands);
@@ -79,6 +60,10 @@ struct hosted *hosted_reserve(const struct tenant *tenant, const char **refusal)
 	random_token(sandbox->id, sizeof sandbox->id);
 	random_token(sandbox->token, sizeof sandbox->token);
 	random_token(sandbox->traffic_token, sizeof sandbox->traffic_token);
+	pthread_mutex_lock(&lock);
+	sandbox->serial = ++last_serial;
+	list_append(&all, &sandbox->link);
+	pthread_mutex_unlock(&lock);
 	return sandbox;
 }
 
@@ -89,12 +74,43 @@ void hosted_hold(struct hosted *sandbox)
 	pthread_mutex_unlock(&lock);
 }
 
+/* Under the sandbox's lock. */
+static void charge_use(struct hosted *sandbox, uint64_t memory_bytes, uint64_t processes)
+{
+	share_adjust(sandbox->tenant, SHARE_MEMORY, (int64_t)(memory_bytes - sandbox->memory_bytes));
+	share_adjust(sandbox->tenant, SHARE_PROCESSES, (int64_t)(processes - sandbox->processes));
+	sandbox->memory_bytes = memory_bytes;
+	sandbox->processes = processes;
+}
+
+static void stop_counting(struct hosted *sandbox)
+{
+	pthread_mutex_lock(&sandbox->lock);
+	if (sandbox->is_counted)
+		share_adjust(sandbox->tenant, SHARE_SANDBOXES, -1);
+	sandbox->is_counted = false;
+	charge_use(sandbox, 0, 0);
+	pthread_mutex_unlock(&sandbox->lock);
+}
+
+/* Returns whether one grew. */
+static bool measure_volumes(const struct hosted *sandbox)
+{
+	bool grew = false;
+	for (size_t i = 0; i < sandbox->volumes.count; i++)
+		grew |= storage_measure(sandbox->volumes.all[i]);
+	return grew;
+}
+
 static void free_hosted(struct hosted *sandbox)
 {
+	share_adjust(sandbox->tenant, SHARE_COMMANDS, -(int64_t)sandbox->context_count);
 	if (sandbox->interpreter)
 		sandbox->free_interpreter(sandbox->interpreter);
 	close_watchers(sandbox);
 	glovebox_close(sandbox->handle);
+	stop_counting(sandbox);
+	words_free(&sandbox->volumes);
 	json_decref(sandbox->order);
 	json_decref(sandbox->network);
 	json_decref(sandbox->internet_access);
@@ -118,20 +134,20 @@ void hosted_release(struct hosted **sandbox)
 	*sandbox = NULL;
 }
 
-static void unlist(struct hosted *sandbox, bool is_gone)
+static void unlist(struct hosted *sandbox)
 {
 	pthread_mutex_lock(&lock);
 	sandbox->is_listed = false;
-	sandbox->is_counted &= !is_gone;
 	pthread_mutex_unlock(&lock);
 }
 
 int hosted_destroy(struct hosted *sandbox, struct glovebox_error *error)
 {
-	unlist(sandbox, false);
+	unlist(sandbox);
 	int result = glovebox_destroy(sandbox->handle, NULL, error);
-	unlist(sandbox, true);
-	return result;
+	stop_counting(sandbox);
+	measure_volumes(sandbox);
+	return sandbox->volumes.count || serve_settings.names_workspace ? result : 0;
 }
 
 void hosted_take_sample(struct hosted *sandbox)
@@ -146,7 +162,41 @@ void hosted_take_sample(struct hosted *sandbox)
 	pthread_mutex_lock(&sandbox->lock);
 	sandbox->samples[sandbox->sample_count++ % MAX_SAMPLES] =
 		(struct sample){realtime_ms(), usage.cpu_ns, usage.memory_bytes, usage.disk_bytes};
+	if (sandbox->is_counted) /* The sentry is not believed past its limit. */
+		charge_use(sandbox, MIN(usage.memory_bytes, serve_settings.sandbox_memory), usage.processes);
 	pthread_mutex_unlock(&sandbox->lock);
+}
+
+/* Whether the sandbox is its tenant's largest user of that, and so the one to end. */
+static bool is_largest(struct hosted *sandbox, enum resource resource)
+{
+	const struct hosted *largest = NULL;
+	uint64_t most = 0;
+	pthread_mutex_lock(&lock);
+	list_for_each (other, &all, struct hosted, link) {
+		if (other->tenant != sandbox->tenant)
+			continue;
+		pthread_mutex_lock(&other->lock);
+		uint64_t use = resource == SHARE_MEMORY ? other->memory_bytes : other->processes;
+		pthread_mutex_unlock(&other->lock);
+		largest = use > most ? other : largest;
+		most = MAX(use, most);
+	}
+	pthread_mutex_unlock(&lock);
+	return largest == sandbox;
+}
+
+/* Each sandbox keeps to its own limits, but together a tenant's can pass its share. Returns of what, or NULL. */
+static const char *find_overuse(struct hosted *sandbox)
+{
+	const struct tenant *tenant = sandbox->tenant;
+	if (measure_volumes(sandbox) && !storage_room(tenant) && share_is_overdrawn(tenant, SHARE_STORAGE))
+		return "the disk (--max-storage)";
+	if (share_is_overdrawn(tenant, SHARE_MEMORY) && is_largest(sandbox, SHARE_MEMORY))
+		return "memory (--max-memory-used)";
+	if (share_is_overdrawn(tenant, SHARE_PROCESSES) && is_largest(sandbox, SHARE_PROCESSES))
+		return "the host's processes";
+	return NULL;
 }
 
 static void *mind(void *argument)
@@ -154,16 +204,22 @@ static void *mind(void *argument)
 	AUTO_HOSTED struct hosted *sandbox = argument;
 	struct glovebox_end end = {.size = sizeof end, .reason = "failed"};
 	struct glovebox_error error;
-	while (glovebox_wait(sandbox->handle, SAMPLE_EVERY_MS, &end, NULL) == -EAGAIN)
+	const char *overused = NULL;
+	while (!overused && glovebox_wait(sandbox->handle, SAMPLE_EVERY_MS, &end, NULL) == -EAGAIN) {
 		hosted_take_sample(sandbox);
+		overused = find_overuse(sandbox);
+	}
+	if (overused)
+		snprintf(end.message, sizeof end.message, "its tenant passed its share of %s", overused);
 	bool lost_something = hosted_destroy(sandbox, &error) < 0;
 	bool has_failed = lost_something || strcmp(end.reason, "failed") == 0;
 	pthread_mutex_lock(&lock);
-	totals.failed += has_failed;
+	totals[sandbox->tenant->index].failed += has_failed;
+	unsaved_count += lost_something;
 	pthread_mutex_unlock(&lock);
 	if (has_failed || strcmp(end.reason, "destroyed") != 0)
-		tell_user("sandbox %s of %s ended (%s): %s", sandbox->id, sandbox->tenant->name, end.reason,
-			  lost_something ? error.message : end.message);
+		tell_user("sandbox %.*s of %s ended (%s): %s", LOGGED_ID_LENGTH, sandbox->id, sandbox->tenant->name,
+			  end.reason, lost_something ? error.message : end.message);
 	return NULL;
 }
 
@@ -173,7 +229,7 @@ bool hosted_publish(struct hosted *sandbox)
 	bool is_published = !is_shutting_down && start_thread(mind, sandbox);
 	sandbox->is_listed = is_published;
 	sandbox->references += is_published;
-	totals.created += is_published;
+	totals[sandbox->tenant->index].created += is_published;
 	pthread_mutex_unlock(&lock);
 	return is_published;
 }
@@ -234,19 +290,18 @@ int hosted_set_lifetime(struct hosted *sandbox, uint64_t seconds, bool only_leng
 	return result;
 }
 
-struct hosted_totals hosted_totals(void)
+struct hosted_totals hosted_totals(const struct tenant *tenant)
 {
 	pthread_mutex_lock(&lock);
-	struct hosted_totals now = totals;
-	list_for_each (sandbox, &all, struct hosted, link) {
-		if (!sandbox->is_listed)
-			continue;
-		now.running++;
-		pthread_mutex_lock(&sandbox->lock);
-		now.memory_bytes +=
-			sandbox->samples[(sandbox->sample_count + MAX_SAMPLES - 1) % MAX_SAMPLES].memory_bytes;
-		pthread_mutex_unlock(&sandbox->lock);
+	struct hosted_totals now = {.memory_bytes = share_held(tenant, SHARE_MEMORY)};
+	for (size_t i = 0; i < tenant_count(); i++) {
+		if (!tenant || tenant->index == i) {
+			now.created += totals[i].created;
+			now.failed += totals[i].failed;
+		}
 	}
+	list_for_each (sandbox, &all, struct hosted, link)
+		now.running += sandbox->is_listed && (!tenant || sandbox->tenant == tenant);
 	pthread_mutex_unlock(&lock);
 	return now;
 }
@@ -269,16 +324,17 @@ void hosted_shut_down(void)
 	is_shutting_down = true;
 	pthread_mutex_unlock(&lock);
 	for (struct hosted *sandbox; (sandbox = hosted_search(is_any, NULL));) {
-		unlist(sandbox, false);
+		unlist(sandbox);
 		if (!start_thread(destroy_and_release, sandbox))
 			destroy_and_release(sandbox);
 	}
 }
 
-void hosted_await_none(void)
+uint64_t hosted_await_none(void)
 {
 	pthread_mutex_lock(&lock);
 	while (!list_empty(&all))
 		pthread_cond_wait(&one_was_freed, &lock);
 	pthread_mutex_unlock(&lock);
+	return unsaved_count;
 }

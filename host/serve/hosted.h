@@ -12,9 +12,13 @@
 #include <stdatomic.h>
 
 #include "glovebox/glovebox.h"
+#include "host/cli/words.h"
+#include "host/serve/shares.h"
 #include "lib/list.h"
 
 #define HOSTED_ID_SIZE 25
+/* An id may open the guest's ports, so the log shows no more of it. */
+#define LOGGED_ID_LENGTH 8
 #define TOKEN_SIZE 65
 #define MAX_SAMPLES 120
 /* For a request that is kept as long as its sandbox. */
@@ -38,11 +42,13 @@ struct hosted {
 	json_t *order;		   /* the body of the request that made it */
 	const char *template_name; /* in order, or static */
 	char *idempotency_key;
+	struct words volumes; /* the ids of those that it has mounted */
 	bool has_public_ports;
 	uint64_t serial;
 	int64_t started_ms; /* since 1970 */
 
 	atomic_uint requests, visits; /* in progress: for the service, and for the guest's ports */
+	atomic_uint context_count;
 	_Atomic int64_t end_ms;
 	pthread_mutex_t change_lock; /* held across a change of the timeout or the network */
 
@@ -59,16 +65,20 @@ struct hosted {
 	/* hosted.c's own. */
 	struct list link;
 	unsigned references;
-	bool is_listed, is_counted;
+	bool is_listed;
 	atomic_bool is_being_sampled;
+	/* What the tenant is charged for it, under `lock` above. */
+	bool is_counted;
+	uint64_t memory_bytes, processes;
 };
 
 int64_t realtime_ms(void);
 /* Starts a detached thread. */
 MUST_CHECK bool start_thread(void *(*run)(void *argument), void *argument);
 
-/* Returns an unpublished one that counts against the limits. Otherwise *refusal says why not, and lasts. */
-struct hosted *hosted_reserve(const struct tenant *tenant, const char **refusal);
+MUST_CHECK bool hosted_start(struct problem *problem);
+/* Returns an unpublished one, or NULL without memory. It takes over one of the tenant's SHARE_SANDBOXES. */
+struct hosted *hosted_create(const struct tenant *tenant);
 /* Lets requests find it. The caller keeps its reference. */
 MUST_CHECK bool hosted_publish(struct hosted *sandbox);
 struct hosted *hosted_find(const char *id);
@@ -92,7 +102,9 @@ struct hosted_totals {
 	uint64_t running, created, failed, memory_bytes;
 };
 
-struct hosted_totals hosted_totals(void);
+/* NULL stands for all tenants together. */
+struct hosted_totals hosted_totals(const struct tenant *tenant);
 /* Refuses new sandboxes, and begins to destroy all others. */
 void hosted_shut_down(void);
-void hosted_await_none(void);
+/* Returns how many sandboxes could not save their volumes since the service began. */
+uint64_t hosted_await_none(void);

@@ -28,10 +28,14 @@
 #define LINGER_MS 2000
 #define LEAST_BODY_BYTES_PER_MS 1
 #define MAX_WAITED_FDS 7
+/* Connections that lost their place still count for the library, until their threads have ended. */
+#define CLOSING_CONNECTIONS 1024
 #define NO_DEADLINE INT64_MAX
 
 struct connection {
 	struct list link;
+	struct list idle; /* in strangers or known, unless a request is admitted; under connections_lock */
+	bool is_stranger, is_evicted;
 	int socket;
 	int last_call; /* see http_close_after; under connections_lock */
 	_Atomic int64_t deadline_ms;
@@ -64,7 +68,10 @@ static struct http_config config;
 static struct MHD_Daemon *server;
 static pthread_mutex_t connections_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list connections = LIST_INIT(connections);
-static atomic_uint connection_count;
+/* Those that have no admitted request, the longest idle first: that never had one, and the others. */
+static struct list strangers = LIST_INIT(strangers), known = LIST_INIT(known);
+static unsigned stranger_count;
+static atomic_uint connection_count; /* without the evicted */
 static _Thread_local struct exchange *starting;
 
 int64_t monotonic_ms(void)
@@ -77,6 +84,13 @@ int64_t monotonic_ms(void)
 static struct exchange *exchange_of(struct request *request)
 {
 	return container_of(request, struct exchange, request);
+}
+
+static void leave_idle_list(struct connection *connection)
+{
+	list_remove(&connection->idle);
+	stranger_count -= connection->is_stranger;
+	connection->is_stranger = false;
 }
 
 /* ---- On the handler's stack ---- */
@@ -143,6 +157,16 @@ ssize_t http_read(struct request *request, void *bytes, size_t size)
 	exchange->input_size -= size;
 	exchange->received += size;
 	return exchange->received > request->body_limit ? -EFBIG : (ssize_t)size;
+}
+
+bool http_admit(struct request *request)
+{
+	struct connection *connection = exchange_of(request)->connection;
+	pthread_mutex_lock(&connections_lock);
+	leave_idle_list(connection);
+	bool has_place = !connection->is_evicted;
+	pthread_mutex_unlock(&connections_lock);
+	return has_place;
 }
 
 void http_close_after(struct request *request, int fd)
@@ -409,10 +433,26 @@ static void end_exchange(void *unused, struct MHD_Connection *library, void **st
 	if (exchange->state == READING || exchange->state == WRITING)
 		resume(exchange);
 	expect_progress(exchange->connection, config.client_timeout_ms);
+	pthread_mutex_lock(&connections_lock);
+	if (list_empty(&exchange->connection->idle) && !exchange->connection->is_evicted)
+		list_append(&known, &exchange->connection->idle);
+	pthread_mutex_unlock(&connections_lock);
+	config.finish(&exchange->request);
 	free(exchange->header_value);
 	free(exchange->body);
 	free(exchange);
 	*state = NULL;
+}
+
+/* Strangers keep a quarter of the places, so that one has time to show its key while tenants' connections idle. */
+static void evict_one(void)
+{
+	bool takes_stranger = list_empty(&known) || stranger_count > MAX(config.max_connections / 4, 1);
+	struct connection *connection = list_first(takes_stranger ? &strangers : &known, struct connection, idle);
+	leave_idle_list(connection);
+	connection->is_evicted = true;
+	connection_count--;
+	shutdown(connection->socket, SHUT_RDWR);
 }
 
 static struct connection *open_connection(struct MHD_Connection *library)
@@ -428,8 +468,12 @@ static struct connection *open_connection(struct MHD_Connection *library)
 	expect_progress(connection, config.client_timeout_ms);
 	pthread_mutex_lock(&connections_lock);
 	list_append(&connections, &connection->link);
+	list_append(&strangers, &connection->idle);
+	connection->is_stranger = true;
+	stranger_count++;
+	if (++connection_count > config.max_connections)
+		evict_one();
 	pthread_mutex_unlock(&connections_lock);
-	connection_count++;
 	return connection;
 }
 
@@ -442,8 +486,9 @@ static void notice_connection(void *unused, struct MHD_Connection *library, void
 		return;
 	pthread_mutex_lock(&connections_lock);
 	list_remove(&connection->link);
+	leave_idle_list(connection);
+	connection_count -= !connection->is_evicted;
 	pthread_mutex_unlock(&connections_lock);
-	connection_count--;
 	if (connection->stack)
 		munmap(connection->stack, STACK_BYTES);
 	free(connection);
@@ -452,12 +497,13 @@ static void notice_connection(void *unused, struct MHD_Connection *library, void
 bool http_start(const struct http_config *given, struct problem *problem)
 {
 	config = *given;
-	server = MHD_start_daemon(
-		MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, advance,
-		NULL, MHD_OPTION_LISTEN_SOCKET, config.listener, MHD_OPTION_CONNECTION_LIMIT, config.max_connections,
-		MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES, MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES / 4,
-		MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_exchange, NULL,
-		MHD_OPTION_NOTIFY_CONNECTION, notice_connection, NULL, MHD_OPTION_END);
+	server = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
+				  NULL, advance, NULL, MHD_OPTION_LISTEN_SOCKET, config.listener,
+				  MHD_OPTION_CONNECTION_LIMIT, config.max_connections + CLOSING_CONNECTIONS,
+				  MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES, MHD_OPTION_THREAD_STACK_SIZE,
+				  STACK_BYTES / 4, MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, NULL,
+				  MHD_OPTION_NOTIFY_COMPLETED, end_exchange, NULL, MHD_OPTION_NOTIFY_CONNECTION,
+				  notice_connection, NULL, MHD_OPTION_END);
 	return server || problem_set(problem, "cannot start the HTTP server: %m");
 }
 

@@ -3,12 +3,13 @@
  *
  * Trust:   all of a request is hostile.
  * Threads: each connection has one, so a handler may block. A request is only for its own handler.
- * Clients: one that is slower than the client timeout allows is closed, and reads and writes then fail.
+ * Clients: one that is slower than the client timeout allows is closed, and reads and writes then fail. At the limit,
+ *          a new connection takes the place of one that has no admitted request.
  */
 #pragma once
 #include <poll.h>
 
-#include "host/problem.h"
+#include "host/serve/shares.h"
 
 /* How an error is worded. */
 enum dialect { DIALECT_REST, DIALECT_RPC, DIALECT_RPC_STREAM };
@@ -27,7 +28,10 @@ struct request {
 	enum dialect dialect;
 	const struct tenant *tenant;
 	struct hosted *sandbox;
-	char captured[256]; /* what the route's "*" matched */
+	char captured[256];	       /* what the route's "*" matched */
+	const struct tenant *payer;    /* once it is admitted */
+	uint64_t held[RESOURCE_COUNT]; /* of the payer's shares, until the answer is sent */
+	uint64_t json_bytes;
 };
 
 struct http_config {
@@ -35,6 +39,7 @@ struct http_config {
 	unsigned max_connections;
 	int64_t client_timeout_ms;
 	void (*handle)(struct request *request);
+	void (*finish)(struct request *request); /* after the answer is sent or given up */
 };
 
 MUST_CHECK bool http_start(const struct http_config *config, struct problem *problem);
@@ -54,6 +59,9 @@ void http_each_header(struct request *request, void (*visit)(const char *name, c
 
 /* Returns a count, 0 at the body's end, -EFBIG past body_limit, or -ECONNRESET. */
 MUST_CHECK ssize_t http_read(struct request *request, void *bytes, size_t size);
+
+/* Keeps the connection until the answer is sent. Returns false if it has lost its place already. */
+MUST_CHECK bool http_admit(struct request *request);
 
 /* The connection is closed soon after that descriptor turns readable. Undo this with -1 before it is closed. */
 void http_close_after(struct request *request, int fd);

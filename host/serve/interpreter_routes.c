@@ -133,6 +133,13 @@ static void execute(struct request *request)
 	}
 }
 
+static void charge_contexts(struct hosted *sandbox)
+{
+	json_auto_t *contexts = interpreter_list_contexts(sandbox->interpreter);
+	unsigned count = json_array_size(contexts);
+	share_adjust(sandbox->tenant, SHARE_COMMANDS, (int64_t)count - atomic_exchange(&sandbox->context_count, count));
+}
+
 static void create_context(struct request *request)
 {
 	json_auto_t *body = receive_json(request);
@@ -140,7 +147,7 @@ static void create_context(struct request *request)
 	if (!body || !take_text(request, body, "language", &language) || !take_text(request, body, "cwd", &workdir))
 		return;
 	struct interpreter *interpreter = interpreter_of(request);
-	if (!interpreter)
+	if (!interpreter || !request_hold(request, SHARE_COMMANDS, 1))
 		return;
 	/* As every other path of this API, a relative one starts at home. */
 	json_auto_t *below_home =
@@ -148,6 +155,7 @@ static void create_context(struct request *request)
 	struct glovebox_error error;
 	json_t *context =
 		interpreter_add_context(interpreter, language, json_string_value(below_home) ?: workdir, &error);
+	charge_contexts(request->sandbox);
 	if (context)
 		reply_json(request, 200, context);
 	else
@@ -167,7 +175,9 @@ static void change_context(struct request *request, typeof(interpreter_remove_co
 	struct glovebox_error error;
 	if (!interpreter)
 		return;
-	if (change(interpreter, request->captured, &error) < 0)
+	int result = change(interpreter, request->captured, &error);
+	charge_contexts(request->sandbox);
+	if (result < 0)
 		refuse(request, &error);
 	else
 		reply_json(request, 200, json_object());

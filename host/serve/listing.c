@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define MAX_LISTING_BYTES (32 * 1024 * 1024L)
+#define CHARGE_STEP_BYTES (256 * 1024UL)
 
 bool listing_add(struct listing *listing, json_t *entry, const char *subfolder)
 {
@@ -11,6 +11,10 @@ bool listing_add(struct listing *listing, json_t *entry, const char *subfolder)
 	if (json_dumpf(entry, listing->out, JSON_COMPACT) < 0 || ftell(listing->out) > MAX_LISTING_BYTES ||
 	    (subfolder && !words_add(&listing->next_folders, &(struct problem){0}, "%s", subfolder)))
 		listing->is_full = true;
+	if (!listing->is_full && ftell(listing->out) > listing->charged + CHARGE_STEP_BYTES) {
+		listing->charged += CHARGE_STEP_BYTES;
+		listing->is_full = !request_hold(listing->request, SHARE_BUFFERS, CHARGE_STEP_BYTES);
+	}
 	json_decref(entry);
 	return !listing->is_full;
 }
@@ -18,7 +22,7 @@ bool listing_add(struct listing *listing, json_t *entry, const char *subfolder)
 int reply_listing(struct request *request, const char *top, uint64_t depth, const char *before, const char *after,
 		  int (*list)(struct listing *listing, const char *folder, void *context), void *context)
 {
-	struct listing listing = {0};
+	struct listing listing = {request};
 	listing.out = open_memstream(&listing.text, &listing.size);
 	if (!listing.out)
 		return reply_unread(request, -ENOMEM);
@@ -27,9 +31,11 @@ int reply_listing(struct request *request, const char *top, uint64_t depth, cons
 	for (; !result && depth > 1 && listing.next_folders.count; depth--) {
 		struct words folders = listing.next_folders;
 		listing.next_folders = (struct words){0};
-		for (size_t i = 0; !result && !listing.is_full && i < folders.count; i++)
-			if (list(&listing, folders.all[i], context) == -ESHUTDOWN)
-				result = -ESHUTDOWN;
+		for (size_t i = 0; !result && !listing.is_full && i < folders.count; i++) {
+			int error = list(&listing, folders.all[i], context);
+			if (error == -ESHUTDOWN || error == -ETIMEDOUT || error == -ECANCELED)
+				result = error;
+		}
 		words_free(&folders);
 	}
 	words_free(&listing.next_folders);

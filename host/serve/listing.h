@@ -5,10 +5,13 @@
 #include "host/cli/words.h"
 #include "host/serve/reply.h"
 
+#define MAX_LISTING_BYTES (32 * 1024 * 1024UL)
+
 struct listing {
+	struct request *request;
 	FILE *out;
 	char *text;
-	size_t size, count;
+	size_t size, count, charged;
 	bool is_full;
 	struct words next_folders; /* found at this depth, and not listed yet */
 };

@@ -1,5 +1,6 @@
 /* glovebox-serve: what `glovebox serve` becomes. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -15,9 +16,10 @@
 #include "host/serve/hosted.h"
 #include "host/serve/routes.h"
 #include "host/serve/settings.h"
-#include "host/serve/tenants.h"
+#include "host/serve/storage.h"
 #include "host/serve/wire.h"
 #include "lib/charge.h"
+#include "lib/log.h"
 
 #define LARGE_ALLOCATION (256 * 1024)
 
@@ -123,14 +125,16 @@ static bool start(struct problem *problem)
 	struct own_address own;
 	if (sodium_init() < 0)
 		return problem_set(problem, "cannot start libsodium");
-	if (!tenants_load(serve_settings.keys_file, &made_key, problem) || !try_sandbox_options(problem))
+	if (!tenants_load(serve_settings.keys_file, &made_key, problem) || !try_sandbox_options(problem) ||
+	    !shares_start(problem) || !hosted_start(problem) || !statistics_start(problem))
 		return false;
 	struct http_config config = {open_listener(serve_settings.listen, problem), serve_settings.max_connections,
-				     (int64_t)serve_settings.client_timeout_ms, route_request};
-	if (config.listener < 0)
+				     (int64_t)serve_settings.client_timeout_ms, route_request, finish_request};
+	if (config.listener < 0 || !storage_start(problem))
 		return false;
 	find_own_address(config.listener, &own);
 	snprintf(default_domain, sizeof default_domain, "localhost:%s", own.port);
+	serve_settings.public_ports |= own.is_loopback && !serve_settings.domain;
 	serve_settings.domain = serve_settings.domain ?: default_domain;
 	if (!http_start(&config, problem))
 		return false;
@@ -158,6 +162,8 @@ int main(int argc, char **argv)
 	sigprocmask(SIG_UNBLOCK, &stops, NULL);
 	hosted_shut_down();
 	http_stop();
-	hosted_await_none();
-	return EXIT_SUCCESS;
+	uint64_t unsaved = hosted_await_none();
+	if (unsaved)
+		tell_user("%" PRIu64 " of the sandboxes could not save a volume; the lines above say which", unsaved);
+	return unsaved ? EXIT_GLOVEBOX_FAILED : EXIT_SUCCESS;
 }

@@ -14,6 +14,8 @@
 #include "host/serve/wire.h"
 
 #define PIECE_BYTES (64 * 1024)
+/* Long polls take minutes. */
+#define RESPONSE_TIMEOUT_MS (10 * 60 * 1000)
 #define MAX_INTERIM_RESPONSES 16
 
 /* Bytes on their way in one direction. */
@@ -96,7 +98,7 @@ static bool receive_head(struct request *request, struct lane *lane, struct resp
 			continue;
 		}
 		if (result != -EAGAIN || lane->end == sizeof lane->bytes ||
-		    http_wait(request, &(struct pollfd){lane->from, POLLIN}, 1, -1) < 0)
+		    http_wait(request, &(struct pollfd){lane->from, POLLIN}, 1, RESPONSE_TIMEOUT_MS) <= 0)
 			return false;
 		ssize_t count = recv(lane->from, lane->bytes + lane->end, sizeof lane->bytes - lane->end, 0);
 		if (count <= 0)

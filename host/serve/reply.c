@@ -14,6 +14,37 @@
 #define STREAM_TYPE "application/connect+json"
 #define DEFAULT_KEEPALIVE_SECONDS 90
 
+bool reply_share_used(struct request *request, enum resource resource)
+{
+	static const char *const names[RESOURCE_COUNT] = {
+		[SHARE_SANDBOXES] = "sandboxes; kill one first",
+		[SHARE_REQUESTS] = "connections; wait for a request to end",
+		[SHARE_VISITS] = "connections to public ports; try again later",
+		[SHARE_COMMANDS] = "commands, watchers and contexts; end one first",
+		[SHARE_BUFFERS] = "memory for requests and answers; wait for a large one to end",
+		[SHARE_MEMORY] = "memory; kill a sandbox first",
+		[SHARE_PROCESSES] = "processes; kill a sandbox first",
+		[SHARE_STORAGE] = "disk; remove files or volumes first",
+	};
+	return reply_error(request, resource == SHARE_STORAGE ? 507 : 429,
+			   "you have used your share of the service's %s", names[resource]);
+}
+
+bool request_hold(struct request *request, enum resource resource, uint64_t amount)
+{
+	if (!share_take(request->payer, resource, amount))
+		return reply_share_used(request, resource);
+	request->held[resource] += amount;
+	return true;
+}
+
+void request_release(struct request *request, enum resource resource)
+{
+	if (request->held[resource])
+		share_adjust(request->payer, resource, -(int64_t)request->held[resource]);
+	request->held[resource] = 0;
+}
+
 static json_t *parse_object(struct request *request, const char *bytes, size_t size)
 {
 	if (!is_modest_json(bytes, size)) {
@@ -30,9 +61,14 @@ static json_t *parse_object(struct request *request, const char *bytes, size_t s
 	return NULL;
 }
 
-static ssize_t read_request(void *request, void *bytes, size_t size)
+static ssize_t read_request(void *context, void *bytes, size_t size)
 {
-	return http_read(request, bytes, size);
+	struct request *request = context;
+	ssize_t count = http_read(request, bytes, size);
+	request->json_bytes += MAX(count, 0);
+	return count <= 0 || request->json_bytes <= SMALL_JSON_BYTES || request_hold(request, SHARE_BUFFERS, count)
+		       ? count
+		       : -ENOBUFS;
 }
 
 json_t *receive_json(struct request *request)
@@ -49,6 +85,9 @@ json_t *receive_json(struct request *request)
 json_t *receive_frame(struct request *request)
 {
 	char *bytes;
+	/* The message before has been dealt with. */
+	request->json_bytes = 0;
+	request_release(request, SHARE_BUFFERS);
 	ssize_t size = read_frame(&(struct source){read_request, request}, serve_settings.max_body, &bytes);
 	json_t *message = size < 0 ? NULL : parse_object(request, bytes, size);
 	if (size < 0 && size != -ENODATA)
@@ -71,6 +110,10 @@ json_t *receive_only_frame(struct request *request)
 static void answer_json(struct request *request, unsigned status, const char *type, json_t *body, bool is_framed)
 {
 	size_t size = body ? json_dumpb(body, NULL, 0, JSON_COMPACT) : 0, head = is_framed ? FRAME_HEAD_BYTES : 0;
+	if (size > SMALL_JSON_BYTES && !request_hold(request, SHARE_BUFFERS, size)) {
+		json_decref(body);
+		return;
+	}
 	char *bytes = size ? malloc(head + size) : NULL;
 	if (bytes)
 		json_dumpb(body, bytes + head, size, JSON_COMPACT);
@@ -131,6 +174,14 @@ bool reply_error(struct request *request, unsigned status, const char *format, .
 	return false;
 }
 
+bool reply_host_failure(struct request *request, unsigned status, const char *answer, const char *cause)
+{
+	char reference[9];
+	random_token(reference, sizeof reference);
+	tell_user("failure %s, for %s: %s", reference, request->payer ? request->payer->name : "-", cause);
+	return reply_error(request, status, "%s; the service's log has the cause, under %s", answer, reference);
+}
+
 static unsigned status_of(int code)
 {
 	switch (code) {
@@ -167,6 +218,10 @@ static unsigned status_of(int code)
 	case ENOMEM:
 	case EDQUOT:
 		return 507;
+	case ECANCELED:
+		return STATUS_ABANDONED;
+	case ETIMEDOUT:
+		return STATUS_DEADLINE;
 	default:
 		return 500;
 	}
@@ -174,7 +229,11 @@ static unsigned status_of(int code)
 
 bool reply_errno(struct request *request, int code, const char *message)
 {
-	return code == ESHUTDOWN ? reply_sandbox_gone(request) : reply_error(request, status_of(code), "%s", message);
+	if (code == ESHUTDOWN)
+		return reply_sandbox_gone(request);
+	if (status_of(code) == 500)
+		return reply_host_failure(request, 500, strerror(code), message);
+	return reply_error(request, status_of(code), "%s", message);
 }
 
 bool reply_failure(struct request *request, const struct glovebox_error *error)
@@ -184,6 +243,8 @@ bool reply_failure(struct request *request, const struct glovebox_error *error)
 
 bool reply_unread(struct request *request, ssize_t result)
 {
+	if (result == -ENOBUFS) /* It has been answered. */
+		return false;
 	if (result == -EFBIG)
 		return reply_error(request, 413, "the request is larger than the service's --max-body or --max-upload");
 	if (result == -ENOMEM)

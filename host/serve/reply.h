@@ -10,7 +10,21 @@
 #include "host/serve/http.h"
 
 /* These have no HTTP status of their own. */
-enum { STATUS_DEADLINE = 504, STATUS_SANDBOX_GONE = 502 };
+enum {
+	STATUS_ABANDONED = 499 /* the client left, as nginx has it */,
+	STATUS_DEADLINE = 504,
+	STATUS_SANDBOX_GONE = 502
+};
+
+/* So much is not charged, so that a tenant can always be told of its limit, and free something. */
+#define SMALL_JSON_BYTES (64 * 1024UL)
+
+/* Takes from the payer's share until the answer is sent. Otherwise it answers with an error. */
+MUST_CHECK bool request_hold(struct request *request, enum resource resource, uint64_t amount);
+/* Gives back all that it holds of one. */
+void request_release(struct request *request, enum resource resource);
+/* For a tenant that has no room left. Returns false. */
+bool reply_share_used(struct request *request, enum resource resource);
 
 /* Returns the body, which must be an object or empty. Otherwise it answers with an error and returns NULL. */
 json_t *receive_json(struct request *request);
@@ -24,7 +38,9 @@ void reply_empty(struct request *request, unsigned status);
 /* In the request's dialect. In a streaming RPC it is the last frame. Returns false, for `return reply_error(...)`. */
 __attribute__((format(printf, 3, 4))) bool reply_error(struct request *request, unsigned status, const char *format,
 						       ...);
-/* The same, with the status that suits an errno. */
+/* For a failure on the host's side. Only the log gets the cause, which may name its paths, users and processes. */
+bool reply_host_failure(struct request *request, unsigned status, const char *answer, const char *cause);
+/* With the status that suits an errno. One that suits no mistake of the client's is the host's failure. */
 bool reply_errno(struct request *request, int code, const char *message);
 bool reply_failure(struct request *request, const struct glovebox_error *error);
 /* For what http_read returned. */

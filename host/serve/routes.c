@@ -1,13 +1,46 @@
 #include "host/serve/routes.h"
 
 #include <string.h>
+#include <unistd.h>
 
+#include "host/library/internal.h"
 #include "host/serve/hosted.h"
 #include "host/serve/settings.h"
 #include "host/serve/tenants.h"
 #include "host/serve/wire.h"
 
 enum { AGENT_PORT = 49983, INTERPRETER_PORT = 49999 };
+
+/* A sandbox that answers this soon is heard out, also for a client that has closed its side. */
+#define PROMPT_ANSWER_MS 1000
+#define LEAST_SANDBOX_TIMEOUT_MS 60000
+
+static _Thread_local struct request *current_request;
+
+int await_sandbox(int fd, short events, struct glovebox_error *error)
+{
+	struct pollfd awaited = {fd, events};
+	int wait_ms = (int)MAX(serve_settings.client_timeout_ms, LEAST_SANDBOX_TIMEOUT_MS);
+	int ready = TEMP_FAILURE_RETRY(poll(&awaited, 1, current_request ? PROMPT_ANSWER_MS : wait_ms));
+	if (!ready && current_request)
+		ready = http_wait(current_request, &awaited, 1, wait_ms);
+	if (ready < 0)
+		return library_fail(error, ECANCELED, "the client has left");
+	return ready ? 0 : library_fail(error, ETIMEDOUT, "the sandbox did not answer in time");
+}
+
+bool admit_request(struct request *request, const struct tenant *tenant)
+{
+	request->payer = tenant;
+	return request_hold(request, SHARE_REQUESTS, 1) &&
+	       (http_admit(request) || reply_error(request, STATUS_ABANDONED, "the connection was closed"));
+}
+
+void finish_request(struct request *request)
+{
+	for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
+		request_release(request, resource);
+}
 
 static void reply_healthy(struct request *request)
 {
@@ -111,10 +144,10 @@ static void route_to_control_plane(struct request *request)
 	const struct route *route = find_route(request, keyless_tables);
 	if (!route)
 		request->tenant = tenant_with_key(http_header(request, "X-API-Key") ?: bearer_token(request));
-	if (route || request->tenant)
-		follow(request, route ?: find_route(request, control_tables));
-	else
+	if (!route && !request->tenant)
 		reply_error(request, 401, "the API key is missing or wrong; set E2B_API_KEY to one of the service's");
+	else if (route || admit_request(request, request->tenant))
+		follow(request, route ?: find_route(request, control_tables));
 }
 
 static bool is_signed_transfer(struct request *request)
@@ -122,7 +155,7 @@ static bool is_signed_transfer(struct request *request)
 	return strcmp(request->path, "/files") == 0 && http_query(request, "signature");
 }
 
-static bool may_enter(struct request *request, uint16_t port)
+static bool shows_token(struct request *request, uint16_t port)
 {
 	const struct hosted *sandbox = request->sandbox;
 	if (token_matches(http_header(request, "X-Access-Token"), sandbox->token))
@@ -133,7 +166,7 @@ static bool may_enter(struct request *request, uint16_t port)
 	bool is_about_contexts = starts_with(request->path, "/contexts");
 	if (token_matches(http_header(request, "E2B-Traffic-Access-Token"), sandbox->traffic_token))
 		return port != INTERPRETER_PORT || is_about_contexts;
-	return port != INTERPRETER_PORT && sandbox->has_public_ports;
+	return false;
 }
 
 static void route_to_sandbox(struct request *request, uint16_t port)
@@ -145,11 +178,20 @@ static void route_to_sandbox(struct request *request, uint16_t port)
 		reply_sandbox_gone(request);
 		return;
 	}
-	if (!may_enter(request, port)) {
+	bool is_visit = port != AGENT_PORT && port != INTERPRETER_PORT, has_token = shows_token(request, port);
+	if (!has_token && !is_visit) {
 		reply_error(request, 401, "the sandbox's token or the URL's signature is missing or wrong");
 		return;
 	}
-	bool is_visit = port != AGENT_PORT && port != INTERPRETER_PORT;
+	if (!has_token && !request->sandbox->has_public_ports) {
+		reply_error(
+			request, 403,
+			"the sandbox's ports are not public; send its trafficAccessToken as E2B-Traffic-Access-Token");
+		return;
+	}
+	request->payer = request->sandbox->tenant;
+	if ((!has_token && !request_hold(request, SHARE_VISITS, 1)) || !admit_request(request, request->payer))
+		return;
 	atomic_uint *in_progress = is_visit ? &request->sandbox->visits : &request->sandbox->requests;
 	if ((*in_progress)++ >= MAX_REQUESTS_PER_SANDBOX)
 		reply_error(request, 429, "the sandbox has %d requests in progress", MAX_REQUESTS_PER_SANDBOX);
@@ -191,7 +233,9 @@ void route_request(struct request *request)
 {
 	int64_t start = monotonic_ms();
 	request->body_limit = serve_settings.max_body;
+	current_request = request;
 	dispatch(request);
+	current_request = NULL;
 	record_request(request, monotonic_ms() - start);
 	hosted_release(&request->sandbox);
 }

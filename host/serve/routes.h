@@ -24,6 +24,12 @@ extern const struct route process_routes[], filesystem_routes[], watch_routes[],
 extern const struct route interpreter_routes[];
 
 void route_request(struct request *request);
+void finish_request(struct request *request);
+/* For a request that has shown its right: charges it to the tenant. Otherwise it answers with an error. */
+MUST_CHECK bool admit_request(struct request *request, const struct tenant *tenant);
+/* A library_waiter. It gives up on a sandbox that stays silent, and once the client of this thread's request is gone.
+ */
+int await_sandbox(int fd, short events, struct glovebox_error *error);
 /* What follows "Bearer " in the Authorization header, or NULL. */
 const char *bearer_token(struct request *request);
 
@@ -45,5 +51,6 @@ bool is_signed_by(struct request *request, const struct hosted *sandbox);
 /* A reference to the sandbox for which that holds, or NULL. */
 struct hosted *find_signer(struct request *request);
 /* statistics.c */
+MUST_CHECK bool statistics_start(struct problem *problem);
 void record_request(const struct request *request, int64_t milliseconds);
 void reply_statistics(struct request *request);

@@ -13,6 +13,10 @@
 struct serve_settings serve_settings = {
 	.listen = "127.0.0.1:3000",
 	.max_sandboxes = 256,
+	.max_per_tenant = NOT_GIVEN,
+	.max_memory_used = NOT_GIVEN,
+	.max_storage = NOT_GIVEN,
+	.volume_growth = 16 * 1024 * MEBIBYTE,
 	.max_connections = 4096,
 	.max_body = 8 * MEBIBYTE,
 	.max_upload = 1024 * MEBIBYTE,
@@ -42,20 +46,32 @@ static const struct setting {
 	uint64_t *number;
 	bool (*parse)(const char *text, uint64_t *number);
 	uint64_t least, most;
+	bool *flag;
+	struct words *list;
 } settings[] = {
 	{"--listen", "ADDR:PORT", "where to listen; port 0 takes a free one (127.0.0.1:3000)", &serve_settings.listen},
 	{"--keys", "FILE", "tenants, as lines of NAME KEY", &serve_settings.keys_file},
 	{"--domain", "NAME[:PORT]", "what getHost's names end in (localhost and the port)", &serve_settings.domain},
+	{"--public-ports", "", "guests' ports need no token, also with --domain or beyond loopback",
+	 .flag = &serve_settings.public_ports},
+	{"--adopt", "WORKSPACE", "make a volume of it, for the tenant that its name gives; repeatable",
+	 .list = &serve_settings.adopted},
 	{"--timeout", "TIME", "a sandbox's life, if its request names none (5m)", NULL, &serve_settings.default_seconds,
 	 parse_seconds, 1, MOST_SECONDS},
 	{"--max-timeout", "TIME", "the longest that a request may name (24h)", NULL, &serve_settings.max_seconds,
 	 parse_seconds, 1, MOST_SECONDS},
 	{"--max-sandboxes", "N", "sandboxes at once (256)", NULL, &serve_settings.max_sandboxes, parse_count, 1,
 	 INT32_MAX},
-	{"--max-per-tenant", "N", "one tenant's sandboxes at once; 0 lifts it (0)", NULL,
+	{"--max-per-tenant", "N", "one tenant's sandboxes at once; 0 lifts it (a fair share)", NULL,
 	 &serve_settings.max_per_tenant, parse_count, 0, INT32_MAX},
 	{"--max-memory", "SIZE", "the --memory of all sandboxes together; 0 lifts it (0)", NULL,
 	 &serve_settings.max_memory, parse_size, 0, INT64_MAX},
+	{"--max-memory-used", "SIZE", "what all sandboxes really use; 0 lifts it (with several tenants, the host's)",
+	 NULL, &serve_settings.max_memory_used, parse_size, 0, INT64_MAX},
+	{"--max-storage", "SIZE", "all volumes together; 0 lifts it (with several tenants, their disk)", NULL,
+	 &serve_settings.max_storage, parse_size, 0, INT64_MAX},
+	{"--workspace-growth", "SIZE", "how much a volume may grow in one sandbox; 0 lifts it (16G)", NULL,
+	 &serve_settings.volume_growth, parse_size, 0, INT64_MAX},
 	{"--max-body", "SIZE", "a request's JSON (8M)", NULL, &serve_settings.max_body, parse_size, 1, INT32_MAX},
 	{"--max-upload", "SIZE", "a request's files, or its body for a guest's port (1G)", NULL,
 	 &serve_settings.max_upload, parse_size, 1, INT64_MAX},
@@ -73,9 +89,13 @@ static bool is_option(const char *word, const char *name)
 
 static bool take(const struct setting *setting, const char *value, struct problem *problem)
 {
+	if (setting->flag)
+		return (*setting->flag = !value) || problem_set(problem, "%s takes no value", setting->name);
 	if (!value || !*value)
 		return problem_set(problem, "%s needs a value: %s %s", setting->name, setting->name,
 				   setting->value_name);
+	if (setting->list)
+		return words_add(setting->list, problem, "%s", value);
 	if (setting->text)
 		*setting->text = value;
 	else if (!setting->parse(value, setting->number) || *setting->number < setting->least ||
@@ -92,6 +112,7 @@ static bool take_sandbox_option(const char *word, struct problem *problem)
 		if (is_option(word, for_one_sandbox[i]))
 			return problem_set(problem, "%s suits one sandbox, not all of a service's; leave it out",
 					   for_one_sandbox[i]);
+	serve_settings.names_workspace |= is_option(word, "--workspace");
 	return words_add(&serve_settings.sandbox_options, problem, "%s", word);
 }
 
@@ -115,7 +136,11 @@ bool settings_parse(char **words, struct problem *problem)
 		for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 			if (is_option(word, settings[i].name))
 				setting = &settings[i];
-		if (!(setting ? take(setting, equals ? equals + 1 : *words++, problem)
+		if (!(setting ? take(setting,
+				     equals	     ? equals + 1
+				     : setting->flag ? NULL
+						     : *words++,
+				     problem)
 			      : take_sandbox_option(word, problem)))
 			return false;
 	}

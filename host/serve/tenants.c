@@ -9,10 +9,16 @@
 #include "host/descriptor.h"
 
 #define KEY_VARIABLE "GLOVEBOX_API_KEY"
+#define BLANKS " \t\r"
 #define MAX_FILE_BYTES (1024 * 1024UL)
 
 static struct tenant *tenants;
-static size_t tenant_count;
+static size_t count;
+
+size_t tenant_count(void)
+{
+	return count;
+}
 
 void random_token(char *token, size_t size)
 {
@@ -35,7 +41,7 @@ const struct tenant *tenant_with_key(const char *key)
 	if (!key)
 		return NULL;
 	crypto_hash_sha256(digest, (const unsigned char *)key, strlen(key));
-	for (size_t i = 0; i < tenant_count; i++)
+	for (size_t i = 0; i < count; i++)
 		if (sodium_memcmp(digest, tenants[i].key_digest, sizeof digest) == 0)
 			found = &tenants[i];
 	return found;
@@ -43,27 +49,43 @@ const struct tenant *tenant_with_key(const char *key)
 
 const struct tenant *tenant_named(const char *name, size_t length)
 {
-	for (size_t i = 0; i < tenant_count; i++)
+	for (size_t i = 0; i < count; i++)
 		if (strlen(tenants[i].name) == length && memcmp(tenants[i].name, name, length) == 0)
 			return &tenants[i];
 	return NULL;
 }
 
-/* Returns what is wrong, or NULL. That never shows the name, which by mistake may be a key. */
-static const char *add_tenant(const char *name, const char *key)
+static char *unquote(char *word)
 {
+	size_t length = strlen(word);
+	if (length < 3 || !strchr("\"'", *word) || word[length - 1] != *word)
+		return word;
+	word[length - 1] = '\0';
+	return word + 1;
+}
+
+/* Returns what is wrong, or NULL. That never shows the name, which by mistake may be a key. */
+static const char *add_tenant(const char *name, char *key)
+{
+	key = unquote(key);
 	if (strlen(name) > MAX_TENANT_NAME || name[strspn(name, NAME_CHARACTERS)] || *name == '-')
 		return "a name is up to 32 letters, digits, '_' and '-', and comes before its key";
 	for (const char *at = key; *at; at++)
 		if (*at <= ' ' || *at > '~')
 			return "a key is printable ASCII without spaces";
+	if (strchr("\"'`", *key) || strchr("\"'`,;", key[strlen(key) - 1]))
+		return "the key has a stray quote, comma or semicolon; remove it";
+	/* Taken as they stand, these would make a tenant whose key can be guessed, or is not the one that was meant. */
+	if (strcasecmp(key, "key") == 0 || strcasestr(key, "api_key") || strcasecmp(key, "api-key") == 0)
+		return "that is a heading or a variable's name; write only the tenant's name and its key";
 	if (tenant_named(name, strlen(name)) || tenant_with_key(key))
 		return "another tenant has that name or key";
-	struct tenant *more = reallocarray(tenants, tenant_count + 1, sizeof *tenants);
+	struct tenant *more = reallocarray(tenants, count + 1, sizeof *tenants);
 	if (!more)
 		return "out of memory";
 	tenants = more;
-	struct tenant *tenant = &tenants[tenant_count++];
+	struct tenant *tenant = &tenants[count];
+	tenant->index = count++;
 	memcpy(tenant->name, name, strlen(name) + 1);
 	crypto_hash_sha256(tenant->key_digest, (const unsigned char *)key, strlen(key));
 	return NULL;
@@ -78,27 +100,30 @@ static bool load_file(const char *file, struct problem *problem)
 	text_file_clean(&contents);
 	if (contents.failed)
 		return problem_set(problem, "out of memory");
+	if (contents.size && memchr(contents.bytes, '\0', contents.size))
+		return problem_set(problem, "--keys %s is not text; save it as UTF-8", file);
 	char *rest = contents.bytes;
 	for (unsigned number = 1; rest; number++) {
-		char *words, *name = strtok_r(strsep(&rest, "\n"), " \t", &words);
+		char *words, *name = strtok_r(strsep(&rest, "\n"), BLANKS, &words);
 		if (!name || *name == '#')
 			continue;
-		const char *key = strtok_r(NULL, " \t", &words);
-		const char *mistake = !key || strtok_r(NULL, " \t", &words) ? "write NAME KEY" : add_tenant(name, key);
+		char *key = strtok_r(NULL, BLANKS, &words), *extra = strtok_r(NULL, BLANKS, &words);
+		const char *mistake = !key || *key == '#' || (extra && *extra != '#') ? "write NAME KEY"
+										      : add_tenant(unquote(name), key);
 		if (mistake)
 			return problem_set(problem, "--keys %s, line %u: %s", file, number, mistake);
 	}
-	return tenant_count || problem_set(problem, "--keys %s holds no key; write lines of NAME KEY", file);
+	return count || problem_set(problem, "--keys %s holds no key; write lines of NAME KEY", file);
 }
 
 bool tenants_load(const char *file, const char **made_key, struct problem *problem)
 {
 	static char made[sizeof "e2b_" + 40] = "e2b_";
-	const char *key = getenv(KEY_VARIABLE) ?: "";
+	char *key = strdupa(getenv(KEY_VARIABLE) ?: "");
 	*made_key = NULL;
 	if (!*key && !file) {
 		random_token(made + strlen("e2b_"), sizeof made - strlen("e2b_"));
-		key = *made_key = made;
+		*made_key = key = made;
 	}
 	const char *mistake = *key ? add_tenant(DEFAULT_TENANT, key) : NULL;
 	if (mistake)

@@ -9,10 +9,12 @@
 struct tenant {
 	char name[MAX_TENANT_NAME + 1];
 	unsigned char key_digest[32];
+	size_t index; /* below tenant_count */
 };
 
 /* From GLOVEBOX_API_KEY, and from the file unless it is NULL. With neither it makes a key, which lasts, else NULL. */
 MUST_CHECK bool tenants_load(const char *file, const char **made_key, struct problem *problem);
+size_t tenant_count(void);
 /* These give NULL if there is none. A key may be NULL. */
 const struct tenant *tenant_with_key(const char *key);
 const struct tenant *tenant_named(const char *name, size_t length);

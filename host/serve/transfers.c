@@ -134,30 +134,43 @@ static ssize_t read_gzip(void *context, void *bytes, size_t size)
 	return unzipper->total > serve_settings.max_upload ? -EFBIG : (ssize_t)(size - stream->avail_out);
 }
 
-static bool store_file(struct request *request, const struct caller *caller, const char *given,
-		       const struct source *contents, json_t *stored)
+/* The latest file is kept open, so that it is not replaced until what follows it in the body has proved sound. */
+struct upload {
+	struct request *request;
+	struct caller caller;
+	struct glovebox_file *latest;
+	json_t *stored;
+};
+
+static bool commit_latest(struct upload *upload)
 {
+	struct glovebox_error error;
+	int result = glovebox_file_close(upload->latest, &error);
+	upload->latest = NULL;
+	return !result || reply_failure(upload->request, &error);
+}
+
+static bool receive_file(struct upload *upload, const char *given, const struct source *contents)
+{
+	struct request *request = upload->request;
 	struct glovebox_error error;
 	char path[PATH_MAX], piece[PIECE_BYTES];
 	if (!given || !*given)
 		return reply_error(request, 400, "a file needs a path in the query, or a filename");
-	if (json_array_size(stored) == MAX_FILES_PER_UPLOAD)
+	if (json_array_size(upload->stored) == MAX_FILES_PER_UPLOAD)
 		return reply_error(request, 413, "one request may hold %d files", MAX_FILES_PER_UPLOAD);
-	if (!resolve_caller_path(request, caller, given, path))
+	if (!resolve_caller_path(request, &upload->caller, given, path) ||
+	    !request_hold(request, SHARE_BUFFERS, 2 * strlen(path)) || !commit_latest(upload))
 		return false;
-	struct glovebox_file *file = glovebox_file_create(caller->sandbox, caller->user, path, 0, &error);
-	int result = file ? 0 : -1;
+	upload->latest = glovebox_file_create(upload->caller.sandbox, upload->caller.user, path, 0, &error);
+	int result = upload->latest ? 0 : -1;
 	ssize_t count = 0;
 	while (!result && (count = contents->read(contents->context, piece, sizeof piece)) > 0)
-		result = glovebox_file_write(file, piece, count, &error);
-	if (result < 0 || count < 0) {
-		glovebox_file_discard(file);
+		result = glovebox_file_write(upload->latest, piece, count, &error);
+	if (result < 0 || count < 0)
 		return result < 0 ? reply_failure(request, &error) : reply_unread(request, count);
-	}
-	if (glovebox_file_close(file, &error) < 0)
-		return reply_failure(request, &error);
-	json_array_append_new(stored, json_pack("{so so ss}", "name", json_lossy(strrchr(path, '/') + 1), "path",
-						json_lossy(path), "type", "file"));
+	json_array_append_new(upload->stored, json_pack("{so so ss}", "name", json_lossy(strrchr(path, '/') + 1),
+							"path", json_lossy(path), "type", "file"));
 	return true;
 }
 
@@ -166,8 +179,9 @@ static ssize_t read_part(void *form, void *bytes, size_t size)
 	return multipart_read(form, bytes, size);
 }
 
-static bool store_form(struct request *request, const struct caller *caller, const struct source *body, json_t *stored)
+static bool receive_form(struct upload *upload, const struct source *body)
 {
+	struct request *request = upload->request;
 	struct multipart form;
 	const char *path = http_query(request, "path") ?: "";
 	if (!multipart_begin(&form, http_header(request, "Content-Type"), body))
@@ -176,38 +190,41 @@ static bool store_form(struct request *request, const struct caller *caller, con
 	while ((result = multipart_next(&form)) > 0) {
 		if (strcmp(form.name, "file") != 0)
 			continue;
-		if (*path && json_array_size(stored))
+		if (*path && upload->latest)
 			return reply_error(request, 400, "with a path in the query, the form may hold only one file");
-		if (!store_file(request, caller, *path ? path : form.filename, &(struct source){read_part, &form},
-				stored))
+		if (!receive_file(upload, *path ? path : form.filename, &(struct source){read_part, &form}))
 			return false;
 	}
+	/* A gzip body's checksum comes after the form's end. */
+	for (char rest[4096]; result >= 0 && (result = (int)body->read(body->context, rest, sizeof rest)) > 0;)
+		continue;
 	if (result < 0)
 		return reply_unread(request, result);
-	return json_array_size(stored) || reply_error(request, 400, "the form has no part named 'file'");
+	return upload->latest || reply_error(request, 400, "the form has no part named 'file'");
 }
 
-static void upload(struct request *request)
+static void receive_upload(struct request *request)
 {
-	struct caller caller;
+	struct upload upload = {request};
 	struct unzipper unzipper = {request};
 	const char *encoding = http_header(request, "Content-Encoding") ?: "identity";
 	bool is_zipped = strcasecmp(encoding, "gzip") == 0;
 	bool is_form = strncasecmp(http_header(request, "Content-Type") ?: "", "multipart/", strlen("multipart/")) == 0;
 	request->body_limit = serve_settings.max_upload;
-	if (!begin_transfer(request, &caller))
+	if (!begin_transfer(request, &upload.caller))
 		return;
 	if (is_zipped ? inflateInit2(&unzipper.stream, GZIP_WINDOW) != Z_OK : strcasecmp(encoding, "identity") != 0) {
 		reply_error(request, 415, "cannot undo the Content-Encoding; use gzip or none");
 		return;
 	}
-	json_auto_t *stored = json_array();
+	json_auto_t *stored = upload.stored = json_array();
 	struct source body = is_zipped ? (struct source){read_gzip, &unzipper} : (struct source){read_plain, request};
-	if (is_form ? store_form(request, &caller, &body, stored)
-		    : store_file(request, &caller, http_query(request, "path"), &body, stored))
+	if ((is_form ? receive_form(&upload, &body) : receive_file(&upload, http_query(request, "path"), &body)) &&
+	    commit_latest(&upload))
 		reply_json(request, 200, json_incref(stored));
+	glovebox_file_discard(upload.latest);
 	if (is_zipped)
 		inflateEnd(&unzipper.stream);
 }
 
-const struct route transfer_routes[] = {{"GET", "/files", download}, {"POST", "/files", upload}, {NULL}};
+const struct route transfer_routes[] = {{"GET", "/files", download}, {"POST", "/files", receive_upload}, {NULL}};

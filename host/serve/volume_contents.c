@@ -7,42 +7,21 @@
 #include "host/serve/listing.h"
 #include "host/serve/routes.h"
 #include "host/serve/settings.h"
+#include "host/serve/storage.h"
+#include "host/serve/turns.h"
 #include "host/serve/volumes.h"
-#include "host/vault/workspace.h"
 
 #define PIECE_BYTES (256 * 1024)
 #define UNCHANGED UINT32_MAX
 
-/* A workspace refuses a second writer, so requests that write to one take turns. */
-static pthread_mutex_t writers_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t writer_left = PTHREAD_COND_INITIALIZER;
-static struct list writers = LIST_INIT(writers);
-
 struct visit {
 	struct request *request;
 	struct workspace *workspace;
-	struct list link; /* among the writers */
+	bool writes;
 	char path[PATH_MAX];
 	uint64_t mode, uid, gid;
 	bool is_forced;
 };
-
-static bool has_writer(const char *id)
-{
-	list_for_each (visit, &writers, struct visit, link)
-		if (strcmp(visit->request->captured, id) == 0)
-			return true;
-	return false;
-}
-
-static void await_turn(struct visit *visit)
-{
-	pthread_mutex_lock(&writers_lock);
-	while (has_writer(visit->request->captured))
-		pthread_cond_wait(&writer_left, &writers_lock);
-	list_append(&writers, &visit->link);
-	pthread_mutex_unlock(&writers_lock);
-}
 
 static bool take_query(struct request *request, struct visit *visit)
 {
@@ -90,8 +69,10 @@ static void conclude(struct visit *visit, int result, unsigned status)
 	if (request->status)
 		return;
 	if (!workspace_check(visit->workspace, &problem) ||
-	    (!result && !list_empty(&visit->link) && !workspace_commit(visit->workspace, &problem))) {
-		reply_error(request, 500, "%s", problem.line);
+	    (!result && visit->writes && !workspace_commit(visit->workspace, &problem))) {
+		reply_host_failure(request, 500,
+				   visit->writes ? "the change could not be saved" : "the volume cannot be read",
+				   problem.line);
 	} else if (result < 0) {
 		problem_set(&problem, "%s: %s", visit->path, strerror(-result));
 		reply_errno(request, -result, problem.line);
@@ -106,22 +87,21 @@ static void conclude(struct visit *visit, int result, unsigned status)
 static void visit_volume(struct request *request, int (*act)(struct visit *visit), unsigned status)
 {
 	struct problem problem = {0};
-	struct visit visit = {request, .link = LIST_INIT(visit.link), .mode = UNCHANGED, UNCHANGED, UNCHANGED};
 	bool writes = strcmp(request->method, "GET") != 0;
-	if (!check_volume_token(request) || !take_query(request, &visit))
+	struct visit visit = {request, .writes = writes, .mode = UNCHANGED, UNCHANGED, UNCHANGED};
+	/* A workspace refuses a second writer. */
+	AUTO_TURN struct turn turn = {TURN_VOLUME, request->captured};
+	if (!check_volume_token(request) || !take_query(request, &visit) || (writes && !turn_take(&turn, request)))
 		return;
-	if (writes)
-		await_turn(&visit);
-	visit.workspace = workspace_open(request->captured, writes, &problem);
+	visit.workspace = workspace_open(VOLUME_WORKSPACE(request->captured), writes, &problem);
 	if (visit.workspace)
 		conclude(&visit, act ? act(&visit) : 0, status);
 	else
 		reply_volume_problem(request, errno, request->captured, &problem);
 	workspace_close(visit.workspace);
-	pthread_mutex_lock(&writers_lock);
-	list_remove(&visit.link);
-	pthread_cond_broadcast(&writer_left);
-	pthread_mutex_unlock(&writers_lock);
+	if (writes)
+		storage_measure(request->captured);
+	request_release(request, SHARE_STORAGE);
 }
 
 static int set_access(struct visit *visit)
@@ -131,6 +111,8 @@ static int set_access(struct visit *visit)
 
 static int make_folder(struct visit *visit)
 {
+	if (!hold_storage(visit->request, strlen(visit->path)))
+		return -EDQUOT;
 	return workspace_mkdir(visit->workspace, visit->path, 0755, visit->is_forced ? WORKSPACE_MAKE_PARENTS : 0)
 		       ?: set_access(visit);
 }
@@ -167,6 +149,8 @@ static int write_file(struct visit *visit)
 			size += count;
 		if (count < 0)
 			return reply_unread(visit->request, count);
+		if (!hold_storage(visit->request, size))
+			return -EDQUOT;
 		result = size ? workspace_write(visit->workspace, visit->path, offset, piece, size, 0) : 0;
 	}
 	return result ?: set_access(visit);

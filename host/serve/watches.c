@@ -92,6 +92,7 @@ static void close_watcher(struct hosted *sandbox, struct watcher *watcher)
 	pthread_mutex_lock(&sandbox->lock);
 	sandbox->watcher_count--;
 	pthread_mutex_unlock(&sandbox->lock);
+	share_adjust(sandbox->tenant, SHARE_COMMANDS, -1);
 	glovebox_watch_close(watcher->watch);
 	free(watcher);
 }
@@ -106,11 +107,16 @@ static void create_watcher(struct request *request)
 {
 	struct hosted *sandbox = request->sandbox;
 	json_auto_t *body = receive_json(request);
+	if (!share_take(sandbox->tenant, SHARE_COMMANDS, 1)) {
+		reply_share_used(request, SHARE_COMMANDS);
+		return;
+	}
 	pthread_mutex_lock(&sandbox->lock);
 	struct watcher *watcher = sandbox->watcher_count < MAX_WATCHERS ? calloc(1, sizeof *watcher) : NULL;
 	sandbox->watcher_count += watcher != NULL;
 	pthread_mutex_unlock(&sandbox->lock);
 	if (!watcher) {
+		share_adjust(sandbox->tenant, SHARE_COMMANDS, -1);
 		reply_error(request, 429, "the sandbox has %d watchers; remove one first", MAX_WATCHERS);
 		return;
 	}

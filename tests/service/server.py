@@ -35,13 +35,13 @@ def read_frame(response):
 
 
 class Service:
-    def __init__(self, box, *options, key=KEY):
+    def __init__(self, box, *options, key=KEY, prefix=()):
         self.box = box
         self.log = box.folder / f"log-{time.monotonic_ns()}"
         environment = {"GLOVEBOX_HOME": str(box.folder / "state"), "GLOVEBOX_API_KEY": key or ""}
         with open(self.log, "w") as log:
-            self.process = subprocess.Popen([box.program, "serve", "--listen", "127.0.0.1:0", *map(str, options)],
-                                            **box.settings(env=environment, stderr=log))
+            self.process = subprocess.Popen([*prefix, box.program, "serve", "--listen", "127.0.0.1:0",
+                                             *map(str, options)], **box.settings(env=environment, stderr=log))
         self.variables = {"E2B_API_KEY": key}
         for _ in range(4 if key or "--keys" in options else 5):
             line = self.process.stdout.readline()
@@ -55,6 +55,14 @@ class Service:
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def request(self, method, path, headers, body=b""):
+        """Sends a request, and returns its socket."""
+        lines = "".join(f"{name}: {value}\r\n" for name, value in
+                        {"Host": "x", "Content-Length": len(body), **headers}.items())
+        connection = self.connect()
+        connection.sendall(f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body)
+        return connection
 
     def open(self, method, path, body=None, headers=None):
         """Returns the response, unread. A body that is a dict is sent as JSON."""
@@ -80,6 +88,11 @@ class Service:
         assert status == 201, handle
         return Sandbox(self, handle)
 
+    def volume(self, name, key=None):
+        status, handle = self.api("POST", "/volumes", {"name": name}, key)
+        assert status == 201, handle
+        return Volume(self, handle)
+
     def node(self, script, *arguments, env=None, timeout=300):
         """Runs a script with the SDKs, which know no server but this one."""
         return subprocess.run([node_with_sdks(), script, *arguments], cwd=SDKS, env={**self.variables, **(env or {})},
@@ -97,6 +110,16 @@ class Service:
         finally:
             self.process.kill()
             self.process.stdout.close()
+
+
+class Volume:
+    def __init__(self, service, handle):
+        self.service, self.handle = service, handle
+        self.headers = {"Authorization": f"Bearer {handle['token']}"}
+
+    def send(self, method, kind, path, body=None):
+        return self.service.send(method, f"/volumecontent/{self.handle['volumeID']}/{kind}?path={path}", body,
+                                 self.headers)
 
 
 class Sandbox:

@@ -137,8 +137,8 @@ def test_keys_and_tokens_are_needed_and_never_logged(one_box):
         metrics = service.send("GET", "/metrics", None, {"Authorization": f"Bearer {key}"})[1].decode()
         assert "\nglovebox_sandboxes 2\n" in metrics and 'glovebox_requests_total{status="201"} 2\n' in metrics
     log = service.log.read_text()
-    assert " 127.0.0.1 - - GET /a%9B[2J%0A%22b 401 " in log and f" default {one.id} POST /v2/sandboxes 201 " in log
-    assert not any(secret in log for secret in [key, "hush-hush", one.handle["envdAccessToken"]])
+    assert " 127.0.0.1 - - GET /a%9B[2J%0A%22b 401 " in log and f" default {one.id[:8]} POST /v2/sandboxes 201 " in log
+    assert not any(secret in log for secret in [key, "hush-hush", one.id[:9], one.handle["envdAccessToken"]])
 
 
 @pytest.mark.parametrize("names_sandbox", [False, True])
@@ -208,7 +208,7 @@ def test_tenants_see_only_their_own(one_box):
         for token, status in [(volume["token"], 200), (other["token"], 401), ("key-red", 401)]:
             bearer = {"Authorization": f"Bearer {token}"}
             assert service.send("GET", "/volumecontent/red.data/dir?path=/", None, bearer)[0] == status
-        assert service.cli("workspace", "ls").stdout.startswith("blue.data\t")
+        assert service.cli("workspace", "ls").stdout == ""
         service.create("key-blue")
 
 
@@ -234,17 +234,9 @@ def test_large_bodies_are_413_and_a_full_disk_is_507(one_box):
         assert box.send("POST", "/files?path=a", bytes(5 << 20), RAW)[0] == 413
         assert box.run("stat -c %s a") == f"{4 << 20}\n"
         assert box.send("POST", "/files?path=b", bytes(4 << 20), RAW)[0] == 507
-        box.run("rm b")
+        box.run("rm a")
         bomb = gzip.compress(bytes(5 << 20))
         assert box.send("POST", "/files?path=a", bomb, {**RAW, "Content-Encoding": "gzip"})[0] == 413
-
-
-def test_connections_past_the_limit_are_closed(one_box):
-    with serving(one_box, "--max-connections", 2) as service:
-        with service.connect(), service.connect(), service.connect() as third:
-            assert third.recv(1) == b""
-        until(lambda: service.status("Threads") == 2)
-        assert service.send("GET", "/health")[0] == 200
 
 
 def test_the_operators_options_reach_each_sandbox(one_box):
@@ -389,7 +381,7 @@ def test_private_ports_need_the_traffic_token(service):
     box = service.create(network={"allowPublicTraffic": False})
     host = start_guest_server(box)
     token = box.handle["trafficAccessToken"]
-    assert service.send("GET", "/echo", None, host)[0] == 401
+    assert service.send("GET", "/echo", None, host)[0] == 403
     status, request = service.send("GET", "/echo", None, {**host, "E2B-Traffic-Access-Token": token})
     assert status == 200 and token.encode() not in request
 
@@ -434,7 +426,7 @@ def test_nothing_outlives_the_service(one_box, ending):
     finally:
         service.stop()
     until(lambda: not any(map(is_running, members)))
-    assert service.cli("workspace", "get", "kept", "copy").returncode == 0
+    assert service.cli("workspace", "get", "volumes/kept", "copy").returncode == 0
     assert (one_box.folder / "copy/file").read_text() == "saved\n"
 
 
@@ -445,6 +437,7 @@ def test_mistakes_get_one_line(one_box):
                                (["--listen", "127.0.0.1:99999"], "write an address and a port"),
                                (["--keys", "keys"], "line 1: write NAME KEY"), (["--keys"], "needs a value"),
                                (["--out", "folder"], "suits one sandbox"), (["--image", "absent"], "absent"),
-                               (["--max-memory", "1M"], "less than one sandbox"), (["--wrong"], "--wrong")]:
+                               (["--max-memory", "1M"], "less than one sandbox"), (["--wrong"], "--wrong"),
+                               (["--public-ports=no"], "takes no value"), (["--adopt", "a/b"], "no tenant's volume")]:
             result = one_box.cli("serve", "--listen", "127.0.0.1:0", *options)
             assert (result.returncode, result.stderr.count("\n")) == (125, 1) and words in result.stderr, result.stderr
