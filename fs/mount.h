@@ -8,8 +8,22 @@
 #include "fs/inode.h"
 #include "lib/refcount.h"
 
-/* The values of statfs's ST_* and mount's MS_* flags. */
-enum mount_flags { MOUNT_READ_ONLY = 1, MOUNT_NOSUID = 2, MOUNT_NODEV = 4, MOUNT_NOEXEC = 8, MOUNT_NOATIME = 1024 };
+/* The values of mount's MS_* flags, and but for the last of statfs's ST_*. */
+enum mount_flags {
+	MOUNT_READ_ONLY = 1,
+	MOUNT_NOSUID = 2,
+	MOUNT_NODEV = 4,
+	MOUNT_NOEXEC = 8,
+	MOUNT_NOATIME = 1024,
+	MOUNT_STRICTATIME = 1 << 24,
+};
+
+/* Those of a set of MS_* flags that a mount keeps. */
+static inline unsigned mount_flags_from(uint64_t given)
+{
+	return given & (MOUNT_READ_ONLY | MOUNT_NOSUID | MOUNT_NODEV | MOUNT_NOEXEC |
+			(given & MOUNT_STRICTATIME ?: MOUNT_NOATIME));
+}
 
 struct mount {
 	refcount_t refs;

@@ -16,6 +16,9 @@
 #include "fs/mount.h"
 #include "lib/refcount.h"
 
+/* The sysctls fs.protected_hardlinks and fs.protected_symlinks. */
+extern bool protected_hardlinks, protected_symlinks;
+
 /* What CLONE_FS shares. */
 struct fs_context {
 	refcount_t refs;

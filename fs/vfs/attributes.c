@@ -47,7 +47,8 @@ int vfs_statfs(const struct path *path, struct statfs *usage)
 		.f_fsid = {{(int)sb->device}},
 		.f_namelen = NAME_MAX,
 		.f_frsize = PAGE_BYTES,
-		.f_flags = LINUX_ST_VALID | path->mount->flags | (path->mount->flags & MOUNT_NOATIME ? 0 : ST_RELATIME),
+		.f_flags = LINUX_ST_VALID | (path->mount->flags & ~MOUNT_STRICTATIME) |
+			   (path->mount->flags & (MOUNT_NOATIME | MOUNT_STRICTATIME) ? 0 : ST_RELATIME),
 	};
 	return sb->statfs ? sb->statfs(sb, usage) : 0;
 }
@@ -202,7 +203,7 @@ void regular_note_access(struct file *file)
 	if ((file->flags & O_NOATIME) || (file->path.mount->flags & (MOUNT_READ_ONLY | MOUNT_NOATIME)))
 		return;
 	struct timespec now = inode_now();
-	if (!is_after(inode->atime, inode->mtime) || !is_after(inode->atime, inode->ctime) ||
-	    inode->atime.tv_sec <= now.tv_sec - SECONDS_PER_DAY)
+	if (file->path.mount->flags & MOUNT_STRICTATIME || !is_after(inode->atime, inode->mtime) ||
+	    !is_after(inode->atime, inode->ctime) || inode->atime.tv_sec <= now.tv_sec - SECONDS_PER_DAY)
 		inode->atime = now;
 }

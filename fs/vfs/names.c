@@ -121,13 +121,26 @@ int vfs_symlink(const struct path *start, const char *name, const char *target)
 	return create(start, name, (struct inode_spec){.mode = S_IFLNK | ACCESSPERMS, .target = target}, NULL);
 }
 
+bool protected_hardlinks = true;
+
+/* Others may link only to a plain file that they can read and write, and that gives no privilege. */
+static bool is_protected(struct inode *inode)
+{
+	const struct cred *cred = caller_cred();
+	bool gives_privilege = inode->mode & S_ISUID || (inode->mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP);
+	return protected_hardlinks && !inode_is_owner(inode, cred) &&
+	       (!S_ISREG(inode->mode) || gives_privilege || inode_permission(inode, cred, R_OK | W_OK));
+}
+
 static int may_link(const struct path *folder, const struct path *existing)
 {
-	const struct inode *inode = path_inode(existing);
+	struct inode *inode = path_inode(existing);
 	if (path_is_read_only(folder))
 		return -EROFS;
 	if (folder->mount != existing->mount)
 		return -EXDEV;
+	if (is_protected(inode))
+		return -EPERM;
 	int error = may_add(folder->dentry);
 	if (error)
 		return error;

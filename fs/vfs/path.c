@@ -86,10 +86,12 @@ static void print_escaped(const struct text *name, struct text *out)
 
 static void print_options(const struct mount *mount, struct text *out)
 {
-	text_printf(out, " %s%s%s%s,%s", mount->flags & MOUNT_READ_ONLY ? "ro" : "rw",
+	text_printf(out, " %s%s%s%s%s", mount->flags & MOUNT_READ_ONLY ? "ro" : "rw",
 		    mount->flags & MOUNT_NOSUID ? ",nosuid" : "", mount->flags & MOUNT_NODEV ? ",nodev" : "",
 		    mount->flags & MOUNT_NOEXEC ? ",noexec" : "",
-		    mount->flags & MOUNT_NOATIME ? "noatime" : "relatime");
+		    mount->flags & MOUNT_NOATIME       ? ",noatime"
+		    : mount->flags & MOUNT_STRICTATIME ? ""
+						       : ",relatime");
 }
 
 static void print_mount_info(struct mount *mount, const char *point, struct text *out)

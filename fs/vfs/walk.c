@@ -79,8 +79,20 @@ static int read_target(struct followed_link *link)
 	return error ? error : text.failed ? -ENOMEM : text.size ? 0 : -ENOENT;
 }
 
+bool protected_symlinks = true;
+
+/* In a folder like /tmp, a link that ends a path is followed only if it is the caller's or the folder's owner's. */
+static bool is_protected(const struct walk *walk, const struct inode *link)
+{
+	const struct inode *dir = path_inode(&walk->at);
+	return (dir->mode & (S_ISVTX | S_IWOTH)) == (S_ISVTX | S_IWOTH) && protected_symlinks && !*walk->rest &&
+	       !walk->depth && link->uid != walk->cred->fsuid && link->uid != dir->uid;
+}
+
 static int follow_link(struct walk *walk, struct inode *inode)
 {
+	if (is_protected(walk, inode))
+		return -EACCES;
 	if (walk->links == MOST_LINKS || (walk->flags & LOOKUP_NO_SYMLINKS))
 		return -ELOOP;
 	struct followed_link *link = &walk->followed[walk->links++];

@@ -13,7 +13,6 @@
 #include "sentry/deputy.h"
 #include "sentry/procfs/procfs.h"
 
-#define MOUNT_FLAGS (MOUNT_READ_ONLY | MOUNT_NOSUID | MOUNT_NODEV | MOUNT_NOEXEC | MOUNT_NOATIME)
 enum { FOLDER_MODE = 0755, SHARED_FOLDER_MODE = 01777, MOST_DANGLING_LINKS = 8 };
 
 /* A host folder or file is one filesystem however many containers mount it, so its FIFOs and sockets meet. */
@@ -121,7 +120,7 @@ static int show(const char *path, struct dentry *top, unsigned flags)
 static int mount_host(const char *path, int fd, unsigned flags)
 {
 	struct superblock *sb = NULL;
-	return share_tree(fd, flags, &sb) ?: show(path, sb->root, (flags & MOUNT_FLAGS) | MOUNT_NODEV);
+	return share_tree(fd, flags, &sb) ?: show(path, sb->root, mount_flags_from(flags) | MOUNT_NODEV);
 }
 
 /* Shows what the sentry made for itself at boot. */
@@ -145,7 +144,7 @@ static int mount_memory(const char *path, const struct pod_mount *settings)
 	path_inode(&top)->gid = settings->gid;
 	memfs_set_size(top.mount->sb, settings->size);
 	error = strcmp(path, "/dev") == 0 ? devices_populate(&top) : 0;
-	top.mount->flags = settings->flags & MOUNT_FLAGS;
+	top.mount->flags = mount_flags_from(settings->flags);
 	return error;
 }
 
@@ -192,7 +191,7 @@ static void follow_dangling_links(char path[PATH_MAX])
 
 static int mount_other(const char *path, const struct pod_mount *settings)
 {
-	unsigned flags = settings->flags & MOUNT_FLAGS;
+	unsigned flags = mount_flags_from(settings->flags);
 	switch (settings->kind) {
 	case POD_MOUNT_TMPFS:
 		return mount_memory(path, settings);

@@ -89,16 +89,6 @@ static void hand_over(struct futex_waiter *heir, uint32_t *word, uint32_t marks)
 	futex_wake_waiter(heir);
 }
 
-/* The oldest of the claimants with the highest real-time priority, from first on. */
-static struct futex_waiter *choose_heir(struct futex_waiter *first)
-{
-	struct futex_waiter *heir = first;
-	for (struct futex_waiter *other = first; other; other = futex_next(other))
-		if (other->claims_lock && other->task->scheduling.priority > heir->task->scheduling.priority)
-			heir = other;
-	return heir;
-}
-
 static int await_lock(struct futex_waiter *waiter, ktime_t deadline)
 {
 	futex_enqueue(waiter);
@@ -138,17 +128,15 @@ int futex_unlock_pi(struct task *t, const struct futex *futex)
 		return replace(word, value, 0) ? 0 : -EAGAIN;
 	if (!first->claims_lock || first->task->signals.futex_holder != t)
 		return -EINVAL;
-	hand_over(choose_heir(first), word, 0);
+	hand_over(first, word, 0);
 	return 0;
 }
 
 void futex_abandon_pi(struct task *t)
 {
-	struct futex_waiter *first;
-	while ((first = list_first(&t->signals.futex_claimants, struct futex_waiter, in_holder))) {
-		struct futex_waiter *heir = choose_heir(first);
+	struct futex_waiter *heir;
+	while ((heir = list_first(&t->signals.futex_claimants, struct futex_waiter, in_holder)))
 		hand_over(heir, mm_word(heir->task->mm, heir->futex.address, true), FUTEX_OWNER_DIED);
-	}
 }
 
 int futex_wait_requeue_pi(struct task *t, const struct futex *futex, uint32_t value, const struct futex *lock,

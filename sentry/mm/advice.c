@@ -91,6 +91,12 @@ static int advise(struct vma *vma, uint64_t start, uint64_t end, int advice)
 		if (advice == MADV_WIPEONFORK && (vma->file || vma->flags & VMA_OURS))
 			return -EINVAL;
 		return change_flags(vma, start, end, VMA_WIPE_ON_FORK, advice == MADV_WIPEONFORK);
+	case MADV_DONTDUMP:
+	case MADV_DODUMP:
+		return change_flags(vma, start, end, VMA_DONT_DUMP, advice == MADV_DONTDUMP);
+	case MADV_COLD:
+	case MADV_PAGEOUT: /* There is no swap. */
+		return vma->flags & VMA_LOCKED ? -EINVAL : 0;
 	case MADV_POPULATE_READ:
 	case MADV_POPULATE_WRITE: {
 		if (!(vma->prot & (advice == MADV_POPULATE_WRITE ? PROT_WRITE : PROT_READ)))

@@ -28,6 +28,7 @@ enum vma_flags {
 	VMA_WAS_WRITABLE = 1 << 7, /* of a file: its private pages may be the guest's work */
 	VMA_OURS = 1 << 8,	   /* the vDSO or a trampoline: its pages cannot be made again */
 	VMA_SEALED = 1 << 9,
+	VMA_DONT_DUMP = 1 << 10,
 };
 
 /* A run of pages with the same origin and rights. */

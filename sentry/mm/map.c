@@ -209,6 +209,11 @@ static int check_request(const struct map_request *request)
 	return request->flags & MAP_HUGETLB && !request->file ? -ENOMEM : 0; /* none are set aside */
 }
 
+static int implied_rights(const struct mm *mm, int prot, unsigned flags)
+{
+	return mm->image.read_implies_exec && prot & PROT_READ && flags & VMA_MAY_EXEC ? prot | PROT_EXEC : prot;
+}
+
 long mm_map(struct mm *mm, const struct map_request *request)
 {
 	long result = check_request(request);
@@ -223,6 +228,7 @@ long mm_map(struct mm *mm, const struct map_request *request)
 	};
 	if (request->file && (result = open_contents(request, &model)) < 0)
 		return result;
+	model.prot = implied_rights(mm, model.prot, model.flags);
 	if (is_absurd(&model, request->flags))
 		return -ENOMEM;
 	AUTO_FILE struct file *shared_memory = NULL;
@@ -283,7 +289,7 @@ int mm_protect(struct mm *mm, uint64_t address, uint64_t size, int prot)
 		uint64_t mapped = range_mapped_until(mm, start, stop);
 		int error = vmas_split(mm, start, mapped);
 		for_each_vma (vma, mm, start, mapped)
-			error = error ? error : protect_vma(vma, prot & PROT_ALL);
+			error = error ? error : protect_vma(vma, implied_rights(mm, prot & PROT_ALL, vma->flags));
 		vmas_merge(mm, start, mapped);
 		if (error || mapped < stop || stop == end)
 			return error || mapped == end ? error : -ENOMEM;
@@ -295,7 +301,7 @@ static bool grow_heap(struct mm *mm, uint64_t start, uint64_t end)
 {
 	struct vma model = {.start = start,
 			    .end = end,
-			    .prot = PROT_READ | PROT_WRITE,
+			    .prot = implied_rights(mm, PROT_READ | PROT_WRITE, VMA_MAY_EXEC),
 			    .label = "[heap]",
 			    .flags = VMA_MAY_WRITE | VMA_MAY_EXEC | mm->new_flags};
 	/* Linux keeps a page between the heap and what lies above it. */

@@ -251,6 +251,9 @@ bool mm_next_mapping(struct mm *mm, uint64_t address, struct mapping_info *info)
 		.shared = vma->flags & VMA_SHARED,
 		.grows_down = vma->flags & VMA_GROWS_DOWN,
 		.locked = vma->flags & VMA_LOCKED,
+		.dont_fork = vma->flags & VMA_DONT_FORK,
+		.wipe_on_fork = vma->flags & VMA_WIPE_ON_FORK,
+		.dont_dump = vma->flags & VMA_DONT_DUMP,
 		.file = vma->file,
 		.label = vma->label,
 	};

@@ -20,6 +20,7 @@ struct mm_image {
 	uint64_t arg_start, arg_end, env_start, env_end;
 	uint64_t auxv[64];
 	int dumpable;
+	bool read_implies_exec; /* the personality of that name */
 };
 
 /* Sets up what all address spaces share, after platform_start. Returns 0 or a negative errno. */
@@ -113,7 +114,7 @@ void mm_usage(struct mm *mm, struct mm_usage *usage);
 struct mapping_info {
 	uint64_t start, end, offset;
 	int prot;
-	bool shared, grows_down, locked;
+	bool shared, grows_down, locked, dont_fork, wipe_on_fork, dont_dump;
 	struct file *file; /* borrowed, or NULL */
 	const char *label; /* "[stack]" and the like, or NULL */
 };

@@ -96,9 +96,10 @@ bool show_next_smap(const struct view *view, uint64_t *cursor, struct text *out)
 	print_size("KernelPageSize:", PAGE_BYTES, out);
 	print_size("MMUPageSize:", PAGE_BYTES, out);
 	print_residency(&pages, mapping.locked ? pages.proportional : 0, out);
-	text_printf(out, "VmFlags: %s%s%s%s%s%s\n", mapping.prot & PROT_READ ? "rd " : "",
+	text_printf(out, "VmFlags: %s%s%s%s%s%s%s%s%s\n", mapping.prot & PROT_READ ? "rd " : "",
 		    mapping.prot & PROT_WRITE ? "wr " : "", mapping.prot & PROT_EXEC ? "ex " : "",
-		    mapping.shared ? "sh " : "", mapping.grows_down ? "gd " : "", mapping.locked ? "lo " : "");
+		    mapping.shared ? "sh " : "", mapping.grows_down ? "gd " : "", mapping.locked ? "lo " : "",
+		    mapping.dont_fork ? "dc " : "", mapping.wipe_on_fork ? "wf " : "", mapping.dont_dump ? "dd " : "");
 	return true;
 }
 

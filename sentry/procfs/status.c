@@ -92,12 +92,10 @@ static void print_stat_times(const struct view *view, struct text *out)
 	const struct task *t = view->task;
 	const struct usage own = viewed_usage(view), *children = &t->process->reaped_children;
 	const struct scheduling *scheduling = &t->scheduling;
-	bool is_realtime = scheduling->policy == SCHED_FIFO || scheduling->policy == SCHED_RR;
 	text_printf(out, " %lu %lu 0 0 %ld %ld %ld %ld", own.faults, children->faults, ticks_from_ktime(own.user_time),
 		    ticks_from_ktime(own.system_time), ticks_from_ktime(children->user_time),
 		    ticks_from_ktime(children->system_time));
-	text_printf(out, " %d %d %u 0 %ld", is_realtime ? -1 - scheduling->priority : 20 + scheduling->nice,
-		    scheduling->nice, thread_count(t->process),
+	text_printf(out, " %d %d %u 0 %ld", 20 + scheduling->nice, scheduling->nice, thread_count(t->process),
 		    ticks_from_ktime(view->is_thread ? t->start_time : t->process->start_time));
 }
 

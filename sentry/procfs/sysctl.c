@@ -84,6 +84,25 @@ static int store_lease_break_time(const struct view *view, const char *text)
 	return 0;
 }
 
+static bool *link_protection(const struct view *view)
+{
+	return strcmp(view->entry->name, "protected_hardlinks") == 0 ? &protected_hardlinks : &protected_symlinks;
+}
+
+static void show_link_protection(const struct view *view, struct text *out)
+{
+	text_printf(out, "%d\n", *link_protection(view));
+}
+
+static int store_link_protection(const struct view *view, const char *text)
+{
+	long is_on;
+	if (parse_integer(text, 0, 1, &is_on) < 0)
+		return -EINVAL;
+	*link_protection(view) = is_on;
+	return 0;
+}
+
 static struct uts_namespace *caller_uts(void)
 {
 	static struct uts_namespace nameless;
@@ -215,6 +234,10 @@ static const struct entry fs_files[] = {
 	SETTING("pipe-max-size", show_pipe_max_size, store_pipe_max_size),
 	NUMBER_FILE("pipe-user-pages-hard", 0),
 	NUMBER_FILE("pipe-user-pages-soft", 0),
+	NUMBER_FILE("protected_fifos", 0),
+	SETTING("protected_hardlinks", show_link_protection, store_link_protection),
+	NUMBER_FILE("protected_regular", 0),
+	SETTING("protected_symlinks", show_link_protection, store_link_protection),
 	NUMBER_FILE("suid_dumpable", 0),
 	{0},
 };

@@ -7,12 +7,11 @@
 #include "fs/memfs.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/mount_options.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task.h"
-
-#define KEPT_FLAGS (MOUNT_READ_ONLY | MOUNT_NOSUID | MOUNT_NODEV | MOUNT_NOEXEC | MOUNT_NOATIME)
 
 enum { TYPE_BYTES = 64, OPTION_BYTES = 512 };
 
@@ -40,7 +39,7 @@ static bool parse_size(const char *text, uint64_t *size)
 	return (unit || *end == '%') && !end[1] && !__builtin_mul_overflow(*size, scale, size);
 }
 
-static bool parse_option(char *option, struct memory_options *options)
+static bool parse_memory_option(char *option, struct memory_options *options)
 {
 	const char *name = strsep(&option, "="), *value = option ?: "";
 	if (strcmp(name, "size") == 0)
@@ -54,15 +53,21 @@ static bool parse_option(char *option, struct memory_options *options)
 	return !*name;
 }
 
-static int import_options(struct task *t, gaddr_t address, struct memory_options *options)
+static int import_options(struct task *t, const char *type, gaddr_t address, struct memory_options *options)
 {
 	char text[OPTION_BYTES] = "";
 	ssize_t length = address.va ? copy_string_in(t->mm, text, address, sizeof text) : 0;
 	if (length < 0)
 		return length == -EFAULT ? -EFAULT : -EINVAL;
 	for (char *rest = text; rest;) {
-		if (!parse_option(strsep(&rest, ","), options))
+		char *option = strsep(&rest, ",");
+		if (strcmp(type, "tmpfs") == 0) {
+			if (!parse_memory_option(option, options))
+				return -EINVAL;
+		} else if (*option && !mount_option_holds(type, option)) {
+			note_unsupported("%.16s option %.32s", type, option);
 			return -EINVAL;
+		}
 	}
 	return 0;
 }
@@ -70,7 +75,7 @@ static int import_options(struct task *t, gaddr_t address, struct memory_options
 static int create_memory(struct task *t, unsigned flags, gaddr_t data, struct mount **mount)
 {
 	struct memory_options options = {.mode = S_ISVTX | ACCESSPERMS, .uid = t->cred->fsuid, .gid = t->cred->fsgid};
-	int error = import_options(t, data, &options) ?: memfs_create(options.mode, flags, mount);
+	int error = import_options(t, "tmpfs", data, &options) ?: memfs_create(options.mode, flags, mount);
 	if (error)
 		return error;
 	(*mount)->root->inode->uid = options.uid;
@@ -80,12 +85,15 @@ static int create_memory(struct task *t, unsigned flags, gaddr_t data, struct mo
 }
 
 /* A sandbox has one of each of the kernel's own filesystems, so mounting one shows that again. */
-static int create_view(struct task *t, const char *type, unsigned flags, struct mount **mount)
+static int create_view(struct task *t, const char *type, unsigned flags, gaddr_t data, struct mount **mount)
 {
 	for (const char *const *known = filesystem_types; *known; known++) {
 		list_for_each (other, &t->mounts->mounts, struct mount, link) {
 			if (strcmp(*known, type) != 0 || strcmp(other->sb->type, type) != 0)
 				continue;
+			int error = import_options(t, type, data, NULL);
+			if (error)
+				return error;
 			*mount = mount_create(other->sb->root, flags | (other->sb->read_only ? MOUNT_READ_ONLY : 0));
 			return *mount ? 0 : -ENOMEM;
 		}
@@ -102,17 +110,34 @@ static int mount_new(struct task *t, const struct path *point, gaddr_t type_addr
 		return length == -ENAMETOOLONG ? -ENODEV : (int)length;
 	struct mount *mount = NULL;
 	int error = strcmp(type, "tmpfs") == 0 ? create_memory(t, flags, data, &mount)
-					       : create_view(t, type, flags, &mount);
+					       : create_view(t, type, flags, data, &mount);
 	error = error ?: mount_attach(mount, point);
 	mount_put(mount);
 	return error;
 }
 
+/* Without MS_BIND a remount is meant for the whole filesystem, and here only mounts have flags. */
+static int check_whole_remount(const struct mount *mount, uint64_t flags)
+{
+	if (flags & (MS_SYNCHRONOUS | MS_DIRSYNC) && mount->sb->sync) {
+		note_unsupported("remount with MS_SYNCHRONOUS or MS_DIRSYNC");
+		return -EINVAL;
+	}
+	list_for_each (other, &mount->namespace->mounts, struct mount, link) {
+		if (flags & MS_RDONLY && other != mount && other->sb == mount->sb &&
+		    !(other->flags & MOUNT_READ_ONLY)) {
+			note_unsupported("read-only remount of several mounts; add MS_BIND");
+			return -EBUSY;
+		}
+	}
+	return 0;
+}
+
 static int remount(struct task *t, struct mount *mount, uint64_t flags, gaddr_t data)
 {
 	struct memory_options options = {.size = UINT64_MAX};
-	bool has_options = !(flags & MS_BIND) && strcmp(mount->sb->type, "tmpfs") == 0;
-	int error = (has_options ? import_options(t, data, &options) : 0) ?: mount_set_flags(mount, flags & KEPT_FLAGS);
+	int error = flags & MS_BIND ? 0 : check_whole_remount(mount, flags) ?: import_options(t, mount->sb->type, data, &options);
+	error = error ?: mount_set_flags(mount, mount_flags_from(flags));
 	if (!error && options.size != UINT64_MAX)
 		memfs_set_size(mount->sb, options.size);
 	return error;
@@ -150,7 +175,7 @@ SYSCALL(mount, gaddr_t, source, gaddr_t, target, gaddr_t, type, uint64_t, flags,
 	}
 	if (flags & (MS_PRIVATE | MS_SLAVE)) /* Every mount is private, and stays so as a slave. */
 		return is_mounted_root(&point) ? 0 : -EINVAL;
-	return mount_new(t, &point, type, flags & KEPT_FLAGS, data);
+	return mount_new(t, &point, type, mount_flags_from(flags), data);
 }
 
 SYSCALL(umount2, gaddr_t, target, int, flags)

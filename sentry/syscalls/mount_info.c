@@ -106,7 +106,9 @@ static struct linux_statmount describe_mount(const struct mount *mount)
 		.parent_id = mount_unique_id(parent),
 		.old_id = mount->id,
 		.old_parent_id = parent->id,
-		.attributes = (mount->flags & ~MOUNT_NOATIME) | (mount->flags & MOUNT_NOATIME ? MOUNT_ATTR_NOATIME : 0),
+		.attributes = (mount->flags & ~(MOUNT_NOATIME | MOUNT_STRICTATIME)) |
+			      (mount->flags & MOUNT_STRICTATIME ? MOUNT_ATTR_STRICTATIME : 0) |
+			      (mount->flags & MOUNT_NOATIME ? MOUNT_ATTR_NOATIME : 0),
 		.propagation = MS_PRIVATE,
 	};
 }

@@ -2,6 +2,7 @@
 #include <asm/prctl.h>
 #include <linux/prctl.h>
 #include <string.h>
+#include <sys/personality.h>
 
 #include "kernel/caller.h"
 #include "sentry/mm/mm.h"
@@ -143,7 +144,9 @@ SYSCALL(prctl, int, option, uint64_t, first, uint64_t, second, uint64_t, third, 
 		result = set_option(t, option, args);
 	if (result != -ENOSYS)
 		return result;
-	if ((option > 0 && option <= LAST_PLAIN_OPTION) || option == PR_SET_VMA)
+	if (option == PR_SET_VMA)
+		note_unsupported("prctl PR_SET_VMA");
+	else if (option > 0 && option <= LAST_PLAIN_OPTION)
 		note_unsupported("prctl %d", option);
 	return -EINVAL;
 }
@@ -192,7 +195,13 @@ SYSCALL(arch_prctl, int, option, uint64_t, argument)
 SYSCALL(personality, uint32_t, personality)
 {
 	uint32_t old = t->personality;
-	if (personality != QUERY_PERSONALITY)
-		t->personality = personality;
+	if (personality == QUERY_PERSONALITY)
+		return old;
+	if (personality & ADDR_COMPAT_LAYOUT) {
+		note_unsupported("personality ADDR_COMPAT_LAYOUT");
+		return -EINVAL;
+	}
+	t->personality = personality;
+	mm_image(t->mm)->read_implies_exec = personality & READ_IMPLIES_EXEC;
 	return old;
 }

@@ -1,9 +1,14 @@
-/* Policies and processors. They are checked, kept and inherited as on Linux, but the host decides what runs. */
+/*
+ * Policies and processors. The host decides what runs, so the fair policies and affinities are hints, which are
+ * checked, kept and inherited as on Linux. A real-time policy would be a promise, and is refused as in a cgroup with no
+ * budget.
+ */
 #include <linux/capability.h>
 #include <linux/sched.h>
 #include <string.h>
 
 #include "abi/scheduling.h"
+#include "kernel/caller.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/priority.h"
 #include "sentry/syscalls/structures.h"
@@ -11,7 +16,6 @@
 #include "sentry/time.h"
 
 #define MAX_REALTIME_PRIORITY 99
-#define ROUND_ROBIN_SLICE (100 * NS_PER_MS)
 #define FAIR_SLICE (3 * NS_PER_MS)
 #define LEAST_RUNTIME 1024
 #define KEEP_POLICY (-1)
@@ -52,20 +56,20 @@ static bool is_valid(const struct scheduling *wanted)
 static bool needs_privilege(const struct task *target, const struct scheduling *wanted)
 {
 	const struct scheduling *old = &target->scheduling;
-	uint64_t ceiling = task_rlimit(target, RLIMIT_RTPRIO);
-	if (is_realtime(wanted->policy) && ((wanted->policy != old->policy && !ceiling) ||
-					    (wanted->priority > old->priority && wanted->priority > ceiling)))
-		return true;
 	bool leaves_idle = old->policy == SCHED_IDLE && wanted->policy != SCHED_IDLE;
 	if ((wanted->nice < old->nice || leaves_idle) && !nice_is_within_limit(target, wanted->nice))
 		return true;
-	return wanted->policy == SCHED_DEADLINE || (old->reset_on_fork && !wanted->reset_on_fork);
+	return old->reset_on_fork && !wanted->reset_on_fork;
 }
 
 static int change_policy(struct task *t, struct task *target, const struct scheduling *wanted)
 {
 	if (!is_valid(wanted))
 		return -EINVAL;
+	if (is_realtime(wanted->policy) || wanted->policy == SCHED_DEADLINE) {
+		note_unsupported("real-time scheduling");
+		return -EPERM;
+	}
 	if (!may_schedule(t, target) || (needs_privilege(target, wanted) && !cred_capable(t->cred, CAP_SYS_NICE)))
 		return -EPERM;
 	target->scheduling = *wanted;
@@ -173,7 +177,7 @@ SYSCALL(sched_getattr, pid_t, tid, gaddr_t, to, unsigned, size, unsigned, flags)
 		.size = MIN(size, sizeof attributes),
 		.policy = now->policy,
 		.flags = now->reset_on_fork ? SCHED_FLAG_RESET_ON_FORK : 0,
-		.nice = is_realtime(now->policy) || now->policy == SCHED_DEADLINE ? 0 : now->nice,
+		.nice = now->nice,
 		.priority = now->priority,
 		.runtime = now->runtime,
 		.deadline = now->deadline,
@@ -198,10 +202,7 @@ SYSCALL(sched_rr_get_interval, pid_t, tid, gaddr_t, to)
 	int error = find_target(t, tid, &target);
 	if (error)
 		return error;
-	int policy = target->scheduling.policy;
-	if (policy == SCHED_RR)
-		return timespec_out(t, to, ROUND_ROBIN_SLICE);
-	return timespec_out(t, to, policy == SCHED_FIFO ? 0 : FAIR_SLICE);
+	return timespec_out(t, to, FAIR_SLICE);
 }
 
 SYSCALL(sched_yield)

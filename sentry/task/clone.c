@@ -56,6 +56,10 @@ static int check_flags(const struct task *t, uint64_t flags)
 		return -EINVAL;
 	if ((flags & CLONE_PIDFD) && (flags & CLONE_DETACHED))
 		return -EINVAL;
+	if (lacks(flags, CLONE_SYSVSEM, CLONE_THREAD)) { /* Each process has its own list of semaphores to undo. */
+		note_unsupported("clone CLONE_SYSVSEM without CLONE_THREAD");
+		return -EINVAL;
+	}
 	return check_namespaces(t, flags);
 }
 
@@ -87,9 +91,6 @@ static void inherit_scheduling(struct scheduling *child, const struct scheduling
 		return;
 	child->reset_on_fork = false;
 	child->nice = MAX(child->nice, 0);
-	if (child->policy != SCHED_BATCH && child->policy != SCHED_IDLE)
-		child->policy = SCHED_NORMAL;
-	child->priority = 0;
 }
 
 static void inherit_attributes(struct task *child, struct task *t)
@@ -258,7 +259,7 @@ long task_clone(struct task *t, const struct clone_request *request)
 	/* A signal sent to the group before the child joins it must be dealt with first. */
 	if (fiber_interrupted())
 		return -ERESTARTNOINTR;
-	if (exceeds_user_limit(t) || (t->scheduling.policy == SCHED_DEADLINE && !t->scheduling.reset_on_fork))
+	if (exceeds_user_limit(t))
 		return -EAGAIN;
 	struct task *child;
 	error = task_allocate(&child);

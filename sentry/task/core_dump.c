@@ -19,6 +19,15 @@
 #define NOTE_ALIGNMENT 4
 #define MOST_MAPPINGS (PN_XNUM - 2)
 
+/* The bits of /proc/PID/coredump_filter. The others are for huge pages and DAX, which no mapping here has. */
+enum {
+	DUMP_ANONYMOUS_PRIVATE = 1 << 0,
+	DUMP_ANONYMOUS_SHARED = 1 << 1,
+	DUMP_MAPPED_PRIVATE = 1 << 2,
+	DUMP_MAPPED_SHARED = 1 << 3,
+	DUMP_ELF_HEADERS = 1 << 4,
+};
+
 struct dump {
 	struct task *task;
 	struct text segments; /* of Elf64_Phdr: the mappings */
@@ -95,10 +104,37 @@ static void note_files(struct dump *dump)
 	pad(&dump->notes);
 }
 
-/* Code, and files that are shared, can be read from the files themselves. */
-static bool is_worth_saving(const struct mapping_info *mapping)
+static bool is_untouched(struct mm *mm, uint64_t address, uint64_t size)
 {
-	return (mapping->prot & PROT_READ) && !(mapping->file && (mapping->shared || (mapping->prot & PROT_EXEC)));
+	struct residency residency = {0};
+	mm_residency(mm, address, address + size, &residency);
+	return !residency.resident;
+}
+
+/* How much of a mapping's start is saved, by Linux's rules. Rewritten call sites do not count as changes to code. */
+static uint64_t bytes_to_save(struct task *t, const struct mapping_info *mapping)
+{
+	uint32_t filter = t->process->coredump_filter;
+	uint64_t all = mapping->end - mapping->start;
+	if (mapping->dont_dump || !(mapping->prot & PROT_READ))
+		return 0;
+	if (mapping->shared)
+		return filter & (mapping->file && mapping->file->inode->nlink ? DUMP_MAPPED_SHARED
+									      : DUMP_ANONYMOUS_SHARED)
+			       ? all
+			       : 0;
+	if (!mapping->file)
+		return filter & DUMP_ANONYMOUS_PRIVATE ? all : 0;
+	struct residency pages;
+	mm_residency(t->mm, mapping->start, mapping->end, &pages);
+	bool is_changed = pages.anonymous && (mapping->prot & (PROT_WRITE | PROT_EXEC)) != PROT_EXEC;
+	if (filter & DUMP_MAPPED_PRIVATE || (filter & DUMP_ANONYMOUS_PRIVATE && is_changed))
+		return all;
+	char magic[SELFMAG];
+	bool is_header = filter & DUMP_ELF_HEADERS && !mapping->offset &&
+			 mm_force_access(t->mm, gaddr(mapping->start), magic, SELFMAG, false) == SELFMAG &&
+			 memcmp(magic, ELFMAG, SELFMAG) == 0;
+	return is_header ? PAGE_BYTES : 0;
 }
 
 static void list_mappings(struct dump *dump)
@@ -110,17 +146,17 @@ static void list_mappings(struct dump *dump)
 			.p_flags = (mapping.prot & PROT_READ ? PF_R : 0) | (mapping.prot & PROT_WRITE ? PF_W : 0) |
 				   (mapping.prot & PROT_EXEC ? PF_X : 0),
 			.p_vaddr = mapping.start,
-			.p_filesz = is_worth_saving(&mapping) ? mapping.end - mapping.start : 0,
 			.p_memsz = mapping.end - mapping.start,
 			.p_align = PAGE_BYTES,
 		};
+		if (mapping.file) {
+			const uint64_t range[] = {mapping.start, mapping.end, mapping.offset / PAGE_BYTES};
+			text_append(&dump->file_ranges, range, sizeof range);
+			path_print(&mapping.file->path, &dump->file_names);
+			text_append(&dump->file_names, "", 1);
+		}
+		segment.p_filesz = bytes_to_save(dump->task, &mapping); /* Last, since it may sleep. */
 		text_append(&dump->segments, &segment, sizeof segment);
-		if (!mapping.file)
-			continue;
-		const uint64_t range[] = {mapping.start, mapping.end, mapping.offset / PAGE_BYTES};
-		text_append(&dump->file_ranges, range, sizeof range);
-		path_print(&mapping.file->path, &dump->file_names);
-		text_append(&dump->file_names, "", 1);
 	}
 }
 
@@ -130,11 +166,9 @@ static bool put(struct dump *dump, const void *bytes, size_t size, uint64_t offs
 	       file_write_at(dump->file, bytes, size, (int64_t)offset) == (ssize_t)size;
 }
 
-static bool is_untouched(struct mm *mm, uint64_t address, uint64_t size)
+static bool is_zero(const char page[PAGE_BYTES])
 {
-	struct residency residency = {0};
-	mm_residency(mm, address, address + size, &residency);
-	return !residency.resident;
+	return !page[0] && memcmp(page, page + 1, PAGE_BYTES - 1) == 0;
 }
 
 static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
@@ -147,6 +181,8 @@ static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
 	for (uint64_t done = 0; done < segment->p_filesz; fiber_yield_if_due()) {
 		char page[PAGE_BYTES];
 		uint64_t address = segment->p_vaddr + done;
+		if (dump->task->process->got_sigkill || segment->p_offset + done > dump->limit)
+			return false;
 		stride = MIN(stride, segment->p_filesz - done);
 		if (may_skip && is_untouched(mm, address, stride)) {
 			done += stride;
@@ -155,7 +191,7 @@ static bool put_memory(struct dump *dump, const Elf64_Phdr *segment)
 			stride = PAGE_BYTES;
 		} else if (mm_force_access(mm, gaddr(address), page, sizeof page, false) < sizeof page) {
 			return true;
-		} else if (put(dump, page, sizeof page, segment->p_offset + done)) {
+		} else if (is_zero(page) || put(dump, page, sizeof page, segment->p_offset + done)) {
 			done += sizeof page;
 		} else {
 			return false;

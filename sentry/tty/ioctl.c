@@ -139,6 +139,8 @@ static int set_discipline(gaddr_t from)
 	int number;
 	if (caller_copy_in(&number, from, sizeof number) < 0)
 		return -EFAULT;
+	if (number != N_TTY)
+		note_unsupported("line discipline %d", number);
 	return number == N_TTY ? 0 : -EINVAL;
 }
 
