@@ -26,6 +26,8 @@ struct mappable {
 	 */
 	bool (*is_ready)(struct mappable *contents, uint64_t index);
 	int (*load)(struct mappable *contents, uint64_t index);
+	/* Optional, for a host file that others can write: raises size if they have made it longer. */
+	void (*notice_growth)(struct mappable *contents);
 	bool has_no_holes; /* page() loads what it is asked for, so 0 is a failure */
 	bool immutable;	   /* the contents never change while this is set, so they may be copied ahead */
 
@@ -34,6 +36,14 @@ struct mappable {
 	uint32_t shared_writers; /* mappings that write through to it, or could after mprotect */
 	void (*invalidate)(struct mapping_link *link, uint64_t first_page, uint64_t end_page, bool copies_too);
 };
+
+/* Whether the byte at offset lies inside the contents. */
+static inline bool mappable_reaches(struct mappable *contents, uint64_t offset)
+{
+	if (offset >= contents->size && contents->notice_growth)
+		contents->notice_growth(contents);
+	return offset < contents->size;
+}
 
 void mappable_init(struct mappable *contents);
 void mappable_destroy(struct mappable *contents);

@@ -17,6 +17,7 @@
 #include <seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -101,12 +102,19 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(pread64), "reading their contents"},
 	{ALWAYS, CALL(preadv2), "the same, without waiting for the disk"},
 
+	{FILTER_MOUNTS, CALL(fsync), "the guest's fsync"},
+	{FILTER_MOUNTS, CALL(lseek), "finding data in sparse files", {IS(2, SEEK_DATA)}},
+	{FILTER_MOUNTS, CALL(lseek), "finding holes", {IS(2, SEEK_HOLE)}},
+	{FILTER_MOUNTS, CALL(fcntl), "F_OFD_SETLK: the guest's record locks", {IS(1, F_OFD_SETLK)}},
+	{FILTER_MOUNTS, CALL(fcntl), "F_OFD_GETLK: testing for others' locks", {IS(1, F_OFD_GETLK)}},
+	{FILTER_MOUNTS, CALL(flock), "the guest's flock; never waiting", {MASKED(1, ~(LOCK_SH | LOCK_EX | LOCK_UN), LOCK_NB)}},
+
 	/* O_WRONLY | O_RDWR opens for neither, which Landlock lets pass for any file or device of the host. */
 	{FILTER_WRITABLE_MOUNTS, CALL(openat), "writing and creating; never setuid, and never truncating",
 	 {MASKED(2, O_NOFOLLOW | O_TRUNC | O_WRONLY, O_NOFOLLOW), LACKS(3, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(pwritev2), "writing and appending"},
 	{FILTER_WRITABLE_MOUNTS, CALL(ftruncate), "changing sizes"},
-	{FILTER_WRITABLE_MOUNTS, CALL(fsync), "the guest's fsync"},
+	{FILTER_WRITABLE_MOUNTS, CALL(syncfs), "the guest's sync and syncfs"},
 	{FILTER_WRITABLE_MOUNTS, CALL(mkdirat), "making folders", {LACKS(2, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(mknodat), "making FIFOs; never devices", {MASKED(2, S_IFMT | SETID, S_IFIFO)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(mknodat), "making sockets' names", {MASKED(2, S_IFMT | SETID, S_IFSOCK)}},
@@ -204,6 +212,7 @@ static void print_list(void)
 	static const char *const when[] = {
 		[ALWAYS] = "always",	      [FILTER_PTRACE] = "ptrace",  [FILTER_WRITABLE_MOUNTS] = "writable mounts",
 		[FILTER_NETWORK] = "network", [FILTER_POD] = "containers", [FILTER_KVM] = "kvm",
+		[FILTER_MOUNTS] = "mounts",
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(allowed); i++)
 		printf("%s\t%s\t%s\n", allowed[i].name, when[allowed[i].feature], allowed[i].reason);

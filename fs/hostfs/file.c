@@ -3,8 +3,8 @@
 
 #include "fs/hostfs/hostfs.h"
 #include "fs/hostfs/syscall.h"
+#include "fs/hostfs/watch.h"
 #include "fs/vfs/regular.h"
-#include "lib/worker.h"
 
 uint64_t hostfs_resizes;
 
@@ -45,7 +45,7 @@ int hostfs_open(struct file *file)
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	int fd = open_node(self, file_is_writable(file));
 	if (fd < 0)
-		return fd;
+		return fd == -ENOENT ? -ESTALE : fd; /* The VFS then looks the name up again. */
 	self->open_files++;
 	return 0;
 }
@@ -61,7 +61,7 @@ int hostfs_hold(struct hostfs_inode *self)
 }
 
 /* A descriptor left open would keep the host from running the file, or from freeing its space. */
-static void close_if_unused(struct hostfs_inode *self)
+void hostfs_close_if_unused(struct hostfs_inode *self)
 {
 	if (self->open_files)
 		return;
@@ -71,23 +71,26 @@ static void close_if_unused(struct hostfs_inode *self)
 	self->contents.host = NULL;
 	struct host_node *node = self->node;
 	bool takes_long = node->file && (node->size >= LARGE_FILE_BYTES || host_device_is_slow(node->device));
+	struct own_close closing;
+	own_close_begin(&closing, node);
 	struct host_file *last = takes_long ? host_file_get(node->file) : NULL;
 	host_node_close(node);
 	if (last)
 		host_file_put_slowly(last);
+	own_close_end(&closing);
 }
 
 static void hostfs_release(struct file *file)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	self->open_files -= file->opened_by_vfs;
-	close_if_unused(self);
+	hostfs_close_if_unused(self);
 }
 
 bool hostfs_forbids_exec(struct inode *inode)
 {
 	bool forbids = host_node_forbids_exec(hostfs_inode(inode)->node);
-	close_if_unused(hostfs_inode(inode));
+	hostfs_close_if_unused(hostfs_inode(inode));
 	return forbids;
 }
 
@@ -99,7 +102,7 @@ int hostfs_truncate(struct hostfs_inode *self, int64_t size)
 		fd < 0 ? fd : (int)HOST_SYSCALL_AS(host_wait_for_contents(self->node), self->node, ftruncate, fd, size);
 	if (!error)
 		resize(self, size);
-	close_if_unused(self);
+	hostfs_close_if_unused(self);
 	return error;
 }
 
@@ -132,8 +135,25 @@ static ssize_t hostfs_write(struct file *file, struct iter *from, int64_t *posit
 
 static int64_t hostfs_seek(struct file *file, int64_t offset, int whence)
 {
+	if (whence == SEEK_DATA || whence == SEEK_HOLE) {
+		/* This moves the host's position, which nothing else uses. */
+		struct host_node *node = hostfs_inode(file->inode)->node;
+		int fd = host_node_open(node, false);
+		int64_t found = fd < 0 ? fd : HOST_SYSCALL(node, lseek, fd, offset, whence);
+		return found < 0 ? found : (file->position = found);
+	}
 	int error = whence == SEEK_SET || whence == SEEK_CUR ? 0 : hostfs_refresh(file->inode);
 	return error ?: file_seek_within(file, offset, whence, file->inode->size);
+}
+
+static void notice_growth(struct mappable *contents)
+{
+	struct hostfs_inode *self = container_of(contents, struct hostfs_inode, contents);
+	struct stat status;
+	if (!HOST_SYSCALL_AS(HOST_WAIT_NEVER, self->node, newfstatat, host_file_fd(contents->host), "", &status,
+			     AT_EMPTY_PATH) &&
+	    status.st_size > self->inode.size)
+		resize(self, status.st_size);
 }
 
 static int hostfs_mappable(struct file *file, bool shared_write, struct mappable **contents)
@@ -148,34 +168,9 @@ static int hostfs_mappable(struct file *file, bool shared_write, struct mappable
 	if (shared_write && is_program && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 1) && errno != EOPNOTSUPP)
 		return -errno;
 	self->contents.host = self->node->file;
+	self->contents.notice_growth = notice_growth;
 	*contents = &self->contents;
 	return 0;
-}
-
-struct sync_job {
-	int fd, error;
-};
-
-static void run_sync(void *argument)
-{
-	struct sync_job *job = argument;
-	job->error = (int)host_result(fsync(job->fd));
-}
-
-int hostfs_sync(struct file *file, bool data_only)
-{
-	struct host_node *node = hostfs_inode(file->inode)->node;
-	struct sync_job job = {host_node_open(node, false)};
-	if (job.fd >= 0 && node->is_folder)
-		job.fd = (int)host_result(openat(job.fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-	if (job.fd < 0)
-		return job.fd;
-	struct host_file *kept = host_file_get(node->file);
-	worker_run(run_sync, &job);
-	host_file_put(kept);
-	if (node->is_folder)
-		close(job.fd);
-	return job.error;
 }
 
 static int hostfs_allocate(struct file *file, int mode, int64_t offset, int64_t size)
@@ -202,4 +197,5 @@ const struct file_ops hostfs_file_ops = {
 	.sync = hostfs_sync,
 	.allocate = hostfs_allocate,
 	.release = hostfs_release,
+	.locks = &hostfs_lock_ops,
 };

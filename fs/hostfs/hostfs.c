@@ -7,17 +7,24 @@
 #include <unistd.h>
 
 #include "fs/hostfs/syscall.h"
+#include "fs/hostfs/watch.h"
 #include "fs/mount.h"
+#include "fs/notify.h"
 #include "fs/vfs/regular.h"
 #include "lib/charge.h"
 
 #define PRIVILEGE_BITS (S_ISUID | S_ISGID)
 
-struct hostfs {
-	struct superblock sb;
+/*
+ * Mounts from one host filesystem share this. So a file that two of them show has one device and inode number, as with
+ * Linux's bind mounts, and programs such as cp and SQLite can tell that it is one file.
+ */
+struct host_filesystem {
+	struct list link;
+	uint32_t users;
+	dev_t host_device, device;
 	struct host_tree tree;
-	struct hash_table files; /* of hostfs_inode */
-	struct tree overrides;	 /* by inode number */
+	struct tree overrides; /* by inode number */
 };
 
 /* What the guest has set that the host must not get. */
@@ -26,6 +33,7 @@ struct override {
 	uint32_t uid, gid, privilege_bits;
 };
 
+static struct list host_filesystems = LIST_INIT(host_filesystems);
 static const struct inode_ops folder_ops, file_ops, other_ops;
 static const struct file_ops folder_file_ops;
 
@@ -41,13 +49,13 @@ static struct host_node *node_of(struct inode *inode)
 
 static struct override *find_override(const struct inode *inode)
 {
-	return tree_entry(tree_find(&filesystem_of(inode)->overrides, inode->ino), struct override, by_number);
+	return tree_entry(tree_find(&filesystem_of(inode)->shared->overrides, inode->ino), struct override, by_number);
 }
 
 static void forget_override(struct hostfs *fs, struct override *override)
 {
 	if (override)
-		tree_remove(&fs->overrides, &override->by_number);
+		tree_remove(&fs->shared->overrides, &override->by_number);
 	heap_free(override);
 }
 
@@ -80,7 +88,7 @@ static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_
 		override = heap_alloc(sizeof *override);
 		if (!override)
 			return -ENOMEM;
-		tree_insert(&filesystem_of(inode)->overrides, &override->by_number, inode->ino);
+		tree_insert(&filesystem_of(inode)->shared->overrides, &override->by_number, inode->ino);
 	}
 	override->uid = inode->uid = uid;
 	override->gid = inode->gid = gid;
@@ -109,7 +117,7 @@ static void show(struct inode *inode, const struct stat *status, uint64_t asked_
 {
 	struct hostfs_inode *self = hostfs_inode(inode);
 	int64_t size = self->resized_at > asked_at ? inode->size : status->st_size;
-	host_tree_show(&filesystem_of(inode)->tree, status, inode);
+	host_tree_show(&filesystem_of(inode)->shared->tree, status, inode);
 	self->host_mode = status->st_mode;
 	hostfs_set_size(self, size);
 	const struct override *override = find_override(inode);
@@ -134,7 +142,7 @@ int hostfs_refresh(struct inode *inode)
 /* Takes node over, even on failure. */
 static struct inode *make_inode(struct hostfs *fs, struct host_node *node, const struct stat *status)
 {
-	struct hostfs_inode *self = node ? heap_alloc(sizeof *self) : NULL;
+	struct hostfs_inode *self = node && !hostfs_add_submount(fs, node) ? heap_alloc(sizeof *self) : NULL;
 	if (!self) {
 		host_node_put(node);
 		return NULL;
@@ -146,7 +154,7 @@ static struct inode *make_inode(struct hostfs *fs, struct host_node *node, const
 		   : node->is_folder ? &folder_ops
 				     : &other_ops);
 	inode->file_ops = is_regular ? &hostfs_file_ops : node->is_folder ? &folder_file_ops : NULL;
-	inode->ino = host_tree_number(&fs->tree, status->st_dev, status->st_ino);
+	inode->ino = host_tree_number(&fs->shared->tree, status->st_dev, status->st_ino);
 	self->node = node;
 	node->is_exact = true;
 	mappable_init(&self->contents);
@@ -177,7 +185,7 @@ static void met_again(struct inode *inode, struct inode *dir, const char *name, 
 static struct inode *inode_for(struct inode *dir, const char *name, const struct stat *status, uint64_t asked_at)
 {
 	struct hostfs *fs = filesystem_of(dir);
-	uint64_t hash = hash_word(host_tree_number(&fs->tree, status->st_dev, status->st_ino), 0);
+	uint64_t hash = hash_word(host_tree_number(&fs->shared->tree, status->st_dev, status->st_ino), 0);
 	for (struct hash_node *at = hash_first(&fs->files, hash); at && S_ISREG(status->st_mode); at = hash_next(at)) {
 		struct hostfs_inode *known = container_of(at, struct hostfs_inode, by_number);
 		if (host_node_is(known->node, status)) {
@@ -237,7 +245,8 @@ static int hostfs_list(struct file *file, struct dir_sink *sink)
 	if (error || !dir_list_dots(file, sink))
 		return error;
 	for (const struct linux_dirent64 *record; (record = host_listing_at(listing, file->position - 2));) {
-		uint64_t number = host_tree_number(&filesystem_of(file->inode)->tree, node->device, record->ino);
+		uint64_t number =
+			host_tree_number(&filesystem_of(file->inode)->shared->tree, node->device, record->ino);
 		if (!sink->add(sink, record->name, strlen(record->name), number, record->type, file->position + 1))
 			break;
 		file->position++;
@@ -427,7 +436,8 @@ static int change_times(struct host_node *node, const struct attributes *change)
 static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
 {
 	struct inode *inode = entry->inode;
-	uint32_t mode = change->set & ATTR_MODE ? change->mode : inode->mode;
+	uint32_t mode = change->set & ATTR_MODE ? change->mode : inode->mode, old_uid = inode->uid,
+		 old_gid = inode->gid;
 	int error = change->set & ATTR_SIZE ? hostfs_truncate(hostfs_inode(inode), change->size) : 0;
 	if (!error && (change->set & ATTR_MODE))
 		error = change_mode(inode, mode & (ACCESSPERMS | S_ISVTX));
@@ -436,9 +446,14 @@ static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
 	if (!error && (change->set & (ATTR_MODE | ATTR_UID | ATTR_GID)))
 		error = set_override(inode, change->set & ATTR_UID ? change->uid : inode->uid,
 				     change->set & ATTR_GID ? change->gid : inode->gid, mode);
-	if (!error)
-		inode_apply(inode, change);
-	return error;
+	if (error)
+		return error;
+	inode_apply(inode, change);
+	bool host_saw_it = (change->set & (ATTR_SIZE | ATTR_MODE | ATTR_ATIME | ATTR_MTIME)) ||
+			   (host_owners_are_real && (inode->uid != old_uid || inode->gid != old_gid));
+	if (!host_saw_it && (change->set & (ATTR_UID | ATTR_GID)))
+		notify_entry(entry, IN_ATTRIB | NOTIFY_UNSEEN_BY_HOST);
+	return 0;
 }
 
 static const struct inode_ops folder_ops = {
@@ -474,6 +489,7 @@ static const struct file_ops folder_file_ops = {
 	.list = hostfs_list,
 	.sync = hostfs_sync,
 	.release = host_listing_release,
+	.locks = &hostfs_lock_ops,
 };
 
 static int hostfs_statfs(struct superblock *sb, struct statfs *usage)
@@ -496,10 +512,34 @@ static int hostfs_statfs(struct superblock *sb, struct statfs *usage)
 static void hostfs_destroy_filesystem(struct superblock *sb)
 {
 	struct hostfs *fs = container_of(sb, struct hostfs, sb);
-	while (fs->overrides.root)
-		forget_override(fs, container_of(fs->overrides.root, struct override, by_number));
+	struct host_filesystem *shared = fs->shared;
+	if (--shared->users == 0) {
+		while (shared->overrides.root)
+			forget_override(fs, container_of(shared->overrides.root, struct override, by_number));
+		list_remove(&shared->link);
+		heap_free(shared);
+	}
+	hostfs_forget_submounts(fs);
 	hash_destroy(&fs->files);
 	heap_free(fs);
+}
+
+/* Returns false without memory. */
+static bool join_host_filesystem(struct hostfs *fs, dev_t host_device)
+{
+	list_for_each (known, &host_filesystems, struct host_filesystem, link) {
+		if (known->host_device == host_device)
+			fs->shared = known;
+	}
+	if (!fs->shared) {
+		if (!(fs->shared = heap_alloc(sizeof *fs->shared)))
+			return false;
+		*fs->shared = (struct host_filesystem){.host_device = host_device, fs->sb.device, {.is_shared = true}};
+		list_append(&host_filesystems, &fs->shared->link);
+	}
+	fs->shared->users++;
+	fs->sb.device = fs->shared->device;
+	return true;
 }
 
 int hostfs_create(int fd, bool writable, struct mount **mount)
@@ -510,18 +550,22 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 	if (error)
 		return error;
 	struct hostfs *fs = heap_alloc(sizeof *fs);
-	if (!fs) {
+	if (fs)
+		superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
+	if (!fs || !join_host_filesystem(fs, node->device)) {
+		heap_free(fs);
 		host_node_put(node);
 		return -ENOMEM;
 	}
 	struct statfs filesystem;
 	if (fstatfs(fd, &filesystem) == 0)
 		host_device_identify(node->device, &filesystem);
-	superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
 	fs->sb.read_only = !writable;
 	fs->sb.statfs = hostfs_statfs;
 	fs->sb.destroy = hostfs_destroy_filesystem;
-	fs->tree.is_shared = true;
+	fs->sb.sync = hostfs_sync_filesystem;
+	fs->sb.notify = &hostfs_notify_ops;
+	list_init(&fs->submounts);
 	unsigned flags = MOUNT_NOSUID | MOUNT_NODEV | (writable ? 0 : MOUNT_READ_ONLY);
 	return mount_new_filesystem(&fs->sb, make_inode(fs, node, &status), flags, mount);
 }

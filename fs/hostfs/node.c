@@ -19,6 +19,11 @@ void host_node_set_budget(uint32_t descriptors)
 	budget = MAX(descriptors, FEWEST_DESCRIPTORS);
 }
 
+uint32_t host_node_budget(void)
+{
+	return budget;
+}
+
 static void drop_descriptor(struct host_node *node)
 {
 	if (!node->file)
@@ -39,6 +44,22 @@ void host_nodes_close_all(void)
 {
 	while (!list_empty(&closable))
 		drop_descriptor(container_of(closable.next, struct host_node, by_age));
+}
+
+void host_nodes_close_removed(void)
+{
+	AUTO_FREE struct host_node **folders = heap_array(open_count, sizeof(struct host_node *));
+	size_t count = 0;
+	list_for_each (node, &closable, struct host_node, by_age) {
+		if (folders && node->is_folder)
+			folders[count++] = host_node_get(node);
+	}
+	while (count--) {
+		AUTO_HOST_NODE struct host_node *node = folders[count];
+		struct stat status;
+		if (node->file && host_node_stat(node, &status) == 0 && !status.st_nlink)
+			host_node_close(node);
+	}
 }
 
 static void mark_used(struct host_node *node)
@@ -216,6 +237,19 @@ int host_node_open(struct host_node *node, bool writable)
 	}
 	mark_used(node);
 	return host_file_fd(node->file);
+}
+
+int host_node_get_file(struct host_node *node, bool writable, struct host_file **file)
+{
+	int fd = host_node_open(node, writable);
+	if (fd >= 0 && node->is_folder)
+		fd = (int)HOST_SYSCALL(node, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0)
+		return fd == -EMFILE ? -ENFILE : fd;
+	*file = node->is_folder ? host_file_adopt(fd, false) : host_file_get(node->file);
+	if (!*file)
+		close(fd);
+	return *file ? 0 : -ENOMEM;
 }
 
 int host_node_hold(struct host_node *node)

@@ -38,6 +38,7 @@ static inline bool host_node_denies(const struct host_node *node, unsigned right
 }
 
 void host_node_set_budget(uint32_t descriptors);
+uint32_t host_node_budget(void);
 
 /* Takes fd over, even on failure, and gives its status. */
 MUST_CHECK int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node **node);
@@ -58,11 +59,15 @@ bool host_node_is(const struct host_node *node, const struct stat *status);
 
 /* Returns a descriptor, which is good until another node is opened or the fiber sleeps. */
 MUST_CHECK int host_node_open(struct host_node *node, bool writable);
+/* Gives a reference to an open file, which the cache cannot close. A folder is opened anew, for reading. */
+MUST_CHECK int host_node_get_file(struct host_node *node, bool writable, struct host_file **file);
 /* Gives the node a descriptor that is open on its file, taking it over even on failure. */
 MUST_CHECK int host_node_supply(struct host_node *node, int fd, bool writable);
 /* Closes the descriptor, unless it is held. */
 void host_node_close(struct host_node *node);
 void host_nodes_close_all(void);
+/* Closes the descriptors of folders that were removed. Sleeps. */
+void host_nodes_close_removed(void);
 /* Opens the node and keeps it so. -ENFILE if too many are held already. */
 MUST_CHECK int host_node_hold(struct host_node *node);
 void host_node_unhold(struct host_node *node);

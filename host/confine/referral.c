@@ -62,12 +62,14 @@ static size_t place_of(int fd, char place[static PATH_MAX])
 	return length;
 }
 
-static bool is_writable(const struct bounds *bounds, int file)
+bool referral_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable)
 {
 	char place[PATH_MAX], top[PATH_MAX];
 	size_t length = place_of(file, place);
-	for (size_t i = 0; i < bounds->writable_count; i++) {
-		size_t top_length = place_of(bounds->writable[i], top);
+	for (size_t i = 0; i < bounds->mount_count; i++) {
+		if (must_be_writable && !bounds->mounts[i].is_writable)
+			continue;
+		size_t top_length = place_of(bounds->mounts[i].fd, top);
 		if (top_length && top_length <= length && memcmp(place, top, top_length) == 0)
 			return true;
 	}
@@ -91,7 +93,7 @@ static int open_target(const struct bounds *bounds, int fd, const char *name)
 		AUTO_CLOSE int folder = file;
 		file = strchr(name, '/') ? -1 : openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	}
-	if (file >= 0 && !is_writable(bounds, file))
+	if (file >= 0 && !referral_is_in_mount(bounds, file, true))
 		close_fd(&file);
 	return file;
 }

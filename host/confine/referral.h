@@ -13,9 +13,14 @@
 struct bounds {
 	pid_t sentry; /* also the session of all the sandbox's processes, which cannot leave it */
 	int process;  /* the sentry's folder in /proc; -1 if nothing is writable */
-	int writable[MAX_MOUNTS];
-	size_t writable_count;
+	struct {
+		int fd;
+		bool is_writable;
+	} mounts[MAX_MOUNTS];
+	size_t mount_count;
 };
 
 /* Returns 0 or a negative errno. */
 int referral_serve(const struct bounds *bounds, const struct seccomp_data *call);
+/* Whether the file lies in one of the sandbox's mounts. */
+bool referral_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable);

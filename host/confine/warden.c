@@ -97,14 +97,13 @@ static bool open_bounds(struct bounds *bounds, const struct launch *launch, stru
 	snprintf(path, sizeof path, "/proc/%d", identity_number_in_proc(launch->pidfd));
 	const struct sandbox_config *config = launch->config;
 	for (const struct shared_tree *share = config->mounts; share < config->mounts + config->mount_count; share++) {
-		if (!share->writable)
-			continue;
-		if (bounds->process < 0 && (bounds->process = open(path, O_PATH | O_CLOEXEC)) < 0)
+		if (share->writable && bounds->process < 0 && (bounds->process = open(path, O_PATH | O_CLOEXEC)) < 0)
 			return problem_set(problem, "cannot find the sentry in /proc; is it mounted?");
 		int tree = open(share->host, O_PATH | O_CLOEXEC);
 		if (tree < 0)
 			return problem_set(problem, "--mount %s: %m", share->host);
-		bounds->writable[bounds->writable_count++] = tree;
+		bounds->mounts[bounds->mount_count].fd = tree;
+		bounds->mounts[bounds->mount_count++].is_writable = share->writable;
 	}
 	return true;
 }
@@ -130,6 +129,11 @@ bool warden_start(struct launch *launch, int listener, struct problem *problem)
 	return open_bounds(&warden->bounds, launch, problem);
 }
 
+bool warden_is_in_mount(const struct warden *warden, int file)
+{
+	return referral_is_in_mount(&warden->bounds, file, false);
+}
+
 void warden_finish(struct warden *warden)
 {
 	if (!warden)
@@ -140,7 +144,7 @@ void warden_finish(struct warden *warden)
 	close_fd(&warden->calls.fd);
 	close_fd(&warden->death.fd);
 	close_fd(&warden->bounds.process);
-	for (size_t i = 0; i < warden->bounds.writable_count; i++)
-		close(warden->bounds.writable[i]);
+	for (size_t i = 0; i < warden->bounds.mount_count; i++)
+		close(warden->bounds.mounts[i].fd);
 	free(warden);
 }

@@ -34,6 +34,7 @@ struct monitor {
 	ktime_t start_time;
 	pid_t sentry; /* also names the session and process group of the whole sandbox */
 	struct warden *warden;
+	struct watches *watches; /* NULL if it shares no host files */
 	bool enforces_public_root;
 
 	struct event_watch control; /* active while the sentry is believed */

@@ -13,6 +13,7 @@
 #include "host/confine/warden.h"
 #include "host/descriptor.h"
 #include "host/monitor/internal.h"
+#include "host/monitor/watches.h"
 #include "lib/clock.h"
 #include "lib/log.h"
 
@@ -268,7 +269,7 @@ bool monitor_start(struct monitor *monitor)
 	const struct sandbox_config *config = monitor->config;
 	monitor->start_time = events_now();
 	monitor_set_timeout(monitor, config->timeout);
-	bool ok = start_sentry(monitor) && throttle_start(monitor);
+	bool ok = start_sentry(monitor) && throttle_start(monitor) && watches_start(monitor);
 	for (size_t i = 0; ok && i < config->service_count; i++) {
 		struct service *service = config->services[i];
 		ok = !service->ops->start || service->ops->start(service, monitor, &monitor->outcome.problem);
@@ -444,6 +445,7 @@ void monitor_destroy(struct monitor *monitor)
 		monitor->config->services[i]->ops->destroy(monitor->config->services[i]);
 	list_for_each (spawned, &monitor->processes, struct spawned, link)
 		monitor_forget(&spawned->process);
+	watches_destroy(monitor);
 	control_discard(monitor);
 	output_destroy(monitor->log);
 	close_fd(&monitor->control.fd);

@@ -88,7 +88,7 @@ struct control_mount {
 };
 
 /* A service is a pair of modules, one in the monitor and one in the sentry, with a protocol of their own. */
-enum channel_kind { CHANNEL_NETWORK = 1, CHANNEL_WORKSPACE, CHANNEL_POD };
+enum channel_kind { CHANNEL_NETWORK = 1, CHANNEL_WORKSPACE, CHANNEL_POD, CHANNEL_HOST_WATCH };
 
 struct control_channel {
 	uint32_t kind;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fs/devices.h"
+#include "fs/hostfs/watch.h"
 #include "fs/memfs.h"
 #include "fs/rootfs.h"
 #include "fs/workspace.h"
@@ -160,8 +161,7 @@ static void take_mount(struct message *message)
 	int error = rootfs_mount_host(path, message_take_fd(message), body.writable);
 	if (error)
 		boot_fail("--mount: cannot mount on %s: %s", path, strerror(-error));
-	if (body.writable)
-		filter_features |= FILTER_WRITABLE_MOUNTS;
+	filter_features |= FILTER_MOUNTS | (body.writable ? FILTER_WRITABLE_MOUNTS : 0);
 }
 
 static void take_channel(struct message *message)
@@ -175,9 +175,13 @@ static void take_channel(struct message *message)
 		      "mount the workspace");
 		return;
 	}
+	if (body.kind == CHANNEL_HOST_WATCH) {
+		host_watch_attach(message_take_fd(message));
+		return;
+	}
 	if (body.kind == CHANNEL_POD) {
 		pod_channel = message_take_fd(message);
-		filter_features |= FILTER_POD | FILTER_WRITABLE_MOUNTS | FILTER_NETWORK;
+		filter_features |= FILTER_POD | FILTER_MOUNTS | FILTER_WRITABLE_MOUNTS | FILTER_NETWORK;
 		return;
 	}
 	require(body.kind == CHANNEL_NETWORK);

@@ -51,7 +51,8 @@ enum filter_features {
 	FILTER_NETWORK = 4,
 	FILTER_KVM = 8,
 	FILTER_POD = 16,
-	FILTER_COMBINATIONS = 32,
+	FILTER_MOUNTS = 32,
+	FILTER_COMBINATIONS = 64,
 };
 /* Returns 0 or a negative errno. */
 MUST_CHECK int filter_install(unsigned features);

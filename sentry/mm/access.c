@@ -20,7 +20,8 @@ static bool is_allowed(struct vma *vma, enum access access)
 static size_t host_file_span(struct vma *vma, uint64_t address, size_t size, void **span)
 {
 	uint64_t offset = vma_offset_at(vma, address), within = address % PAGE_BYTES;
-	char *page = offset - within < vma->contents->size ? host_file_page(vma_host_file(vma), offset) : NULL;
+	char *page =
+		mappable_reaches(vma->contents, offset - within) ? host_file_page(vma_host_file(vma), offset) : NULL;
 	if (!page)
 		return 0;
 	*span = page + within;

@@ -275,7 +275,7 @@ static struct window choose_window(struct vma *vma, uint64_t page, bool for_writ
 int fault_in(struct vma *vma, uint64_t address, bool for_writing)
 {
 	uint64_t page = align_down(address, PAGE_BYTES);
-	if (page >= end_of_contents(vma))
+	if (vma->contents && !mappable_reaches(vma->contents, vma_offset_at(vma, page)))
 		return -ENXIO;
 	vma->mm->faults++;
 	struct window window = choose_window(vma, page, for_writing);
