@@ -8,6 +8,9 @@
 
 #define FLAGS_OF_THE_CALL (O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC)
 
+/* How often an open starts again because the host made, replaced or removed the file after the look-up. */
+enum { MAX_RACES = 100 };
+
 static const struct file_ops no_file_ops;
 
 static int access_for(int flags)
@@ -132,7 +135,6 @@ static int open_new(const struct path *folder, const struct name *name, int flag
 
 static int open_or_create(struct walk *walk, int flags, uint32_t mode, struct file **file)
 {
-	enum { MAX_CREATE_RACES = 100 };
 	for (int races = 0;;) {
 		if (walk->kind == COMPONENT_NAME && walk->trailing_slash)
 			return -EISDIR;
@@ -141,7 +143,7 @@ static int open_or_create(struct walk *walk, int flags, uint32_t mode, struct fi
 		if (result == -ENOENT && walk->kind == COMPONENT_NAME && walk->links == links) {
 			result = open_new(&walk->at, &walk->name, flags, mode, file);
 			/* The host or another task may have made the file first, and may remove it again. */
-			if (result != -EEXIST || (flags & O_EXCL) || ++races == MAX_CREATE_RACES)
+			if (result != -EEXIST || (flags & O_EXCL) || ++races == MAX_RACES)
 				return result;
 			continue;
 		}
@@ -163,8 +165,8 @@ static bool flags_conflict(int flags)
 	return (flags & LINUX_O_TMPFILE) && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY);
 }
 
-int vfs_open_resolving(const struct path *start, const char *name, int flags, uint32_t mode, unsigned lookup_flags,
-		       struct file **file)
+static int open_by_name(const struct path *start, const char *name, int flags, uint32_t mode, unsigned lookup_flags,
+			struct file **file)
 {
 	if (flags & O_PATH)
 		flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW;
@@ -186,12 +188,21 @@ int vfs_open_resolving(const struct path *start, const char *name, int flags, ui
 	return flags & LINUX_O_TMPFILE ? open_new(&path, NULL, flags, mode, file) : vfs_open_path(&path, flags, file);
 }
 
+int vfs_open_resolving(const struct path *start, const char *name, int flags, uint32_t mode, unsigned lookup_flags,
+		       struct file **file)
+{
+	int error = -ESTALE;
+	for (int tries = 0; error == -ESTALE && tries < MAX_RACES; tries++)
+		error = open_by_name(start, name, flags, mode, lookup_flags, file);
+	return error;
+}
+
 int vfs_open(const struct path *start, const char *name, int flags, uint32_t mode, struct file **file)
 {
 	return vfs_open_resolving(start, name, flags, mode, 0, file);
 }
 
-int vfs_open_exec(const struct path *start, const char *name, unsigned lookup_flags, struct file **file)
+static int open_program(const struct path *start, const char *name, unsigned lookup_flags, struct file **file)
 {
 	AUTO_PATH struct path path = {0};
 	int error = vfs_lookup(start, name, lookup_flags, &path);
@@ -206,6 +217,14 @@ int vfs_open_exec(const struct path *start, const char *name, unsigned lookup_fl
 	if (error)
 		return error;
 	return inode->writers > 0 ? -ETXTBSY : vfs_open_unchecked(&path, O_RDONLY, file);
+}
+
+int vfs_open_exec(const struct path *start, const char *name, unsigned lookup_flags, struct file **file)
+{
+	int error = -ESTALE;
+	for (int tries = 0; error == -ESTALE && tries < MAX_RACES; tries++)
+		error = open_program(start, name, lookup_flags, file);
+	return error;
 }
 
 void vfs_exec_ids(const struct file *program, uint32_t *uid, uint32_t *gid)
