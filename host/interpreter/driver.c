@@ -87,6 +87,12 @@ static void deliver(json_t *event, void *argument)
 		driver->must_interrupt = true;
 }
 
+static bool may_hold(size_t size, void *argument)
+{
+	struct audience *audience = ((struct driver *)argument)->audience;
+	return !audience || !audience->may_hold || audience->may_hold(audience, size);
+}
+
 static struct pollfd watch_stream(const struct driver *driver, int stream)
 {
 	bool is_over = driver->is_at_end[stream] || (driver->audience && driver->scanners[stream].has_ended);
@@ -164,6 +170,7 @@ struct driver *driver_start(struct glovebox *sandbox, const struct language *lan
 		scanner->type = stream == OUTPUT ? "stdout" : "stderr";
 		scanner->token = driver->token;
 		scanner->emit = deliver;
+		scanner->may_hold = may_hold;
 		scanner->ignores_records = true;
 		scanner->argument = driver;
 	}

@@ -30,6 +30,8 @@ struct audience {
 	bool (*hear)(struct audience *audience, json_t *event);
 	/* As poll, for up to 5 descriptors. It may return 0 early. -1 is enough, and it is not called again. */
 	int (*wait)(struct audience *audience, struct pollfd *fds, size_t count, int wait_ms);
+	/* Optional: whether a result may grow to this size in memory. If not, that part is left out as too large. */
+	bool (*may_hold)(struct audience *audience, size_t size);
 };
 
 struct cell {

@@ -87,7 +87,8 @@ static bool make_room(struct scanner *scanner, size_t size)
 {
 	size_t needed = scanner->content_size + size;
 	if (size > MAX_RECORD_BYTES - scanner->record_size ||
-	    (scanner->field->form == AS_JSON && needed > MAX_JSON_BYTES))
+	    (scanner->field->form == AS_JSON && needed > MAX_JSON_BYTES) ||
+	    (scanner->may_hold && !scanner->may_hold(scanner->record_size + size, scanner->argument)))
 		return false;
 	if (needed < scanner->content_capacity)
 		return true;

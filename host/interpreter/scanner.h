@@ -27,6 +27,7 @@ struct scanner {
 	const char *token;
 	void (*emit)(json_t *event, void *argument); /* borrows the event */
 	void *argument;
+	bool (*may_hold)(size_t record_size, void *argument); /* optional: a lower limit for a record */
 
 	bool has_begun, has_ended; /* for the owner to clear */
 	bool ignores_records;	   /* for the owner to set */

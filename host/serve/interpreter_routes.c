@@ -16,6 +16,7 @@ struct client {
 	struct request *request;
 	bool is_streaming, is_gone;
 	int64_t keepalive_at_ms;
+	size_t result_bytes; /* the most that a result has been charged for */
 };
 
 static void free_interpreter(void *interpreter)
@@ -95,6 +96,17 @@ static int wait_with_client(struct audience *audience, struct pollfd *fds, size_
 	return ready;
 }
 
+static bool may_hold(struct audience *audience, size_t size)
+{
+	struct client *client = container_of(audience, struct client, audience);
+	if (size <= MAX(client->result_bytes, SMALL_JSON_BYTES))
+		return true;
+	if (!request_try_hold(client->request, SHARE_BUFFERS, size - client->result_bytes))
+		return false;
+	client->result_bytes = size;
+	return true;
+}
+
 static bool take_cell(struct request *request, const json_t *body, struct cell *cell)
 {
 	if (!take_text(request, body, "code", &cell->code) || !take_text(request, body, "context_id", &cell->context) ||
@@ -116,7 +128,8 @@ static void execute(struct request *request)
 	struct interpreter *interpreter = body && take_cell(request, body, &cell) ? interpreter_of(request) : NULL;
 	if (!interpreter)
 		return;
-	struct client client = {{hear, wait_with_client}, request, .keepalive_at_ms = monotonic_ms() + BEGIN_WITHIN_MS};
+	struct client client = {
+		{hear, wait_with_client, may_hold}, request, .keepalive_at_ms = monotonic_ms() + BEGIN_WITHIN_MS};
 	struct glovebox_error error;
 	int result = interpreter_run(interpreter, &cell, &client.audience, &error);
 	if (result < 0 && !client.is_streaming) {

@@ -30,12 +30,16 @@ bool reply_share_used(struct request *request, enum resource resource)
 			   "you have used your share of the service's %s", names[resource]);
 }
 
+bool request_try_hold(struct request *request, enum resource resource, uint64_t amount)
+{
+	bool has_room = share_take(request->payer, resource, amount);
+	request->held[resource] += has_room ? amount : 0;
+	return has_room;
+}
+
 bool request_hold(struct request *request, enum resource resource, uint64_t amount)
 {
-	if (!share_take(request->payer, resource, amount))
-		return reply_share_used(request, resource);
-	request->held[resource] += amount;
-	return true;
+	return request_try_hold(request, resource, amount) || reply_share_used(request, resource);
 }
 
 void request_release(struct request *request, enum resource resource)

@@ -21,6 +21,8 @@ enum {
 
 /* Takes from the payer's share until the answer is sent. Otherwise it answers with an error. */
 MUST_CHECK bool request_hold(struct request *request, enum resource resource, uint64_t amount);
+/* The same, without an answer. */
+MUST_CHECK bool request_try_hold(struct request *request, enum resource resource, uint64_t amount);
 /* Gives back all that it holds of one. */
 void request_release(struct request *request, enum resource resource);
 /* For a tenant that has no room left. Returns false. */

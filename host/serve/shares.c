@@ -38,6 +38,8 @@ bool shares_start(struct problem *problem)
 	bool is_shared = tenant_count() > 1;
 	uint64_t descriptors = soft_limit(RLIMIT_NOFILE), memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 	uint64_t sandboxes = given->max_memory ? given->max_memory / given->sandbox_memory : NO_LIMIT;
+	if (given->max_memory_used)
+		memory = MIN(memory, given->max_memory_used);
 	/* Connections must run out before descriptors do, since only they can be taken back. */
 	given->max_connections = MIN(given->max_connections, descriptors / (is_shared ? 4 : 2));
 	capacities[SHARE_SANDBOXES] = MIN(given->max_sandboxes, sandboxes);

@@ -33,7 +33,7 @@ const struct tenant *volume_owner(const char *id)
 
 const char *volume_workspace(char name[sizeof VOLUME_PREFIX + VOLUME_ID_SIZE], const char *id)
 {
-	snprintf(name, sizeof VOLUME_PREFIX + VOLUME_ID_SIZE, VOLUME_PREFIX "%s", id);
+	snprintf(name, sizeof VOLUME_PREFIX + VOLUME_ID_SIZE, VOLUME_PREFIX "%.*s", VOLUME_ID_SIZE - 1, id);
 	return name;
 }
 

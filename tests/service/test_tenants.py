@@ -5,6 +5,7 @@ import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -98,6 +99,33 @@ def test_a_tenant_past_its_share_of_memory_loses_its_largest_sandbox(one_box):
         assert small.run("echo well") == other.run("echo well") == "well\n"
 
 
+def has_read_everything(service):
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return all(queues == "00000000:00000000" for _, here, there, state, queues, *_ in sockets
+               if state == "01" and f"{service.port:04X}" in (here[-4:], there[-4:]))
+
+
+def test_large_json_in_the_services_memory_is_shared(one_box):
+    with serving_two(one_box, "--max-memory-used", "1G", "--max-body", "32M") as service:
+        box = service.create("key-a")
+
+        def result_size():
+            cell = {"code": "'x' * 400000"}
+            return box.send("POST", "/execute", cell, {"E2b-Sandbox-Port": "49999"})[1].count(b"x")
+
+        with ExitStack() as unfinished:
+            for _ in range(3):
+                headers = {"X-API-Key": "key-a", "Content-Length": 32 << 20}
+                unfinished.enter_context(service.request("POST", "/volumes", headers, b" " * ((32 << 20) - 1)))
+            until(lambda: has_read_everything(service))
+            body = b'{"name": "v"}' + b" " * 500000
+            until(lambda: result_size() < 100)
+            assert service.api("POST", "/volumes", body, "key-a")[0] == 429
+            assert service.api("POST", "/volumes", body, "key-b")[0] == 201
+            assert service.api("GET", "/volumes", key="key-a")[0] == 200
+        until(lambda: result_size() >= 400000)
+
+
 def test_a_request_to_a_stalled_sandbox_ends_when_its_client_leaves(one_box):
     with serving_two(one_box) as service:
         box = service.create("key-a")
@@ -116,7 +144,8 @@ def test_a_request_to_a_stalled_sandbox_ends_when_its_client_leaves(one_box):
 def test_creates_with_one_idempotency_key_make_one_sandbox_for_each_tenant(one_box):
     with serving_two(one_box) as service, ThreadPoolExecutor(12) as pool:
         def create(key):
-            return key, service.send("POST", "/sandboxes", {}, {"X-API-Key": key, "Idempotency-Key": "k"})[1]["sandboxID"]
+            handle = service.send("POST", "/sandboxes", {}, {"X-API-Key": key, "Idempotency-Key": "k"})[1]
+            return key, handle["sandboxID"]
 
         made = set(pool.map(create, ["key-a", "key-b"] * 6))
         assert len(made) == len({sandbox for _, sandbox in made}) == 2
@@ -130,7 +159,8 @@ def test_answers_leave_the_hosts_detail_to_the_log(one_box):
         root = one_box.folder / "state/volumes/v/root"
         for copy in root.parent.glob("root*"):
             copy.write_bytes(b"damaged")
-        answers = [volume.send("GET", "file", "f"), volume.send("PUT", "file", "f", b""), service.api("GET", "/volumes/v"),
+        answers = [volume.send("GET", "file", "f"), volume.send("PUT", "file", "f", b""),
+                   service.api("GET", "/volumes/v"),
                    service.api("POST", "/sandboxes", {"volumeMounts": [{"name": "v", "path": "/v"}]})]
         shared.rmdir()
         answers += [service.api("POST", "/sandboxes", order) for order in [{}, {"envVars": {"A": "b"}}]]
@@ -168,7 +198,8 @@ def test_with_a_domain_ports_are_private_unless_somebody_asks(one_box):
     old_python, new_python = ({"lang": "python", "package_version": version} for version in ("2.45.1", "2.100.0"))
     with serving(one_box, "--domain", "sandbox.test") as service:
         assert visit(service, {}) == visit(service, beside, old_python) == "private"
-        assert visit(service, asks, old_python) == visit(service, beside) == visit(service, beside, new_python) == "public"
+        assert visit(service, asks, old_python) == visit(service, beside) == "public"
+        assert visit(service, beside, new_python) == "public"
         box = service.create()
         token = {"E2B-Traffic-Access-Token": box.handle["trafficAccessToken"]}
         assert service.send("GET", "/echo", None, {**start_guest_server(box), **token})[0] == 200
