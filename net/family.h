@@ -8,9 +8,9 @@
 #include "kernel/caller.h"
 #include "lib/charge.h"
 #include "net/socket.h"
+#include "net/sysctl.h"
 
 #define SOCKET_DEFAULT_BUFFER 212992
-#define SOCKET_MAX_BUFFER 4194304
 /* What a queued message counts for beyond its bytes, so that tiny ones fill a buffer too. */
 #define MESSAGE_OVERHEAD 768
 /* A transfer yields only past this many bytes, so threads that share a socket do not mix smaller writes. */

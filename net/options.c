@@ -89,9 +89,9 @@ static const struct int_option stored_options[] = {
 };
 
 /* Linux doubles the request to allow for its own bookkeeping, and programs expect to read that back. */
-static int buffer_size(int request, int least)
+static int buffer_size(int request, int least, uint32_t most)
 {
-	return MAX(2 * (int)MIN((unsigned)request, SOCKET_MAX_BUFFER), least);
+	return MAX(2 * (int)MIN((unsigned)request, most), least);
 }
 
 static int set_timeout(ktime_t *timeout, struct option_value value)
@@ -193,13 +193,15 @@ static int set_socket_option(struct socket *socket, int name, struct option_valu
 	switch (name) {
 	case SO_SNDBUFFORCE:
 	case SO_SNDBUF:
-		options->send_buffer = buffer_size(name == SO_SNDBUF ? number : MAX(number, 0), MIN_SEND_BUFFER);
+		options->send_buffer = buffer_size(name == SO_SNDBUF ? number : MAX(number, 0), MIN_SEND_BUFFER,
+						   net_sysctls.max_send_buffer);
 		options->send_buffer_is_set = true;
 		socket_wake(socket, POLL_WRITABLE);
 		return 0;
 	case SO_RCVBUFFORCE:
 	case SO_RCVBUF:
-		options->receive_buffer = buffer_size(name == SO_RCVBUF ? number : MAX(number, 0), MIN_RECEIVE_BUFFER);
+		options->receive_buffer = buffer_size(name == SO_RCVBUF ? number : MAX(number, 0), MIN_RECEIVE_BUFFER,
+						      net_sysctls.max_receive_buffer);
 		options->receive_buffer_is_set = true;
 		return 0;
 	case SO_RCVLOWAT:

@@ -7,9 +7,6 @@
 #include "net/inet/tcp.h"
 #include "net/unix/unix.h"
 
-#define SPELL_NUMBER(number) #number
-#define SPELL(number) SPELL_NUMBER(number)
-
 #define SOCKETS_PER_TURN 64
 #define TCP_LINE_WIDTH 149
 #define SHORT_LINE_WIDTH 127
@@ -257,30 +254,5 @@ const struct net_proc_file net_proc_files[] = {
 	{"udp", show_udp},
 	{"udp6", show_udp6},
 	{"unix", show_unix},
-	{NULL},
-};
-
-const struct net_setting net_settings[] = {
-	{"core", "optmem_max", SPELL(SOCKET_MAX_OPTION_BYTES)},
-	{"core", "rmem_default", SPELL(SOCKET_DEFAULT_BUFFER)},
-	{"core", "rmem_max", SPELL(SOCKET_MAX_BUFFER)},
-	{"core", "somaxconn", SPELL(SOCKET_MAX_BACKLOG)},
-	{"core", "wmem_default", SPELL(SOCKET_DEFAULT_BUFFER)},
-	{"core", "wmem_max", SPELL(SOCKET_MAX_BUFFER)},
-	{"ipv4", "ip_default_ttl", SPELL(DEFAULT_HOP_LIMIT)},
-	{"ipv4", "ip_forward", "0"},
-	{"ipv4", "ip_local_port_range", SPELL(FIRST_EPHEMERAL_PORT) "\t" SPELL(LAST_EPHEMERAL_PORT)},
-	{"ipv4", "ip_unprivileged_port_start", .variable = &inet_first_unprivileged_port},
-	{"ipv4", "ping_group_range", "0\t2147483647"},
-	{"ipv4", "tcp_available_congestion_control", TCP_CONGESTION_CONTROL},
-	{"ipv4", "tcp_congestion_control", TCP_CONGESTION_CONTROL},
-	{"ipv4", "tcp_fastopen", "0"},
-	{"ipv4", "tcp_keepalive_intvl", SPELL(TCP_KEEP_INTERVAL)},
-	{"ipv4", "tcp_keepalive_probes", SPELL(TCP_KEEP_COUNT)},
-	{"ipv4", "tcp_keepalive_time", SPELL(TCP_KEEP_IDLE)},
-	{"ipv4", "tcp_rmem", "4096\t" SPELL(TCP_RECEIVE_BUFFER) "\t" SPELL(TCP_RECEIVE_BUFFER)},
-	{"ipv4", "tcp_wmem", "4096\t" SPELL(TCP_FIRST_SEND_BUFFER) "\t" SPELL(TCP_GROWN_SEND_BUFFER)},
-	{"ipv6", "bindv6only", "0"},
-	{"unix", "max_dgram_qlen", SPELL(UNIX_MAX_DATAGRAMS)},
 	{NULL},
 };

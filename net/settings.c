@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "lib/network_protocol.h"
-#include "net/inet/inet.h"
 #include "net/link/link.h"
 
 int net_add_link(const void *bytes, size_t size, int fd)
@@ -16,12 +15,4 @@ int net_add_link(const void *bytes, size_t size, int fd)
 	else if (fd >= 0)
 		close(fd);
 	return error;
-}
-
-int net_set_first_unprivileged_port(uint64_t port)
-{
-	if (port > UINT16_MAX + 1)
-		return -EINVAL;
-	inet_first_unprivileged_port = port;
-	return 0;
 }

@@ -87,7 +87,7 @@ int socket_listen(struct socket *socket, int backlog)
 {
 	if (!socket->ops->listen)
 		return -EOPNOTSUPP;
-	return socket->ops->listen(socket, MIN((unsigned)backlog, SOCKET_MAX_BACKLOG));
+	return socket->ops->listen(socket, MIN((unsigned)backlog, net_sysctls.max_backlog));
 }
 
 int socket_connect(struct socket *socket, const struct socket_address *address, bool nonblocking)

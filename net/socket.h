@@ -18,7 +18,6 @@
 #include "lib/address.h"
 #include "net/control.h"
 
-#define SOCKET_MAX_BACKLOG 4096
 #define SOCKET_MAX_PASSED_FILES 253
 /* The most control data or option bytes that one call may pass. */
 #define SOCKET_MAX_OPTION_BYTES 131072

@@ -3,8 +3,6 @@
 
 #include <linux/capability.h>
 
-uint32_t inet_first_unprivileged_port = FIRST_UNPRIVILEGED_PORT;
-
 /* A sockaddr_in6 may stop short of its scope. */
 #define SHORT_V6_ADDRESS offsetof(struct sockaddr_in6, sin6_scope_id)
 
@@ -48,6 +46,7 @@ void inet_init(struct inet_socket *self, const struct socket_ops *ops, int famil
 	self->local.ip = self->remote.ip = any_address(self);
 	list_init(&self->in_port);
 	inet_options_init(&self->options);
+	self->options.v6_only = family == AF_INET6 && net_sysctls.v6_only;
 }
 
 void inet_release(struct inet_socket *self)
@@ -115,7 +114,7 @@ int inet_bind(struct socket *socket, const struct socket_address *address)
 	if (error)
 		return error;
 	bool is_ping = socket->protocol != IPPROTO_TCP && socket->protocol != IPPROTO_UDP;
-	if (wanted.port && wanted.port < inet_first_unprivileged_port && !is_ping &&
+	if (wanted.port && wanted.port < net_sysctls.first_unprivileged_port && !is_ping &&
 	    !cred_capable(caller_cred(), CAP_NET_BIND_SERVICE))
 		return -EACCES;
 	if (self->port)

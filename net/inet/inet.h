@@ -8,10 +8,6 @@
 #include "net/family.h"
 #include "net/transport.h"
 
-#define FIRST_UNPRIVILEGED_PORT 1024
-extern uint32_t inet_first_unprivileged_port; /* a container's configuration may lower it */
-#define FIRST_EPHEMERAL_PORT 32768
-#define LAST_EPHEMERAL_PORT 60999
 #define DEFAULT_HOP_LIMIT 64
 #define MAX_MEMBERSHIPS 20
 

@@ -3,8 +3,6 @@
 #include "lib/random.h"
 #include "net/inet/inet.h"
 
-#define EPHEMERAL_PORTS (LAST_EPHEMERAL_PORT - FIRST_EPHEMERAL_PORT + 1)
-
 /* Receivers are listed apart, so that finding a listener does not walk its accepted connections. */
 struct port {
 	struct hash_node node;
@@ -89,10 +87,11 @@ bool port_has_twin(const struct inet_socket *self)
 static uint16_t free_ephemeral_port(int protocol)
 {
 	static uint32_t turn;
+	uint32_t first = net_sysctls.ephemeral_ports[0], count = net_sysctls.ephemeral_ports[1] - first + 1;
 	if (!turn)
-		turn = random_u64() % EPHEMERAL_PORTS;
-	for (int i = 0; i < EPHEMERAL_PORTS; i++) {
-		uint16_t number = FIRST_EPHEMERAL_PORT + ++turn % EPHEMERAL_PORTS;
+		turn = random_u64() % count;
+	for (uint32_t i = 0; i < count; i++) {
+		uint16_t number = first + ++turn % count;
 		if (!find_port(protocol, number))
 			return number;
 	}

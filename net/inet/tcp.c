@@ -249,25 +249,37 @@ static int tcp_accept(struct socket *socket, struct socket **accepted, struct so
 	return 0;
 }
 
-static void stop_listening(struct tcp_socket *self)
+/* Moves its connections to orphans. */
+static void stop_listening(struct tcp_socket *self, struct list *orphans)
 {
 	self->inet.socket.listening = false;
 	port_set_receiving(&self->inet, false);
-	for (struct tcp_socket *served; (served = take_unaccepted(self));)
-		discard_unaccepted(served);
+	list_splice(orphans, &self->unaccepted);
+	self->unaccepted_count = 0;
 	list_for_each (served, &self->deferred, struct tcp_socket, in_listener) {
 		leave_deferred(served);
-		discard_unaccepted(served);
+		list_append(orphans, &served->in_listener);
 	}
 	waitq_wake(&inet_backlog_room, WAKE_ANY);
+}
+
+/* Yields, so it comes after all else. */
+static void discard_orphans(struct list *orphans)
+{
+	for (struct tcp_socket *served; (served = list_first(orphans, struct tcp_socket, in_listener));) {
+		list_remove(&served->in_listener);
+		discard_unaccepted(served);
+		fiber_yield_if_due();
+	}
 }
 
 /* Makes the socket as good as new, but for its options and what bind chose. */
 static void disconnect(struct tcp_socket *self)
 {
 	struct socket *socket = &self->inet.socket;
+	struct list orphans = LIST_INIT(orphans);
 	if (socket->listening)
-		stop_listening(self);
+		stop_listening(self, &orphans);
 	else if (self->state != STATE_CLOSE)
 		socket->error = ECONNRESET;
 	detach(self, self->state != STATE_CLOSE);
@@ -276,6 +288,7 @@ static void disconnect(struct tcp_socket *self)
 	self->connect_is_unreported = self->peer_finished = self->has_failed = false;
 	socket->shut = 0;
 	socket_wake(socket, SOCKET_ALL_EVENTS);
+	discard_orphans(&orphans);
 }
 
 /* Picks the route and both endpoints. */
@@ -412,8 +425,9 @@ static void tcp_close(struct socket *socket)
 {
 	struct tcp_socket *self = tcp_of(socket);
 	const struct linger *setting = &socket->options.linger;
+	struct list orphans = LIST_INIT(orphans);
 	if (socket->listening)
-		stop_listening(self);
+		stop_listening(self, &orphans);
 	/* Bytes that nobody read are lost, and the peer must know. */
 	bool reset = self->state == STATE_SYN_SENT || (setting->l_onoff && !setting->l_linger) ||
 		     tcp_socket_status(self, false).readable;
@@ -422,6 +436,7 @@ static void tcp_close(struct socket *socket)
 	detach(self, reset);
 	inet_release(&self->inet);
 	heap_free(self);
+	discard_orphans(&orphans);
 }
 
 static const struct socket_ops tcp_ops = {

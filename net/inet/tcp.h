@@ -9,9 +9,6 @@
 #include "net/inet/inet.h"
 
 #define TCP_CONGESTION_CONTROL "reno"
-#define TCP_KEEP_IDLE 7200
-#define TCP_KEEP_INTERVAL 75
-#define TCP_KEEP_COUNT 9
 #define TCP_FIRST_SEND_BUFFER 16384
 #define TCP_RECEIVE_BUFFER 131072
 /* What the send buffer grows to on connecting, unless it was set. With the peer's receive buffer, 2 MiB. */

@@ -42,9 +42,9 @@ void tcp_socket_options_init(struct tcp_socket *self)
 	self->inet.socket.options.receive_buffer = TCP_RECEIVE_BUFFER;
 	self->options = (struct tcp_socket_options){
 		.quick_ack = 1,
-		.keep_idle = TCP_KEEP_IDLE,
-		.keep_interval = TCP_KEEP_INTERVAL,
-		.keep_count = TCP_KEEP_COUNT,
+		.keep_idle = (int)net_sysctls.keep_idle_s,
+		.keep_interval = (int)net_sysctls.keep_interval_s,
+		.keep_count = (int)net_sysctls.keep_count,
 		.syn_count = 6,
 		.orphan_timeout = DEFAULT_ORPHAN_TIMEOUT,
 	};
@@ -122,7 +122,7 @@ int tcp_socket_set_option(struct socket *socket, int level, int name, struct opt
 	if (name == TCP_FASTOPEN && tcp_of(socket)->state != STATE_CLOSE && !socket->listening)
 		return -EINVAL;
 	if (name == TCP_FASTOPEN)
-		number = MIN(number, SOCKET_MAX_BACKLOG);
+		number = MIN(number, (int)net_sysctls.max_backlog);
 	return int_option_set(stored_options, &tcp_of(socket)->options, name, number);
 }
 

@@ -1,20 +1,11 @@
 /* A configuration's sysctls, which hold for the whole pod. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "fs/vfs.h"
-#include "net/settings.h"
 #include "sentry/container/internal.h"
 
 enum { VALUE_BYTES = 128 };
-
-static int set_unprivileged_ports(const char *value)
-{
-	char *end;
-	unsigned long port = strtoul(value, &end, 10);
-	return end == value || *end ? -EINVAL : net_set_first_unprivileged_port(port);
-}
 
 /* A setting that is fixed may still be asked for with the value that it has. */
 static bool has_value(const char *path, const char *value)
@@ -37,8 +28,6 @@ int pod_set_sysctl(char *assignment)
 		return -EINVAL;
 	for (char *dot = path; (dot = strchr(dot, '.'));)
 		*dot = '/';
-	if (strcmp(path, "/proc/sys/net/ipv4/ip_unprivileged_port_start") == 0)
-		return set_unprivileged_ports(value);
 	if (has_value(path, value))
 		return 0;
 	AUTO_FILE struct file *file = NULL;

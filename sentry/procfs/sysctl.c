@@ -10,7 +10,7 @@
 #include "fs/pipe.h"
 #include "kernel/caller.h"
 #include "lib/random.h"
-#include "net/proc.h"
+#include "net/sysctl.h"
 #include "sentry/ipc.h"
 #include "sentry/procfs/files.h"
 
@@ -286,15 +286,16 @@ static const char *net_setting_name(const struct view *folder, long number)
 
 static void show_net_setting(const struct view *view, struct text *out)
 {
-	const struct net_setting *setting = &net_settings[view->number];
-	if (setting->variable)
-		text_printf(out, "%u\n", *setting->variable);
-	else
-		text_printf(out, "%s\n", setting->value);
+	net_setting_show(&net_settings[view->number], out);
+}
+
+static int store_net_setting(const struct view *view, const char *text)
+{
+	return net_setting_store(&net_settings[view->number], text);
 }
 
 static const struct family net_setting_files = {
-	.next = next_net_setting, .name = net_setting_name, .member = SHOWN_FILE("", show_net_setting)};
+	.next = next_net_setting, .name = net_setting_name, .member = SETTING("", show_net_setting, store_net_setting)};
 static const struct family net_folders = {
 	.next = next_net_folder, .name = net_folder_name, .member = FOLDER("", NULL, &net_setting_files)};
 

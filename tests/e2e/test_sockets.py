@@ -81,3 +81,30 @@ print("closed")
 
 def test_socket_dropped_in_flight_does_not_linger(one_box):
     assert output(one_box.python(DROP_LINGERING_SOCKET, "--timeout", "30")) == "closed\n"
+
+
+CHANGE_SETTINGS = """
+import os, socket
+def store(name, value):
+    try:
+        os.write(os.open("/proc/sys/net/" + name, os.O_WRONLY), value.encode())
+    except OSError as error:
+        return error.strerror
+for name, value in [("ipv4/ip_local_port_range", "40000 40000"), ("ipv4/tcp_keepalive_time", "60\\n"),
+                    ("core/somaxconn", "3"), ("core/wmem_max", "8192"), ("ipv6/bindv6only", "1"),
+                    ("ipv4/ping_group_range", "0 2147483647")]:
+    assert not store(name, value), name
+server = socket.socket(socket.AF_INET6)
+server.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+server.listen(100)
+print(server.getsockname()[1], server.getsockopt(socket.SOL_TCP, socket.TCP_KEEPIDLE),
+      server.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 32)[28], server.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
+      server.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
+print(store("ipv4/ip_local_port_range", "50000 2000"), store("ipv4/ip_forward", "1"), sep=", ")
+"""
+
+
+def test_a_net_sysctl_takes_effect_or_is_refused_and_reported(one_box):
+    result, report = one_box.report("--", "python3", "-c", CHANGE_SETTINGS)
+    assert output(result) == "40000 60 3 16384 1\nInvalid argument, Operation not permitted\n"
+    assert "changing net.ipv4.ip_forward" in report["unsupported"]

@@ -1,0 +1,27 @@
+/* sysctl: the settings below /proc/sys/net. They hold for the whole sandbox. Sleeping: never. */
+#pragma once
+#include "kernel/types.h"
+#include "lib/text.h"
+
+/* A socket takes its defaults from these when it is made. */
+struct net_sysctls {
+	uint32_t max_backlog, max_receive_buffer, max_send_buffer;
+	uint32_t ephemeral_ports[2], first_unprivileged_port, v6_only;
+	uint32_t keep_idle_s, keep_interval_s, keep_count;
+};
+
+extern struct net_sysctls net_sysctls;
+
+struct net_setting {
+	const char *folder, *name;
+	const char *value; /* of one that is fixed, without a newline */
+	uint32_t *numbers; /* of one that is not */
+	uint32_t count, lowest, highest;
+};
+
+/* Sorted by folder. A NULL name ends the table. */
+extern const struct net_setting net_settings[];
+
+void net_setting_show(const struct net_setting *setting, struct text *out);
+/* Returns 0, -EINVAL, or -EPERM. A fixed setting takes only the value that it has. */
+MUST_CHECK int net_setting_store(const struct net_setting *setting, const char *text);
