@@ -133,9 +133,9 @@ int glovebox_usage(struct glovebox *sandbox, struct glovebox_usage *usage, struc
 /* The sandbox ends this long from now; 0 lifts its timeout. */
 int glovebox_set_timeout(struct glovebox *sandbox, uint64_t milliseconds, struct glovebox_error *error);
 /*
- * From now on a new connection must be allowed both by the sandbox's options and by these rules, which replace those
+ * From now on a connection must be allowed both by the sandbox's options and by these rules, which replace those
  * of an earlier call. A rule is "public" or a value of --allow-net; the list ends with NULL. An empty list allows
- * nothing, and a NULL one leaves only the options.
+ * nothing, and a NULL one leaves only the options. Open connections that are no longer allowed are reset.
  */
 int glovebox_narrow_network(struct glovebox *sandbox, const char *const *rules, struct glovebox_error *error);
 
