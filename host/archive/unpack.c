@@ -29,18 +29,21 @@ struct unpacker {
 	struct level levels[ARCHIVE_MAX_DEPTH + 1];
 	struct new_file file; /* in hand; its fd is -1 once it has failed */
 	struct archive_record file_record;
+	uint64_t file_start; /* what `bytes` was when it began */
 	char **linked_paths; /* by their number less 1; NULL for a file that failed */
 	size_t linked_capacity;
 	struct links links;
 	struct archive_sink sink;
 };
 
-static void fail(struct unpacker *self, int error)
+/* Returns 0, since the copy goes on. */
+static int fail(struct unpacker *self, int error)
 {
 	const char *path = self->sink.path;
 	copy_log_add(self->options.log, path, error, "cannot write %s/%s: %s", self->options.label, path,
 		     strerror(error));
 	new_file_close(&self->file);
+	return 0;
 }
 
 static struct timespec mtime_of(const struct archive_record *record)
@@ -94,18 +97,24 @@ static void remember_linked(struct unpacker *self, size_t number)
 static void begin_file(struct unpacker *self, int parent, const struct archive_record *record)
 {
 	self->file_record = *record;
+	self->file_start = self->bytes;
 	if (!new_file_begin(&self->file, parent, (record->mode & ACCESSPERMS) | S_IRUSR))
 		fail(self, errno);
 }
 
 /* A network filesystem tells of a full disk only on a close. A time that the host refuses leaves the present one. */
-static void finish_file(struct unpacker *self, uint64_t size)
+static int finish_file(struct unpacker *self, uint64_t size)
 {
 	int fd = self->file.fd;
 	struct stat status;
-	if (fstat(fd, &status) < 0 || (status.st_size != size && ftruncate(fd, (off_t)size) < 0) ||
+	if (fstat(fd, &status) < 0 ||
+	    (status.st_size != size && (ftruncate(fd, (off_t)size) < 0 || fstat(fd, &status) < 0)) ||
 	    close(fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
 		return fail(self, errno);
+	/* A filesystem that has no holes has filled them. */
+	uint64_t taken = MIN(size, (uint64_t)status.st_blocks * S_BLKSIZE), charged = self->bytes - self->file_start;
+	if (taken > charged && !charge_for(self, &(struct archive_record){0}, taken - charged))
+		return -EFBIG;
 	futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, mtime_of(&self->file_record)});
 	if (!new_file_publish(&self->file, self->sink.name))
 		return fail(self, errno);
@@ -115,6 +124,7 @@ static void finish_file(struct unpacker *self, uint64_t size)
 	if (self->file_record.kind == ARCHIVE_FILE && self->file_record.number)
 		remember_linked(self, self->file_record.number);
 	tell_written(self);
+	return 0;
 }
 
 /* Where the filesystem has no hard links, or another is mounted in between, the name gets a copy. */
@@ -132,16 +142,16 @@ static int add_hard_link(struct unpacker *self, int parent, const struct archive
 		   fstat(same.fd, &status) < 0) {
 		fail(self, errno);
 	} else {
+		begin_file(self, parent, record);
 		if (!charge_for(self, record, status.st_size))
 			return -EFBIG;
-		begin_file(self, parent, record);
 		for (off_t at = 0; self->file.fd >= 0 && at < status.st_size;) {
 			ssize_t count = sendfile(self->file.fd, same.fd, &at, status.st_size - at);
 			if (count <= 0)
 				fail(self, count ? errno : EIO);
 		}
 		if (self->file.fd >= 0)
-			finish_file(self, status.st_size);
+			return finish_file(self, status.st_size);
 	}
 	return 0;
 }
@@ -202,9 +212,7 @@ static int add(struct archive_sink *sink, const struct archive_record *record, c
 			fail(self, errno == EINVAL ? EFBIG : errno);
 		break;
 	case ARCHIVE_END:
-		if (sink->in_file)
-			finish_file(self, record->number);
-		break;
+		return sink->in_file ? finish_file(self, record->number) : 0;
 	case ARCHIVE_HARD_LINK:
 		return add_hard_link(self, parent, record);
 	case ARCHIVE_SYMLINK:
