@@ -77,19 +77,20 @@ static void add_thread(void)
 
 void worker_run(void (*run)(void *argument), void *argument)
 {
-	struct job job = {.run = run, .argument = argument, .fiber = fiber_current()};
-	if (job.fiber && completion.fd >= 0 && jobs_in_flight >= thread_count && thread_count < MOST_THREADS)
+	FIBER_LOCAL(struct job, job);
+	*job = (struct job){.run = run, .argument = argument, .fiber = fiber_current()};
+	if (job->fiber && completion.fd >= 0 && jobs_in_flight >= thread_count && thread_count < MOST_THREADS)
 		add_thread();
-	if (!job.fiber || !thread_count) {
+	if (!job->fiber || !thread_count) {
 		run(argument);
 		return;
 	}
 	jobs_in_flight++;
 	pthread_mutex_lock(&lock);
-	list_append(&queued, &job.link);
+	list_append(&queued, &job->link);
 	pthread_mutex_unlock(&lock);
 	pthread_cond_signal(&job_queued);
-	while (!job.done)
+	while (!job->done)
 		fiber_park();
 	jobs_in_flight--;
 }
