@@ -23,7 +23,7 @@ objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 LIB_SOURCES := $(call sources,lib)
 SENTRY_SOURCES := $(call sources,platform fs net sentry)
 HOST_SOURCES := $(call sources,host)
-SENTRY_LIBS = -lunwind -llzma -lm -pthread
+SENTRY_LIBS = -lm -pthread
 HOST_LIBS := -ljansson
 # What only the other programs link, so that `glovebox run` does not pay for it at start-up.
 PROGRAM_LIBS :=
@@ -51,11 +51,15 @@ $(BUILD)/bin/glovebox: $(BUILD)/obj/host/cli/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
 
-# Static, because it starts in an empty root. Not a PIE, because Debian's libunwind.a cannot be part of one.
-# libgcc_eh comes before libunwind, which defines only some of the _Unwind functions that jemalloc and libc want.
+# capstone's tables for other processors hold 70,000 pointers, which a PIE would relocate at every start.
+OTHER_PROCESSORS := AArch64 ARM BPF EVM M680X M68K MOS65XX Mips PPC RISCV SH Sparc SystemZ TMS320C64x TRICORE WASM XCore
+CAPSTONE_FOR_X86 := -lcapstone $(foreach name,$(OTHER_PROCESSORS:=_global_init) $(OTHER_PROCESSORS:=_option), \
+	-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)
+
+# Static, because it starts in an empty root.
 $(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) -static -Wl,--eh-frame-hdr $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lcapstone -ljemalloc -lgcc_eh $(SENTRY_LIBS)
+	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_FOR_X86) -ljemalloc $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)

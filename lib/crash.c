@@ -1,11 +1,11 @@
 /* The sentry's last words: why it died, and where. */
-#define UNW_LOCAL_ONLY
-#include <libunwind.h>
+#include <elf.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include "lib/log.h"
 
@@ -13,29 +13,16 @@ enum { MAX_FRAMES = 40 };
 
 static bool (*survive_bus_error)(void *address);
 
-/* libunwind's own reader tests each address with host calls that the sentry may not make. A fault here just exits. */
-static int read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *argument)
-{
-	if (!write)
-		memcpy(value, (void *)address, sizeof *value);
-	return write ? -UNW_EREADONLYREG : 0;
-}
+extern const Elf64_Ehdr __ehdr_start; // NOLINT(bugprone-reserved-identifier): the linker's name for our ELF header
 
-/* The confined sentry cannot read its own symbols, so frames are addresses for addr2line. */
-static void print_trace(void)
+/* The confined sentry cannot read its own symbols, so frames are offsets in its file, for addr2line. */
+static _Unwind_Reason_Code print_frame(struct _Unwind_Context *context, void *argument)
 {
-	unw_context_t context;
-	unw_cursor_t cursor;
-	if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0)
-		return;
-	/* Only now: the first unw_init_local sets the accessors up. */
-	unw_get_accessors(unw_local_addr_space)->access_mem = read_word;
-	log_line("stack trace (addr2line -fpie glovebox-sentry names these):");
-	for (int frame = 0; frame < MAX_FRAMES && unw_step(&cursor) > 0; frame++) {
-		unw_word_t address = 0;
-		unw_get_reg(&cursor, UNW_REG_IP, &address);
-		log_line("  #%d %#lx", frame, (unsigned long)address);
-	}
+	int *count = argument;
+	uintptr_t address = _Unwind_GetIP(context), base = __ehdr_start.e_type == ET_DYN ? (uintptr_t)&__ehdr_start : 0;
+	if (address)
+		log_line("  #%d %#lx", *count, address - base);
+	return ++*count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 void panic(const char *format, ...)
@@ -48,7 +35,8 @@ void panic(const char *format, ...)
 		vsnprintf(reason, sizeof reason, format, arguments);
 		va_end(arguments);
 		log_line("the sentry crashed: %s", reason);
-		print_trace();
+		log_line("stack trace (addr2line -fpie glovebox-sentry names these):");
+		_Unwind_Backtrace(print_frame, &(int){0}); /* a fault in here just exits */
 	}
 	_exit(EXIT_GLOVEBOX_FAILED);
 }

@@ -24,6 +24,7 @@ struct pid_namespace {
 
 struct uts_namespace {
 	refcount_t refs;
+	uint32_t number; /* tells it from the others */
 	char host_name[UTS_NAME_BYTES], domain_name[UTS_NAME_BYTES];
 };
 

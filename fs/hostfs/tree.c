@@ -29,13 +29,14 @@ uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_in
 	uint32_t i = 0;
 	while (i < tree->device_count && tree->devices[i].device != device)
 		i++;
-	if (i == HOST_TREE_DEVICES || host_ino >> HOST_NUMBER_BITS)
-		return hash_word(host_ino, hash_word(device, (uintptr_t)tree)) >> 2 | 1UL << 62;
-	if (i == tree->device_count) {
+	if (i == tree->device_count && i < HOST_TREE_DEVICES) {
 		tree->device_count++;
 		tree->devices[i].device = device;
 		tree->devices[i].base = last_base += 1UL << HOST_NUMBER_BITS;
 	}
+	/* The first base stands for the tree, whose address the guest must not learn. */
+	if (i == HOST_TREE_DEVICES || host_ino >> HOST_NUMBER_BITS)
+		return hash_word(host_ino, hash_word(device, tree->devices[0].base)) >> 2 | 1UL << 62;
 	return tree->devices[i].base + host_ino;
 }
 

@@ -1,8 +1,11 @@
 #include "platform/stub/spawner.h"
 
+#include <asm/prctl.h>
+#include <elf.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/rseq.h>
@@ -12,6 +15,7 @@
 #include "lib/util.h"
 #include "platform/platform.h"
 #include "platform/stub/filter.h"
+#include "platform/xstate.h"
 
 /* Where the spawner stands while it unmaps the rest. Linux puts nothing there unasked. */
 #define SCAFFOLD_ADDRESS 0x400000000000UL
@@ -20,6 +24,7 @@
 
 struct scaffold {
 	char temporary_code[PAGE_BYTES], final_code[PAGE_BYTES];
+	uint8_t initial_xstate[XSTATE_MAX_BYTES];
 	struct host_call calls[8];
 	struct sock_fprog filter;
 	struct sock_filter steps[MOST_FILTER_STEPS];
@@ -58,6 +63,19 @@ static void leave_rseq(void)
 		require(syscall(SYS_rseq, area, MAX(__rseq_size, ORIGINAL_SIZE), RSEQ_FLAG_UNREGISTER, RSEQ_SIG) == 0);
 }
 
+/*
+ * After a fast 32-bit syscall Linux returns to where the vDSO last was, and the guest sees that address. Left there,
+ * it would give the sentry's away. A host that cannot move its vDSO can still run guests, so a failure is ignored.
+ */
+static void move_vdso(void)
+{
+	Elf64_Ehdr *vdso = (Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	if (!vdso)
+		return;
+	uint64_t size = align_up(vdso->e_shoff + (uint64_t)vdso->e_shnum * vdso->e_shentsize, PAGE_BYTES);
+	syscall(SYS_mremap, vdso, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, SCAFFOLD_ADDRESS - size);
+}
+
 static void write_code(char *page, uint64_t signals)
 {
 	memcpy(page, stub_code, stub_code_end - stub_code);
@@ -84,12 +102,15 @@ static void become_spawner(pfn_t status, pfn_t ring, bool traceable)
 	require(scaffold != MAP_FAILED);
 	uint64_t signals = install_handlers();
 	leave_rseq();
+	move_vdso();
+	xstate_set_initial(scaffold->initial_xstate);
 	require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_DUMPABLE, traceable) == 0);
 	prctl(PR_SET_NAME, "glovebox-stub");
 	write_code(scaffold->temporary_code, signals);
 	write_code(scaffold->final_code, signals);
 	scaffold->filter = (struct sock_fprog){filter_for_mapper(scaffold->steps), scaffold->steps};
 	const struct host_call calls[] = {
+		{SYS_arch_prctl, {ARCH_SET_FS, 0}},
 		{SYS_munmap, {0, SCAFFOLD_ADDRESS}},
 		{SYS_munmap, {end, USER_ADDRESS_END - end}},
 		{SYS_mremap,
@@ -100,9 +121,10 @@ static void become_spawner(pfn_t status, pfn_t ring, bool traceable)
 	};
 	memcpy(scaffold->calls, calls, sizeof calls);
 	require(mprotect(scaffold, size, PROT_READ | PROT_EXEC) == 0);
-	void (*bootstrap)(const void *first, const void *end, uint64_t then) =
+	void (*bootstrap)(const void *first, const void *end, uint64_t then, const void *xstate) =
 		(void *)(scaffold->temporary_code + (stub_bootstrap - stub_code));
-	bootstrap(scaffold->calls, scaffold->calls + ARRAY_SIZE(calls), stub_address(stub_mapper));
+	bootstrap(scaffold->calls, scaffold->calls + ARRAY_SIZE(calls), stub_address(stub_mapper),
+		  scaffold->initial_xstate);
 }
 
 pid_t spawner_start(pfn_t status, pfn_t ring, bool traceable)

@@ -57,16 +57,28 @@ base:
 	mov %edx, \place + 4(%r15)
 .endm
 
+.macro xstate instruction, area
+	mov AT(CONSTANT_XSTATE_FEATURES), %eax
+	xor %edx, %edx
+	\instruction \area
+.endm
+
 /* With signals blocked, the host kills the process for this. */
 die:
 	ud2
 
-/* Runs from a temporary copy: makes the calls from rdi up to rsi, then jumps to rdx. */
+/*
+ * Runs from a temporary copy: loads the vector state at rcx, makes the calls from rdi up to rsi, then jumps to rdx.
+ * Every thread of every stub inherits these registers, so none may keep an address of the sentry's.
+ */
 stub_bootstrap:
 	mov %rdi, %rbx
 	mov %rsi, %rbp
 	mov %rdx, %r12
-	xor %esp, %esp
+	xstate xrstor64, (%rcx)
+.irp register, esp, r13d, r14d, r15d
+	xor %\register, %\register
+.endr
 1:	call_entry
 	test %rax, %rax
 	js die
@@ -183,12 +195,6 @@ new_carrier:
 #define USER_CS 0x33
 #define USER_SS 0x2b
 #define KEPT_BY_SYSCALL rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15
-
-.macro xstate instruction, area
-	mov AT(CONSTANT_XSTATE_FEATURES), %eax
-	xor %edx, %edx
-	\instruction \area
-.endm
 
 .macro plain_flags
 	pushq $0x202

@@ -1,5 +1,5 @@
 /*
- * unwind: walks a guest's stack with libunwind, which reads the guest only through our accessors.
+ * unwind: walks a guest's stack by its unwind tables, and by frame pointers where it has none.
  *
  * Trust:    the stack and the unwind tables are hostile: see unwind_table.h.
  * Sleeping: it may, while it reads ELF headers.

@@ -1,22 +1,30 @@
 /*
- * unwind_table: a one-function unwind table that is safe to hand to libunwind.
+ * unwind_table: finds a frame's caller by the DWARF rules in a guest's .eh_frame.
  *
- * libunwind trusts its tables: it indexes arrays with their register numbers, divides, loops and allocates as they
- * say. So it never sees a guest's. We copy one function's rules, check each, and write the headers ourselves.
- * Sleeping: never.
+ * Trust:    the rules are hostile. Each is read once, from a bounded copy, and none can jump, divide or allocate.
+ * Sleeping: as reading the guest's memory does.
  */
 #pragma once
-#include "lib/cursor.h"
+#include "kernel/types.h"
 
 struct mm;
 
-#define UNWIND_TABLE_BYTES 8192
+/* DWARF's numbers. */
+enum { REGISTER_RBP = 6, REGISTER_RSP = 7, REGISTER_RIP = 16, REGISTER_COUNT };
 
-/* An index with one entry, as in .eh_frame_hdr and relative to the start; then a CIE and an FDE. */
-struct unwind_table {
-	size_t size;
-	_Alignas(uint64_t) uint8_t bytes[UNWIND_TABLE_BYTES];
+struct unwind_frame {
+	uint64_t registers[REGISTER_COUNT];
+	bool is_in_call; /* rip is a return address, not where the thread was interrupted */
 };
 
-/* Looks ip up in the .eh_frame_hdr at index. Returns false if there are no rules, or none that are safe. */
-bool unwind_table_build(struct unwind_table *table, struct mm *mm, uint64_t index, uint64_t ip);
+/* An address in the frame's function. A return address may lie past its end; the call does not. */
+static inline uint64_t unwind_frame_place(const struct unwind_frame *frame)
+{
+	return frame->registers[REGISTER_RIP] - frame->is_in_call;
+}
+
+/*
+ * Replaces frame with its caller, whose rip is 0 if there is none. index is the address of an .eh_frame_hdr.
+ * Returns false, changing nothing, if there are no rules for the frame or they cannot be followed.
+ */
+bool unwind_table_step(struct mm *mm, uint64_t index, struct unwind_frame *frame);

@@ -77,8 +77,7 @@ static int jump_to_namespace(const struct view *view, struct path *to)
 	int kind = view->number < KIND_COUNT ? view->number : aliases[view->number - KIND_COUNT].kind;
 	if (!view->task->uts)
 		return -ENOENT;
-	/* The hash is keyed, so the number gives no address away. */
-	uint64_t instance = kind == UTS ? hash_word((uintptr_t)view->task->uts, 0) >> 37 : 0;
+	uint64_t instance = kind == UTS ? (uint64_t)view->task->uts->number * KIND_COUNT : 0;
 	AUTO_FILE struct file *file = open_namespace(kind, FIRST_INO + kind + instance);
 	if (!file)
 		return -ENOMEM;

@@ -12,10 +12,11 @@ static struct list all_namespaces = LIST_INIT(all_namespaces);
 
 struct uts_namespace *uts_namespace_create(const char *host_name)
 {
+	static uint32_t made;
 	struct uts_namespace *uts = heap_alloc(sizeof *uts);
 	if (!uts)
 		return NULL;
-	*uts = (struct uts_namespace){.refs = 1, .domain_name = "(none)"};
+	*uts = (struct uts_namespace){.refs = 1, .number = made++, .domain_name = "(none)"};
 	snprintf(uts->host_name, sizeof uts->host_name, "%s", host_name);
 	return uts;
 }

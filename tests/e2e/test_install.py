@@ -70,7 +70,7 @@ def test_the_deb_works_unpacked(one_box, deb):
     assert "libarchive" in output(one_box.host("dpkg-deb", "--field", deb, "Depends"))
     assert "/usr/libexec/glovebox/{glovebox," in (root / "etc/apparmor.d/glovebox").read_text()
     credited = re.findall(r"^==== ([a-z-]+)", (root / "usr/share/doc/glovebox/copyright").read_text(), re.M)
-    assert {"libc", "libcapstone-dev", "libjemalloc-dev", "libsodium-dev", "libunwind-dev"} <= set(credited)
+    assert {"libc", "libcapstone-dev", "libjemalloc-dev", "libsodium-dev"} <= set(credited)
 
 
 # The first argument is an empty folder, for the upper layers.
