@@ -45,7 +45,6 @@ static bool survey(const struct vault_key *key, struct survey *found, struct pro
 	FTS *walk = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, NULL);
 	if (!walk)
 		return problem_set(problem, "cannot look for encrypted data: %m");
-	*found = (struct survey){0};
 	for (const FTSENT *file; !found->uses_key && (file = fts_read(walk));) {
 		/* What cannot be looked into, such as a link to a disk that is not mounted, may hold data. */
 		bool is_data = file->fts_info == FTS_F || file->fts_info == FTS_DNR || file->fts_info == FTS_SLNONE;
@@ -65,7 +64,7 @@ static bool survey(const struct vault_key *key, struct survey *found, struct pro
 /* Of two commands that both make one, the second keeps the first's. */
 static bool create_key(const char *path, struct problem *problem)
 {
-	struct survey found;
+	struct survey found = {0};
 	if (!survey(NULL, &found, problem))
 		return false;
 	if (found.example[0])
@@ -180,7 +179,7 @@ static bool is_still_stored(const struct vault_key *key, struct problem *problem
 
 static bool suits_stored_data(const struct vault_key *key, struct problem *problem)
 {
-	struct survey found;
+	struct survey found = {0};
 	return survey(key, &found, problem) &&
 	       (found.uses_key || !found.uses_other_key ||
 		problem_set(problem,

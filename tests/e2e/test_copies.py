@@ -44,25 +44,23 @@ def box(one_box):
 def test_in_and_out_keep_links_and_holes(box):
     box.mkdir("tree")
     output(box.host("bash", "-c", "cd tree; " + MAKE_TREE))
-    for _ in range(2):
+    for is_first in True, False:
         result = box.bash("mv tree/* /out; ln -s /out/lib/libx.so /out/lib/deep/absolute", "--memory", "32M",
                           "--in", "tree", "--out", "out")
         assert (result.returncode, result.stderr) == (0, "")
         assert os.readlink(box.folder / "out/lib/deep/absolute") == "../../lib/libx.so"
-        if not _:
+        if is_first:
             check_tree(box.folder / "out")
 
 
 @pytest.mark.parametrize("place", ["/work", "/workspace", "/shared"])
 def test_cp_keeps_links_and_holes_both_ways(box, place):
     box.mkdir("tree"), box.mkdir("shared")
-    output(box.host("bash", "-c", "cd tree; " + MAKE_TREE.replace("3G", "1100M" if place == "/shared" else "3G")))
+    output(box.host("bash", "-c", "cd tree; " + MAKE_TREE))
     output(box.cli("workspace", "create", "w"))
     with lasting(box, "--memory", "32M", "--workspace", "w:rw", "--mount", "shared:/shared:rw") as name:
         output(box.cli("cp", "tree", f"{name}:{place}"))
         output(box.cli("cp", f"{name}:{place}/tree", "back"))
-    if place == "/shared":
-        os.truncate(box.folder / "back/sparse", 3 << 30)
     check_tree(box.folder / "back")
 
 

@@ -19,7 +19,7 @@ def run_c_tests(box, *prefixes):
     assert sum(line.startswith("ok ") for line in lines) >= len(prefixes)
 
 
-@pytest.mark.parametrize("subject", ["sandbox_", "process_", "files_", "replies_"])
+@pytest.mark.parametrize("subject", ["sandbox_", "process_", "files_", "copies_", "replies_"])
 def test_the_library(one_box, subject):
     run_c_tests(one_box, subject)
 

@@ -224,7 +224,7 @@ TEST(unpack_survives_scrambled_archives)
 			for (int parts = rand_r(&seed) % 3; parts >= 0; parts--)
 				text_printf(&bytes, "%s%s", names[rand_r(&seed) % ARRAY_SIZE(names)], parts ? "/" : "");
 			add(kind, kind == ARCHIVE_END ? "" : names[rand_r(&seed) % 6], rand_r(&seed),
-			    kind >= ARCHIVE_FILE ? bytes.bytes : "");
+			    kind >= ARCHIVE_FILE && bytes.size ? bytes.bytes : "");
 		}
 		/* Never a slash, so that even a broken unpacker stays inside this test's folder. */
 		if (round % 2)
