@@ -148,6 +148,11 @@ int host_file_fd(const struct host_file *file)
 	return file->fd;
 }
 
+bool host_file_has_other_users(const struct host_file *file)
+{
+	return file->refs > 1;
+}
+
 bool host_file_is_writable(const struct host_file *file)
 {
 	return file->writable;

@@ -18,6 +18,7 @@ void host_file_put(struct host_file *file); /* accepts NULL */
 void host_file_put_slowly(struct host_file *file);
 int host_file_fd(const struct host_file *file);
 bool host_file_is_writable(const struct host_file *file);
+bool host_file_has_other_users(const struct host_file *file);
 
 /* Reads what the host has in memory. Returns the count, -EAGAIN for none, or -EOPNOTSUPP if it will not say. */
 MUST_CHECK ssize_t host_file_read_cached(struct host_file *file, void *to, size_t size, int64_t offset);

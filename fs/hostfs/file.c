@@ -47,6 +47,7 @@ int hostfs_open(struct file *file)
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd; /* The VFS then looks the name up again. */
 	self->open_files++;
+	self->open_writers += file_is_writable(file);
 	return 0;
 }
 
@@ -60,6 +61,22 @@ int hostfs_hold(struct hostfs_inode *self)
 	return MIN(fd, 0);
 }
 
+/* A replacement of -1 leaves the node closed. */
+static void replace_descriptor(struct host_node *node, int replacement)
+{
+	bool takes_long = node->size >= LARGE_FILE_BYTES || host_device_is_slow(node->device);
+	struct own_close closing;
+	own_close_begin(&closing, node);
+	struct host_file *last = node->file && takes_long ? host_file_get(node->file) : NULL;
+	if (replacement < 0)
+		host_node_close(node);
+	else
+		(void)!host_node_supply(node, replacement, false);
+	if (last)
+		host_file_put_slowly(last);
+	own_close_end(&closing);
+}
+
 /* A descriptor left open would keep the host from running the file, or from freeing its space. */
 void hostfs_close_if_unused(struct hostfs_inode *self)
 {
@@ -69,21 +86,27 @@ void hostfs_close_if_unused(struct hostfs_inode *self)
 		host_node_unhold(self->node);
 	self->is_held = false;
 	self->contents.host = NULL;
-	struct host_node *node = self->node;
-	bool takes_long = node->file && (node->size >= LARGE_FILE_BYTES || host_device_is_slow(node->device));
-	struct own_close closing;
-	own_close_begin(&closing, node);
-	struct host_file *last = takes_long ? host_file_get(node->file) : NULL;
-	host_node_close(node);
-	if (last)
-		host_file_put_slowly(last);
-	own_close_end(&closing);
+	replace_descriptor(self->node, -1);
+}
+
+static bool has_only_readers(struct hostfs_inode *self)
+{
+	struct host_file *file = self->node->file;
+	return self->open_files && !self->open_writers && !self->node->holds && !self->inode.writing.held && file &&
+	       host_file_is_writable(file) && !host_file_has_other_users(file);
 }
 
 static void hostfs_release(struct file *file)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
 	self->open_files -= file->opened_by_vfs;
+	self->open_writers -= file->opened_by_vfs && file_is_writable(file);
+	/* When the last writer goes, the host's watchers must hear of it, and the host may want to run the file. */
+	int reading = file_is_writable(file) && has_only_readers(self) ? host_node_open_again(self->node) : -1;
+	if (reading >= 0 && has_only_readers(self))
+		replace_descriptor(self->node, reading);
+	else if (reading >= 0)
+		close(reading);
 	hostfs_close_if_unused(self);
 }
 

@@ -29,7 +29,7 @@ struct hostfs_inode {
 	struct host_node *node;
 	struct hash_node by_number; /* regular files only, so that hard links share locks and mappings */
 	struct mappable contents;
-	uint32_t open_files;
+	uint32_t open_files, open_writers;
 	uint32_t host_mode;
 	uint64_t resized_at; /* hostfs_resizes when the guest last changed its size */
 	bool is_held;	     /* mapped or removed, so its descriptor stays until the last file closes */

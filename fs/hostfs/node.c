@@ -190,25 +190,31 @@ static bool is_open(const struct host_node *node, bool writable)
 }
 
 /*
- * Opens a node whose parent is open. The name was a regular file when it was looked up. If the host has put a FIFO
- * there since, this does not wait.
+ * Gives a new descriptor for a node whose folder is open. The name was a regular file when it was looked up. If the
+ * host has put a FIFO there since, this does not wait.
  */
+static int open_at_place(struct host_node *node, const struct host_place *place, bool writable, struct stat *status)
+{
+	int flags = node->is_folder ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
+	mark_used(place->folder);
+	int fd = (int)HOST_SYSCALL(place->folder, openat, host_file_fd(place->folder->file), place->name,
+				   flags | O_NOFOLLOW | O_CLOEXEC);
+	if (fd >= 0 && (!node->is_folder || node->is_exact) &&
+	    (HOST_SYSCALL(node, newfstatat, fd, "", status, AT_EMPTY_PATH) ||
+	     (!node->is_folder && !S_ISREG(status->st_mode)) || (node->is_exact && !host_node_is(node, status)))) {
+		close(fd);
+		return -ESTALE;
+	}
+	return fd;
+}
+
 static int open_below_parent(struct host_node *node, bool writable)
 {
 	if (host_node_denies(node, node->is_folder ? S_IXOTH : S_IROTH))
 		return -EACCES;
 	HOST_PLACE(place, node);
-	int flags = node->is_folder ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
-	mark_used(place.folder);
-	int fd = (int)HOST_SYSCALL(place.folder, openat, host_file_fd(place.folder->file), place.name,
-				   flags | O_NOFOLLOW | O_CLOEXEC);
 	struct stat status = {.st_size = node->size};
-	if (fd >= 0 && (!node->is_folder || node->is_exact) &&
-	    (HOST_SYSCALL(node, newfstatat, fd, "", &status, AT_EMPTY_PATH) ||
-	     (!node->is_folder && !S_ISREG(status.st_mode)) || (node->is_exact && !host_node_is(node, &status)))) {
-		close(fd);
-		fd = -ESTALE;
-	}
+	int fd = open_at_place(node, &place, writable, &status);
 	/* Another fiber may have opened it meanwhile, or moved it: then the caller tries again. */
 	if (is_open(node, writable) ||
 	    (fd < 0 && (node->parent != place.folder || strcmp(node->name, place.name) != 0))) {
@@ -237,6 +243,14 @@ int host_node_open(struct host_node *node, bool writable)
 	}
 	mark_used(node);
 	return host_file_fd(node->file);
+}
+
+int host_node_open_again(struct host_node *node)
+{
+	HOST_PLACE(place, node);
+	struct stat status;
+	int fd = host_node_open(place.folder, false);
+	return fd < 0 ? fd : open_at_place(node, &place, false, &status);
 }
 
 int host_node_get_file(struct host_node *node, bool writable, struct host_file **file)

@@ -59,6 +59,8 @@ bool host_node_is(const struct host_node *node, const struct stat *status);
 
 /* Returns a descriptor, which is good until another node is opened or the fiber sleeps. */
 MUST_CHECK int host_node_open(struct host_node *node, bool writable);
+/* Returns a second descriptor, for reading, of a file that is open and is not a top. The caller owns it. */
+MUST_CHECK int host_node_open_again(struct host_node *node);
 /* Gives a reference to an open file, which the cache cannot close. A folder is opened anew, for reading. */
 MUST_CHECK int host_node_get_file(struct host_node *node, bool writable, struct host_file **file);
 /* Gives the node a descriptor that is open on its file, taking it over even on failure. */

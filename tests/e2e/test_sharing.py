@@ -194,6 +194,16 @@ def test_inotify_tells_what_the_host_cannot_see(one_box):
     assert watcher("time.sleep(0.1), events()")[1] == []
 
 
+def test_the_host_hears_of_the_last_writers_close_while_a_reader_stays(one_box):
+    one_box.write("shared/f", "")
+    inside, outside = opened(guest(one_box), "os.O_RDONLY"), host(one_box)
+    for party in (inside, outside):
+        party.do("watch('.')")
+    assert inside("write('f'), os.read(fd, 1)") == (None, b"x")
+    assert outside("events()") == ["MODIFY f", "CLOSE_WRITE f"]
+    assert inside("os.close(fd), events()")[1] == ["MODIFY f", "CLOSE_WRITE f"] and outside("events()") == []
+
+
 def test_inotify_follows_a_folder_that_the_host_moves_and_removes(one_box):
     one_box.mkdir("shared/d")
     watcher, outside = guest(one_box, "ro"), host(one_box)
