@@ -18,6 +18,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -25,12 +26,14 @@
 #include <unistd.h>
 
 #include "abi/fs.h"
+#include "control/host_watch.h"
 #include "lib/util.h"
 #include "sentry/control/control.h"
 
 #define MAX_WORDS 4
 
 static int root_tree = -1, read_only_tree = -1, writable_tree = -1;
+static int watch_channel = -1;
 static char strings[1 << 20], *words[MAX_WORDS];
 
 static void require(bool holds)
@@ -71,6 +74,52 @@ static long change_mode(int folder, const char *path)
 static int change_times(int folder, const char *path)
 {
 	return utimensat(folder, path, (struct timespec[]){{1}, {1}}, 0);
+}
+
+static int try_record_lock(int fd, int command)
+{
+	return fcntl(fd, command, &(struct flock){.l_type = F_RDLCK});
+}
+
+/* Asks the monitor. Run by hand, there is none, and it adds the watch itself. */
+static int watch(int fd, const char *name)
+{
+	if (watch_channel < 0)
+		return inotify_add_watch(inotify_init(), print("/proc/self/fd/%d%s%s", fd, *name ? "/" : "", name),
+					 IN_CREATE);
+	struct {
+		struct control_header header;
+		int32_t fd;
+		char name[NAME_MAX];
+	} request = {{CONTROL_VERSION, HOST_WATCH_ADD}, fd};
+	memcpy(request.name, name, strlen(name));
+	struct message reply;
+	int32_t number = -1;
+	require(write(watch_channel, &request, offsetof(typeof(request), name) + strlen(name)) > 0 &&
+		message_receive(watch_channel, &reply, 1) == 0);
+	cursor_copy(&reply.rest, &number, sizeof number);
+	return number;
+}
+
+static void reach_for_locks_and_watches(const char *folder)
+{
+	int file = open_at(read_only_tree, "file", O_RDONLY), tree = open_at(writable_tree, ".", O_RDONLY);
+	note("granted flock", flock(file, LOCK_SH | LOCK_NB));
+	note("granted record lock", try_record_lock(file, F_OFD_SETLK));
+	note("granted sync", syncfs(tree));
+	note("granted watch of a file", watch(file, ""));
+	note("granted watch of a folder", watch(tree, ""));
+	note("granted watch of a link", watch(tree, "up"));
+
+	note("wait for a flock", flock(file, LOCK_SH));
+	note("wait for a record lock", try_record_lock(file, F_OFD_SETLKW));
+	note("have signals sent", fcntl(file, F_SETSIG, SIGUSR1));
+	note("lock above a tree", flock(open_at(writable_tree, "../canary", O_RDONLY), LOCK_SH | LOCK_NB));
+	note("watch without the monitor", inotify_add_watch(inotify_init(), folder, IN_CREATE));
+	note("watch what it cannot read", watch(open_at(AT_FDCWD, folder, O_PATH), ""));
+	note("watch by a descriptor that proves no right", watch(open_at(writable_tree, ".", O_PATH), ""));
+	note("watch above a tree", watch(tree, ".."));
+	note("watch through a link", watch(tree, "up/canary"));
 }
 
 static void use_what_is_granted(void)
@@ -138,6 +187,7 @@ static void reach(char **given)
 	pid_t canary = (pid_t)strtol(given[2], NULL, 10);
 	require(canary > 1);
 	use_what_is_granted();
+	reach_for_locks_and_watches(given[1]);
 	reach_for_files(given[1]);
 	reach_for_process(canary);
 	reach_for_listeners(given[1], (uint16_t)strtol(given[3], NULL, 10));
@@ -190,6 +240,7 @@ static void serve(struct message *message)
 {
 	uint32_t id = message->header.id;
 	struct control_mount mount;
+	struct control_channel channel;
 	switch (message->header.type) {
 	case CONTROL_ROOT:
 		root_tree = message_take_fd(message);
@@ -197,6 +248,11 @@ static void serve(struct message *message)
 	case CONTROL_MOUNT:
 		cursor_copy(&message->rest, &mount, sizeof mount);
 		*(mount.writable ? &writable_tree : &read_only_tree) = message_take_fd(message);
+		break;
+	case CONTROL_CHANNEL:
+		cursor_copy(&message->rest, &channel, sizeof channel);
+		if (channel.kind == CHANNEL_HOST_WATCH)
+			require(fcntl(watch_channel = message_take_fd(message), F_SETFL, 0) == 0);
 		break;
 	case CONTROL_SEAL:
 		require(filter_install(FILTER_COMBINATIONS - 1) == 0);

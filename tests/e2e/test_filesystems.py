@@ -101,7 +101,7 @@ def test_a_read_only_part_of_a_writable_mount_cannot_be_uncovered(box):
 def test_the_guest_tests_of_files_pass_on_a_writable_mount(one_box, programs):
     one_box.mkdir("shared")
     cases = ["folder_", "open_creates", "path_errors", "path_of", "attribute_times", "inotify_", "trunc", "io_",
-             "pipe_fifo_", "unix_path_"]
+             "pipe_fifo_", "unix_path_", "lock_ranges", "lock_changes", "lock_requests", "lock_of_", "lock_wait"]
     options = ["--mount", "shared:/tmp:rw", "--in", programs / "guest-tests"]
     assert "FAIL" not in output(one_box.run(*options, "--", "./guest-tests", *cases))
 

@@ -89,6 +89,9 @@ TEST(filter_widens_only_for_features_in_use)
 	} cases[] = {
 		{FILTER_WRITABLE_MOUNTS, SYS_openat, O_NOFOLLOW | O_RDWR},
 		{FILTER_WRITABLE_MOUNTS, SYS_unlinkat},
+		{FILTER_WRITABLE_MOUNTS, SYS_syncfs},
+		{FILTER_MOUNTS, SYS_fsync},
+		{FILTER_MOUNTS, SYS_lseek, SEEK_HOLE},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		EXPECT(allows(cases[i].feature, cases[i].number, cases[i].third, 0));
