@@ -39,6 +39,8 @@ void file_destroy(struct file *file)
 		file->ops->release(file);
 	if (file->opened_by_vfs)
 		vfs_file_closed(file);
+	if (file->opened_by_vfs && file_is_writable(file))
+		path_changed_mode(&file->path);
 	cred_put(file->opener);
 	path_put(&file->path);
 	heap_free(file);

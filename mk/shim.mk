@@ -13,7 +13,7 @@ $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: host/shim/%.proto
 
 $(SHIM): $(BUILD)/obj/host/shim/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
-	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lprotobuf-c $(HOST_LIBS)
+	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lprotobuf-c $(CONTAINER_LIBS) $(HOST_LIBS)
 
 # The cycles that `make test` runs a few of, 100 times over.
 .PHONY: test-container-cycles

@@ -29,7 +29,8 @@ struct cgroup {
 	struct usage ended_tasks;
 	ktime_t surplus_time; /* what its address spaces used outside any task's run */
 	bool paused;
-	struct process *unstarted; /* held before its first instruction; borrowed */
+	struct process *unstarted;	     /* held before its first instruction; borrowed */
+	int64_t cpu_quota_us, cpu_period_us; /* as shown. The throttle has none if the host enforces them */
 	struct throttle throttle;
 	struct timer hold_check;
 	struct waitq memory_events; /* woken at each kill */

@@ -132,6 +132,8 @@ static uint32_t event_for(unsigned set)
 	return set & ~ATTR_CHOWN ? IN_ATTRIB : 0;
 }
 
+void (*vfs_keep_set_id_bits)(const struct path *path);
+
 int vfs_setattr(const struct path *path, const struct attributes *request)
 {
 	struct inode *inode = path_inode(path);
@@ -154,9 +156,11 @@ int vfs_setattr(const struct path *path, const struct attributes *request)
 		error = inode->ops->setattr(path->dentry, &change);
 	else if (!error)
 		inode_apply(inode, &change);
-	if (!error)
-		notify_entry(path->dentry, event_for(change.set));
-	return error;
+	if (error)
+		return error;
+	path_changed_mode(path);
+	notify_entry(path->dentry, event_for(change.set));
+	return 0;
 }
 
 int vfs_truncate(const struct path *path, int64_t size)

@@ -77,6 +77,7 @@ int vfs_create_in(const struct path *folder, const struct name *name, struct ino
 	dentry_end_reservation(entry);
 	if (error)
 		return error;
+	path_changed_mode(&(struct path){folder->mount, entry});
 	if (name)
 		notify_folder(entry, IN_CREATE, 0);
 	if (made)

@@ -25,7 +25,7 @@
 /* By this pause, those in the cgroup have had about a second to end. */
 #define EVICTION_PAUSE_US 300000
 enum { HOST_TASKS_PER_TASK = 4, SPARE_HOST_TASKS = 256, HIGHEST_PIDS_MAX = 1 << 22 };
-enum { LEAST_SHARES = 2, MOST_SHARES = 262144, MOST_WEIGHT = 10000 };
+enum { LEAST_SHARES = 2, MOST_SHARES = 262144, USUAL_SHARES = 1024, USUAL_WEIGHT = 100, MOST_WEIGHT = 10000 };
 
 static bool read_setting(const char *folder, const char *name, struct text *value)
 {
@@ -276,7 +276,7 @@ static bool limit_cpu(json_t *place, const struct resources *resources, struct p
 		       set_number(place, "cpu.cfs_period_us", limits->cpu_period_us, NULL, problem) &&
 		       set_number(place, "cpu.cfs_quota_us", limits->cpu_quota_us, "-1", problem);
 	uint64_t shares = MIN(MAX(resources->cpu_shares, LEAST_SHARES), MOST_SHARES);
-	uint64_t weight = 1 + (shares - LEAST_SHARES) * (MOST_WEIGHT - 1) / (MOST_SHARES - LEAST_SHARES);
+	uint64_t weight = MIN(MAX(shares * USUAL_WEIGHT / USUAL_SHARES, 1), MOST_WEIGHT); /* as Linux converts them */
 	return set_number(place, "cpu.weight", resources->cpu_shares ? weight : 0, NULL, problem) &&
 	       limit_unified_quota(place, limits, problem);
 }

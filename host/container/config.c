@@ -130,7 +130,10 @@ static void read_pod_annotations(const struct fields *top, struct container_conf
 		field_string(&f, "io.kubernetes.cri.sandbox-id") ?: field_string(&f, "io.kubernetes.cri-o.SandboxID");
 	config->is_sandbox = type && strcmp(type, "sandbox") == 0;
 	config->sandbox_id = type && strcmp(type, "container") == 0 ? id : NULL;
-	config->sandbox_memory = MAX(strtoll(field_string(&f, "io.kubernetes.cri.sandbox-memory") ?: "", NULL, 10), 0L);
+	/* The annotation's own figure leaves out containers that have no limit, and later resizing. */
+	config->create.is_placeholder =
+		config->is_sandbox && !config->resources.limits.memory_bytes &&
+		strtoll(field_string(&f, "io.kubernetes.cri.sandbox-memory") ?: "", NULL, 10) > 0;
 }
 
 static json_t *read_hooks(const struct fields *top)
@@ -155,6 +158,8 @@ static void read_linux(const struct fields *f, struct container_config *config)
 	read_namespaces(f, config);
 	config_read_resources(&resources, &config->resources);
 	config->cgroups_path = field_string(f, "cgroupsPath");
+	config->seccomp = field_object(f, "seccomp");
+	fields_refuse_any(&personality, (const char *[]){"flags", NULL});
 	config->sysctls = read_string_map(f, "sysctl");
 	fields_refuse_any(f, (const char *[]){"uidMappings", "gidMappings", "timeOffsets", "devices", "netDevices",
 					      "intelRdt", "memoryPolicy", NULL});

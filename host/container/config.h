@@ -42,11 +42,11 @@ struct container_config {
 	struct resources resources;
 	const char *cgroups_path;
 	const char *namespace_paths[JOINABLE_NAMESPACES];
+	struct fields seccomp; /* checked only when it is compiled */
 	json_t *sysctls, *hooks, *annotations;
 	/* From the annotations of Kubernetes. */
 	bool is_sandbox;
 	const char *sandbox_id; /* the pod to join */
-	uint64_t sandbox_memory;
 };
 
 /* Free it even after a failure. */
@@ -57,6 +57,9 @@ void config_free(struct container_config *config);
 void config_read_process(const struct fields *f, struct process_spec *process);
 void config_read_resources(const struct fields *f, struct resources *resources);
 void config_read_mounts(const struct fields *top, const struct fields *linux_settings, struct container_config *config);
+
+/* Returns a file that holds the BPF program, or -1 after setting f's problem. */
+MUST_CHECK int config_compile_seccomp(const struct fields *f);
 
 /* For `features`. Each ends with NULL. */
 extern const char *const capability_names[];

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "host/container/config.h"
+#include "lib/mount_options.h"
 #include "lib/util.h"
 
 static const struct {
@@ -27,9 +28,10 @@ static const struct {
 	{"nosuid", MS_NOSUID}, {"suid", 0, MS_NOSUID},
 	{"nodev", MS_NODEV}, {"dev", 0, MS_NODEV},
 	{"noexec", MS_NOEXEC}, {"exec", 0, MS_NOEXEC},
-	{"noatime", MS_NOATIME}, {"atime", 0, MS_NOATIME}, {"relatime", 0, MS_NOATIME}, {"strictatime", 0, MS_NOATIME},
+	{"noatime", MS_NOATIME, MS_STRICTATIME}, {"atime", 0, MS_NOATIME},
+	{"relatime", 0, MS_NOATIME | MS_STRICTATIME}, {"strictatime", MS_STRICTATIME, MS_NOATIME},
 	{"nodiratime"}, {"diratime"}, {"defaults"}, {"async"},
-	{"private"}, {"rprivate"}, {"slave", MS_SLAVE}, {"rslave", MS_SLAVE},
+	{"private"}, {"rprivate"},
 };
 // clang-format on
 
@@ -89,14 +91,14 @@ static bool take_tmpfs_option(const char *option, struct pod_mount *settings)
 	return false;
 }
 
-/* The options that engines give devpts say what ours does anyway. Linux ignores those of a bind mount. */
-static bool take_own_option(const char *option, struct pod_mount *settings)
+/* Linux ignores the options of a bind mount. */
+static bool take_own_option(const char *type, const char *option, struct pod_mount *settings)
 {
 	if (settings->kind == POD_MOUNT_TMPFS)
 		return take_tmpfs_option(option, settings);
-	if (settings->kind == POD_MOUNT_DEVPTS)
-		return strcmp(option, "newinstance") == 0 || strchr(option, '=');
-	return settings->kind == POD_MOUNT_HOST && strchr(option, '=') && !value_of(option, "idmap");
+	if (settings->kind != POD_MOUNT_HOST)
+		return mount_option_holds(type, option);
+	return strchr(option, '=') && !value_of(option, "idmap");
 }
 
 static void read_mount(const struct fields *f, struct mount_spec *mount)
@@ -115,7 +117,7 @@ static void read_mount(const struct fields *f, struct mount_spec *mount)
 		settings->kind = types[known].kind;
 	for (size_t i = 0; i < json_array_size(options); i++) {
 		const char *option = json_string_value(json_array_get(options, i));
-		if (!take_flag(option, &(uint32_t){0}) && !take_own_option(option, settings))
+		if (!take_flag(option, &(uint32_t){0}) && !take_own_option(type, option, settings))
 			field_refuse(f, "options", "glovebox does not support \"%.60s\" on a %s mount", option, type);
 	}
 	if (!(mount->destination = field_string(f, "destination")))

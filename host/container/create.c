@@ -123,10 +123,9 @@ static void set_host_oom_score(int adjustment)
 
 static bool found_pod(struct creation *c, int folder, struct client *client, struct problem *problem)
 {
-	struct pod_plan plan = {c->runtime->platform, c->config.is_sandbox ? c->config.sandbox_memory : 0};
 	set_host_oom_score(c->config.process.spawn.oom_score_adjust);
 	bool started = enter_network(c->config.namespace_paths[NAMESPACE_NETWORK], problem) &&
-		       pod_keeper_start(&plan, folder, &c->keeper, client, problem);
+		       pod_keeper_start(c->runtime->platform, folder, &c->keeper, client, problem);
 	c->stand_in.keeper = c->keeper.pid;
 	return started;
 }
@@ -194,17 +193,10 @@ static bool save_plan(struct creation *c, json_t *document, struct problem *prob
 	return record_save(&c->record, problem);
 }
 
-struct pod_limits sentry_limits(const struct record *record, const struct resources *resources)
-{
-	struct pod_limits limits = resources->limits;
-	if (record_limits_host(record))
-		limits.cpu_quota_us = limits.cpu_period_us = 0;
-	return limits;
-}
-
 static bool make_cgroups(struct creation *c, struct problem *problem)
 {
-	c->config.create.limits = sentry_limits(&c->record, &c->config.resources);
+	c->config.create.limits = c->config.resources.limits;
+	c->config.create.host_limits_cpu = record_limits_host(&c->record);
 	return cgroups_make(c->stand_in.cgroups, problem) &&
 	       (!record_limits_host(&c->record) || cgroups_limit(c->stand_in.cgroups, &c->config.resources, problem));
 }
@@ -213,6 +205,7 @@ static bool build(struct creation *c, struct container_process *init, struct pro
 {
 	if (!realpath(c->runtime->root, c->root))
 		return problem_set(problem, "cannot open %s: %m", c->runtime->root);
+	c->stand_in.has_private_root = root_is_private(record_string(&c->record, "rootfs"));
 	bool started = stand_in_start(&c->stand_in, init, problem);
 	if (c->stand_in.keeper)
 		record_set_process(&c->record, "keeper", c->stand_in.keeper);

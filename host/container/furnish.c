@@ -16,7 +16,7 @@ int detach_copy(int folder, const char *path, unsigned flags)
 	struct mount_attr limits = {
 		.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (flags & MS_RDONLY ? MOUNT_ATTR_RDONLY : 0) |
 			    (flags & MS_NOEXEC ? MOUNT_ATTR_NOEXEC : 0),
-		.propagation = flags & MS_SLAVE ? MS_SLAVE : MS_PRIVATE,
+		.propagation = MS_PRIVATE,
 	};
 	if (tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &limits, sizeof limits) < 0)
 		close_fd(&tree);
@@ -99,6 +99,16 @@ static bool send_sysctl(struct client *client, const char *name, const char *val
 	return blame(problem, &cause, line);
 }
 
+static bool send_seccomp(struct client *client, struct fields profile, struct problem *problem)
+{
+	struct problem cause = {0};
+	profile.problem = problem;
+	AUTO_CLOSE int program = config_compile_seccomp(&profile);
+	return program >= 0 &&
+	       (client_call(client, &(struct outgoing){POD_SECCOMP, .fds = &program, .fd_count = 1}, &cause) ||
+		blame(problem, &cause, "linux.seccomp"));
+}
+
 bool furnish(struct client *client, const struct container_config *config, const char *bundle, struct problem *problem)
 {
 	AUTO_CLOSE int folder = open(bundle, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -111,5 +121,5 @@ bool furnish(struct client *client, const struct container_config *config, const
 	{
 		ok = ok && send_sysctl(client, name, json_string_value(value), problem);
 	}
-	return ok;
+	return ok && (!json_object_size(config->seccomp.object) || send_seccomp(client, config->seccomp, problem));
 }

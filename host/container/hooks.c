@@ -38,7 +38,7 @@ static bool start_on_host(json_t *hook, const struct container_io *io, struct co
 		error = error ?: posix_spawn_file_actions_adddup2(&actions, io->streams[fd], fd);
 	error = error
 			?: posix_spawn(&process->pid, path, &actions, &attributes, (char **)arguments,
-				       (char **)environment);
+				       *environment ? (char **)environment : environ);
 	process->pidfd = error ? -1 : (int)syscall(SYS_pidfd_open, (long)process->pid, 0L);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);

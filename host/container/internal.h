@@ -33,24 +33,19 @@ MUST_CHECK bool client_open(struct client *client, const struct record *record, 
 /* Sends a request, whose id it sets. The answer's body is then in client->answer.rest. */
 MUST_CHECK bool client_call(struct client *client, struct outgoing *request, struct problem *problem);
 
-/* pod_keeper.c: forks the keeper of a new pod, and connects to it. */
-struct pod_plan {
-	const char *platform;
-	uint64_t memory_bytes; /* 0: all that the host has */
-};
-
+/* pod_keeper.c: forks the keeper of a new pod, and connects to it. A NULL platform is the default. */
 struct pod_keeper {
 	pid_t pid;
 	int pidfd;
 	struct problem *last_words; /* shared with it */
 };
 
-MUST_CHECK bool pod_keeper_start(const struct pod_plan *plan, int folder, struct pod_keeper *keeper,
-				 struct client *client, struct problem *problem);
+MUST_CHECK bool pod_keeper_start(const char *platform, int folder, struct pod_keeper *keeper, struct client *client,
+				 struct problem *problem);
 /* After the pod hung up: waits for the keeper, and puts its reason in the problem's place if it has one. */
 void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem);
 
-/* furnish.c: makes the container in the sentry, with its root, mounts and sysctls. */
+/* furnish.c: makes the container in the sentry, with its root, mounts, sysctls and seccomp profile. */
 MUST_CHECK bool furnish(struct client *client, const struct container_config *config, const char *bundle,
 			struct problem *problem);
 
@@ -78,6 +73,7 @@ struct stand_in {
 	bool (*connect)(struct stand_in *stand_in, struct client *client, struct problem *problem);
 	/* Runs in the stand-in, which inherits from the launcher. Ends in the container's namespaces. */
 	bool (*enter)(struct stand_in *stand_in, struct client *client, struct problem *problem);
+	bool has_private_root;
 	pid_t launcher, pid; /* as the host numbers them, for enter */
 	pid_t keeper;	     /* comes back to the caller, even after a failure */
 	int leash;	     /* the stand-in gives up if this closes before stand_in_release */
@@ -95,7 +91,7 @@ struct relay;
  */
 MUST_CHECK struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3],
 				      struct problem *problem);
-__attribute__((noreturn)) void relay_run(struct relay *relay, int connection);
+__attribute__((noreturn)) void relay_run(struct relay *relay, int connection, bool has_private_root);
 void console_resize(int console, uint16_t columns, uint16_t rows);
 
 /* interface.c. The pod's network namespace keeps its interface, but gives up the addresses and routes. */
@@ -106,8 +102,10 @@ void interface_give_back(const struct record *record);
 MUST_CHECK bool hooks_run(const struct container_runtime *runtime, const struct record *record, const char *name,
 			  const char *status, struct problem *problem);
 
-/* create.c. The part of the resources that is the sentry's to enforce. */
-struct pod_limits sentry_limits(const struct record *record, const struct resources *resources);
+/* set_id_bits.c */
+bool root_is_private(const char *root);
+/* Serves a POD_SET_ID_BITS. */
+void set_id_bits(struct message *request, bool has_private_root);
 
 /* inquire.c */
 MUST_CHECK bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem);

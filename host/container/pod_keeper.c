@@ -77,16 +77,14 @@ static void serve(struct monitor *monitor, struct door *door)
 	monitor_stop(monitor);
 }
 
-static void keep(const struct pod_plan *plan, struct problem *problem)
+static void keep(const char *platform, struct problem *problem)
 {
 	static const struct service_ops ops = {.start = open_door, .destroy = close_door};
 	struct door door = {{&ops}, {LISTENER_FD, admit}, {-1, channel_changed}};
 	char sentry[PATH_MAX];
 	uint64_t memory = sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
-	if (plan->memory_bytes && plan->memory_bytes < memory)
-		memory = pod_memory_allowance(plan->memory_bytes);
 	struct sandbox_config config = {.sentry_path = sentry,
-					.platform = plan->platform ?: DEFAULT_PLATFORM,
+					.platform = platform ?: DEFAULT_PLATFORM,
 					.memory_bytes = memory,
 					.disk_bytes = memory,
 					.max_output_bytes = MAX_LOG_BYTES,
@@ -121,7 +119,7 @@ static bool leave_the_launcher(int folder, int listener, struct problem *problem
 }
 
 /* The first connection is made before the keeper, so no pod ever waits for one. */
-bool pod_keeper_start(const struct pod_plan *plan, int folder, struct pod_keeper *keeper, struct client *client,
+bool pod_keeper_start(const char *platform, int folder, struct pod_keeper *keeper, struct client *client,
 		      struct problem *problem)
 {
 	struct sockaddr_un address = pod_address(folder);
@@ -135,7 +133,7 @@ bool pod_keeper_start(const struct pod_plan *plan, int folder, struct pod_keeper
 	pid_t pid = fork();
 	if (pid == 0) {
 		if (leave_the_launcher(folder, listener, keeper->last_words))
-			keep(plan, keeper->last_words);
+			keep(platform, keeper->last_words);
 		_exit(keeper->last_words->exit_code);
 	}
 	keeper->pid = MAX(pid, 0);

@@ -31,7 +31,7 @@ struct relay {
 	struct output_budget budget;
 	struct event_alarm deadline;
 	int console, own_fds;
-	bool has_ended, is_out_of_time;
+	bool has_ended, is_out_of_time, has_private_root;
 	int status;
 };
 
@@ -153,6 +153,11 @@ static void sentry_spoke(struct event_watch *watch, uint32_t epoll_events)
 	int error = message_receive(watch->fd, &message, 0);
 	if (error == -EAGAIN)
 		return;
+	if (!error && message.header.type == POD_SET_ID_BITS) {
+		set_id_bits(&message, relay->has_private_root);
+		(void)!message_send(watch->fd, &(struct outgoing){POD_ID_BITS_SET});
+		return;
+	}
 	relay->has_ended = true;
 	relay->status = error || message.header.type != POD_EXITED ? -1 : (uint16_t)cursor_le32(&message.rest);
 	events_unwatch(relay->events, watch);
@@ -202,8 +207,9 @@ static bool is_draining(const struct relay *relay)
 	return relay->screen.active || output_is_open(relay->outputs[0]) || output_is_open(relay->outputs[1]);
 }
 
-void relay_run(struct relay *relay, int connection)
+void relay_run(struct relay *relay, int connection, bool has_private_root)
 {
+	relay->has_private_root = has_private_root;
 	relay->connection.fd = connection;
 	if (fcntl(connection, F_SETFL, O_NONBLOCK) < 0 || events_watch(relay->events, &relay->connection, EPOLLIN) < 0)
 		end_like(SIGKILL);

@@ -109,7 +109,7 @@ __attribute__((noreturn)) static void be_stand_in(struct stand_in *self, struct 
 	    recv(LEASH_FD, &released, 1, 0) != 1)
 		_exit(EXIT_GLOVEBOX_FAILED);
 	close(LEASH_FD);
-	relay_run(relay, client->socket);
+	relay_run(relay, client->socket, self->has_private_root);
 }
 
 __attribute__((noreturn)) static void be_launcher(struct stand_in *self, const int fds[KEPT_FDS],

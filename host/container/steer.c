@@ -85,7 +85,7 @@ bool container_update(const struct container_runtime *runtime, const char *id, j
 	config_read_resources(&(struct fields){description, problem, "resources."}, &resources);
 	if (problem->exit_code || !record_open(runtime, id, &record, problem))
 		return false;
-	struct pod_limits limits = sentry_limits(&record, &resources);
+	struct pod_limits limits = resources.limits;
 	return ask(&record, &(struct outgoing){POD_UPDATE, .body = &limits, .body_size = sizeof limits}, problem) &&
 	       (!record_limits_host(&record) ||
 		cgroups_limit(json_object_get(record.json, "cgroups"), &resources, problem));

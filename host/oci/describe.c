@@ -72,7 +72,7 @@ static int run_features(struct call *call)
 		json_pack("{so so s{sbsbsb} s{sb} s{sb} s{sb}}", "namespaces",
 			  LIST("cgroup", "ipc", "mount", "network", "pid", "time", "uts"), "capabilities",
 			  list_of(capability_names), "cgroup", "v1", true, "v2", true, "systemd", false, "seccomp",
-			  "enabled", false, "apparmor", "enabled", false, "selinux", "enabled", false);
+			  "enabled", true, "apparmor", "enabled", false, "selinux", "enabled", false);
 	return print_json(call,
 			  json_pack("{ss ss so so so s{ss}}", "ociVersionMin", "1.0.0", "ociVersionMax", OCI_VERSION,
 				    "hooks", list_of(hook_names), "mountOptions", options, "linux", linux_features,

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "host/descriptor.h"
@@ -11,13 +12,14 @@
 #include "host/shim/wire.h"
 #include "ttrpc.pb-c.h"
 
-#define MOST_QUEUED 4096
+#define LONG_QUEUE 64
 #define SHORTEST_PAUSE (10 * NS_PER_MS)
 #define LONGEST_PAUSE (500 * NS_PER_MS)
 
 struct queued {
 	struct list link;
 	struct text forward;
+	struct text victim; /* of an oom event: its body, which names the container */
 };
 
 struct publisher {
@@ -53,6 +55,7 @@ static void drop_first(struct publisher *self)
 	struct queued *first = list_first(&self->queue, struct queued, link);
 	list_remove(&first->link);
 	text_free(&first->forward);
+	text_free(&first->victim);
 	free(first);
 	self->queued--;
 }
@@ -118,21 +121,34 @@ static void try_again(struct event_alarm *alarm)
 	advance(container_of(alarm, struct publisher, retry));
 }
 
+static bool is_waiting(struct publisher *self, ProtobufCBinaryData victim)
+{
+	list_for_each (queued, &self->queue, struct queued, link)
+		if (queued->victim.size && queued->victim.size == victim.len &&
+		    memcmp(queued->victim.bytes, victim.data, victim.len) == 0)
+			return true;
+	return false;
+}
+
+/* Every event but oom follows from a request of containerd's, so only those could grow the queue while it is away. */
 void publish(struct publisher *self, const char *topic, const char *type, const ProtobufCMessage *event)
 {
 	char full_topic[32], full_type[48];
 	snprintf(full_topic, sizeof full_topic, "/tasks/%s", topic);
 	snprintf(full_type, sizeof full_type, "containerd.events.Task%s", type);
-	struct queued *queued = self->queued < MOST_QUEUED ? calloc(1, sizeof *queued) : NULL;
-	if (!queued)
-		return tell_user("dropped the event %s: containerd has not taken the last %zu", full_topic,
-				 self->queued);
-
 	AUTO_TEXT struct text storage = {0};
 	Pb__Time now = shim_time_now();
 	Pb__Any any = PB__ANY__INIT;
 	any.type = full_type;
 	any.value = wire_pack(event, &storage);
+	bool is_oom = strcmp(topic, "oom") == 0;
+	if (is_oom && self->queued >= LONG_QUEUE && is_waiting(self, any.value))
+		return;
+	struct queued *queued = calloc(1, sizeof *queued);
+	if (!queued)
+		return tell_user("no memory for the event %s", full_topic);
+	if (is_oom)
+		text_append(&queued->victim, any.value.data, any.value.len);
 	Pb__Envelope envelope = PB__ENVELOPE__INIT;
 	envelope.time = &now;
 	envelope.space = (char *)self->namespace;

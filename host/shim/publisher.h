@@ -1,7 +1,8 @@
 /*
  * publisher: sends events to containerd, one at a time and in order. They wait in a queue while it is away.
  *
- * An event whose answer was lost with the connection is sent again.
+ * An event whose answer was lost with the connection is sent again. None is dropped, except that a long queue takes no
+ * second oom event for a container.
  */
 #pragma once
 #include "host/monitor/events.h"

@@ -42,6 +42,11 @@ enum pod_type {
 	POD_FAILED, /* a uint32_t pod_failure; tail: a line for the user */
 	POD_EXITED, /* a uint32_t wait status */
 	POD_OUT_OF_MEMORY,
+	POD_SET_ID_BITS, /* pod_set_id_bits; tail: the guest path. To the owner, once the container has started */
+
+	/* To the sentry again. */
+	POD_ID_BITS_SET, /* follows each POD_SET_ID_BITS, whatever became of it. Not answered */
+	POD_SECCOMP,	 /* descriptor: a file with the BPF program for every process that is spawned from now on */
 };
 
 enum pod_failure { POD_REFUSED, POD_NOT_RUNNING, POD_WRONG_STATE };
@@ -67,6 +72,8 @@ struct pod_create {
 	uint32_t read_only_root;
 	char host_name[POD_NAME_BYTES], domain_name[POD_NAME_BYTES];
 	struct pod_limits limits;
+	uint8_t host_limits_cpu; /* so the sentry only shows the quota */
+	uint8_t is_placeholder;	 /* it only holds a pod open, and adds nothing to the memory that the pod may use */
 };
 
 enum pod_mount_kind {
@@ -84,7 +91,7 @@ enum pod_mount_kind {
 
 struct pod_mount {
 	uint32_t kind;
-	uint32_t flags; /* MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_NOATIME and MS_REC; others are ignored */
+	uint32_t flags; /* MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, the two for access times, and MS_REC */
 	/* Of a tmpfs. */
 	uint64_t size; /* 0: no limit of its own */
 	uint32_t has_mode, mode, uid, gid;
@@ -105,6 +112,10 @@ struct pod_spawn {
 	} rlimits[POD_RLIMITS];
 	uint32_t rlimits_set; /* a bit for each */
 	uint8_t terminal, merges_errors, no_new_privileges, reserved;
+};
+
+struct pod_set_id_bits {
+	uint64_t host_inode, bits;
 };
 
 struct pod_signal {

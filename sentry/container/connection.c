@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "fs/hostfs/tree.h"
+#include "fs/vfs.h"
 #include "lib/charge.h"
 #include "net/settings.h"
 #include "sentry/container/internal.h"
+#include "sentry/task/seccomp.h"
 
 struct connection {
 	struct endpoint front_end;
@@ -35,7 +37,7 @@ const struct world *pod_world;
 static struct endpoint keeper;
 static unsigned connection_count;
 
-static void say(struct connection *connection, enum pod_type type, const void *body, size_t size, const char *line)
+void connection_say(struct connection *connection, enum pod_type type, const void *body, size_t size, const char *line)
 {
 	struct {
 		struct control_header header;
@@ -68,6 +70,8 @@ static bool serve_create(struct exchange *x)
 	settings.host_name[POD_NAME_BYTES - 1] = settings.domain_name[POD_NAME_BYTES - 1] = '\0';
 	x->connection->container =
 		container_make(x->request.header.id, &settings, message_take_fd(&x->request), &x->refusal);
+	if (x->connection->container)
+		x->connection->container->owner = x->connection;
 	return x->connection->is_owner = x->connection->container;
 }
 
@@ -91,6 +95,18 @@ static bool serve_sysctl(struct exchange *x)
 	if (error == -ENOENT || error == -EACCES)
 		return refuse(&x->refusal, "glovebox's kernel cannot change this setting");
 	return !error || refuse(&x->refusal, "%s", strerror(-error));
+}
+
+static bool serve_seccomp(struct exchange *x)
+{
+	const size_t room = (BPF_MAXINSNS + 1) * sizeof(struct sock_filter);
+	AUTO_FREE struct sock_filter *program = heap_alloc_raw(room);
+	if (x->container->first || x->container->profile || !x->request.fd_count)
+		return refuse(&x->refusal, "the request is malformed");
+	ssize_t size = program ? pread(x->request.fds[0], program, room, 0) : 0;
+	int error = program ? seccomp_filter_create(program, MAX(size, 0) / sizeof *program, &x->container->profile)
+			    : -ENOMEM;
+	return !error || refuse(&x->refusal, "%s", error == -EINVAL ? "the profile is too long" : strerror(-error));
 }
 
 static bool serve_spawn(struct exchange *x)
@@ -204,6 +220,7 @@ static bool (*const servers[])(struct exchange *x) = {
 	[POD_STATS] = serve_stats,
 	[POD_PROCESSES] = serve_processes,
 	[POD_WATCH] = serve_watch,
+	[POD_SECCOMP] = serve_seccomp,
 };
 
 /* Until it has its first process, a container is its owner's alone, and is only built. */
@@ -214,7 +231,7 @@ static bool dispatch(struct exchange *x)
 		return refuse(&x->refusal, "the sentry knows no request %u; are all programs from one build?", type);
 	struct container *container = x->container = container_find(x->request.header.id);
 	bool may_build = container && container == x->connection->container && x->connection->is_owner;
-	bool is_building = type == POD_MOUNT || type == POD_SYSCTL || type == POD_SPAWN;
+	bool is_building = type == POD_MOUNT || type == POD_SYSCTL || type == POD_SECCOMP || type == POD_SPAWN;
 	if (type == POD_CREATE || (container && (container->first || (may_build && is_building))))
 		return servers[type](x);
 	x->failure = POD_NOT_RUNNING;
@@ -229,6 +246,12 @@ static void pass_signal_on(struct connection *connection, struct message *reques
 		signal_process(connection->guest.process, (int)body.signal);
 }
 
+static void note_answer(struct container *container)
+{
+	container->awaits_answer = false;
+	waitq_wake(&container->answers, WAKE_ANY);
+}
+
 /* Returns false once the front end has hung up. */
 static bool serve_next(struct connection *connection)
 {
@@ -240,10 +263,12 @@ static bool serve_next(struct connection *connection)
 		return error == -EAGAIN;
 	if (x.request.header.type == POD_SIGNAL)
 		pass_signal_on(connection, &x.request);
+	else if (x.request.header.type == POD_ID_BITS_SET && connection->is_owner)
+		note_answer(connection->container);
 	else if (dispatch(&x))
-		say(connection, POD_DONE, &x.result, x.result_size, "");
+		connection_say(connection, POD_DONE, &x.result, x.result_size, "");
 	else
-		say(connection, POD_FAILED, &(uint32_t){x.failure}, sizeof(uint32_t), x.refusal.line);
+		connection_say(connection, POD_FAILED, &(uint32_t){x.failure}, sizeof(uint32_t), x.refusal.line);
 	message_release(&x.request);
 	fiber_yield_if_due();
 	return true;
@@ -255,7 +280,7 @@ static bool report_kills(struct connection *connection)
 	struct container *container = connection->container;
 	while (connection->kills_reported < container->cgroup->memory_kills) {
 		connection->kills_reported = container->cgroup->memory_kills;
-		say(connection, POD_OUT_OF_MEMORY, "", 0, "");
+		connection_say(connection, POD_OUT_OF_MEMORY, "", 0, "");
 	}
 	return !container->has_ended;
 }
@@ -270,11 +295,16 @@ static void serve_connection(void *argument)
 		container_end(connection->container);
 	if (guest->is_over) {
 		guest_flush(guest, &connection->front_end);
-		say(connection, POD_EXITED, &(uint32_t){guest->process->exit_status}, sizeof(uint32_t), "");
+		connection_say(connection, POD_EXITED, &(uint32_t){guest->process->exit_status}, sizeof(uint32_t), "");
 	}
 	guest_dispose(guest);
 	if (connection->is_watching)
 		waitq_remove(&connection->on_memory);
+	if (connection->is_owner) { /* A task may still be asleep in a write to this connection. */
+		endpoint_abandon(&connection->front_end);
+		mutex_lock(&connection->container->asking);
+		mutex_unlock(&connection->container->asking);
+	}
 	container_put(connection->container);
 	endpoint_close(&connection->front_end);
 	heap_free(connection);
@@ -320,5 +350,6 @@ int pod_attach(int channel, const struct world *world)
 {
 	pod_world = world;
 	host_owners_are_real = true;
+	vfs_keep_set_id_bits = container_keep_set_id_bits;
 	return endpoint_open(&keeper, channel) ?: fiber_start(serve_keeper, NULL) ? 0 : -ENOMEM;
 }

@@ -5,6 +5,7 @@
 #include "lib/charge.h"
 #include "sentry/container/internal.h"
 #include "sentry/mm/mm.h"
+#include "sentry/task/seccomp.h"
 
 #define DEFAULT_CPU_PERIOD_US 100000
 #define SHORTEST_CPU_PERIOD_US 1000
@@ -16,6 +17,14 @@ struct container *container_find(uint32_t id)
 {
 	list_for_each (container, &containers, struct container, link)
 		if (container->id == id)
+			return container;
+	return NULL;
+}
+
+struct container *container_with_mounts(const struct mount_namespace *mounts)
+{
+	list_for_each (container, &containers, struct container, link)
+		if (container->mounts == mounts)
 			return container;
 	return NULL;
 }
@@ -35,6 +44,7 @@ void container_put(struct container *container)
 		process_put(container->first);
 		uts_namespace_put(container->uts);
 		cgroup_put(container->cgroup);
+		seccomp_filter_put(container->profile);
 		heap_free(container);
 		container = pids_owner;
 	}
@@ -45,7 +55,7 @@ static void fit_sandbox_limit(void)
 {
 	uint64_t sum = 0, most = pod_world->settings.memory_bytes;
 	list_for_each (container, &containers, struct container, link)
-		sum += MIN(container->limits.memory_bytes, most);
+		sum += container->is_placeholder ? 0 : MIN(container->limits.memory_bytes, most);
 	if (sum)
 		charge_set_limit(MIN(pod_memory_allowance(sum), most));
 }
@@ -61,7 +71,9 @@ void container_set_limits(struct container *container, const struct pod_limits *
 	kept->cpu_period_us = limits->cpu_period_us ?: kept->cpu_period_us;
 	ktime_t quota = kept->cpu_quota_us < LONGEST_CPU_TIME_US ? (ktime_t)kept->cpu_quota_us : 0;
 	ktime_t period = (ktime_t)MIN(MAX(kept->cpu_period_us, SHORTEST_CPU_PERIOD_US), LONGEST_CPU_TIME_US);
-	cgroup_limit_cpu(container->cgroup, quota * NS_PER_US, period * NS_PER_US);
+	container->cgroup->cpu_quota_us = quota;
+	container->cgroup->cpu_period_us = period;
+	cgroup_limit_cpu(container->cgroup, container->host_limits_cpu ? 0 : quota * NS_PER_US, period * NS_PER_US);
 	fit_sandbox_limit();
 }
 
@@ -93,10 +105,14 @@ struct container *container_make(uint32_t id, const struct pod_create *settings,
 		.refs = 1,
 		.id = id,
 		.has_read_only_root = settings->read_only_root,
+		.host_limits_cpu = settings->host_limits_cpu,
+		.is_placeholder = settings->is_placeholder,
 		.cgroup = cgroup_create(),
 		.limits = {POD_NO_LIMIT, POD_NO_LIMIT, POD_NO_LIMIT, DEFAULT_CPU_PERIOD_US, POD_OOM_PROCESS},
 	};
 	list_init(&container->guests);
+	mutex_init(&container->asking);
+	waitq_init(&container->answers);
 	int error = root_create(container, root_fd)
 			    ?: container->cgroup ? join_namespaces(container, settings)
 						 : -ENOMEM;
@@ -160,6 +176,7 @@ void container_end(struct container *container)
 		return;
 	container->has_ended = true;
 	list_remove(&container->link);
+	waitq_wake(&container->answers, WAKE_ANY);
 	for (struct process *dying; (dying = kill_remains(container));) {
 		process_get(dying);
 		while (dying->state == LIFE_RUNNING)

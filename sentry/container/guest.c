@@ -13,6 +13,7 @@
 #include "sentry/deputy.h"
 #include "sentry/spawn.h"
 #include "sentry/task/identity.h"
+#include "sentry/task/seccomp.h"
 #include "sentry/time.h"
 #include "sentry/tty/console.h"
 
@@ -145,6 +146,8 @@ static void prepare_task(struct task *t, void *argument)
 	const struct preparation *p = argument;
 	t->cgroup = cgroup_get(p->container->cgroup);
 	t->no_new_privileges = p->body.no_new_privileges;
+	if (p->container->profile)
+		seccomp_impose(t, p->container->profile);
 	t->process->oom_score_adjust = p->body.oom_score_adjust;
 	for (int resource = 0; resource < MIN(POD_RLIMITS, RLIM_NLIMITS); resource++) {
 		uint64_t hard =

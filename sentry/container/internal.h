@@ -13,7 +13,7 @@
 struct container {
 	refcount_t refs;
 	uint32_t id;
-	bool has_ended, has_read_only_root;
+	bool has_ended, has_read_only_root, host_limits_cpu, is_placeholder;
 	struct cgroup *cgroup;
 	struct mount_namespace *mounts; /* NULL once it has ended */
 	struct uts_namespace *uts;
@@ -21,7 +21,13 @@ struct container {
 	struct container *pids_owner; /* whose namespace that is, if not its own */
 	struct process *first;	      /* NULL until it is spawned */
 	struct pod_limits limits;
-	struct list guests; /* of struct guest */
+	struct seccomp_filter *profile; /* or NULL */
+	struct list guests;		/* of struct guest */
+	/* For set_id_bits.c, which asks the owner one thing at a time. */
+	struct connection *owner; /* borrowed */
+	struct mutex asking;
+	bool awaits_answer;
+	struct waitq answers;
 	struct list link;
 };
 
@@ -38,8 +44,15 @@ struct guest {
 
 extern const struct world *pod_world;
 
+/* connection.c */
+void connection_say(struct connection *connection, enum pod_type type, const void *body, size_t size, const char *line);
+
+/* set_id_bits.c */
+void container_keep_set_id_bits(const struct path *path);
+
 /* container.c */
-struct container *container_find(uint32_t id); /* borrowed; NULL if it has ended */
+struct container *container_find(uint32_t id);				       /* borrowed; NULL if it has ended */
+struct container *container_with_mounts(const struct mount_namespace *mounts); /* likewise */
 struct container *container_get(struct container *container);
 void container_put(struct container *container); /* accepts NULL */
 /* Takes root_fd over. NULL after filling in the refusal. */

@@ -19,9 +19,9 @@ static struct cgroup *own_cgroup(void)
 
 static void show_cpu_max(const struct view *view, struct text *out)
 {
-	const struct throttle *throttle = own_cgroup() ? &own_cgroup()->throttle : NULL;
-	if (throttle && throttle->quota)
-		text_printf(out, "%ld %ld\n", throttle->quota / NS_PER_US, throttle->period / NS_PER_US);
+	const struct cgroup *cgroup = own_cgroup();
+	if (cgroup && cgroup->cpu_quota_us)
+		text_printf(out, "%ld %ld\n", cgroup->cpu_quota_us, cgroup->cpu_period_us);
 	else
 		text_printf(out, "%u %d\n", task_totals()->cpus * CPU_PERIOD_US, CPU_PERIOD_US);
 }

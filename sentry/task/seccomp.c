@@ -27,13 +27,38 @@ struct seccomp_filter {
 	struct sock_filter program[];
 };
 
-void seccomp_release(struct task *t)
+int seccomp_filter_create(const struct sock_filter *program, size_t count, struct seccomp_filter **filter)
 {
-	while (t->seccomp.filter && refcount_put(&t->seccomp.filter->refs)) {
-		struct seccomp_filter *unused = t->seccomp.filter;
-		t->seccomp.filter = unused->earlier;
+	if (!count || count > BPF_MAXINSNS || !filter_program_is_valid(program, count))
+		return -EINVAL;
+	if (!(*filter = heap_alloc(sizeof **filter + count * sizeof *program)))
+		return -ENOMEM;
+	(*filter)->refs = 1;
+	(*filter)->cost = count;
+	memcpy((*filter)->program, program, count * sizeof *program);
+	return 0;
+}
+
+void seccomp_filter_put(struct seccomp_filter *filter)
+{
+	while (filter && refcount_put(&filter->refs)) {
+		struct seccomp_filter *unused = filter;
+		filter = unused->earlier;
 		heap_free(unused);
 	}
+}
+
+void seccomp_impose(struct task *t, struct seccomp_filter *filter)
+{
+	refcount_get(&filter->refs);
+	t->seccomp.mode = SECCOMP_MODE_FILTER;
+	t->seccomp.filter = filter;
+	t->seccomp.filter_count = 1;
+}
+
+void seccomp_release(struct task *t)
+{
+	seccomp_filter_put(t->seccomp.filter);
 	t->seccomp.filter = NULL;
 }
 

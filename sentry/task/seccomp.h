@@ -19,6 +19,11 @@ MUST_CHECK long seccomp_control(struct task *t, unsigned operation, unsigned fla
 bool seccomp_allows(struct task *t, struct stop *stop, long *number, long *result);
 /* Hands down the filters, and no_new_privileges, on which they rest. */
 void seccomp_inherit(struct task *child, const struct task *parent);
+/* For a container's profile. Gives 0 and a reference, -EINVAL or -ENOMEM. */
+MUST_CHECK int seccomp_filter_create(const struct sock_filter *program, size_t count, struct seccomp_filter **filter);
+void seccomp_filter_put(struct seccomp_filter *filter); /* accepts NULL */
+/* Makes it the only filter of a task that has none. */
+void seccomp_impose(struct task *t, struct seccomp_filter *filter);
 void seccomp_release(struct task *t);
 
 /* The classic BPF machine, with the instructions that seccomp allows. */

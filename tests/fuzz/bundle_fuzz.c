@@ -8,6 +8,7 @@
 
 #include "host/container/config.h"
 #include "host/container/container.h"
+#include "host/descriptor.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_accepted(const struct container_config *config)
@@ -30,7 +31,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct problem problem = {0};
 	struct container_config config = {0};
 	json_t *document = container_parse_json(data, size, "config.json", &problem);
-	if (document && config_parse(document, &config, &problem))
+	bool ok = document && config_parse(document, &config, &problem);
+	AUTO_CLOSE int program = ok && config.seccomp.object ? config_compile_seccomp(&config.seccomp) : -1;
+	if (ok && (program >= 0 || !config.seccomp.object))
 		check_accepted(&config);
 	else
 		FUZZ_CHECK(problem.exit_code && problem.line[0] && !strchr(problem.line, '\n'));

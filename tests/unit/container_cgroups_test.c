@@ -43,7 +43,7 @@ TEST(limits_are_written_with_room_for_the_sentry)
 		     &(struct problem){0}));
 	EXPECT(holds("memory.max", "268435456"));
 	EXPECT(holds("cpu.max", "5000 20000"));
-	EXPECT(holds("cpu.weight", "39"));
+	EXPECT(holds("cpu.weight", "100"));
 	EXPECT(holds("pids.max", "296"));
 	EXPECT(holds("cpuset.cpus", "0-1"));
 }
