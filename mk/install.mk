@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 MANUALS := $(BUILD)/man/made
 # Whose licences the package must carry.
-STATIC_LIBS = $(HOST_LIBS) $(SENTRY_LIBS) -lcapstone -ljemalloc -lprotobuf-c -lgcc_eh -lc
+STATIC_LIBS = $(HOST_LIBS) $(CONTAINER_LIBS) $(SENTRY_LIBS) -lcapstone -ljemalloc -lprotobuf-c -lgcc_eh -lc
 
 all: $(MANUALS)
 
