@@ -28,6 +28,9 @@
 #include "lib/util.h"
 #include "sentry/control/control.h"
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 #ifndef SYS_fchmodat2
 #define SYS_fchmodat2 452
 #endif
@@ -70,11 +73,14 @@ static const struct rule allowed[] = {
 	{ALWAYS, CALL(clock_gettime), "clocks that the host's vDSO does not serve"},
 	{ALWAYS, CALL(getrandom), "random bytes for the guest"},
 
-	{ALWAYS, CALL(mmap), "the heap, stacks and views of files; never code", {LACKS(2, PROT_EXEC)}},
-	{ALWAYS, CALL(mprotect), "stack guards; never code", {LACKS(2, PROT_EXEC)}},
+	{ALWAYS, CALL(mmap), "the heap, stacks and views of files; never code, locked pages or hugetlb",
+	 {LACKS(2, ~(PROT_READ | PROT_WRITE)), LACKS(3, ~(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK))}},
+	{ALWAYS, CALL(mprotect), "stack guards; never code", {LACKS(2, ~(PROT_READ | PROT_WRITE))}},
 	{ALWAYS, CALL(munmap), "giving those back"},
-	{ALWAYS, CALL(madvise), "giving pages back, and making huge ones", {LACKS(2, ~31)}},
-	{ALWAYS, CALL(fallocate), "committing and releasing pages of the pool"},
+	{ALWAYS, CALL(madvise), "MADV_DONTNEED: giving pages back", {IS(2, MADV_DONTNEED)}},
+	{ALWAYS, CALL(madvise), "MADV_COLLAPSE: making huge ones", {IS(2, MADV_COLLAPSE)}},
+	{ALWAYS, CALL(fallocate), "committing and releasing pages; never moving a file's contents",
+	 {LACKS(1, ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE))}},
 
 	{ALWAYS, CALL(futex), "waking guest threads and workers", {MASKED(1, FUTEX_COMMAND, FUTEX_WAKE)}},
 	{ALWAYS, CALL(futex), "waiting for work", {MASKED(1, FUTEX_COMMAND, FUTEX_WAIT)}},
@@ -159,9 +165,6 @@ static const struct rule refused[] = {
 	{ALWAYS, CALL(rt_sigaction), "libc's first thread prepares for cancellation, which is never used"},
 	{ALWAYS, CALL(sched_getaffinity), "jemalloc, in a new thread"},
 	{ALWAYS, CALL(sysinfo), "qsort, choosing how much memory to use"},
-	{ALWAYS, CALL(pipe2), "libunwind's test of an address"},
-	{ALWAYS, CALL(mincore), "the same"},
-	{ALWAYS, CALL(msync), "the same"},
 };
 // clang-format on
 

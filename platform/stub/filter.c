@@ -1,9 +1,11 @@
 #include "platform/stub/filter.h"
 
 #include <linux/audit.h>
+#include <linux/close_range.h>
 #include <linux/futex.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -22,6 +24,12 @@ struct condition {
 #define IS(offset, value) \
 	{ \
 		offset, value, value \
+	}
+
+#define WAIT_OR_WAKE_IN_STUB \
+	{ \
+		{LOW(args[1]), FUTEX_WAIT, FUTEX_WAKE}, IS(HIGH(args[0]), STUB_HIGH_HALF), \
+			{LOW(args[0]), (uint32_t)STUB_BASE + STUB_RING, (uint32_t)STUB_BASE + STUB_CONTEXTS - 1}, \
 	}
 
 struct rule {
@@ -86,22 +94,28 @@ static unsigned short compile(struct sock_filter *steps, const struct rule *rule
 
 unsigned short filter_for_mapper(struct sock_filter *steps)
 {
+	const struct condition plain_access = {LOW(args[2]), PROT_NONE, PROT_READ | PROT_WRITE | PROT_EXEC};
 	const struct rule rules[] = {
 		{SYS_sched_yield},
-		{SYS_futex},
+		{SYS_futex, WAIT_OR_WAKE_IN_STUB},
+		/* A new tracee waits here for the sentry. */
+		{SYS_futex,
+		 {IS(LOW(args[1]), FUTEX_WAIT_PRIVATE), IS(HIGH(args[0]), STUB_HIGH_HALF),
+		  IS(LOW(args[0]), (uint32_t)STUB_BASE + CONSTANT_ONE)}},
 		{SYS_write, {IS(LOW(args[0]), DOORBELL_FD)}},
-		{SYS_mmap},
+		{SYS_mmap, {IS(LOW(args[3]), MAP_SHARED | MAP_FIXED), plain_access}},
+		{SYS_mmap, {IS(LOW(args[3]), MAP_SHARED | MAP_FIXED | MAP_POPULATE), plain_access}},
 		{SYS_munmap},
 		{SYS_pwrite64, {IS(LOW(args[0]), pool_fd())}}, /* acknowledges changes where the guest cannot */
 		{SYS_clone, {IS(LOW(args[0]), CLONE_AS_STUB)}},
 		{SYS_clone, {IS(LOW(args[0]), CLONE_AS_THREAD)}},
 		/* A new carrier gives up its rights with these. */
-		{SYS_close_range},
+		{SYS_close_range, {IS(LOW(args[0]), DOORBELL_FD + 1), IS(LOW(args[2]), CLOSE_RANGE_UNSHARE)}},
 		{SYS_sched_setaffinity, {IS(LOW(args[0]), 0)}},
 		{SYS_sigaltstack},
 		{SYS_prctl, {IS(LOW(args[0]), PR_SET_SYSCALL_USER_DISPATCH)}},
 		{SYS_seccomp, {IS(LOW(args[0]), SECCOMP_SET_MODE_FILTER), IS(LOW(args[1]), 0)}},
-		{SYS_rt_sigprocmask},
+		{SYS_rt_sigprocmask, {IS(LOW(args[0]), SIG_UNBLOCK)}},
 	};
 	return compile(steps, rules, ARRAY_SIZE(rules));
 }
@@ -112,10 +126,7 @@ unsigned short filter_for_carrier(struct sock_filter *steps)
 		/* Lets the sentry or the mapper have the processor. */
 		{SYS_sched_yield},
 		/* Sleeps for an answer and wakes the mapper, on the stub's own pages only. */
-		{SYS_futex,
-		 {{LOW(args[1]), FUTEX_WAIT, FUTEX_WAKE},
-		  IS(HIGH(args[0]), STUB_HIGH_HALF),
-		  {LOW(args[0]), (uint32_t)STUB_BASE + STUB_RING, (uint32_t)STUB_BASE + STUB_CONTEXTS - 1}}},
+		{SYS_futex, WAIT_OR_WAKE_IN_STUB},
 		/* Wakes the sentry. The thread has no other descriptor. */
 		{SYS_write, {IS(LOW(args[0]), DOORBELL_FD)}},
 		/* Signals stay blocked until this filter is on. */

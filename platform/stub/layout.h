@@ -93,7 +93,7 @@
 
 #include "kernel/types.h"
 
-enum { MOST_FILTER_STEPS = 96 };
+enum { MOST_FILTER_STEPS = 120 };
 
 struct stub_constants {
 	uint64_t xstate_features, one, handled_signals;

@@ -1,6 +1,11 @@
-/* Counts the host syscalls that the compiled filters can let through, whatever their tables say. */
+/* Finds the host syscalls that the compiled filters can let through, whatever their tables say. */
+#include <fcntl.h>
+#include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "platform/stub/filter.h"
 #include "sentry/control/control.h"
@@ -70,4 +75,72 @@ TEST(guest_code_reaches_at_most_6_host_calls)
 {
 	struct sock_filter steps[MOST_FILTER_STEPS];
 	EXPECT(count_calls(&(struct sock_fprog){filter_for_carrier(steps), steps}) <= 6);
+}
+
+/* Runs a filter on one call, made from a stub's code. */
+static bool allows(const struct sock_fprog *program, struct seccomp_data call)
+{
+	call.arch = AUDIT_ARCH_X86_64;
+	call.instruction_pointer = STUB_BASE + 2;
+	uint32_t value = 0;
+	for (unsigned at = 0;;) {
+		ASSERT(at < program->len);
+		struct sock_filter step = program->filter[at++];
+		unsigned test = BPF_OP(step.code);
+		if (step.code == (BPF_RET | BPF_K))
+			return step.k == SECCOMP_RET_ALLOW;
+		if (step.code == (BPF_LD | BPF_W | BPF_ABS))
+			memcpy(&value, (char *)&call + step.k, sizeof value);
+		else if (step.code == (BPF_ALU | BPF_AND | BPF_K))
+			value &= step.k;
+		else if (step.code == (BPF_JMP | BPF_JA))
+			at += step.k;
+		else
+			at += (value == step.k && test != BPF_JGT) || (value > step.k && test != BPF_JEQ) ? step.jt
+													  : step.jf;
+	}
+}
+
+#define ALLOWS(program, name, ...) allows(program, (struct seccomp_data){SYS_##name, .args = {__VA_ARGS__}})
+
+TEST(a_mapper_has_only_the_futex_operations_that_it_uses)
+{
+	struct sock_filter steps[MOST_FILTER_STEPS];
+	const struct sock_fprog mapper = {filter_for_mapper(steps), steps};
+	for (unsigned op = 0; op < 1024; op++) {
+		EXPECT_EQ(ALLOWS(&mapper, futex, STUB_BASE + STUB_PROGRESS, op), op == FUTEX_WAIT || op == FUTEX_WAKE);
+		EXPECT_EQ(ALLOWS(&mapper, futex, STUB_BASE + CONSTANT_ONE, op), op == FUTEX_WAIT_PRIVATE);
+		EXPECT(!ALLOWS(&mapper, futex, (uint32_t)STUB_BASE + STUB_PROGRESS, op));
+		EXPECT(!ALLOWS(&mapper, futex, STUB_BASE - sizeof(int), op));
+	}
+}
+
+TEST(a_mapper_maps_only_shared_files_at_fixed_addresses)
+{
+	struct sock_filter steps[MOST_FILTER_STEPS];
+	const struct sock_fprog mapper = {filter_for_mapper(steps), steps};
+	const uint32_t usual = MAP_SHARED | MAP_FIXED, access = PROT_READ | PROT_WRITE | PROT_EXEC;
+	EXPECT(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, access, usual));
+	for (uint32_t bit = 1; bit; bit <<= 1) {
+		EXPECT_EQ(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, PROT_READ, usual ^ bit), bit == MAP_POPULATE);
+		EXPECT_EQ(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, bit, usual), !!(bit & access));
+	}
+}
+
+TEST(the_sentry_has_only_the_memory_and_futex_operations_that_it_uses)
+{
+	const struct sock_fprog *sentry = &sentry_filters[FILTER_COMBINATIONS - 1];
+	const uint32_t flags = MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, collapse = 25;
+	for (uint32_t bit = 1; bit; bit <<= 1) {
+		EXPECT_EQ(ALLOWS(sentry, mmap, 0, PAGE_BYTES, PROT_READ, MAP_PRIVATE | bit), !!(bit & flags));
+		EXPECT_EQ(ALLOWS(sentry, mmap, 0, PAGE_BYTES, bit, MAP_PRIVATE), bit <= PROT_WRITE);
+		EXPECT_EQ(ALLOWS(sentry, mprotect, 0, PAGE_BYTES, bit), bit <= PROT_WRITE);
+		EXPECT_EQ(ALLOWS(sentry, fallocate, 0, bit), bit == FALLOC_FL_KEEP_SIZE || bit == FALLOC_FL_PUNCH_HOLE);
+	}
+	for (unsigned op = 0; op < 1024; op++) {
+		unsigned command = op & FUTEX_CMD_MASK;
+		EXPECT_EQ(ALLOWS(sentry, madvise, 0, PAGE_BYTES, op), op == MADV_DONTNEED || op == collapse);
+		EXPECT_EQ(ALLOWS(sentry, futex, 0, op),
+			  command == FUTEX_WAIT || command == FUTEX_WAKE || command == FUTEX_WAIT_BITSET);
+	}
 }
