@@ -1,7 +1,7 @@
 /*
  * Usage: stalls write|stream|read|map|remove FILE
- * Works on 2 GiB of FILE, while another process sleeps for 10 ms again and again. Prints the longest of those sleeps and
- * the work's own time, in milliseconds.
+ * Works on 2 GiB of FILE, while another process sleeps for 10 ms again and again. Prints the longest of those sleeps
+ * and the work's own time, in milliseconds.
  */
 #define _GNU_SOURCE 1
 #include <err.h>

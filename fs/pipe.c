@@ -111,7 +111,8 @@ static ssize_t pipe_read(struct file *file, struct iter *to, int64_t *position, 
 	bool has_packet = first_packet(pipe, &packet);
 	if (has_packet)
 		size = (ssize_t)(packet.end - pipe->consumed);
-	ssize_t done = byte_queue_peek(&pipe->bytes, 0, to, size);
+	/* Root can make a pipe very large. A read of one may be short, which spares it from yielding. */
+	ssize_t done = byte_queue_peek(&pipe->bytes, 0, to, MIN(size, 8 * ITER_STEP_BYTES));
 	/* A read that enters a packet takes all of it. */
 	if (done > 0)
 		consume(pipe, has_packet && pipe->consumed + done > packet.start ? size : done);
@@ -198,11 +199,13 @@ static ssize_t pipe_write(struct file *file, struct iter *from, int64_t *positio
 	while (from->left) {
 		ssize_t done = await_room_for(pipe, packets ? PIPE_BUF : MIN(from->left, PIPE_BUF), io_flags);
 		if (done > 0)
-			done = packets ? push_packet(pipe, from) : push_bytes(pipe, from, done);
+			done = packets ? push_packet(pipe, from) : push_bytes(pipe, from, MIN(done, ITER_STEP_BYTES));
 		if (done < 0)
 			return total ? total : done;
 		total += done;
 		announce(pipe, &pipe->readable, POLL_READABLE);
+		if (unlikely(total >= ITER_STEP_BYTES) && !iter_next_step(from))
+			break;
 	}
 	/* An anonymous pipe's times stay as they were. */
 	if (total && file->path.dentry->parent)

@@ -73,14 +73,18 @@ int mm_unmap(struct mm *mm, uint64_t address, uint64_t size)
 	uint64_t end = address + align_up(size, PAGE_BYTES);
 	await_forks(mm);
 	int error = range_is_sealed(mm, address, end) ? -EPERM : vmas_split(mm, address, end);
-	/* Pages go first and the mappings all at once, so no other thread can map into a part that is yet to go. */
-	for (uint64_t at = address, stop; !error && (stop = page_table_step(&mm->table, at, end)) < end; at = stop) {
-		for_each_vma (vma, mm, at, stop)
-			if (!(vma->flags & VMA_SEALED))
-				drop_pages(vma, MAX(at, vma->start), MIN(stop, vma->end), false);
+	struct list dead = LIST_INIT(dead);
+	/* In steps that never go back, since another thread may map into what is free already. */
+	for (uint64_t at = address, stop; !error && (stop = mm_step(mm, at, end)) < end; at = stop) {
+		struct vma *cut = vma_at(mm, stop);
+		uint64_t whole_until = cut ? MAX(address, cut->start) : stop;
+		if (cut && whole_until < stop && !(cut->flags & VMA_SEALED))
+			drop_pages(cut, MAX(at, whole_until), stop, false);
+		if (whole_until > address)
+			error = unmap_range(mm, address, whole_until, &dead);
+		address = whole_until;
 		fiber_yield_if_due();
 	}
-	struct list dead = LIST_INIT(dead);
 	error = error ?: unmap_range(mm, address, end, &dead);
 	vmas_free(&dead);
 	return error;

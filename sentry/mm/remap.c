@@ -21,15 +21,6 @@ static struct vma model_for(const struct vma *vma, uint64_t from, uint64_t to, u
 	return model;
 }
 
-static void fill_growth(struct vma *vma, uint64_t start)
-{
-	if (start == vma->end)
-		return;
-	prepare_new_range(vma, start, vma->end);
-	if (vma->flags & VMA_LOCKED && vma->prot)
-		populate(vma, start, vma->end, vma->prot & PROT_WRITE);
-}
-
 static bool reserve_tables(struct mm *mm, const struct move *move)
 {
 	for_each_present (address, &mm->table, move->from, move->from + move->old_size) {
@@ -68,7 +59,8 @@ static long move_mapping(struct mm *mm, const struct move *move, struct list *de
 	if (move->old_size && !move->keep_source)
 		vma_remove(source, dead);
 	mirror_range(target, move->to, move->to + move->old_size, false);
-	fill_growth(target, move->to + move->old_size);
+	if (move->new_size > move->old_size)
+		prepare_new_range(target, move->to + move->old_size, target->end);
 	vmas_merge(mm, move->to, move->to + move->new_size);
 	return (long)move->to;
 }
@@ -80,7 +72,7 @@ static long grow_in_place(struct vma *vma, uint64_t address, uint64_t added)
 	if (!growth)
 		return -ENOMEM;
 	vma_insert(mm, growth);
-	fill_growth(growth, model.start);
+	prepare_new_range(growth, model.start, model.end);
 	vmas_merge(mm, model.start, model.end);
 	return (long)address;
 }
@@ -146,6 +138,9 @@ long mm_remap(struct mm *mm, uint64_t address, uint64_t old_size, uint64_t new_s
 	struct list dead = LIST_INIT(dead);
 	await_forks(mm);
 	long result = remap(mm, &move, flags, &dead);
+	struct vma *grown = result >= 0 && move.new_size > move.old_size ? vma_at(mm, result) : NULL;
+	if (grown && grown->flags & VMA_LOCKED)
+		populate_mapped(mm, result + move.old_size, result + move.new_size, true);
 	vmas_free(&dead);
 	return result;
 }

@@ -1,6 +1,6 @@
 /*
- * Calls that take long, and so must work in steps. Here they must give the right result; the sanitized sentry's watchdog
- * fails any that holds up the kernel.
+ * Calls that take long, and so must work in steps. Here they must give the right result; the sanitized sentry's
+ * watchdog fails any that holds up the kernel.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -133,4 +133,17 @@ TEST(long_fork_copies_everything_while_a_thread_maps_and_unmaps)
 	}
 	stop_churning = true;
 	pthread_join(thread, NULL);
+}
+
+TEST(long_unmap_of_many_mappings_leaves_its_neighbours)
+{
+	enum { PAGES = 6000 };
+	char *memory = map_memory(PAGES * PAGE, MAP_PRIVATE), *last = memory + (PAGES - 1) * PAGE;
+	*memory = *last = 1;
+	for (long page = 1; page < PAGES - 1; page += 2)
+		ASSERT_EQ(mprotect(memory + page * PAGE, PAGE, PROT_READ), 0);
+	ASSERT_EQ(munmap(memory + PAGE, (PAGES - 2) * PAGE), 0);
+	EXPECT_EQ(*memory + *last, 2);
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+	EXPECT(mmap(memory + PAGE, (PAGES - 2) * PAGE, PROT_NONE, flags, -1, 0) == memory + PAGE);
 }

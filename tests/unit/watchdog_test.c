@@ -3,9 +3,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lib/fiber.h"
 #include "lib/log.h"
 #include "lib/loop.h"
-#include "lib/fiber.h"
 #include "tests/fuzz/watchdog.h"
 #include "tests/harness.h"
 
