@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
+#include <time.h>
 
 #include "abi/fs.h"
 #include "tests/guest/files.h"
@@ -26,6 +27,38 @@ static void enter_new_filesystem(const char *options)
 static void leave_filesystem(void)
 {
 	EXPECT(chdir("..") == 0 && umount2("top", MNT_DETACH) == 0);
+}
+
+TEST(mount_with_strictatime_notes_every_read)
+{
+	struct statvfs filesystem;
+	enter_new_filesystem(NULL);
+	int fd = make_file("file", "contents");
+	const struct timespec ahead[] = {{time(NULL) + 1000}, {1}};
+	for (int is_strict = 0; is_strict < 2; is_strict++) {
+		ASSERT_EQ(mount("", ".", NULL, MS_REMOUNT | (is_strict ? MS_STRICTATIME : MS_RELATIME), NULL), 0);
+		ASSERT(futimens(fd, ahead) == 0 && pread(fd, &(char){0}, 1, 0) == 1 && statvfs(".", &filesystem) == 0);
+		EXPECT_EQ(status_of_fd(fd).st_atime < ahead[0].tv_sec, is_strict);
+		EXPECT_EQ(filesystem.f_flag & ST_RELATIME, is_strict ? 0 : ST_RELATIME);
+	}
+	leave_filesystem();
+}
+
+TEST(mount_options_take_effect_or_are_refused)
+{
+	enter_new_filesystem(NULL);
+	make_folder("proc");
+	if (mount("proc", "proc", "proc", 0, "hidepid=2") == 0)
+		EXPECT_EQ(test_wait(CHILD(give_up_root(); EXPECT_ERRNO(access("proc/1", F_OK), ENOENT))), 0);
+	else
+		EXPECT(errno == EINVAL || errno == EPERM);
+	make_folder("view");
+	ASSERT_EQ(mount(".", "view", NULL, MS_BIND, NULL), 0);
+	if (mount("", ".", NULL, MS_REMOUNT | MS_RDONLY, NULL) == 0)
+		EXPECT_ERRNO(mkdir("view/new", 0700), EROFS);
+	else
+		EXPECT_EQ(errno, EBUSY);
+	leave_filesystem();
 }
 
 TEST(mount_of_memory_takes_its_options)
