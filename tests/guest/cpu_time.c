@@ -100,7 +100,7 @@ TEST(cpu_time_never_falls)
 	}
 }
 
-static __thread int samples;
+static __thread volatile int samples;
 static int all_samples;
 
 static void take_sample(int signal, siginfo_t *info, void *context)
