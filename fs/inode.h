@@ -90,6 +90,8 @@ struct inode_ops {
 	int (*jump)(struct inode *inode, struct path *to);
 	/* Without it, all but the size is changed in the inode's fields, and the size is ignored. */
 	int (*setattr)(struct dentry *entry, const struct attributes *change);
+	/* Stores an extended attribute, or for a NULL value removes it, before `xattrs` follows. flags are XATTR_*. */
+	int (*store_xattr)(struct inode *inode, const char *name, const void *value, size_t size, int flags);
 
 	/* These fill the empty entry with dentry_attach. For O_TMPFILE, create gets an entry that is not linked. */
 	int (*create)(struct inode *dir, struct dentry *entry, const struct inode_spec *spec);

@@ -1,9 +1,10 @@
 /*
  * workspace: a filesystem whose encrypted store the monitor serves (control/workspace.h).
  *
- * Names and attributes change in the monitor at once. Contents pass through a cache, which is charged and gives way
- * as memory gets short, so a workspace may be larger than the memory limit.
- * Sleeping: never. The sentry waits for the monitor as it waits for a read of a host file.
+ * Names change in the monitor at once. Contents and attributes pass through a cache, which is charged and gives way
+ * as memory gets short, so a workspace may be larger than the memory limit. Syncing anything commits everything, and
+ * so does a timer.
+ * Sleeping: a fiber that needs the monitor sleeps for its answer.
  */
 #pragma once
 #include "lib/cursor.h"
@@ -13,7 +14,7 @@
  * Takes the descriptor over. Returns 0 or a negative errno.
  */
 MUST_CHECK int workspace_attach(int channel, struct cursor settings, uint32_t uid, uint32_t gid);
-/* Shrinks the cache. Returns whether memory was freed, or is on its way back. Not during a page fault. */
+/* Shrinks the cache. Returns whether memory was freed, or is on its way back. On a fiber, it may sleep. */
 bool workspaces_reclaim(void);
-/* Once the guest is stopped: hands every change to the monitor, which only then may commit. None can follow. */
+/* Once the guest is stopped: hands every change to the monitor to commit. None can follow. Sleeps. */
 void workspaces_settle(void);

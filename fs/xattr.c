@@ -9,8 +9,6 @@
 #include "kernel/caller.h"
 #include "lib/charge.h"
 
-#define CAPABILITIES "security.capability"
-
 enum { MOST_PER_INODE = 1024 }; /* they are searched in turn */
 
 struct xattrs {
@@ -46,7 +44,7 @@ static int may_use(const struct path *path, const char *name, int access)
 	} else if (has_prefix(name, "trusted.")) {
 		error = cred_capable(cred, CAP_SYS_ADMIN) ? 0 : access == W_OK ? -EPERM : -ENODATA;
 	} else if (has_prefix(name, "security.")) {
-		int needed = strcmp(name, CAPABILITIES) == 0 ? CAP_SETFCAP : CAP_SYS_ADMIN;
+		int needed = strcmp(name, XATTR_CAPABILITIES) == 0 ? CAP_SETFCAP : CAP_SYS_ADMIN;
 		error = access == W_OK && !cred_capable(cred, needed) ? -EPERM : 0;
 	}
 	if (error)
@@ -65,14 +63,20 @@ static struct xattrs **find(struct inode *inode, const char *name, size_t *befor
 	return link;
 }
 
-/* Puts replacement, which may be NULL, in the place of *link. */
-static int replace(const struct path *path, struct xattrs **link, struct xattrs *replacement)
+/* Puts replacement, which may be NULL, in the place of the attribute. The filesystem may sleep, so that comes first. */
+static int replace(const struct path *path, const char *name, struct xattrs *replacement, int flags)
 {
-	int error = path_inode(path)->ops->setattr(path->dentry, &(struct attributes){0});
+	struct inode *inode = path_inode(path);
+	int error = inode->ops->setattr(path->dentry, &(struct attributes){0});
+	if (!error && inode->ops->store_xattr)
+		error = inode->ops->store_xattr(inode, name, replacement ? replacement->value : NULL,
+						replacement ? replacement->size : 0, flags);
 	if (error) {
 		heap_free(replacement);
 		return error;
 	}
+	size_t before;
+	struct xattrs **link = find(inode, name, &before);
 	struct xattrs *old = *link, *rest = old ? old->next : NULL;
 	if (replacement)
 		replacement->next = rest;
@@ -118,7 +122,7 @@ int xattr_set(const struct path *path, const char *name, const void *value, size
 	if (flags & (*link ? XATTR_CREATE : XATTR_REPLACE))
 		return *link ? -EEXIST : -ENODATA;
 	struct xattrs *attribute = before < MOST_PER_INODE ? create(name, value, size) : NULL;
-	return attribute ? replace(path, link, attribute) : -ENOSPC;
+	return attribute ? replace(path, name, attribute, flags) : -ENOSPC;
 }
 
 int xattr_remove(const struct path *path, const char *name)
@@ -128,7 +132,7 @@ int xattr_remove(const struct path *path, const char *name)
 		return error;
 	size_t before;
 	struct xattrs **link = find(path_inode(path), name, &before);
-	return *link ? replace(path, link, NULL) : -ENODATA;
+	return *link ? replace(path, name, NULL, XATTR_REPLACE) : -ENODATA;
 }
 
 int xattr_list(const struct path *path, struct text *names)
@@ -141,10 +145,16 @@ int xattr_list(const struct path *path, struct text *names)
 	return names->failed ? -ENOMEM : 0;
 }
 
+bool xattr_has_capabilities(struct inode *inode)
+{
+	size_t before;
+	return *find(inode, XATTR_CAPABILITIES, &before);
+}
+
 void xattr_drop_capabilities(struct inode *inode)
 {
 	size_t before;
-	struct xattrs **link = find(inode, CAPABILITIES, &before), *found = *link;
+	struct xattrs **link = find(inode, XATTR_CAPABILITIES, &before), *found = *link;
 	if (found)
 		*link = found->next;
 	heap_free(found);

@@ -1,159 +1,164 @@
-/* Talking to the monitor, and mounting what it serves. */
-#include <limits.h>
-#include <linux/magic.h>
+/*
+ * Talking to the monitor. Requests wait in one queue, and the monitor answers them in order, so submitting one fixes
+ * its place among all changes to the workspace. Its data is read only when the socket has room for it. Answers are
+ * delivered by the event loop, or by whoever is waiting for one.
+ */
+#include <string.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
-#include "fs/rootfs.h"
-#include "fs/workspace.h"
 #include "fs/workspace/internal.h"
-#include "lib/charge.h"
-#include "lib/log.h"
+#include "lib/clock.h"
 
-enum { BYTES_PER_FILE = 256 };	/* about what a name and its node take */
-enum { MOST_LATE_REPLIES = 8 }; /* the socket holds them all, so the monitor never waits for us while we wait for it */
+/* Most answers come this soon, which is before a busy event loop would look for them. */
+#define POLLING_TIME (100 * NS_PER_US)
+enum { MAX_SENT = 16 };
 
-struct workspace_reply_packet monitor_reply;
-static struct workspace_request_packet request;
-static size_t request_size;
-static struct list filesystems = LIST_INIT(filesystems);
+static struct list channels = LIST_INIT(channels);
+static struct waitq answers = WAITQ_INIT(answers);
 
-struct workspace_request_packet *request_begin(enum workspace_operation operation, const struct inode *about)
+static size_t fill_data(struct request *request, char *data)
 {
-	request.head = (struct workspace_request){operation, .node = about ? about->ino : WORKSPACE_ROOT};
-	request_size = 0;
-	return &request;
+	if (request->origin != FROM_CALL)
+		return request->origin == FROM_CHUNK
+			       ? chunk_request_data(container_of(request, struct chunk, request), data)
+			       : 0;
+	const struct call *call = container_of(request, struct call, request);
+	char *end = data;
+	for (size_t i = 0; i < ARRAY_SIZE(call->strings) && call->strings[i]; i++)
+		end = mempcpy(end, call->strings[i], strlen(call->strings[i]) + 1);
+	if (call->data && call->data->size) {
+		INVARIANT(end == data && call->data->size <= CHUNK_BYTES);
+		end = mempcpy(end, call->data->bytes, call->data->size);
+	}
+	return end - data;
 }
 
-void request_add(const void *bytes, size_t size)
+/* A full socket has room again by the time of the next answer. */
+static void send_queued(struct channel *channel)
 {
-	INVARIANT(size <= sizeof request.data - request_size);
-	if (bytes)
-		memcpy(request.data + request_size, bytes, size);
+	static struct workspace_request_packet packet;
+	struct request *request;
+	while (!channel->is_full && channel->sent_count < MAX_SENT &&
+	       (request = list_first(&channel->queued, struct request, link))) {
+		packet.head = request->head;
+		size_t size = sizeof packet.head + fill_data(request, packet.data);
+		if (!channel->is_broken && write(channel->watch.fd, &packet, size) < 0) {
+			channel->is_full = errno == EAGAIN && channel->sent_count;
+			if (channel->is_full)
+				return;
+			channel->is_broken = true;
+		}
+		list_remove(&request->link);
+		list_append(&channel->sent, &request->link);
+		channel->sent_count++;
+	}
+}
+
+static void deliver(struct request *request, int result, const struct workspace_reply_packet *reply)
+{
+	if (request->origin == FROM_CHUNK) {
+		chunk_answered(container_of(request, struct chunk, request), result, reply->data);
+	} else if (request->origin == FROM_INODE) {
+		remote_inode_answered(container_of(request, struct remote_inode, request), result, &reply->head);
+	} else {
+		struct call *call = container_of(request, struct call, request);
+		call->reply = reply->head;
+		if (call->answer && result > 0)
+			text_append(call->answer, reply->data, result);
+		call->error = call->answer && call->answer->failed ? -ENOMEM : MIN(result, 0);
+		if (call->waiter)
+			fiber_wake(call->waiter);
+	}
+}
+
+/* Takes the answers to what was sent before this call. Returns whether there were any. */
+static bool receive(struct channel *channel)
+{
+	static struct workspace_reply_packet reply;
+	unsigned count = 0;
+	for (unsigned expected = channel->sent_count; count < expected; count++) {
+		ssize_t size = channel->is_broken ? 0 : read(channel->watch.fd, &reply, sizeof reply);
+		if (size < 0 && errno == EAGAIN)
+			break;
+		int64_t error = reply.head.error;
+		channel->is_broken = size < (ssize_t)sizeof reply.head || error > 0 || error <= -ERESTARTSYS;
+		struct request *request = list_first(&channel->sent, struct request, link);
+		list_remove(&request->link);
+		request->is_pending = channel->is_full = false;
+		channel->sent_count--;
+		deliver(request, channel->is_broken ? -EIO : (int)(error ?: size - sizeof reply.head), &reply);
+	}
+	if (count) {
+		send_queued(channel);
+		waitq_wake(&answers, WAKE_ANY);
+	}
+	return count;
+}
+
+static void channel_ready(struct watch *watch, uint32_t epoll_events)
+{
+	receive(container_of(watch, struct channel, watch));
+}
+
+int channel_open(struct channel *channel, int fd)
+{
+	*channel = (struct channel){.watch = {fd, channel_ready}, .poller = epoll_create1(EPOLL_CLOEXEC)};
+	list_init(&channel->queued);
+	list_init(&channel->sent);
+	list_append(&channels, &channel->link);
+	if (channel->poller < 0 || epoll_ctl(channel->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN}) < 0)
+		return -errno;
+	return loop_watch_input(&channel->watch);
+}
+
+void channel_submit(struct channel *channel, struct request *request)
+{
+	INVARIANT(!request->is_pending);
+	request->is_pending = true;
+	list_append(&channel->queued, &request->link);
+	send_queued(channel);
+}
+
+void channel_wait(struct channel *channel, enum waiting waiting)
+{
+	if (receive(channel))
+		return;
+	if (waiting == MUST_BLOCK)
+		epoll_wait(channel->poller, &(struct epoll_event){0}, 1, -1);
 	else
-		memset(request.data + request_size, 0, size);
-	request_size += size;
+		waitq_park(&answers);
 }
 
-void request_add_name(const char *name)
+void channels_wait(void)
 {
-	request_add(name, strlen(name) + 1);
+	bool was_answered = false;
+	list_for_each (channel, &channels, struct channel, link)
+		was_answered |= receive(channel);
+	if (!was_answered)
+		waitq_park(&answers);
 }
 
-static int take_reply(struct remote_fs *fs)
+int call_wait(struct remote_fs *fs, struct call *call, enum waiting waiting)
 {
-	ssize_t size = TEMP_FAILURE_RETRY(read(fs->channel, &monitor_reply, sizeof monitor_reply));
-	int64_t error = monitor_reply.head.error;
-	if (size < (ssize_t)sizeof monitor_reply.head || error > 0 || error <= -ERESTARTSYS)
-		return -EIO;
-	return (int)(error ?: size - sizeof monitor_reply.head);
-}
-
-/* A chunk that was read ahead is dropped, since this request may change it. */
-static int transmit(struct remote_fs *fs)
-{
-	if (fs->ahead.is_requested)
-		take_reply(fs);
-	fs->ahead.is_requested = false;
-	fs->ahead.node = 0;
-	return TEMP_FAILURE_RETRY(write(fs->channel, &request, sizeof request.head + request_size)) < 0 ? -EIO : 0;
-}
-
-static void take_late_replies(struct remote_fs *fs, unsigned most_left)
-{
-	for (; fs->late_replies > most_left; fs->late_replies--) {
-		int result = take_reply(fs);
-		fs->write_error = fs->write_error ?: MIN(result, 0);
+	struct channel *channel = &fs->channel;
+	ktime_t polling_ends = clock_monotonic() + (channel->sent_count == 1 ? POLLING_TIME : 0);
+	call->waiter = waiting == MAY_SLEEP ? fiber_current() : NULL;
+	while (call->request.is_pending) {
+		if (!call->waiter)
+			channel_wait(channel, MUST_BLOCK);
+		else if (receive(channel) && !call->request.is_pending)
+			break;
+		else if (clock_monotonic() < polling_ends || channel->is_broken)
+			fiber_yield();
+		else
+			fiber_park();
 	}
+	return call->error;
 }
 
-int requests_await(struct remote_fs *fs)
+int call_make(struct remote_fs *fs, struct call *call)
 {
-	take_late_replies(fs, 0);
-	return fs->write_error;
-}
-
-int request_send(struct remote_fs *fs)
-{
-	int error = transmit(fs);
-	requests_await(fs);
-	return error ?: take_reply(fs);
-}
-
-int request_ask(struct remote_fs *fs)
-{
-	int result = request_send(fs);
-	return MIN(result, 0);
-}
-
-void request_send_late(struct remote_fs *fs)
-{
-	take_late_replies(fs, MOST_LATE_REPLIES - 1);
-	fs->write_error = fs->write_error ?: transmit(fs);
-	fs->late_replies += !fs->write_error;
-}
-
-int request_chunk(struct remote_inode *file, uint64_t index)
-{
-	struct remote_fs *fs = remote_fs(&file->inode);
-	bool is_next = fs->ahead.node == file->inode.ino && fs->ahead.index == index;
-	struct workspace_request *head = &request_begin(WORKSPACE_READ, &file->inode)->head;
-	head->argument = index;
-	int size = is_next && fs->ahead.is_requested ? take_reply(fs) : request_send(fs);
-	fs->ahead.is_requested = false;
-	head->argument = index + 1;
-	if (is_next && size >= 0 && head->argument * CHUNK_BYTES < file->stored_size)
-		fs->ahead.is_requested = transmit(fs) == 0;
-	fs->ahead.node = head->node;
-	fs->ahead.index = head->argument;
-	return size;
-}
-
-static int remote_statfs(struct superblock *sb, struct statfs *usage)
-{
-	request_begin(WORKSPACE_SPACE, NULL);
-	int result = request_send(container_of(sb, struct remote_fs, sb));
-	if (result < 0)
-		return result;
-	usage->f_bfree = usage->f_bavail = monitor_reply.head.value / PAGE_BYTES;
-	usage->f_blocks = usage->f_bfree + monitor_reply.head.status.size / PAGE_BYTES;
-	usage->f_ffree = usage->f_bfree * (PAGE_BYTES / BYTES_PER_FILE);
-	usage->f_files = usage->f_blocks * (PAGE_BYTES / BYTES_PER_FILE);
-	return 0;
-}
-
-int workspace_attach(int channel, struct cursor settings, uint32_t uid, uint32_t gid)
-{
-	struct workspace_settings body;
-	char path[PATH_MAX] = "";
-	cursor_copy(&settings, &body, sizeof body);
-	cursor_copy(&settings, path, MIN(settings.left, sizeof path - 1));
-	int error = settings.bad || settings.left ? -EINVAL : fcntl(channel, F_SETFL, 0) < 0 ? -errno : 0;
-	struct remote_fs *fs = error ? NULL : heap_alloc(sizeof *fs);
-	if (!fs) {
-		close(channel);
-		return error ?: -ENOMEM;
-	}
-	*fs = (struct remote_fs){.sb.statfs = remote_statfs, .channel = channel, .uid = uid, .gid = gid};
-	superblock_init(&fs->sb, "workspace", V9FS_MAGIC);
-	list_init(&fs->inodes);
-	list_append(&filesystems, &fs->link);
-	struct inode *root = NULL;
-	request_begin(WORKSPACE_STAT, NULL);
-	error = request_ask(fs) ?: remote_inode_from_reply(fs, &root) ?: superblock_set_root(&fs->sb, root);
-	unsigned flags = MOUNT_NOSUID | MOUNT_NODEV | MOUNT_NOATIME | (body.writable ? 0 : MOUNT_READ_ONLY);
-	return error ?: rootfs_mount(path, &fs->sb, flags);
-}
-
-void workspaces_settle(void)
-{
-	list_for_each (fs, &filesystems, struct remote_fs, link) {
-		list_for_each (self, &fs->inodes, struct remote_inode, link)
-			remote_inode_save(self);
-		/* After a lost change there must be no commit, so the monitor hears of no settling. */
-		requests_await(fs);
-		request_begin(WORKSPACE_SETTLE, NULL);
-		request_send_late(fs);
-		requests_await(fs);
-		fs->write_error = -EROFS;
-	}
+	channel_submit(&fs->channel, &call->request);
+	return call_wait(fs, call, MAY_SLEEP);
 }

@@ -1,8 +1,12 @@
-/* Regular files. A read or write yields between chunks, so a long one is not atomic, as on Linux's own filesystems. */
+/*
+ * Regular files. Those who change one take turns, but a long write sleeps between chunks, so a reader or a commit may
+ * see part of it, as on Linux's own filesystems.
+ */
 #include <unistd.h>
 
 #include "fs/vfs/regular.h"
 #include "fs/workspace/internal.h"
+#include "kernel/caller.h"
 
 /* Copying may fault a page of some workspace in, which must not evict the chunk. */
 static ssize_t read_chunk(struct chunk *chunk, struct iter *to, size_t start, size_t end)
@@ -21,20 +25,32 @@ static ssize_t read_chunk(struct chunk *chunk, struct iter *to, size_t start, si
 	return at > start ? (ssize_t)(at - start) : size;
 }
 
+/* Returns false if the caller was killed. */
+static bool pause_between_chunks(const struct iter *it, int64_t done)
+{
+	if (done % ITER_STEP_BYTES < CHUNK_BYTES)
+		return iter_next_step(it);
+	fiber_yield_if_due();
+	return true;
+}
+
 static ssize_t remote_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
 {
 	struct remote_inode *self = remote_inode(file->inode);
 	int64_t start = *position, at = start;
 	ssize_t size = 0;
 	while (to->left && at < self->inode.size) {
-		size_t within = at % CHUNK_BYTES, end = MIN(CHUNK_BYTES, within + MIN(to->left, self->inode.size - at));
 		struct chunk *chunk;
-		size = cache_find(self, at / CHUNK_BYTES, &chunk) ?: read_chunk(chunk, to, within, end);
+		size = cache_find(self, at / CHUNK_BYTES, CHUNK_READ, &chunk);
+		if (size || at >= self->inode.size) /* it may have been truncated meanwhile */
+			break;
+		size_t within = at % CHUNK_BYTES, end = MIN(CHUNK_BYTES, within + MIN(to->left, self->inode.size - at));
+		size = read_chunk(chunk, to, within, end);
 		if (size <= 0)
 			break;
 		at += size;
-		if (to->left)
-			fiber_yield_if_due();
+		if (to->left && !pause_between_chunks(to, at - start))
+			break;
 	}
 	*position = at;
 	return at > start ? at - start : size;
@@ -52,105 +68,173 @@ static ssize_t write_chunk(struct chunk *chunk, struct iter *from, size_t start)
 			    : -ENOMEM;
 		if (size <= 0)
 			break;
-		chunk_mark_dirty(chunk);
 	}
 	refcount_put(&chunk->users);
 	return at > start ? (ssize_t)(at - start) : size;
 }
 
-static int begin_change(struct remote_inode *self)
+/* The credit for it is there. */
+static void note_change(struct remote_inode *self)
 {
-	if (remote_fs(&self->inode)->write_error)
-		return remote_fs(&self->inode)->write_error;
 	self->inode.mode = regular_mode_after_write(&self->inode);
 	inode_touch(&self->inode);
-	self->changed = true;
-	return 0;
+	remote_inode_mark_dirty(self);
 }
 
 /* A mapping may have written past the end, and that must not show once the file has grown. */
 static void clear_past_end(struct remote_inode *self)
 {
-	cache_erase(self, self->inode.size, align_up(self->inode.size, PAGE_BYTES), false);
+	cache_erase(self, self->inode.size, align_up(self->inode.size, PAGE_BYTES));
 }
 
-static void grow(struct remote_inode *self, int64_t size)
-{
-	self->contents.size = self->inode.size = MAX(self->inode.size, size);
-	self->changed = true;
-}
-
-/* Appending never yields, so that two appends do not mix. */
 static ssize_t remote_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags)
 {
 	struct remote_inode *self = remote_inode(file->inode);
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->inode.writing);
 	int64_t start = io_flags & IO_APPEND ? self->inode.size : *position, at = start;
-	ssize_t size = from->left ? regular_limit_write(from, start) ?: begin_change(self) : 0;
+	ssize_t size = from->left ? regular_limit_write(from, start) ?: remote_drop_capabilities(&self->inode) : 0;
 	while (size >= 0 && from->left) {
+		struct chunk *chunk;
+		size = cache_find(self, at / CHUNK_BYTES, CHUNK_WRITE, &chunk);
+		if (size)
+			break;
 		if (at > self->inode.size)
 			clear_past_end(self);
-		struct chunk *chunk;
-		size = cache_find(self, at / CHUNK_BYTES, &chunk) ?: write_chunk(chunk, from, at % CHUNK_BYTES);
+		note_change(self);
+		size = write_chunk(chunk, from, at % CHUNK_BYTES);
 		if (size <= 0)
 			break;
 		*position = at += size;
-		grow(self, at);
-		if (from->left && !(io_flags & IO_APPEND))
-			fiber_yield_if_due();
+		self->contents.size = self->inode.size = MAX(self->inode.size, at);
+		if (from->left && !pause_between_chunks(from, at - start))
+			break;
 	}
 	return at > start ? at - start : size;
 }
 
 static int64_t remote_seek(struct file *file, int64_t offset, int whence)
 {
+	struct remote_inode *self = remote_inode(file->inode);
 	int64_t size = file->inode->size;
-	if (whence != SEEK_DATA && whence != SEEK_HOLE)
+	if ((whence != SEEK_DATA && whence != SEEK_HOLE) || offset < 0 || offset >= size)
 		return file_seek_within(file, offset, whence, size);
-	if (offset < 0 || offset >= size)
-		return -ENXIO;
-	cache_write_back(remote_inode(file->inode));
-	request_begin(whence == SEEK_DATA ? WORKSPACE_SEEK_DATA : WORKSPACE_SEEK_HOLE, file->inode)->head.argument =
-		offset / CHUNK_BYTES;
-	int error = request_ask(remote_fs(file->inode));
+	cache_write_back(self, false);
+	if (!list_empty(&self->dirty_chunks)) /* a mapping may be filling any hole */
+		return file_seek_within(file, offset, whence, size);
+	struct call call = call_about(whence == SEEK_DATA ? WORKSPACE_SEEK_DATA : WORKSPACE_SEEK_HOLE, file->inode);
+	call.request.head.argument = offset / CHUNK_BYTES;
+	int error = call_make(remote_fs(file->inode), &call);
 	if (error)
 		return error;
-	return file->position = MAX(offset, (int64_t)MIN(monitor_reply.head.value * CHUNK_BYTES, (uint64_t)size));
+	return file->position = MAX(offset, (int64_t)MIN(call.reply.value * CHUNK_BYTES, (uint64_t)size));
 }
 
 static int remote_mappable(struct file *file, bool shared_write, struct mappable **contents)
 {
 	*contents = &remote_inode(file->inode)->contents;
-	return shared_write ? begin_change(remote_inode(file->inode)) : 0;
+	int error = shared_write ? credit_wait(remote_fs(file->inode), 0, NEED_TO_REWRITE, MAY_SLEEP) : 0;
+	if (shared_write && !error)
+		note_change(remote_inode(file->inode));
+	return error;
 }
 
-/* No space is set aside: every write takes new space, as on other copy-on-write filesystems. */
+/* Returns at a moment when a PUNCH can be paid for, and no WRITE still needs the file's pages. */
+static int prepare_to_erase(struct remote_inode *self, enum workspace_need need)
+{
+	struct remote_fs *fs = remote_fs(&self->inode);
+	for (;;) {
+		int error = credit_wait(fs, WORKSPACE_PUNCH_COST, need, MAY_SLEEP);
+		if (error || !self->pending_writes)
+			return error;
+		channel_wait(&fs->channel, MAY_SLEEP);
+	}
+}
+
+/* Erases in the monitor what was just erased in the cache. Dirty chunks go first, so that it can count the blocks. */
+static int punch_stored(struct remote_inode *self, uint64_t start, uint64_t end)
+{
+	struct remote_fs *fs = remote_fs(&self->inode);
+	struct call call = call_about(WORKSPACE_PUNCH, &self->inode);
+	call.request.head.argument = start;
+	call.request.head.status.size = end - start;
+	cache_write_back(self, false);
+	fs->credit -= WORKSPACE_PUNCH_COST;
+	int error = call_make(fs, &call);
+	if (error)
+		note_lost_write(self, error);
+	else
+		remote_set_blocks(self, &call.reply.status);
+	return error;
+}
+
+static int shrink(struct remote_inode *self, int64_t size)
+{
+	/* Damage to a chunk that is partly kept refuses the truncation, before anything has changed. */
+	struct chunk *chunk;
+	int error = size % CHUNK_BYTES ? cache_find(self, size / CHUNK_BYTES, CHUNK_READ, &chunk) : 0;
+	error = error ?: prepare_to_erase(self, NEED_TO_FREE);
+	if (error)
+		return error;
+	bool is_stored = self->stored_size > (uint64_t)size;
+	self->contents.size = self->inode.size = size;
+	self->stored_size = MIN(self->stored_size, (uint64_t)size);
+	inode_touch(&self->inode);
+	remote_inode_mark_dirty(self);
+	mappable_changed(&self->contents, align_up(size, PAGE_BYTES) / PAGE_BYTES, UINT64_MAX, true);
+	uint64_t erased = cache_erase_limit(self, size, UINT64_MAX);
+	cache_erase(self, size, erased);
+	if (is_stored || size)
+		error = punch_stored(self, size, INT64_MAX);
+	/* Nothing reads or writes the chunks past the end meanwhile. */
+	for (uint64_t start; (start = erased) < UINT64_MAX; fiber_yield_if_due())
+		cache_erase(self, start, erased = cache_erase_limit(self, start, UINT64_MAX));
+	if (!error && !size) {
+		self->inode.blocks = 0;
+		self->lost_write = 0;
+	}
+	return error;
+}
+
+int remote_truncate(struct remote_inode *self, int64_t size)
+{
+	if (size < self->inode.size)
+		return shrink(self, size);
+	int error = credit_wait(remote_fs(&self->inode), 0, NEED_TO_REWRITE, MAY_SLEEP);
+	if (error)
+		return error;
+	clear_past_end(self);
+	self->contents.size = self->inode.size = size;
+	inode_touch(&self->inode);
+	remote_inode_mark_dirty(self);
+	return 0;
+}
+
+/* Every write takes new room, so none can be set aside for a range of a file. Only holes can be made. */
 static int remote_allocate(struct file *file, int mode, int64_t offset, int64_t size)
 {
 	struct remote_inode *self = remote_inode(file->inode);
-	bool grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + size > self->inode.size;
-	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+	if (mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
+		note_unsupported("fallocate mode %#x in a workspace", mode);
 		return -EOPNOTSUPP;
-	int error = (grows ? regular_may_grow(offset + size) : 0) ?: begin_change(self);
-	if (error)
-		return error;
-	if (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) {
-		cache_erase(self, offset, offset + size, false);
-		struct workspace_request *request = &request_begin(WORKSPACE_PUNCH, &self->inode)->head;
-		request->argument = offset;
-		request->status.size = size;
-		request_send_late(remote_fs(&self->inode));
 	}
-	if (grows) {
-		clear_past_end(self);
-		grow(self, offset + size);
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->inode.writing);
+	int error = remote_drop_capabilities(&self->inode);
+	for (uint64_t start = offset, end = offset + size, stop; !error && start < end; start = stop) {
+		error = prepare_to_erase(self, NEED_TO_FREE);
+		if (error)
+			break;
+		stop = cache_erase_limit(self, start, end);
+		note_change(self);
+		mappable_changed(&self->contents, align_up(start, PAGE_BYTES) / PAGE_BYTES, stop / PAGE_BYTES, false);
+		cache_erase(self, start, stop);
+		error = punch_stored(self, start, stop);
+		fiber_yield_if_due();
 	}
-	return remote_inode_save(self);
+	return error;
 }
 
 static void remote_release(struct file *file)
 {
-	if (file_is_writable(file) && file->inode->nlink)
-		remote_inode_save(remote_inode(file->inode));
 	cache_trim_soon();
 }
 

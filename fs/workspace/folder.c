@@ -17,9 +17,9 @@ struct listing {
 
 static int remote_lookup(struct inode *dir, const char *name, struct inode **found)
 {
-	request_begin(WORKSPACE_LOOKUP, dir);
-	request_add_name(name);
-	return request_ask(remote_fs(dir)) ?: remote_inode_from_reply(remote_fs(dir), found);
+	struct call call = call_about(WORKSPACE_LOOKUP, dir);
+	call.strings[0] = name;
+	return remote_inode_ask(remote_fs(dir), &call, found);
 }
 
 /* Only this sandbox changes what it sees. Having the operation keeps removed names from staying in memory. */
@@ -28,13 +28,13 @@ static bool stays_valid(struct inode *dir, struct dentry *entry)
 	return true;
 }
 
-static struct workspace_request *begin_change(enum workspace_operation operation, struct inode *dir, const char *name,
-					      struct timespec now)
+static struct call change_of_name(enum workspace_operation operation, struct inode *dir, const char *name,
+				  struct timespec now)
 {
-	struct workspace_request *request = &request_begin(operation, dir)->head;
-	request->status.ctime = (struct node_time){now.tv_sec, now.tv_nsec};
-	request_add_name(name);
-	return request;
+	struct call call = call_about(operation, dir);
+	call.request.head.status.ctime = (struct node_time){now.tv_sec, now.tv_nsec};
+	call.strings[0] = name;
+	return call;
 }
 
 static void note_change(struct inode *dir, struct inode *inode, int more_names, struct timespec now)
@@ -47,6 +47,7 @@ static void note_removal(struct inode *dir, struct inode *inode, struct timespec
 {
 	note_change(dir, inode, -1, now);
 	inode->nlink = S_ISDIR(inode->mode) ? 0 : inode->nlink - 1;
+	remote_inode_repin(remote_inode(inode));
 }
 
 static int remote_create(struct inode *dir, struct dentry *entry, const struct inode_spec *spec)
@@ -55,13 +56,11 @@ static int remote_create(struct inode *dir, struct dentry *entry, const struct i
 	struct inode model = {
 		.sb = dir->sb, .mode = spec->mode, .uid = spec->uid, .gid = spec->gid, .rdev = spec->rdev};
 	model.atime = model.mtime = model.ctime = now;
-	/* Once the monitor has made the node, there must be room for its inode. */
-	if (charge_room() < 4 * (size_t)PATH_MAX)
-		return -ENOMEM;
-	begin_change(WORKSPACE_CREATE, dir, entry->linked ? entry->name : "", now)->status = remote_status(&model);
-	request_add_name(spec->target ?: "");
+	struct call call = change_of_name(WORKSPACE_CREATE, dir, entry->linked ? entry->name : "", now);
+	call.request.head.status = remote_status(&model);
+	call.strings[1] = spec->target ?: "";
 	struct inode *inode = NULL;
-	int error = request_ask(remote_fs(dir)) ?: remote_inode_from_reply(remote_fs(dir), &inode);
+	int error = remote_inode_ask(remote_fs(dir), &call, &inode);
 	if (error)
 		return error;
 	if (entry->linked)
@@ -74,11 +73,13 @@ static int remote_link(struct inode *dir, struct dentry *entry, struct dentry *e
 {
 	struct timespec now = inode_now();
 	struct inode *inode = existing->inode;
-	begin_change(WORKSPACE_LINK, dir, entry->name, now)->argument = inode->ino;
-	int error = request_ask(remote_fs(dir));
+	struct call call = change_of_name(WORKSPACE_LINK, dir, entry->name, now);
+	call.request.head.argument = inode->ino;
+	int error = call_change(remote_fs(dir), &call);
 	if (error)
 		return error;
 	inode->nlink++;
+	remote_inode_repin(remote_inode(inode));
 	note_change(dir, inode, 1, now);
 	dentry_attach(entry, inode_get(inode));
 	return 0;
@@ -87,8 +88,8 @@ static int remote_link(struct inode *dir, struct dentry *entry, struct dentry *e
 static int remote_remove(struct inode *dir, struct dentry *entry)
 {
 	struct timespec now = inode_now();
-	begin_change(WORKSPACE_REMOVE, dir, entry->name, now);
-	int error = request_ask(remote_fs(dir));
+	struct call call = change_of_name(WORKSPACE_REMOVE, dir, entry->name, now);
+	int error = call_change(remote_fs(dir), &call);
 	if (!error)
 		note_removal(dir, entry->inode, now);
 	return error;
@@ -98,11 +99,11 @@ static int remote_rename(struct dentry *from, struct dentry *to, unsigned flags)
 {
 	struct timespec now = inode_now();
 	struct inode *from_dir = from->parent->inode, *to_dir = to->parent->inode;
-	struct workspace_request *request = begin_change(WORKSPACE_RENAME, from_dir, from->name, now);
-	request->argument = to_dir->ino;
-	request->flags = flags;
-	request_add_name(to->name);
-	int error = request_ask(remote_fs(from_dir));
+	struct call call = change_of_name(WORKSPACE_RENAME, from_dir, from->name, now);
+	call.request.head.argument = to_dir->ino;
+	call.request.head.flags = flags;
+	call.strings[1] = to->name;
+	int error = call_change(remote_fs(from_dir), &call);
 	if (error)
 		return error;
 	note_change(from_dir, from->inode, -1, now);
@@ -124,23 +125,23 @@ static const char *next_entry(struct cursor *entries, struct workspace_entry *en
 	return name.bad || name.at[entry->name_length] ? NULL : (const char *)name.at;
 }
 
-static int load_listing(struct inode *dir, struct listing *listing)
+static int load_entries(struct inode *dir, struct text *all)
 {
-	text_free(&listing->entries);
-	*listing = (struct listing){.position = FIRST_POSITION};
-	for (const char *last = "";;) {
-		request_begin(WORKSPACE_LIST, dir);
-		request_add_name(last);
-		int size = request_send(remote_fs(dir));
-		if (size <= 0)
-			return size;
-		text_append(&listing->entries, monitor_reply.data, size);
-		if (listing->entries.failed)
-			return -ENOMEM;
-		struct cursor entries = cursor_over(monitor_reply.data, size);
-		for (struct workspace_entry entry; entries.left;)
-			if (!(last = next_entry(&entries, &entry)))
+	for (char last[NAME_MAX + 1] = "";; fiber_yield_if_due()) {
+		size_t known = all->size;
+		struct call call = call_about(WORKSPACE_LIST, dir);
+		call.strings[0] = last;
+		call.answer = all;
+		int error = call_make(remote_fs(dir), &call);
+		if (error || all->size == known)
+			return error;
+		struct cursor entries = cursor_over(all->bytes + known, all->size - known);
+		for (struct workspace_entry entry; entries.left;) {
+			const char *name = next_entry(&entries, &entry);
+			if (!name)
 				return -EIO;
+			memcpy(last, name, entry.name_length + 1);
+		}
 	}
 }
 
@@ -157,12 +158,16 @@ static int remote_list(struct file *file, struct dir_sink *sink)
 {
 	struct listing *listing = file->state;
 	if (!listing || !file->position) {
-		listing = file->state = listing ?: heap_alloc(sizeof *listing);
-		int error = listing ? load_listing(file->inode, listing) : -ENOMEM;
-		if (error) {
-			release_listing(file);
-			return error;
+		/* Another thread may list through the same file meanwhile. */
+		struct text entries = {0};
+		int error = load_entries(file->inode, &entries);
+		release_listing(file);
+		listing = file->state = error ? NULL : heap_alloc(sizeof *listing);
+		if (!listing) {
+			text_free(&entries);
+			return error ?: -ENOMEM;
 		}
+		*listing = (struct listing){entries, FIRST_POSITION};
 	}
 	if (!dir_list_dots(file, sink) || !listing->entries.size)
 		return 0;
@@ -193,6 +198,7 @@ const struct inode_ops remote_folder_ops = {
 	.lookup = remote_lookup,
 	.revalidate = stays_valid,
 	.setattr = remote_setattr,
+	.store_xattr = remote_store_xattr,
 	.create = remote_create,
 	.link = remote_link,
 	.remove = remote_remove,

@@ -4,7 +4,25 @@
 #include "fs/workspace/internal.h"
 #include "lib/charge.h"
 
-static const struct inode_ops other_ops = {.setattr = remote_setattr, .destroy = remote_inode_destroy};
+/* A commit sends them all without sleeping, and they stay in memory until then. */
+enum { MAX_DIRTY_INODES = 4096 };
+
+static int read_damaged_link(struct inode *inode, struct text *target)
+{
+	return -EIO;
+}
+
+static const struct inode_ops other_ops = {
+	.setattr = remote_setattr,
+	.store_xattr = remote_store_xattr,
+	.destroy = remote_inode_destroy,
+};
+static const struct inode_ops damaged_link_ops = {
+	.readlink = read_damaged_link,
+	.setattr = remote_setattr,
+	.store_xattr = remote_store_xattr,
+	.destroy = remote_inode_destroy,
+};
 
 /* The sandbox's user is stored as 0, and 0 as that user, so a workspace serves under any --user. */
 static uint32_t swap_owner(uint32_t id, uint32_t user)
@@ -17,9 +35,9 @@ static struct timespec time_from(struct node_time time)
 	return (struct timespec){time.seconds, (long)((uint64_t)time.nanoseconds % NS_PER_SEC)};
 }
 
-static uint64_t blocks_for(uint64_t bytes)
+void remote_set_blocks(struct remote_inode *self, const struct node_status *status)
 {
-	return align_up(bytes, PAGE_BYTES) / S_BLKSIZE;
+	self->inode.blocks = align_up(status->stored_bytes, PAGE_BYTES) / S_BLKSIZE;
 }
 
 struct node_status remote_status(const struct inode *inode)
@@ -49,41 +67,65 @@ static void fill(struct remote_inode *self, struct remote_fs *fs, const struct n
 	inode->gid = swap_owner(status->gid, fs->gid);
 	inode->rdev = status->rdev;
 	inode->size = (int64_t)MIN(status->size, INT64_MAX);
-	inode->blocks = blocks_for(status->stored_bytes);
+	remote_set_blocks(self, status);
 	inode->atime = time_from(status->atime);
 	inode->mtime = time_from(status->mtime);
 	inode->ctime = inode->btime = time_from(status->ctime);
 	self->stored_size = inode->size;
 	cache_init(self);
 	hash_insert(&fs->by_number, &self->by_number, hash_word(inode->ino, 0));
-	list_append(&fs->inodes, &self->link);
+	list_init(&self->link);
 }
 
+/* A link whose target is damaged must still be found, so that it can be removed. */
 static int load_target(struct inode *link)
 {
-	request_begin(WORKSPACE_READ, link);
-	int size = request_send(remote_fs(link));
-	if (size < 0)
-		return size;
-	link->target = heap_strndup(monitor_reply.data, MIN(size, PATH_MAX - 1));
-	return link->target ? 0 : -ENOMEM;
+	AUTO_TEXT struct text target = {0};
+	struct call call = call_about(WORKSPACE_READ, link);
+	call.answer = &target;
+	int error = call_make(remote_fs(link), &call);
+	if (error == -EIO || (!error && !target.size)) {
+		link->ops = &damaged_link_ops;
+		return 0;
+	}
+	link->target = error ? NULL : heap_strndup(target.bytes, MIN(target.size, PATH_MAX - 1));
+	return error ?: link->target ? 0 : -ENOMEM;
 }
 
-int remote_inode_from_reply(struct remote_fs *fs, struct inode **inode)
+static struct inode *find_known(struct remote_fs *fs, uint64_t number)
 {
-	const struct node_status *status = &monitor_reply.head.status;
-	for (struct hash_node *at = hash_first(&fs->by_number, hash_word(status->number, 0)); at; at = hash_next(at)) {
+	for (struct hash_node *at = hash_first(&fs->by_number, hash_word(number, 0)); at; at = hash_next(at)) {
 		struct inode *known = &container_of(at, struct remote_inode, by_number)->inode;
-		if (known->ino == status->number) {
-			*inode = inode_get(known);
-			return 0;
-		}
+		if (known->ino == number)
+			return known;
 	}
-	struct remote_inode *self = heap_alloc(sizeof *self);
-	if (!self)
-		return -ENOMEM;
-	fill(self, fs, status);
-	int error = S_ISLNK(self->inode.mode) ? load_target(&self->inode) : 0;
+	return NULL;
+}
+
+/* The memory comes first, so that nothing can fail once the monitor has made a node. */
+int remote_inode_ask(struct remote_fs *fs, struct call *call, struct inode **inode)
+{
+	bool creates = call->request.head.operation == WORKSPACE_CREATE;
+	const char *new_target = creates && *call->strings[1] ? call->strings[1] : NULL;
+	char *target = new_target ? heap_strndup(new_target, PATH_MAX - 1) : NULL;
+	struct remote_inode *self = !new_target || target ? heap_alloc(sizeof *self) : NULL;
+	AUTO_TEXT struct text xattrs = {0};
+	call->answer = &xattrs;
+	int error = !self ? -ENOMEM : creates ? call_change(fs, call) : call_make(fs, call);
+	call->answer = NULL;
+	struct inode *known = error ? NULL : find_known(fs, call->reply.status.number);
+	if (error || known) {
+		heap_free(self);
+		heap_free(target);
+		*inode = known ? inode_get(known) : NULL;
+		return error;
+	}
+	fill(self, fs, &call->reply.status);
+	self->inode.target = target;
+	bool xattrs_are_damaged = call->reply.value;
+	error = xattrs_are_damaged ? 0 : remote_xattrs_load(&self->inode, &xattrs);
+	if (!error && S_ISLNK(self->inode.mode) && !target)
+		error = load_target(&self->inode);
 	if (error)
 		inode_put(&self->inode);
 	else
@@ -91,58 +133,126 @@ int remote_inode_from_reply(struct remote_fs *fs, struct inode **inode)
 	return error;
 }
 
-int remote_inode_save(struct remote_inode *self)
+/* One that has no name need not be saved, and its room should come back as soon as it is closed. */
+void remote_inode_repin(struct remote_inode *self)
+{
+	bool needs_pin = self->inode.nlink && !list_empty(&self->link);
+	if (needs_pin == self->is_pinned)
+		return;
+	self->is_pinned = needs_pin;
+	if (needs_pin)
+		inode_get(&self->inode);
+	else
+		inode_put(&self->inode);
+}
+
+void remote_inode_mark_dirty(struct remote_inode *self)
 {
 	struct remote_fs *fs = remote_fs(&self->inode);
-	cache_write_back(self);
-	if (!self->changed)
-		return requests_await(fs);
-	request_begin(WORKSPACE_UPDATE, &self->inode)->head.status = remote_status(&self->inode);
-	request_send_late(fs);
-	if (!requests_await(fs))
-		self->inode.blocks = blocks_for(monitor_reply.head.status.stored_bytes);
-	self->changed = false;
-	return fs->write_error;
+	if (!list_empty(&self->link))
+		return;
+	list_append(&fs->dirty_inodes, &self->link);
+	fs->credit -= WORKSPACE_UPDATE_COST;
+	remote_inode_repin(self);
+	commit_later(fs);
+	if (++fs->dirty_count == MAX_DIRTY_INODES)
+		commit_soon(fs);
+}
+
+void remote_inode_write_back(struct remote_inode *self)
+{
+	struct remote_fs *fs = remote_fs(&self->inode);
+	cache_write_back(self, true);
+	inode_get(&self->inode);
+	self->request = (struct request){
+		.origin = FROM_INODE,
+		.head = {WORKSPACE_UPDATE, .node = self->inode.ino, .status = remote_status(&self->inode)},
+	};
+	channel_submit(&fs->channel, &self->request);
+	list_remove(&self->link);
+	fs->dirty_count--;
+	if (!list_empty(&self->dirty_chunks))
+		remote_inode_mark_dirty(self);
+	remote_inode_repin(self);
+}
+
+void remote_inode_answered(struct remote_inode *self, int error, const struct workspace_reply *reply)
+{
+	if (self->request.head.operation == WORKSPACE_FORGET)
+		return; /* the monitor keeps a list of those that it could not forget yet */
+	if (error)
+		note_lost_write(self, error);
+	else if (list_empty(&self->link))
+		remote_set_blocks(self, &reply->status);
+	inode_put(&self->inode);
 }
 
 int remote_sync(struct file *file, bool data_only)
 {
-	return remote_inode_save(remote_inode(file->inode));
+	return commit_now(remote_fs(file->inode)) ?: remote_inode(file->inode)->lost_write;
 }
 
 int remote_setattr(struct dentry *entry, const struct attributes *change)
 {
 	struct inode *inode = entry->inode;
 	struct remote_inode *self = remote_inode(inode);
-	if (remote_fs(inode)->write_error)
-		return remote_fs(inode)->write_error;
-	if (change->set & ATTR_SIZE) {
-		/* When it grows too: a mapping may have written past the old end. */
-		uint64_t kept = MIN(change->size, inode->size);
-		self->contents.size = inode->size = change->size;
-		self->stored_size = MIN(self->stored_size, kept);
-		cache_erase(self, kept, UINT64_MAX, true);
-		inode_touch(inode);
-	}
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&inode->writing);
+	int error =
+		change->set & (ATTR_SIZE | ATTR_CHOWN) && !S_ISDIR(inode->mode) ? remote_drop_capabilities(inode) : 0;
+	if (!error && change->set & ATTR_SIZE)
+		error = remote_truncate(self, change->size);
+	if (!error && list_empty(&self->link))
+		error = credit_wait(remote_fs(inode), 0, change->set & ATTR_SIZE ? NEED_TO_FREE : NEED_TO_REWRITE,
+				    MAY_SLEEP);
+	if (error)
+		return error;
 	inode_apply(inode, change);
-	self->changed = true;
-	return remote_inode_save(self);
+	remote_inode_mark_dirty(self);
+	return 0;
+}
+
+/* Does part of the work, and returns whether that was all. */
+static bool try_to_free(struct remote_inode *self)
+{
+	cache_erase(self, 0, cache_erase_limit(self, 0, UINT64_MAX));
+	if (tree_first(&self->chunks) || self->request.is_pending)
+		return false;
+	list_remove(&self->link);
+	mappable_destroy(&self->contents);
+	heap_free((char *)self->inode.target);
+	heap_free(self);
+	return true;
+}
+
+void remote_inodes_free_dead(struct remote_fs *fs)
+{
+	for (struct remote_inode *dead; (dead = list_first(&fs->dead_inodes, struct remote_inode, link));) {
+		if (!try_to_free(dead) && !tree_first(&dead->chunks))
+			channel_wait(&fs->channel, MAY_SLEEP);
+		fiber_yield_if_due();
+		if (fs->commit_is_due)
+			return;
+	}
 }
 
 void remote_inode_destroy(struct inode *inode)
 {
 	struct remote_inode *self = remote_inode(inode);
 	struct remote_fs *fs = remote_fs(inode);
-	if (inode->nlink) {
-		remote_inode_save(self);
-	} else {
-		request_begin(WORKSPACE_FORGET, inode);
-		request_send_late(fs);
-	}
-	cache_erase(self, 0, UINT64_MAX, true);
-	mappable_destroy(&self->contents);
 	hash_remove(&fs->by_number, &self->by_number);
-	list_remove(&self->link);
-	heap_free((char *)inode->target);
-	heap_free(self);
+	inode->size = 0; /* so that no chunk is written any more */
+	if (!list_empty(&self->link)) {
+		list_remove(&self->link);
+		fs->dirty_count--;
+		fs->credit += WORKSPACE_UPDATE_COST;
+	}
+	if (!inode->nlink) {
+		self->request = (struct request){.origin = FROM_INODE, .head = {WORKSPACE_FORGET, .node = inode->ino}};
+		channel_submit(&fs->channel, &self->request);
+		commit_later(fs);
+	}
+	if (!try_to_free(self)) {
+		list_append(&fs->dead_inodes, &self->link);
+		fiber_wake(fs->flusher);
+	}
 }

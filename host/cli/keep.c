@@ -14,6 +14,7 @@
 #include "host/descriptor.h"
 #include "host/keeper/keeper.h"
 #include "host/state.h"
+#include "host/vault/service.h"
 #include "lib/log.h"
 
 #define ID_BYTES 6
@@ -95,6 +96,7 @@ static bool prepare(struct keep *keep, struct problem *problem)
 	if (keep->options.help)
 		return problem_set(problem, "--help makes no sandbox; see 'glovebox --help'");
 	keep->network = keep->options.network;
+	workspace_service_name_sandbox(keep->options.workspaces, keep->id);
 	if (!lifecycle_prepare(&keep->lifecycle, &keep->options, problem))
 		return false;
 	struct monitor *monitor = keep->lifecycle.monitor;

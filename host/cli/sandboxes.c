@@ -1,11 +1,13 @@
 /* `glovebox create`, `ls` and `rm`. */
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "host/cli/lasting.h"
 #include "host/library/internal.h"
+#include "host/vault/workspace.h"
 #include "lib/log.h"
 
 #define ROW "%-14s%-9s%-9s%-10s%s\n"
@@ -44,13 +46,22 @@ int command_create(char **words, unsigned closed_streams)
 	return exit_code;
 }
 
-static bool remove_sandbox(const char *id)
+static void tell_of_failed_save(void *id, const char *workspace, uint64_t bytes)
+{
+	struct save_failure failure;
+	if (workspace_failure(workspace, &failure) && *failure.sandbox && strcmp(failure.sandbox, id) == 0)
+		tell_user("sandbox %s has ended, and %s", failure.sandbox, failure.line);
+}
+
+static bool remove_sandbox(char *id)
 {
 	struct glovebox_error error;
 	struct glovebox *sandbox = glovebox_open(id, &error);
 	bool removed = sandbox && glovebox_destroy(sandbox, NULL, &error) == 0;
 	if (!removed)
 		report_error(&error);
+	if (!sandbox)
+		(void)!workspaces_list(WORKSPACES_FOLDER, tell_of_failed_save, id, &(struct problem){0});
 	glovebox_close(sandbox);
 	return removed;
 }

@@ -49,7 +49,11 @@ static void print_workspace(void *context, const char *name, uint64_t bytes)
 	const char *unit = units;
 	for (; size >= 1024 && unit[1]; unit++)
 		size /= 1024;
-	printf("%s\t%.*f%c\n", name, unit != units, size, *unit);
+	struct save_failure failure;
+	char remark[sizeof failure.line] = "";
+	if (workspace_failure(name, &failure))
+		printable(remark, sizeof remark, failure.line, strlen(failure.line));
+	printf("%s\t%.*f%c%s%s\n", name, unit != units, size, *unit, *remark ? "\t" : "", remark);
 }
 
 static bool list_workspaces(char **operands, struct problem *problem)

@@ -40,13 +40,15 @@ static size_t length_of(const struct record *record)
 }
 
 /* A hole gives a record of size 0. */
-static int load_chunk(struct workspace *workspace, const struct index_key *key, struct record *record, uint8_t *chunk)
+static int find_chunk(struct workspace *workspace, const struct index_key *key, struct record *record)
 {
+	record->size = 0;
 	int error = index_get(&workspace->index, key, record);
-	if (error == -ENOENT)
-		record->size = 0;
-	else if (error)
-		return error;
+	return error == -ENOENT ? 0 : error;
+}
+
+static int load_chunk(struct workspace *workspace, const struct record *record, uint8_t *chunk)
+{
 	struct object_ref ref = object_of(record);
 	const uint8_t *bytes = ref.size ? object_read(&workspace->objects, &ref) : record->value + 1;
 	if (!bytes)
@@ -60,7 +62,7 @@ ssize_t node_read_chunk(struct workspace *workspace, uint64_t node, uint64_t ind
 {
 	struct index_key key = chunk_key(node, index);
 	struct record record;
-	return load_chunk(workspace, &key, &record, chunk) ?: (ssize_t)length_of(&record);
+	return find_chunk(workspace, &key, &record) ?: load_chunk(workspace, &record, chunk) ?: (ssize_t)length_of(&record);
 }
 
 static int next_chunk(struct workspace *workspace, uint64_t node, uint64_t index, struct record *record)
@@ -107,7 +109,7 @@ static int store_chunk(struct workspace *workspace, const struct index_key *key,
 		return record_put(workspace, key, value, 1 + length);
 	}
 	value[0] = CHUNK_OBJECT;
-	return object_write(&workspace->objects, bytes, length, (struct object_ref *)(value + 1))
+	return object_write(&workspace->objects, bytes, length, false, (struct object_ref *)(value + 1))
 		       ?: record_put(workspace, key, value, 1 + sizeof(struct object_ref));
 }
 
@@ -118,9 +120,14 @@ static int patch_chunk(struct workspace *workspace, struct node_status *status, 
 	struct index_key key = chunk_key(status->number, offset / CHUNK_BYTES);
 	struct record old;
 	uint8_t *chunk = workspace->chunk, *part = chunk + offset % CHUNK_BYTES;
-	int error = load_chunk(workspace, &key, &old, chunk);
-	if (error || (bytes ? memcmp(part, bytes, size) == 0 : !without_last_zeros(part, size)))
+	int error = find_chunk(workspace, &key, &old);
+	if (error)
 		return error;
+	error = load_chunk(workspace, &old, chunk);
+	if (error && (part != chunk || size < length_of(&old))) /* a damaged chunk can only be replaced whole */
+		return error;
+	if (!error && (bytes ? memcmp(part, bytes, size) == 0 : !without_last_zeros(part, size)))
+		return 0;
 	if (bytes)
 		memcpy(part, bytes, size);
 	else
@@ -129,6 +136,28 @@ static int patch_chunk(struct workspace *workspace, struct node_status *status, 
 	release_chunk(workspace, status, &old);
 	status->stored_bytes += length;
 	return store_chunk(workspace, &key, chunk, length);
+}
+
+ssize_t node_read_xattrs(struct workspace *workspace, uint64_t node, void *chunk)
+{
+	struct index_key key = record_key(node, RECORD_XATTRS, "", 0);
+	struct record record;
+	int error = find_chunk(workspace, &key, &record);
+	return error || !record.size ? error : load_chunk(workspace, &record, chunk) ?: (ssize_t)length_of(&record);
+}
+
+int node_write_xattrs(struct workspace *workspace, uint64_t node, const void *bytes, size_t size)
+{
+	struct index_key key = record_key(node, RECORD_XATTRS, "", 0);
+	struct node_status status;
+	struct record old;
+	int error = workspace_may_change(workspace) ?: node_stat(workspace, node, &status);
+	error = error ?: find_chunk(workspace, &key, &old);
+	if (error || (!size && !old.size))
+		return error;
+	struct object_ref ref = object_of(&old);
+	object_release(&workspace->objects, &ref);
+	return store_chunk(workspace, &key, bytes, size);
 }
 
 int contents_write(struct workspace *workspace, struct node_status *status, uint64_t offset, const void *bytes,

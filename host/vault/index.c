@@ -63,6 +63,7 @@ static struct page *page_create(struct index *index, uint8_t level)
 	page->level = level;
 	page->size = PAGE_HEADER_BYTES;
 	index->page_count++;
+	index->changed_pages++;
 	return page;
 }
 
@@ -74,8 +75,15 @@ static void page_free(struct index *index, struct page *page) // NOLINT(misc-no-
 		page_free(index, page->items[i]->child);
 		free(page->items[i]);
 	}
-	free(page);
 	index->page_count--;
+	index->changed_pages -= !page->stored.size;
+	free(page);
+}
+
+static void mark_changed(struct index *index, struct page *page)
+{
+	index->changed_pages += page->stored.size != 0;
+	object_release(index->objects, &page->stored);
 }
 
 static void insert_at(struct page *page, size_t at, struct item *item)
@@ -129,10 +137,11 @@ static struct page *page_load(struct index *index, const struct object_ref *ref)
 		valid = parse_item(index, page, &bytes);
 	if (valid && (page->count || !page->level)) {
 		page->stored = *ref;
+		index->changed_pages--;
 		return page;
 	}
 	page_free(index, page);
-	objects_fail(index->objects, -EBADMSG);
+	index->objects->read_error = -EBADMSG;
 	return NULL;
 }
 
@@ -151,7 +160,14 @@ static int page_flush(struct index *index, struct page *page) // NOLINT(misc-no-
 		uint16_t sizes[] = {htole16(item->key_size), htole16(item->value_size)};
 		at = mempcpy(mempcpy(at, sizes, sizeof sizes), item->bytes, item->key_size + item->value_size);
 	}
-	return object_write(index->objects, bytes, page->size, &page->stored);
+	int error = object_write(index->objects, bytes, page->size, true, &page->stored);
+	index->changed_pages -= !error;
+	return error;
+}
+
+uint64_t index_flush_bytes(const struct index *index)
+{
+	return index->changed_pages * 2 * PAGE_SIZE_LIMIT;
 }
 
 int index_flush(struct index *index)
@@ -203,13 +219,17 @@ static size_t position_of(const struct page *page, const struct index_key *key, 
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static int seek_in(struct index *index, struct page *page, const struct index_key *key, struct record *found)
+static int seek_in(struct index *index, struct page *page, const struct index_key *key, size_t shared,
+		   struct record *found)
 {
 	if (!page)
 		return -EIO;
 	bool is_there;
-	for (size_t at = position_of(page, key, &is_there); at < page->count; at++) {
+	for (size_t first = position_of(page, key, &is_there), at = first; at < page->count; at++) {
 		const struct item *item = page->items[at];
+		bool is_later = !page->level || at > first;
+		if (is_later && (item->key_size < shared || memcmp(item->bytes, key->bytes, shared) != 0))
+			break;
 		if (!page->level) {
 			found->key.size = item->key_size;
 			found->size = item->value_size;
@@ -217,24 +237,24 @@ static int seek_in(struct index *index, struct page *page, const struct index_ke
 			memcpy(found->value, item->bytes + item->key_size, item->value_size);
 			return 0;
 		}
-		int error = seek_in(index, child_at(index, page, at), key, found);
+		int error = seek_in(index, child_at(index, page, at), key, shared, found);
 		if (error != -ENOENT)
 			return error;
 	}
 	return -ENOENT;
 }
 
-int index_seek(struct index *index, const struct index_key *key, struct record *found)
+int index_seek(struct index *index, const struct index_key *key, size_t shared, struct record *found)
 {
-	return seek_in(index, top_page(index), key, found);
+	return seek_in(index, top_page(index), key, shared, found);
 }
 
 int index_get(struct index *index, const struct index_key *key, struct record *found)
 {
-	int error = index_seek(index, key, found);
+	int error = index_seek(index, key, key->size, found);
 	if (error)
 		return error;
-	return found->key.size == key->size && memcmp(found->key.bytes, key->bytes, key->size) == 0 ? 0 : -ENOENT;
+	return found->key.size == key->size ? 0 : -ENOENT;
 }
 
 static bool is_too_large(const struct page *page)
@@ -265,11 +285,11 @@ static int merge_child(struct index *index, struct page *parent, size_t at)
 	at -= at > 0;
 	struct page *left = child_at(index, parent, at), *right = child_at(index, parent, at + 1);
 	if (!left || !right)
-		return -EIO;
+		return index->objects->error; /* a damaged neighbour is left alone */
 	if (left->size + right->size - PAGE_HEADER_BYTES > PAGE_SIZE_LIMIT || left->count + right->count >= MOST_ITEMS)
 		return 0;
-	object_release(index->objects, &left->stored);
-	object_release(index->objects, &right->stored);
+	mark_changed(index, left);
+	mark_changed(index, right);
 	move_tail(right, 0, left);
 	page_free(index, right);
 	free(take_from(parent, at + 1));
@@ -284,7 +304,7 @@ static int change(struct index *index, struct page *page, const struct index_key
 		return -EIO;
 	bool is_there;
 	size_t at = position_of(page, key, &is_there);
-	object_release(index->objects, &page->stored);
+	mark_changed(index, page);
 	if (!page->level) {
 		if (is_there)
 			free(take_from(page, at));
@@ -321,8 +341,8 @@ static int drop_levels(struct index *index)
 	while (index->top->level && index->top->count == 1) {
 		struct page *top = index->top, *only = child_at(index, top, 0);
 		if (!only)
-			return -EIO;
-		object_release(index->objects, &top->stored);
+			return index->objects->error;
+		mark_changed(index, top);
 		top->items[0]->child = NULL;
 		page_free(index, top);
 		index->top = only;

@@ -6,6 +6,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lib/util.h"
+
+#define FIRST_STATE_BYTE (1ULL << 62)
+
 enum { WRITER_BYTE, FIRST_READER_BYTE, TO_THE_END = 0, HOLDER_BYTES = 128 };
 
 static bool set_lock(int lock, short type, uint64_t start, uint64_t size)
@@ -56,11 +60,10 @@ bool lock_for_reading(int lock, const char *workspace, struct problem *problem)
 	return set_lock(lock, F_RDLCK, FIRST_READER_BYTE, TO_THE_END) || refuse(workspace, "is being removed", problem);
 }
 
-void lock_narrow(int lock, uint64_t generation)
+void lock_narrow(int lock, uint64_t end)
 {
-	if (generation)
-		set_lock(lock, F_UNLCK, FIRST_READER_BYTE, generation);
-	set_lock(lock, F_UNLCK, FIRST_READER_BYTE + generation + 1, TO_THE_END);
+	set_lock(lock, F_UNLCK, FIRST_STATE_BYTE + end + 1, TO_THE_END);
+	set_lock(lock, F_UNLCK, FIRST_READER_BYTE, FIRST_STATE_BYTE + end - FIRST_READER_BYTE);
 }
 
 bool lock_out_readers(int lock, const char *workspace, struct problem *problem)
@@ -69,16 +72,36 @@ bool lock_out_readers(int lock, const char *workspace, struct problem *problem)
 	       refuse(workspace, "is being read by a sandbox or a command; wait for that to end", problem);
 }
 
-uint64_t lock_oldest_reader(int lock, uint64_t newest)
+/* The first byte of the range that some reader holds, or 0. If the host will not say, it counts as held. */
+static uint64_t find_held(int lock, uint64_t start, uint64_t size)
 {
-	uint64_t oldest = newest;
-	while (oldest) {
-		struct flock older = {.l_type = F_WRLCK, .l_start = FIRST_READER_BYTE, .l_len = (off_t)oldest};
-		if (fcntl(lock, F_OFD_GETLK, &older) < 0 || (older.l_type != F_UNLCK && !older.l_start))
-			return 0;
-		if (older.l_type == F_UNLCK)
-			break;
-		oldest = older.l_start - FIRST_READER_BYTE;
-	}
-	return oldest;
+	struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)size};
+	if (fcntl(lock, F_OFD_GETLK, &range) < 0)
+		return start;
+	return range.l_type == F_UNLCK ? 0 : MAX((uint64_t)range.l_start, start);
+}
+
+bool lock_holds_all_states(int lock)
+{
+	return find_held(lock, FIRST_READER_BYTE, FIRST_STATE_BYTE - FIRST_READER_BYTE);
+}
+
+uint64_t lock_find_reader(int lock, uint64_t first, uint64_t last)
+{
+	uint64_t held = first <= last ? find_held(lock, FIRST_STATE_BYTE + first, last - first + 1) : 0;
+	return held ? held - FIRST_STATE_BYTE : 0;
+}
+
+bool lock_write_failure(int lock, const struct save_failure *failure)
+{
+	static const struct save_failure none;
+	return pwrite(lock, failure ?: &none, sizeof none, HOLDER_BYTES) == sizeof none && fdatasync(lock) == 0;
+}
+
+bool lock_read_failure(int lock, struct save_failure *failure)
+{
+	if (pread(lock, failure, sizeof *failure, HOLDER_BYTES) != sizeof *failure)
+		return false;
+	failure->sandbox[sizeof failure->sandbox - 1] = failure->line[sizeof failure->line - 1] = '\0';
+	return failure->line[0];
 }

@@ -171,9 +171,13 @@ int node_remove(struct workspace *workspace, uint64_t folder, const char *name, 
 	int error = workspace_may_change(workspace) ?: node_lookup(workspace, folder, name, &status);
 	if (error)
 		return error;
-	error = node_next_entry(workspace, status.number, &(struct entry){0});
+	error = S_ISDIR(status.mode) ? node_next_entry(workspace, status.number, &(struct entry){0}) : -ENOENT;
 	if (error != -ENOENT)
 		return error ?: -ENOTEMPTY;
+	/* Every other page that this changes has been read by now, so damage cannot stop it halfway. */
+	struct index_key key = nameless_key(status.number);
+	if (index_get(&workspace->index, &key, &(struct record){0}) == -EIO)
+		return -EIO;
 	error = detach(workspace, folder, name, &status, now);
 	if (error)
 		return error;
@@ -219,25 +223,28 @@ int node_rename(struct workspace *workspace, uint64_t from_folder, const char *f
 	return error ?: attach(workspace, to_folder, to_name, &from, now);
 }
 
+/* What a damaged index page refers to cannot be found, and keeps its space. The node goes all the same. */
 int node_forget(struct workspace *workspace, uint64_t node)
 {
 	struct node_status status;
 	int error = workspace_may_change(workspace) ?: node_stat(workspace, node, &status);
 	if (error || status.links)
 		return error;
-	error = contents_erase(workspace, &status, 0, status.size) ?: delete_entry(workspace, nameless_key(node));
-	return error ?: delete_entry(workspace, record_key(node, RECORD_STATUS, "", 0));
+	(void)!contents_erase(workspace, &status, 0, status.size);
+	(void)!node_write_xattrs(workspace, node, NULL, 0);
+	return delete_entry(workspace, nameless_key(node))
+		       ?: delete_entry(workspace, record_key(node, RECORD_STATUS, "", 0));
 }
 
 int nodes_forget_all(struct workspace *workspace)
 {
-	struct index_key first = entry_key(NAMELESS_LIST, "");
-	for (struct record record;;) {
-		int error = record_from(workspace, &first, &record);
-		if (error)
-			return error == -ENOENT ? 0 : error;
-		error = node_forget(workspace, number_in(&record));
-		if (error)
-			return error;
+	struct index_key key = entry_key(NAMELESS_LIST, "");
+	for (struct record record; !workspace->objects.error && record_from(workspace, &key, &record) == 0;) {
+		if (objects_reserve(&workspace->objects, index_flush_bytes(&workspace->index) + WORKSPACE_WRITE_COST))
+			break;
+		(void)!node_forget(workspace, number_in(&record));
+		key = record.key;
+		key.bytes[key.size++] = 0;
 	}
+	return workspace->objects.error;
 }

@@ -2,7 +2,7 @@
  * nodes: an open workspace as a filesystem of numbered nodes, for the other files of this folder.
  *
  * Trust:   every argument may come from a sentry that was taken over. No call can leave the tree inconsistent: a
- *          refusal changes nothing, and after a failure of the storage nothing is committed.
+ *          refusal changes nothing, and after a failure to write nothing is committed.
  * Errors:  functions that return int give 0 or a negative errno. A node that does not exist is -ENOENT.
  * Threads: these take no lock.
  */
@@ -25,8 +25,8 @@ struct workspace {
 	uint8_t chunk[WORKSPACE_CHUNK_BYTES]; /* scratch */
 };
 
-/* A key is a node's number, one of these, and for the last two a name or a chunk's index. */
-enum record_kind { RECORD_STATUS, RECORD_ENTRY, RECORD_CHUNK };
+/* A key is a node's number, one of these, and for an entry or a chunk the name or the chunk's index. */
+enum record_kind { RECORD_STATUS, RECORD_ENTRY, RECORD_CHUNK, RECORD_XATTRS };
 enum { KEY_HEAD_BYTES = 9 };
 
 struct entry {
@@ -34,6 +34,13 @@ struct entry {
 	uint8_t type; /* DT_* */
 	char name[NAME_MAX + 1];
 };
+
+/* workspace.c */
+
+/* Commits, and keeps the nodes that have no name. After -ENOSPC without a failure in the objects, it can be retried. */
+MUST_CHECK int workspace_checkpoint(struct workspace *workspace);
+/* Describes an error of that. Returns false. */
+bool workspace_say_unsaved(const struct workspace *workspace, int error, struct problem *problem);
 
 /* records.c */
 
@@ -58,12 +65,13 @@ MUST_CHECK int node_create(struct workspace *workspace, uint64_t folder, const c
 			   struct node_status *status);
 MUST_CHECK int node_link(struct workspace *workspace, uint64_t folder, const char *name, uint64_t node,
 			 struct node_time now);
-/* A node that loses its last name stays usable until it is forgotten, or until the commit. */
+/* A node that loses its last name stays usable until it is forgotten, or until workspace_commit or the next writer. */
 MUST_CHECK int node_remove(struct workspace *workspace, uint64_t folder, const char *name, struct node_time now);
 /* flags are RENAME_NOREPLACE or RENAME_EXCHANGE. */
 MUST_CHECK int node_rename(struct workspace *workspace, uint64_t from_folder, const char *from_name, uint64_t to_folder,
 			   const char *to_name, unsigned flags, struct node_time now);
 MUST_CHECK int node_forget(struct workspace *workspace, uint64_t node);
+/* Those that the disk has no room to forget are left for later. */
 MUST_CHECK int nodes_forget_all(struct workspace *workspace);
 
 /* contents.c. Writing changes no time. */
@@ -76,6 +84,9 @@ MUST_CHECK int node_write(struct workspace *workspace, uint64_t node, uint64_t o
 MUST_CHECK int node_punch(struct workspace *workspace, uint64_t node, uint64_t offset, uint64_t size);
 /* Sets the permission bits, owners, times and a regular file's size from *status, and fills in the rest. */
 MUST_CHECK int node_update(struct workspace *workspace, uint64_t node, struct node_status *status);
+/* All of a node's extended attributes, which are stored as a chunk is. Reading is as for node_read_chunk. */
+MUST_CHECK ssize_t node_read_xattrs(struct workspace *workspace, uint64_t node, void *chunk);
+MUST_CHECK int node_write_xattrs(struct workspace *workspace, uint64_t node, const void *bytes, size_t size);
 /* These two change *status and leave it to the caller to save. */
 MUST_CHECK int contents_write(struct workspace *workspace, struct node_status *status, uint64_t offset,
 			      const void *bytes, size_t size);

@@ -18,11 +18,7 @@ struct index_key record_key(uint64_t node, enum record_kind kind, const void *ta
 
 int record_from(struct workspace *workspace, const struct index_key *key, struct record *found)
 {
-	int error = index_seek(&workspace->index, key, found);
-	if (error)
-		return error;
-	return found->key.size >= KEY_HEAD_BYTES && memcmp(found->key.bytes, key->bytes, KEY_HEAD_BYTES) == 0 ? 0
-													      : -ENOENT;
+	return index_seek(&workspace->index, key, KEY_HEAD_BYTES, found);
 }
 
 int workspace_may_change(const struct workspace *workspace)
@@ -50,7 +46,7 @@ int node_stat(struct workspace *workspace, uint64_t node, struct node_status *st
 	if (error)
 		return error;
 	if (record.size != sizeof *status) {
-		objects_fail(&workspace->objects, -EBADMSG);
+		workspace->objects.read_error = -EBADMSG;
 		return -EIO;
 	}
 	memcpy(status, record.value, sizeof *status);

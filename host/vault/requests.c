@@ -1,3 +1,9 @@
+/*
+ * Room is kept by one rule: the packs are allocated far enough past their end for all that was promised to the sentry,
+ * the index pages that have changed and the next root. A request that would break the rule is refused before it changes
+ * anything, so a full disk never fails a commit. A margin on top lets files be rewritten when they can no longer grow,
+ * and removed when they can no longer be rewritten.
+ */
 #include "host/vault/requests.h"
 
 #include <sys/statvfs.h>
@@ -5,6 +11,15 @@
 #include "host/vault/nodes.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
+
+enum {
+	NAME_CHANGE_COST = 128 << 10,
+	REWRITE_MARGIN = 448 << 10,
+	ROOT_MARGIN = 64 << 10,
+	MAX_GRANT = 16 << 20,
+	REWRITE_OVERDRAFT = 1 << 20, /* how far past the growth limit rewriting may go */
+	MAX_OVERDRAFT = 16 << 20,    /* and a sentry that writes without asking */
+};
 
 /* A string that lacks its NUL turns the cursor bad. */
 static const char *take_string(struct cursor *data)
@@ -31,15 +46,127 @@ static ssize_t list(struct workspace *workspace, uint64_t folder, const char *af
 	return (ssize_t)size;
 }
 
-static int describe_space(const struct workspace *workspace, struct workspace_reply *reply)
+/* What the next commit may still have to write. */
+static uint64_t bytes_owed(const struct session *session)
 {
-	const struct objects *objects = &workspace->objects;
-	struct statvfs disk;
-	if (fstatvfs(workspace->folder, &disk) < 0)
-		return -errno;
-	reply->status.size = objects->stored_bytes;
-	reply->value = MIN(disk.f_bavail * disk.f_frsize, objects->most_bytes - objects->stored_bytes);
+	return session->promised + index_flush_bytes(&session->workspace->index);
+}
+
+static uint64_t room_within_limit(const struct session *session, enum workspace_need need)
+{
+	if (!session->max_bytes || need == NEED_TO_FREE)
+		return INT64_MAX;
+	uint64_t limit = session->max_bytes + (need == NEED_TO_REWRITE ? REWRITE_OVERDRAFT : 0);
+	return limit - MIN(limit, session->workspace->objects.stored_bytes + bytes_owed(session));
+}
+
+static uint64_t margin(const struct objects *objects, enum workspace_need need)
+{
+	uint64_t for_growth = objects_spare_bytes(objects) + 2 * WORKSPACE_WRITE_COST;
+	return objects->garbage.size + (need == NEED_TO_GROW	  ? for_growth
+					: need == NEED_TO_REWRITE ? REWRITE_MARGIN
+								  : ROOT_MARGIN);
+}
+
+static int make_room(struct session *session, enum workspace_need need, uint64_t bytes)
+{
+	struct objects *objects = &session->workspace->objects;
+	if (!room_within_limit(session, need)) {
+		session->met_limit |=
+			!session->workspace->changed && !session->promised; /* else a commit may make room */
+		return -ENOSPC;
+	}
+	return objects_reserve(objects, bytes_owed(session) + margin(objects, need) + bytes);
+}
+
+static int grant(struct session *session, const struct workspace_request *request, uint64_t *granted)
+{
+	uint64_t needed = request->argument;
+	if (request->flags > NEED_TO_FREE || needed > MAX_GRANT)
+		return -EINVAL;
+	uint64_t wanted = MIN(MIN(request->status.size, MAX_GRANT), room_within_limit(session, NEED_TO_GROW));
+	/* Only what is needed may come out of the margin. */
+	while (wanted > needed && make_room(session, NEED_TO_GROW, wanted))
+		wanted /= 2;
+	int error = wanted > needed ? 0 : make_room(session, request->flags, needed);
+	if (!error && request->flags == NEED_TO_FREE && session->max_bytes &&
+	    session->promised > session->max_bytes + MAX_OVERDRAFT)
+		error = -ENOSPC;
+	*granted = error ? 0 : MAX(wanted, needed);
+	session->promised += *granted;
+	return error;
+}
+
+static void spend(struct session *session, uint64_t bytes)
+{
+	session->promised -= MIN(session->promised, bytes);
+}
+
+/* Comes before every request that changes the workspace. */
+static int pay_for(struct session *session, uint32_t operation)
+{
+	int error = session->is_settled && operation != WORKSPACE_FORGET ? -EROFS
+									 : workspace_may_change(session->workspace);
+	if (error)
+		return error;
+	switch (operation) {
+	case WORKSPACE_CREATE:
+	case WORKSPACE_LINK:
+		return make_room(session, NEED_TO_GROW, NAME_CHANGE_COST);
+	case WORKSPACE_RENAME:
+	case WORKSPACE_SET_XATTRS:
+		return make_room(session, NEED_TO_REWRITE, NAME_CHANGE_COST);
+	case WORKSPACE_REMOVE:
+		return make_room(session, NEED_TO_FREE, 2 * NAME_CHANGE_COST); /* FORGET follows */
+	case WORKSPACE_FORGET:
+		return make_room(session, NEED_TO_FREE, 0);
+	case WORKSPACE_UPDATE:
+		spend(session, WORKSPACE_UPDATE_COST);
+		return 0;
+	case WORKSPACE_WRITE:
+		spend(session, WORKSPACE_WRITE_COST);
+		return 0;
+	case WORKSPACE_PUNCH:
+		spend(session, WORKSPACE_PUNCH_COST);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static int commit(struct session *session, uint64_t given_back)
+{
+	struct objects *objects = &session->workspace->objects;
+	spend(session, given_back);
+	int error = objects->writable ? workspace_checkpoint(session->workspace) : 0;
+	if (error || !objects->writable)
+		return error;
+	session->has_changes = false;
+	/* Takes back what the commit used of the margin, before another program does. */
+	objects_reserve(objects, bytes_owed(session) + margin(objects, NEED_TO_REWRITE));
 	return 0;
+}
+
+static int describe_space(const struct session *session, struct workspace_reply *reply)
+{
+	const struct objects *objects = &session->workspace->objects;
+	struct statvfs disk;
+	if (fstatvfs(session->workspace->folder, &disk) < 0)
+		return -errno;
+	uint64_t room = disk.f_bavail * disk.f_frsize + MAX(objects->reserved_end, objects->end) - objects->end;
+	uint64_t limit = session->max_bytes ?: UINT64_MAX;
+	reply->status.size = objects->stored_bytes;
+	reply->value = MIN(room - MIN(room, margin(objects, NEED_TO_GROW)), limit - MIN(limit, objects->stored_bytes));
+	return 0;
+}
+
+/* A file whose attributes are damaged must still be found, so that it can be removed. */
+static ssize_t add_xattrs(struct session *session)
+{
+	struct workspace_reply_packet *reply = &session->reply;
+	ssize_t size = node_read_xattrs(session->workspace, reply->head.status.number, reply->data);
+	reply->head.value = size < 0;
+	return MAX(size, 0);
 }
 
 static size_t count_strings(uint32_t operation)
@@ -61,11 +188,14 @@ static ssize_t perform(struct session *session, struct cursor data)
 	const char *second = count_strings(request->operation) > 1 ? take_string(&data) : "";
 	if (data.bad)
 		return -EINVAL;
+	int error = request->operation >= WORKSPACE_CREATE ? pay_for(session, request->operation) : 0;
+	if (error)
+		return error;
 	switch (request->operation) {
 	case WORKSPACE_STAT:
-		return node_stat(workspace, node, &reply->status);
+		return node_stat(workspace, node, &reply->status) ?: add_xattrs(session);
 	case WORKSPACE_LOOKUP:
-		return node_lookup(workspace, node, name, &reply->status);
+		return node_lookup(workspace, node, name, &reply->status) ?: add_xattrs(session);
 	case WORKSPACE_LIST:
 		return list(workspace, node, name, session->reply.data, sizeof session->reply.data);
 	case WORKSPACE_READ:
@@ -75,9 +205,12 @@ static ssize_t perform(struct session *session, struct cursor data)
 		reply->value = argument;
 		return node_seek(workspace, node, request->operation == WORKSPACE_SEEK_DATA, &reply->value);
 	case WORKSPACE_SPACE:
-		return describe_space(workspace, reply);
+		return describe_space(session, reply);
+	case WORKSPACE_COMMIT:
+		return commit(session, argument);
 	case WORKSPACE_SETTLE:
-		session->unsettled = false;
+		session->is_settled = true;
+		session->promised = 0;
 		return 0;
 	case WORKSPACE_CREATE:
 		reply->status = request->status;
@@ -94,7 +227,12 @@ static ssize_t perform(struct session *session, struct cursor data)
 	case WORKSPACE_WRITE:
 		return node_write(workspace, node, argument, data.at, data.left);
 	case WORKSPACE_PUNCH:
-		return node_punch(workspace, node, argument, request->status.size);
+		return node_punch(workspace, node, argument, request->status.size)
+			       ?: node_stat(workspace, node, &reply->status);
+	case WORKSPACE_SET_XATTRS:
+		return node_write_xattrs(workspace, node, data.at, data.left);
+	case WORKSPACE_RESERVE:
+		return grant(session, request, &reply->value);
 	case WORKSPACE_FORGET:
 		return node_forget(workspace, node);
 	default:
@@ -111,11 +249,23 @@ size_t session_serve(struct session *session, size_t size)
 				 ? -EINVAL
 				 : perform(session, cursor_over(request->data, size - sizeof request->head));
 	if (result < 0) {
-		*reply = (struct workspace_reply){.error = result == -EBADMSG ? -EIO : result};
+		*reply = (struct workspace_reply){.error = result == -EDQUOT ? -ENOSPC : result};
 		return sizeof *reply;
 	}
-	/* Forgetting changes nothing that a commit would keep. */
-	session->unsettled |=
-		request->head.operation >= WORKSPACE_CREATE && request->head.operation != WORKSPACE_FORGET;
+	/* Forgetting changes nothing that the guest can see. */
+	session->has_changes |=
+		request->head.operation >= WORKSPACE_CREATE && request->head.operation < WORKSPACE_RESERVE;
 	return sizeof *reply + result;
+}
+
+void session_limit_growth(struct session *session, uint64_t bytes)
+{
+	struct objects *objects = &session->workspace->objects;
+	session->max_bytes = objects->stored_bytes + MIN(bytes, INT64_MAX / 2);
+	objects->most_bytes = session->max_bytes + MAX_OVERDRAFT;
+}
+
+bool session_is_unsettled(const struct session *session)
+{
+	return !session->is_settled && (session->has_changes || session->promised);
 }

@@ -12,7 +12,7 @@
 
 #define SEALED_MAGIC "glovebox"
 
-enum { SEALED_VERSION = 1, MOST_SEALED_BYTES = 1 << 30, TAG_BYTES = crypto_aead_xchacha20poly1305_ietf_ABYTES };
+enum { MOST_SEALED_BYTES = 1 << 30, TAG_BYTES = crypto_aead_xchacha20poly1305_ietf_ABYTES };
 
 struct sealed_header {
 	char magic[sizeof SEALED_MAGIC - 1];
@@ -57,15 +57,16 @@ DIR *folder_list(int folder)
 }
 
 /* What is authenticated beside the contents. */
-static void describe(const struct sealed_file *file, struct text *label)
+static void describe(const struct sealed_file *file, uint32_t version, struct text *label)
 {
-	text_printf(label, "%d %s %s", SEALED_VERSION, file->kind, file->name);
+	text_printf(label, "%u %s %s", version, file->kind, file->name);
 }
 
 int sealed_write(const struct sealed_file *file, const void *bytes, size_t size)
 {
 	AUTO_TEXT struct text label = {0};
-	describe(file, &label);
+	uint32_t version = file->version ?: 1;
+	describe(file, version, &label);
 	size_t total = sizeof(struct sealed_header) + size + TAG_BYTES;
 	if (total > MOST_SEALED_BYTES)
 		return -EFBIG;
@@ -73,7 +74,7 @@ int sealed_write(const struct sealed_file *file, const void *bytes, size_t size)
 	if (!header)
 		return -ENOMEM;
 	memcpy(header->magic, SEALED_MAGIC, sizeof header->magic);
-	header->version = SEALED_VERSION;
+	header->version = version;
 	memcpy(header->key_id, file->key->id, sizeof header->key_id);
 	randombytes_buf(header->nonce, sizeof header->nonce);
 	crypto_aead_xchacha20poly1305_ietf_encrypt((uint8_t *)(header + 1), NULL, bytes, size, (uint8_t *)label.bytes,
@@ -91,22 +92,25 @@ static bool unseal(const struct sealed_file *file, struct text *contents, struct
 	cursor_copy(&sealed, &header, sizeof header);
 	bool is_ours = sealed.left >= TAG_BYTES && memcmp(header.magic, SEALED_MAGIC, sizeof header.magic) == 0;
 	AUTO_TEXT struct text label = {0};
-	describe(file, &label);
+	uint32_t newest = file->version ?: 1;
+	describe(file, header.version, &label);
 	uint8_t *body = (uint8_t *)sealed.at;
 	bool opens = is_ours && crypto_aead_xchacha20poly1305_ietf_decrypt(body, NULL, NULL, body, sealed.left,
 									   (uint8_t *)label.bytes, label.size,
 									   header.nonce, file->key->files) == 0;
 	bool same_key = memcmp(header.key_id, file->key->id, sizeof header.key_id) == 0;
-	if (is_ours && header.version > SEALED_VERSION)
-		return problem_set(problem, "%s '%s' has format %u, and this glovebox reads format %d; upgrade it",
-				   file->kind, file->name, header.version, SEALED_VERSION);
+	if (is_ours && header.version > newest)
+		return problem_set(problem, "%s '%s' has format %u, and this glovebox reads format %u; upgrade it",
+				   file->kind, file->name, header.version, newest);
 	if (is_ours && !opens && !same_key)
 		return problem_set(problem,
 				   "%s '%s' was encrypted with another key than %s; name that one in GLOVEBOX_KEY_FILE",
 				   file->kind, file->name, file->key->path);
-	if (!opens || !same_key || header.version != SEALED_VERSION)
+	if (!opens || !same_key)
 		return problem_set(problem, "%s '%s' is damaged, or was renamed; restore it from a backup", file->kind,
 				   file->name);
+	if (file->version_read)
+		*file->version_read = header.version;
 	size_t size = sealed.left - TAG_BYTES;
 	memmove(contents->bytes, body, size);
 	sodium_memzero(contents->bytes + size, contents->size - size);

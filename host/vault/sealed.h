@@ -16,6 +16,8 @@ struct sealed_file {
 	int folder;
 	const char *file_name;
 	const char *kind, *name; /* such as "secret" and "TOKEN". The file opens under no others */
+	uint32_t version;	 /* of the format that is written, and the newest that is read. 0 stands for 1 */
+	uint32_t *version_read;	 /* optional */
 };
 
 /* It is on the disk for good once the caller has synced the folder. */

@@ -2,24 +2,32 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "host/descriptor.h"
 #include "host/monitor/internal.h"
+#include "host/vault/locks.h"
 #include "host/vault/nodes.h"
 #include "host/vault/requests.h"
 
 #define DEFAULT_GROWTH (16ULL << 30)
+#define DISK_CHECK_INTERVAL (NS_PER_SEC / 2)
+#define MAX_DISK_WAIT (120 * NS_PER_SEC)
 
 enum { MOST_WORKSPACES = 16, PROGRESS_STEP_BYTES = 1 << 20, NS_PER_BYTE = 100 };
 
 struct attachment {
 	char *name, *guest_path;
 	bool writable, is_served;
+	atomic_bool is_committing;
+	const char *sandbox_id;
 	int channel, progress;
 	pthread_t thread;
 	struct session *session;
@@ -30,6 +38,9 @@ struct workspaces {
 	struct monitor *monitor;
 	struct event_watch progress; /* counts the bytes that the sentry has handed over */
 	uint64_t last_bytes;	     /* those of them that came while it was stopping */
+	struct event_alarm disk_check;
+	ktime_t disk_wait; /* how long it was given for commits meanwhile */
+	const char *sandbox_id;
 	uint64_t growth;
 	size_t count;
 	struct attachment all[MOST_WORKSPACES]; /* an outer one comes before those inside it */
@@ -40,6 +51,18 @@ static struct workspaces *workspaces_of(struct service *service)
 	return container_of(service, struct workspaces, service);
 }
 
+static void record_failure(const struct attachment *attachment, const struct problem *problem)
+{
+	struct save_failure failure = {0};
+	char when[40];
+	struct tm fields;
+	time_t now = time(NULL);
+	strftime(when, sizeof when, "%F %T UTC", gmtime_r(&now, &fields));
+	snprintf(failure.sandbox, sizeof failure.sandbox, "%s", attachment->sandbox_id ?: "");
+	snprintf(failure.line, sizeof failure.line, "changes were lost at %s: %.400s", when, problem->line);
+	lock_write_failure(attachment->session->workspace->lock, &failure);
+}
+
 static void *serve(void *argument)
 {
 	struct attachment *attachment = argument;
@@ -47,15 +70,45 @@ static void *serve(void *argument)
 	uint64_t unreported = 0;
 	for (ssize_t size; (size = TEMP_FAILURE_RETRY(recv(attachment->channel, &session->request,
 							   sizeof session->request, MSG_TRUNC))) > 0;) {
+		uint32_t operation = session->request.head.operation;
+		bool had_failed = session->workspace->objects.error;
+		attachment->is_committing = operation == WORKSPACE_COMMIT;
+		unreported += size;
+		if ((unreported >= PROGRESS_STEP_BYTES || attachment->is_committing) &&
+		    eventfd_write(attachment->progress, unreported) == 0)
+			unreported = 0;
 		size_t reply_size = session_serve(session, size);
+		attachment->is_committing = false;
+		/* At once, since the sandbox may be killed before it ends. */
+		if (!had_failed && session->workspace->objects.error) {
+			struct problem problem = {0};
+			workspace_say_unsaved(session->workspace, session->workspace->objects.error, &problem);
+			record_failure(attachment, &problem);
+		}
 		if (TEMP_FAILURE_RETRY(send(attachment->channel, &session->reply, reply_size, MSG_NOSIGNAL)) < 0)
 			break;
-		unreported += size;
-		if (unreported >= PROGRESS_STEP_BYTES && eventfd_write(attachment->progress, unreported) == 0)
-			unreported = 0;
+		/* The sandbox goes on ending meanwhile. finish() tries again, and tells of a failure. */
+		if (operation == WORKSPACE_SETTLE && session->is_settled && attachment->writable)
+			(void)!workspace_checkpoint(session->workspace);
 	}
 	shutdown(attachment->channel, SHUT_RDWR);
 	return NULL;
+}
+
+/* The time that a stopping sentry spends behind a slow commit is not its own. */
+static void check_disk(struct event_alarm *alarm)
+{
+	struct workspaces *self = container_of(alarm, struct workspaces, disk_check);
+	bool is_committing = false;
+	for (size_t i = 0; i < self->count; i++)
+		is_committing |= self->all[i].is_committing;
+	if (!is_committing || self->disk_wait >= MAX_DISK_WAIT)
+		return;
+	if (self->monitor->winding_down) {
+		self->disk_wait += DISK_CHECK_INTERVAL;
+		monitor_allow(self->monitor, DISK_CHECK_INTERVAL);
+	}
+	events_set_alarm(monitor_events(self->monitor), alarm, events_now() + DISK_CHECK_INTERVAL);
 }
 
 /* A sentry that is stopping gets time to hand its changes over, but for no more of them than its memory holds. */
@@ -63,6 +116,7 @@ static void note_progress(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct workspaces *self = container_of(watch, struct workspaces, progress);
 	eventfd_t bytes;
+	events_set_alarm(monitor_events(self->monitor), &self->disk_check, events_now() + DISK_CHECK_INTERVAL);
 	if (eventfd_read(watch->fd, &bytes) < 0 || !self->monitor->winding_down)
 		return;
 	bytes = MIN(bytes, self->monitor->config->memory_bytes - self->last_bytes);
@@ -94,8 +148,15 @@ static bool attach(struct workspaces *self, struct attachment *attachment, struc
 		return false;
 	attachment->session->workspace = workspace;
 	attachment->progress = self->progress.fd;
+	attachment->sandbox_id = self->sandbox_id;
 	if (self->growth)
-		workspace->objects.most_bytes = workspace->objects.stored_bytes + MIN(self->growth, INT64_MAX);
+		session_limit_growth(attachment->session, self->growth);
+	struct save_failure failure;
+	if (lock_read_failure(workspace->lock, &failure)) {
+		tell_user("%s", failure.line);
+		if (attachment->writable)
+			lock_write_failure(workspace->lock, NULL);
+	}
 	AUTO_TEXT struct text settings = {0};
 	text_append(&settings, &(struct workspace_settings){attachment->writable}, sizeof(struct workspace_settings));
 	text_printf(&settings, "%s", attachment->guest_path);
@@ -148,14 +209,17 @@ static void stop_serving(struct attachment *attachment)
 static bool save(const struct attachment *attachment, struct problem *problem)
 {
 	const struct session *session = attachment->session;
-	if (!workspace_check(session->workspace, problem))
-		return false;
-	if (session->unsettled)
-		return problem_set(problem,
-				   "the sandbox ended before it had handed over its changes to workspace '%s', "
-				   "which keeps its last saved state",
-				   attachment->name);
-	return workspace_commit(session->workspace, problem);
+	if (!attachment->writable)
+		return true;
+	if (session_is_unsettled(session) && !session->workspace->objects.error)
+		problem_set(problem,
+			    "the sandbox ended before it had handed over its last changes to workspace '%s', "
+			    "which keeps its last saved state",
+			    attachment->name);
+	else if (workspace_commit(session->workspace, problem))
+		return true;
+	record_failure(attachment, problem);
+	return false;
 }
 
 static void release(struct attachment *attachment)
@@ -174,12 +238,16 @@ static void finish(struct service *service)
 		struct problem problem = {0};
 		bool was_served = attachment->is_served;
 		stop_serving(attachment);
-		if (was_served && !save(attachment, &problem)) {
+		if (was_served &&
+		    !(save(attachment, &problem) && workspace_check(attachment->session->workspace, &problem))) {
 			/* The outcome has room for one problem, and lost work must not go unsaid. */
 			if (monitor_outcome(self->monitor)->problem.exit_code)
 				tell_user("%s", problem.line);
 			monitor_fail(self->monitor, "%s", problem.line);
 		}
+		if (was_served && attachment->session->met_limit)
+			tell_user("workspace '%s' reached its limit; raise --workspace-growth, or lift it with 0",
+				  attachment->name);
 		release(attachment);
 	}
 }
@@ -194,6 +262,7 @@ static void destroy(struct service *service)
 	}
 	if (self->progress.active)
 		events_unwatch(monitor_events(self->monitor), &self->progress);
+	events_cancel_alarm(&self->disk_check);
 	close_fd(&self->progress.fd);
 	free(self);
 }
@@ -206,6 +275,7 @@ struct service *workspace_service_create(void)
 		return NULL;
 	self->service.ops = &ops;
 	self->progress = (struct event_watch){.fd = -1, .ready = note_progress};
+	self->disk_check.ring = check_disk;
 	self->growth = DEFAULT_GROWTH;
 	return &self->service;
 }
@@ -233,4 +303,9 @@ bool workspace_service_add(struct service *service, const char *name, const char
 void workspace_service_limit_growth(struct service *service, uint64_t bytes)
 {
 	workspaces_of(service)->growth = bytes;
+}
+
+void workspace_service_name_sandbox(struct service *service, const char *id)
+{
+	workspaces_of(service)->sandbox_id = id;
 }

@@ -1,8 +1,8 @@
 /*
- * service: gives a sandbox its workspaces, and commits them when it ends.
+ * service: gives a sandbox its workspaces, and says so if their last changes could not be saved.
  *
  * Each is served by a thread of its own, so the monitor's deadlines never wait for the disk. A workspace is
- * committed only if the sentry has said that it holds no more changes.
+ * committed only when the sentry asks, since only it knows when the changes so far add up to a state of the guest's.
  */
 #pragma once
 #include "host/monitor/service.h"
@@ -14,3 +14,5 @@ MUST_CHECK bool workspace_service_add(struct service *service, const char *name,
 				      struct problem *problem);
 /* How much more of the host's disk each workspace may come to take. 0 lifts that. */
 void workspace_service_limit_growth(struct service *service, uint64_t bytes);
+/* The sandbox's id, for the record of a failed save. It is borrowed. */
+void workspace_service_name_sandbox(struct service *service, const char *id);

@@ -15,6 +15,8 @@
 
 #define ROOT_FILE "root"
 
+enum { FORMAT_VERSION = 2, ROOT_SLACK_BYTES = 16 << 10 };
+
 /* What the root file holds. The garbage follows. */
 struct __attribute__((packed)) root {
 	uint64_t generation, end, stored_bytes, next_number;
@@ -85,8 +87,8 @@ static bool check_root(const struct workspace *self, struct problem *problem)
 
 static struct sealed_file root_file(const struct workspace *workspace)
 {
-	return (struct sealed_file){workspace->objects.key, workspace->folder, ROOT_FILE, "workspace",
-				    base_name(workspace->name)};
+	return (struct sealed_file){workspace->objects.key,	workspace->folder, ROOT_FILE, "workspace",
+				    base_name(workspace->name), FORMAT_VERSION};
 }
 
 static bool open_and_lock(struct workspace *self, int all, bool writable, bool may_create, struct problem *problem)
@@ -142,8 +144,10 @@ void workspace_close(struct workspace *self)
 	if (!self)
 		return;
 	int error = errno;
-	if (self->objects.writable && self->objects.generation && (self->changed || self->objects.error))
+	if (self->objects.writable && self->objects.generation) {
 		objects_discard(&self->objects);
+		objects_reserve(&self->objects, objects_spare_bytes(&self->objects));
+	}
 	index_destroy(&self->index);
 	objects_destroy(&self->objects);
 	close_fd(&self->lock);
@@ -153,18 +157,24 @@ void workspace_close(struct workspace *self)
 	errno = error;
 }
 
+bool workspace_say_unsaved(const struct workspace *self, int error, struct problem *problem)
+{
+	return problem_set(problem, "cannot save workspace '%s': %s; it keeps its last saved state", self->name,
+			   error == -EDQUOT ? "it grew by more than --workspace-growth allows" : strerror(-error));
+}
+
 static bool check(const struct workspace *self, struct problem *problem)
 {
-	int error = self->objects.error;
-	const char *loss = self->objects.writable ? "; it keeps its last saved state" : "";
+	int error = self->objects.read_error;
+	if (self->objects.error)
+		return workspace_say_unsaved(self, self->objects.error, problem);
 	if (error == -EBADMSG)
-		return problem_set(problem, "workspace '%s' is damaged: part of it fails authentication%s", self->name,
-				   loss);
-	if (error == -EDQUOT)
-		return problem_set(problem, "workspace '%s' grew by more than --workspace-growth allows%s", self->name,
-				   loss);
-	return !error || problem_set(problem, "cannot %s workspace '%s': %s%s",
-				     self->objects.writable ? "save" : "read", self->name, strerror(-error), loss);
+		return problem_set(
+			problem,
+			"workspace '%s' is damaged: part of it fails authentication; 'glovebox workspace get' "
+			"names the files, which can be removed or replaced",
+			self->name);
+	return !error || problem_set(problem, "cannot read workspace '%s': %s", self->name, strerror(-error));
 }
 
 bool workspace_check(struct workspace *self, struct problem *problem)
@@ -180,7 +190,7 @@ static int sync_and_collect(struct workspace *self)
 {
 	if (fsync(self->folder) < 0)
 		return -errno;
-	objects_collect(&self->objects, lock_oldest_reader(self->lock, self->objects.generation));
+	objects_collect(&self->objects, self->lock);
 	return 0;
 }
 
@@ -195,24 +205,39 @@ static int switch_root(struct workspace *self)
 		text_append(&contents, objects->garbage.bytes, objects->garbage.size);
 	struct sealed_file file = root_file(self);
 	int error = contents.failed ? -ENOMEM : sealed_write(&file, contents.bytes, contents.size);
+	if (error == -ENOSPC || error == -EDQUOT) {
+		objects_unreserve(objects, contents.size + ROOT_SLACK_BYTES);
+		error = sealed_write(&file, contents.bytes, contents.size);
+	}
 	if (error)
-		return error;
+		return error == -EDQUOT ? -ENOSPC : error;
 	objects->generation = root.generation;
 	objects->committed_end = root.end;
 	self->changed = false;
 	return 0;
 }
 
+int workspace_checkpoint(struct workspace *self)
+{
+	if (self->objects.error)
+		return self->objects.error;
+	if (!self->changed) {
+		objects_collect(&self->objects, self->lock); /* a reader may have left */
+		return 0;
+	}
+	/* A root that could not be written leaves all else as it was, so it is no lasting failure. */
+	int error = index_flush(&self->index) ?: objects_sync(&self->objects) ?: switch_root(self);
+	return error ?: objects_fail(&self->objects, sync_and_collect(self));
+}
+
 static bool commit(struct workspace *self, struct problem *problem)
 {
-	if (!self->changed || self->objects.error)
-		return check(self, problem);
-	int error = nodes_forget_all(self) ?: index_flush(&self->index) ?: objects_sync(&self->objects);
-	if (objects_fail(&self->objects, error ?: switch_root(self)))
-		return check(self, problem);
-	error = objects_fail(&self->objects, sync_and_collect(self));
-	return !error || problem_set(problem, "workspace '%s' was saved, but that may not outlast a power cut: %s",
-				     self->name, strerror(-error));
+	uint64_t generation = self->objects.generation;
+	int error = (self->changed ? nodes_forget_all(self) : 0) ?: workspace_checkpoint(self);
+	if (error && self->objects.generation != generation)
+		return problem_set(problem, "workspace '%s' was saved, but that may not outlast a power cut: %s",
+				   self->name, strerror(-error));
+	return !error || workspace_say_unsaved(self, error, problem);
 }
 
 bool workspace_commit(struct workspace *self, struct problem *problem)
@@ -230,6 +255,8 @@ static bool load_root(struct workspace *self, struct problem *problem)
 		return false;
 	AUTO_TEXT struct text contents = {0};
 	struct sealed_file file = root_file(self);
+	uint32_t version;
+	file.version_read = &version;
 	if (!sealed_read(&file, &contents, problem))
 		return false;
 	struct cursor bytes = cursor_over(contents.bytes, contents.size);
@@ -243,13 +270,17 @@ static bool load_root(struct workspace *self, struct problem *problem)
 	self->next_number = root.next_number;
 	self->index.stored = root.index;
 	if (!objects->writable) {
-		lock_narrow(self->lock, root.generation);
+		/* Format 1 does not say which states need its garbage. */
+		if (version > 1)
+			lock_narrow(self->lock, root.end);
 		return true;
 	}
 	text_append(&objects->garbage, bytes.at, bytes.left);
 	objects_discard(objects);
 	objects_fail(objects, objects->garbage.failed ? -ENOMEM : sync_and_collect(self));
-	return check(self, problem);
+	/* Files that were open and had no name when a sandbox was killed. */
+	int error = nodes_forget_all(self);
+	return !error || workspace_say_unsaved(self, error, problem);
 }
 
 struct workspace *workspace_open(const char *name, bool writable, struct problem *problem)
@@ -342,6 +373,14 @@ uint64_t workspace_disk_bytes(const char *name)
 	AUTO_CLOSE int all = open_parent(name, &(struct problem){0});
 	AUTO_CLOSE int folder = openat(all, base_name(name), O_PATH | O_DIRECTORY | O_CLOEXEC);
 	return folder < 0 ? 0 : bytes_on_disk(folder);
+}
+
+bool workspace_failure(const char *name, struct save_failure *failure)
+{
+	AUTO_CLOSE int all = open_parent(name, &(struct problem){0});
+	AUTO_CLOSE int folder = openat(all, base_name(name), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int lock = openat(folder, LOCK_FILE, O_RDONLY | O_CLOEXEC);
+	return lock_read_failure(lock, failure);
 }
 
 bool workspaces_list(const char *place, void (*each)(void *context, const char *name, uint64_t bytes), void *context,

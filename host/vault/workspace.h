@@ -5,8 +5,9 @@
  * number of readers may have it open, in any processes. Changes last only if they are committed, all or none.
  *
  * Paths:   relative to the top, with or without a leading slash. ".." is refused, and links are never followed.
- * Errors:  functions that return int give 0 or a negative errno, as a filesystem does. Once the storage has failed
- *          (damage, a full disk), nothing more can be changed or committed, and workspace_check says why.
+ * Errors:  functions that return int give 0 or a negative errno, as a filesystem does. Damage gives -EIO, and
+ *          spares other files. Once a write to the disk has failed, nothing more can be changed or committed.
+ *          workspace_check tells of both.
  * Threads: any, also on one workspace; each call is atomic. A callback must not use the workspace.
  */
 #pragma once
@@ -30,6 +31,15 @@ MUST_CHECK bool workspaces_list(const char *place, void (*each)(void *context, c
 				void *context, struct problem *problem);
 /* What it takes on the disk, or 0 if it does not exist. Needs no key. */
 uint64_t workspace_disk_bytes(const char *name);
+
+/* The record that a sandbox could not save its changes. It stays until the next sandbox that writes has shown it. */
+struct save_failure {
+	char sandbox[32]; /* its id, if it had one */
+	char line[512];
+};
+
+/* Returns whether the workspace has such a record. Needs no key. */
+bool workspace_failure(const char *name, struct save_failure *failure);
 
 /* Does nothing if nothing changed. More changes and commits may follow. */
 MUST_CHECK bool workspace_commit(struct workspace *workspace, struct problem *problem);

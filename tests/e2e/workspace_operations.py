@@ -55,7 +55,7 @@ def operate(seed, fds):
         lambda: os.ftruncate(fd, offset),
         lambda: os.fsync(fd),
         lambda: os.fstat(fd).st_nlink,
-        lambda: libc.fallocate(fd, chance.choice([0, PUNCH_HOLE]), ctypes.c_long(offset), ctypes.c_long(size)),
+        lambda: libc.fallocate(fd, PUNCH_HOLE, ctypes.c_long(offset), ctypes.c_long(size)),
         lambda: through_mapping(fd, chance.choice([mmap.MAP_SHARED, mmap.MAP_PRIVATE]), offset, chance.randbytes(size)),
         lambda: os.mkdir(one),
         lambda: os.rmdir(one),

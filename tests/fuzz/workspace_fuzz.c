@@ -48,6 +48,9 @@ static void send_request(struct cursor *input)
 	memset(session.request.data, 'x', MIN(size, sizeof session.request.data));
 	cursor_copy(input, session.request.data, given);
 	FUZZ_CHECK(session_serve(&session, sizeof *request + size) <= sizeof session.reply);
+	const struct objects *objects = &session.workspace->objects;
+	if (request->operation == WORKSPACE_RESERVE && !session.reply.head.error)
+		FUZZ_CHECK(objects->reserved_end >= objects->end + session.promised);
 }
 
 static void count_names(uint64_t folder, uint32_t links[MOST_NODES]) // NOLINT(misc-no-recursion)
@@ -76,21 +79,27 @@ static void check_tree(struct workspace *workspace)
 	}
 	for (struct entry entry = {0}; node_next_entry(workspace, WORKSPACE_ROOT, &entry) == 0;)
 		FUZZ_CHECK(workspace_remove(workspace, entry.name, WORKSPACE_RECURSIVE) == 0);
-	FUZZ_CHECK(index_flush(&workspace->index) == 0 && workspace->objects.stored_bytes == PAGE_BYTES);
+	FUZZ_CHECK(index_flush(&workspace->index) == 0 && workspace->objects.stored_bytes == 2 * PAGE_BYTES);
+	FUZZ_CHECK(!workspace->index.changed_pages);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct cursor input = cursor_over(data, size);
 	bool writable = cursor_u8(&input) != 0;
-	session.workspace = workspace_open("w", writable, &(struct problem){0});
+	session = (struct session){workspace_open("w", writable, &(struct problem){0})};
 	FUZZ_CHECK(session.workspace);
+	uint64_t generation = session.workspace->objects.generation;
+	session_limit_growth(&session, 1 << 20);
 	while (input.left && session.workspace->next_number < MOST_NODES)
 		send_request(&input);
-	if (writable)
-		check_tree(session.workspace);
-	else
+	if (!writable)
 		FUZZ_CHECK(!session.workspace->changed);
+	else if (session.workspace->objects.error != -EDQUOT)
+		check_tree(session.workspace);
+	bool has_committed = session.workspace->objects.generation != generation;
 	workspace_close(session.workspace);
+	if (has_committed) /* each input starts from an empty workspace */
+		FUZZ_CHECK(workspace_delete("w", &(struct problem){0}) && workspace_create("w", &(struct problem){0}));
 	return 0;
 }

@@ -1,4 +1,5 @@
 /* The workspace store against models of it, with seeded operations. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -10,6 +11,7 @@
 #include "tests/harness.h"
 
 static struct problem problem;
+static struct session session;
 static uint64_t seed = 1;
 
 static uint32_t below(uint32_t limit)
@@ -36,13 +38,6 @@ static struct workspace *create_workspace(void)
 	return open_workspace(true);
 }
 
-static uint64_t pack_bytes(void)
-{
-	struct stat status;
-	ASSERT_EQ(stat("workspaces/w/pack-0", &status), 0);
-	return status.st_size;
-}
-
 enum { KEYS = 1500 };
 
 static struct index_key numbered_key(uint32_t number)
@@ -59,7 +54,7 @@ static void expect_records(struct index *index, const uint16_t sizes[KEYS])
 			continue;
 		struct index_key after = record.key, key = numbered_key(number);
 		after.bytes[after.size++] = 0;
-		ASSERT_EQ(index_seek(index, &after, &record), number < KEYS ? 0 : -ENOENT);
+		ASSERT_EQ(index_seek(index, &after, 0, &record), number < KEYS ? 0 : -ENOENT);
 		if (number == KEYS)
 			break;
 		ASSERT(record.key.size == key.size && memcmp(record.key.bytes, key.bytes, key.size) == 0);
@@ -85,10 +80,11 @@ TEST(the_index_follows_a_model_as_it_grows_and_empties)
 				  0);
 		}
 		ASSERT_EQ(index_flush(index), 0);
+		EXPECT_EQ(index->changed_pages, 0);
 		index_destroy(index);
 		expect_records(index, sizes);
 	}
-	EXPECT_EQ(workspace->objects.stored_bytes, PAGE_BYTES);
+	EXPECT_EQ(workspace->objects.stored_bytes, 2 * PAGE_BYTES);
 	workspace_close(workspace);
 }
 
@@ -179,7 +175,7 @@ TEST(commits_aborts_and_an_old_reader_follow_a_model)
 		EXPECT_EQ(workspace_remove(workspace, (char[]){(char)('0' + i), 0}, WORKSPACE_RECURSIVE),
 			  now.has_folder[i] ? 0 : -ENOENT);
 	EXPECT(workspace_commit(workspace, &problem));
-	EXPECT_EQ(workspace->objects.stored_bytes, PAGE_BYTES);
+	EXPECT_EQ(workspace->objects.stored_bytes, 2 * PAGE_BYTES);
 	workspace_close(reader);
 	workspace_close(workspace);
 }
@@ -215,11 +211,11 @@ TEST(threads_fill_a_folder_and_one_change_then_costs_a_few_pages)
 	workspace_close(workspace);
 
 	workspace = open_workspace(true);
-	EXPECT_EQ(workspace->index.page_count, 0);
-	uint64_t before = pack_bytes();
+	EXPECT(workspace->index.page_count <= 3);
+	uint64_t before = workspace->objects.end;
 	EXPECT_EQ(workspace_write(workspace, "many/more", 0, "x", 1, 0), 0);
 	ASSERT(workspace_commit(workspace, &problem));
-	EXPECT(pack_bytes() - before <= 64 << 10);
+	EXPECT(workspace->objects.end - before <= 96 << 10);
 	workspace_close(workspace);
 }
 
@@ -247,7 +243,6 @@ TEST(paths_fail_as_a_filesystem_would)
 TEST(the_monitor_refuses_every_change_to_a_read_only_workspace)
 {
 	workspace_close(create_workspace());
-	static struct session session;
 	session.workspace = open_workspace(false);
 	memcpy(session.request.data, "a\0b", 4);
 	for (uint32_t operation = WORKSPACE_CREATE; operation <= WORKSPACE_FORGET; operation++) {
@@ -256,5 +251,158 @@ TEST(the_monitor_refuses_every_change_to_a_read_only_workspace)
 		session_serve(&session, sizeof session.request.head + 4);
 		EXPECT_EQ(session.reply.head.error, -EROFS);
 	}
+	workspace_close(session.workspace);
+}
+
+static uint64_t rewrite_and_commit(struct workspace *workspace, unsigned times)
+{
+	static char bytes[8192];
+	for (unsigned i = 0; i < times; i++) {
+		memset(bytes, (int)(1 + below(255)), sizeof bytes);
+		ASSERT_EQ(workspace_write(workspace, "hot", 0, bytes, sizeof bytes, 0), 0);
+		ASSERT(workspace_commit(workspace, &problem));
+	}
+	return workspace->objects.garbage.size / sizeof(struct garbage);
+}
+
+TEST(a_reader_holds_back_only_the_garbage_of_its_own_state)
+{
+	struct workspace *workspace = create_workspace();
+	char first, byte;
+	rewrite_and_commit(workspace, 1);
+	struct workspace *old = open_workspace(false), *recent = NULL;
+	ASSERT_EQ(workspace_read(workspace, "hot", 0, &first, 1), 1);
+	for (unsigned round = 0; round < 10; round++) {
+		struct workspace *next = open_workspace(false);
+		workspace_close(recent);
+		recent = next;
+		EXPECT(rewrite_and_commit(workspace, 3) <= 4);
+		EXPECT_EQ(workspace_read(recent, "hot", 0, &byte, 1), 1);
+	}
+	EXPECT(workspace_read(old, "hot", 0, &byte, 1) == 1 && byte == first);
+	workspace_close(old);
+	workspace_close(recent);
+	EXPECT(workspace->objects.garbage.size);
+	EXPECT(workspace_commit(workspace, &problem) && !workspace->objects.garbage.size);
+	workspace_close(workspace);
+}
+
+TEST(packs_that_hold_nothing_are_removed)
+{
+	struct workspace *workspace = create_workspace();
+	for (unsigned pack = 1; pack <= 12; pack++) {
+		workspace->objects.end = pack * (64ULL << 20) - 3 * PAGE_BYTES; /* as after thousands of commits */
+		ASSERT_EQ(objects_reserve(&workspace->objects, 1 << 20), 0);
+		rewrite_and_commit(workspace, 2);
+	}
+	workspace_close(workspace);
+	for (unsigned pack = 0; pack <= 13; pack++) {
+		char path[64];
+		snprintf(path, sizeof path, "workspaces/w/pack-%u", pack);
+		EXPECT_EQ(access(path, F_OK) == 0, pack == 12);
+	}
+}
+
+static void damage_block(uint64_t address)
+{
+	int pack = open("workspaces/w/pack-0", O_WRONLY);
+	ASSERT_EQ(pwrite(pack, "damaged!", 8, (off_t)address + 100), 8);
+	close(pack);
+}
+
+enum { SMALL_FILES = 300 };
+
+/* Gives the addresses between which the index lies. */
+static void create_small_files(uint64_t *start, uint64_t *end)
+{
+	struct workspace *workspace = create_workspace();
+	for (unsigned i = 0; i < SMALL_FILES; i++) {
+		char path[32];
+		snprintf(path, sizeof path, "%u", i);
+		ASSERT_EQ(workspace_write(workspace, path, 0, path, sizeof path, 0), 0);
+	}
+	*start = workspace->objects.end;
+	ASSERT(workspace_commit(workspace, &problem));
+	*end = workspace->objects.end;
+	workspace_close(workspace);
+}
+
+static unsigned count_unreadable(struct workspace *workspace)
+{
+	unsigned count = 0;
+	for (unsigned i = 0; i < SMALL_FILES; i++) {
+		char path[32], bytes[32];
+		snprintf(path, sizeof path, "%u", i);
+		ssize_t size = workspace_read(workspace, path, 0, bytes, sizeof bytes);
+		ASSERT(size == -EIO || (size == sizeof bytes && strcmp(bytes, path) == 0));
+		count += size < 0;
+	}
+	return count;
+}
+
+TEST(no_one_block_of_the_index_is_needed)
+{
+	uint64_t start, end;
+	create_small_files(&start, &end);
+	int pack = open("workspaces/w/pack-0", O_RDWR);
+	for (uint64_t address = start; address < end; address += PAGE_BYTES) {
+		char sound[PAGE_BYTES];
+		ASSERT_EQ(pread(pack, sound, sizeof sound, (off_t)address), sizeof sound);
+		damage_block(address);
+		struct workspace *workspace = open_workspace(false);
+		EXPECT_EQ(count_unreadable(workspace), 0);
+		workspace_close(workspace);
+		ASSERT_EQ(pwrite(pack, sound, sizeof sound, (off_t)address), sizeof sound);
+	}
+	close(pack);
+}
+
+TEST(losing_both_copies_of_a_leaf_spares_the_other_files)
+{
+	uint64_t start, end;
+	create_small_files(&start, &end);
+	for (unsigned block = 0; block < 6; block++)
+		damage_block(align_down((start + end) / 2, PAGE_BYTES) + block * PAGE_BYTES);
+	struct workspace *workspace = open_workspace(true);
+	unsigned lost = count_unreadable(workspace), removed = 0;
+	EXPECT(lost > 0 && lost < SMALL_FILES / 2);
+	for (unsigned i = 0; i < SMALL_FILES; i++) {
+		char path[32];
+		snprintf(path, sizeof path, "%u", i);
+		removed += workspace_remove(workspace, path, 0) == 0;
+	}
+	EXPECT(removed >= SMALL_FILES - lost);
+	EXPECT_EQ(workspace_write(workspace, "new", 0, "x", 1, 0), 0);
+	ASSERT(workspace_commit(workspace, &problem));
+	workspace_close(workspace);
+	workspace = open_workspace(false);
+	EXPECT_EQ(workspace_read(workspace, "new", 0, &(char){0}, 1), 1);
+	workspace_close(workspace);
+}
+
+static int64_t ask(struct workspace_request request, size_t size)
+{
+	session.request.head = request;
+	session_serve(&session, sizeof request + size);
+	return session.reply.head.error;
+}
+
+TEST(a_sentry_that_writes_without_asking_cannot_fill_the_disk)
+{
+	session.workspace = create_workspace();
+	session_limit_growth(&session, 1 << 20);
+	memset(session.request.data, 0, 2);
+	ASSERT_EQ(ask((struct workspace_request){WORKSPACE_CREATE, .status.mode = S_IFREG}, 2), 0);
+	struct workspace_request write = {WORKSPACE_WRITE, .node = session.reply.head.status.number};
+	struct workspace_request reserve = {WORKSPACE_RESERVE, NEED_TO_FREE, .argument = 8 << 20};
+	unsigned granted = 0;
+	while (granted < 10 && ask(reserve, 0) == 0)
+		granted++;
+	EXPECT(granted < 10);
+	memset(session.request.data, 'x', sizeof session.request.data);
+	while (write.argument < 32 << 20 && ask(write, sizeof session.request.data) == 0)
+		write.argument += sizeof session.request.data;
+	EXPECT_EQ(session.reply.head.error, -ENOSPC);
+	EXPECT_EQ(ask((struct workspace_request){WORKSPACE_COMMIT}, 0), -ENOSPC);
 	workspace_close(session.workspace);
 }
