@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "control/protocol.h"
 #include "host/cli/environment.h"
 #include "host/cli/forward.h"
 #include "host/cli/lifecycle.h"
@@ -40,6 +41,7 @@ static const struct guest_process *start_guest(struct run *run)
 		.environment = (const char *const *)options->environment.all,
 		.workdir = options->workdir,
 		.user = options->sandbox.user,
+		.flags = options->image ? START_JOINS_GROUPS : 0,
 		.terminal_streams = run->terminal.streams,
 		.terminal_channel = run->terminal.channel,
 	};

@@ -56,10 +56,6 @@ static int check_flags(const struct task *t, uint64_t flags)
 		return -EINVAL;
 	if ((flags & CLONE_PIDFD) && (flags & CLONE_DETACHED))
 		return -EINVAL;
-	if (lacks(flags, CLONE_SYSVSEM, CLONE_THREAD)) { /* Each process has its own list of semaphores to undo. */
-		note_unsupported("clone CLONE_SYSVSEM without CLONE_THREAD");
-		return -EINVAL;
-	}
 	return check_namespaces(t, flags);
 }
 

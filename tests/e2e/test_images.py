@@ -417,3 +417,9 @@ def test_a_relative_home_stays_where_it_was_when_the_command_began(one_box):
     assert [line.split()[0] for line in listed[1:]] == ["gardé", "imported"]
     assert len(listed[1]) == len(listed[2])
     assert [path.name for path in (one_box.folder / "root").iterdir()] == ["file"]
+
+
+def test_the_user_is_in_the_groups_that_the_image_lists(one_box):
+    groups = entry("etc/group", "app:x:501:\nstaff:x:77:other,app\nwheel:x:10:other\n")
+    import_tar(one_box, "tiny", *ACCOUNTS[:2], groups)
+    assert output(one_box.run("--image", "tiny", *TOOLCHAIN, "-u", "app", "--", "id", "-G")) == "501 77\n"

@@ -4,8 +4,11 @@ import os
 from pathlib import Path
 
 import pytest
+import test_oci
 from bundles import bind
-from test_oci import IDLE, member_of, oci, pytestmark, start_pod  # noqa: F401
+from test_oci import IDLE, member_of, start_pod
+
+oci, pytestmark = test_oci.oci, test_oci.pytestmark
 
 # Podman enters the namespaces with a program that is already running. nerdctl goes through /proc/PID/root.
 VISIT = """

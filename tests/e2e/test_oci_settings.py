@@ -3,9 +3,12 @@ import os
 import stat
 
 import pytest
+import test_oci
 from bundles import bind, python, shell
 from sandbox import output
-from test_oci import IDLE, MIB, either, fails, member_of, oci, pytestmark  # noqa: F401
+from test_oci import IDLE, MIB, fails, member_of
+
+oci, either, pytestmark = test_oci.oci, test_oci.either, test_oci.pytestmark
 
 CALL = """
 import ctypes
@@ -23,7 +26,7 @@ def test_a_seccomp_profile_binds_the_first_process_and_execs(either):
         {"names": ["getsid", "no_such_call"], "action": "SCMP_ACT_ERRNO"},
         {"names": ["umask"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28, "args": [equals(0, 1), equals(0, 2**64 - 1)]},
         {"names": ["getpriority"], "action": "SCMP_ACT_ERRNO", "errnoRet": 5, "args": [equals(0, 0), equals(1, 1)]}]}
-    code = python(CALL + "print(call(124, 0), call(95, 1), call(95, -1), call(95, 2), call(140, 0, 1), call(140, 0, 0))")
+    code = python(CALL + "print(call(124, 0), *(call(95, n) for n in (1, -1, 2)), call(140, 0, 1), call(140, 0, 0))")
     assert output(either.run(code, linux={"seccomp": profile})) == "1 28 28 0 5 0\n"
     assert either.ok("exec", either.start(IDLE, linux={"seccomp": profile}), *code) == "1 28 28 0 5 0\n"
 
@@ -33,7 +36,8 @@ def test_calls_that_are_newer_than_a_profile_do_not_exist(oci):
              "ioctl pread64 access fcntl getcwd readlink getuid getgid geteuid getegid arch_prctl futex getdents64 "
              "set_tid_address exit_group openat newfstatat getrandom").split()
     profile = {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}]}
-    assert output(oci.run(python(CALL + "print(call(124, 0), call(434, 1, 0))"), linux={"seccomp": profile})) == "1 38\n"
+    code = python(CALL + "print(call(124, 0), call(434, 1, 0))")
+    assert output(oci.run(code, linux={"seccomp": profile})) == "1 38\n"
 
 
 @pytest.mark.parametrize("changes, words", [
@@ -57,7 +61,8 @@ def test_setuid_bits_reach_a_private_root_and_setgid_folders_a_volume(oci, tmp_p
                   "for top in '/', '/data/':\n"
                   "    os.close(os.open(top + 'new', os.O_CREAT)); os.chmod(top + 'new', 0o6755)\n"
                   "    os.rename(top + 'new', top + 'renamed')\n"
-                  "    fd = os.open(top + 'written', os.O_CREAT | os.O_WRONLY, 0o4755); os.write(fd, b'x'); os.close(fd)\n"
+                  "    fd = os.open(top + 'written', os.O_CREAT | os.O_WRONLY, 0o4755)\n"
+                  "    os.write(fd, b'x'); os.close(fd)\n"
                   "    os.mkdir(top + 'shared'); os.chmod(top + 'shared', 0o2755); os.chmod(top + 'shared', 0o2775)\n"
                   "    os.close(os.open(top + 'plain', os.O_CREAT, 0o4755)); os.chmod(top + 'plain', 0o755)\n")
     granted = {name: ["CAP_FSETID"] for name in ("bounding", "effective", "permitted")}
@@ -96,5 +101,6 @@ def test_the_container_sees_the_quota_that_the_host_enforces(oci):
 
 def test_a_hook_without_variables_inherits_them(oci, tmp_path, monkeypatch):
     monkeypatch.setenv("INHERITED", "yes")
-    oci.create(IDLE, hooks={"prestart": [{"path": "/bin/sh", "args": ["sh", "-c", f"echo $INHERITED >{tmp_path}/seen"]}]})
+    hook = {"path": "/bin/sh", "args": ["sh", "-c", f"echo $INHERITED >{tmp_path}/seen"]}
+    oci.create(IDLE, hooks={"prestart": [hook]})
     assert (tmp_path / "seen").read_text() == "yes\n"

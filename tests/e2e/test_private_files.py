@@ -22,8 +22,9 @@ def plant(folder, box):
         (folder / name).chmod(mode)
         os.chown(folder / name, box.uid, box.gid)
     for name, mode, user, group in (
-            ("public", 0o644, STRANGER, STRANGER), ("own", 0o600, box.uid, box.gid), ("group", 0o640, STRANGER, box.gid),
-            ("others", 0o600, STRANGER, STRANGER), ("closed/file", 0o644, 0, 0), ("unlisted/file", 0o644, 0, 0)):
+            ("public", 0o644, STRANGER, STRANGER), ("own", 0o600, box.uid, box.gid),
+            ("group", 0o640, STRANGER, box.gid), ("others", 0o600, STRANGER, STRANGER),
+            ("closed/file", 0o644, 0, 0), ("unlisted/file", 0o644, 0, 0)):
         (folder / name).write_text(name + "\n")
         (folder / name).chmod(mode)
         os.chown(folder / name, user, group)
@@ -53,7 +54,7 @@ def with_canaries(box, action):
 @pytest.mark.parametrize("host", ["full", "no-namespaces"])
 def test_the_guest_reads_only_public_files(make_box, host, user):
     box = make_box(PLATFORMS[0], user).on(host)
-    code = f"cd {PLACE}; chmod -R a+rwx .; cat public own group others closed/file unlisted/file; ls closed/* unlisted/*"
+    code = f"cd {PLACE}; chmod -R a+rwx .; cat public own group others {{closed,unlisted}}/file; ls closed/* unlisted/*"
     options = [[], ["--mount", f"{box.mkdir('empty')}:/data:rw"]]
     for result in with_canaries(box, lambda: [box.bash(code, *words) for words in options]):
         assert result.stdout == "public\nunlisted/file\n", result.stderr

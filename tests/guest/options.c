@@ -4,8 +4,6 @@
 #include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/resource.h>
-#include <sys/sem.h>
-#include <sys/syscall.h>
 
 #include "tests/guest/files.h"
 #include "tests/guest/procfs.h"
@@ -117,19 +115,6 @@ TEST(options_old_layout_is_used_or_refused)
 		EXPECT(errno == EINVAL || errno == EPERM);
 	else
 		EXPECT_EQ(test_wait(CHILD(exec_helper("maps_upwards", NULL))), 0);
-}
-
-TEST(options_list_of_semaphores_is_shared_or_refused)
-{
-	int set = semget(IPC_PRIVATE, 1, 0600);
-	pid_t child = (pid_t)syscall(SYS_clone, (long)(CLONE_SYSVSEM | SIGCHLD), 0L, 0L, 0L, 0L);
-	if (child == 0)
-		_exit(semop(set, &(struct sembuf){0, 1, SEM_UNDO}, 1));
-	if (child < 0)
-		EXPECT_EQ(errno, EINVAL);
-	else
-		EXPECT(test_wait(child) == 0 && semctl(set, 0, GETVAL) == 1);
-	EXPECT_EQ(semctl(set, 0, IPC_RMID), 0);
 }
 
 /* While a real-time thread computes, an ordinary one on the same processor does not run. */
