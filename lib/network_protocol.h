@@ -27,6 +27,10 @@
 #define NETWORK_MIN_BUFFER (32 * 1024U)
 #define NETWORK_MAX_BUFFER (208 * 1024U)
 #define NETWORK_PUBLISHED_BUFFER (48 * 1024U)
+/* Once the sandbox is over, how long a peer may take none of what was sent to it, and what the user is told then. */
+#define NETWORK_LAST_STALL_TIMEOUT (15 * NS_PER_SEC)
+#define NETWORK_LOSS_FORMAT \
+	"%zu bytes that the sandbox sent were lost, because their receivers did not take them in time"
 #define LINK_QUEUE_BYTES (4 << 20)
 #define LINK_MAX_ADDRESSES 8
 #define LINK_MAX_ROUTES 32

@@ -13,8 +13,6 @@
 #define SOCKET_DEFAULT_BUFFER 212992
 /* What a queued message counts for beyond its bytes, so that tiny ones fill a buffer too. */
 #define MESSAGE_OVERHEAD 768
-/* A transfer yields only past this many bytes, so threads that share a socket do not mix smaller writes. */
-#define SOCKET_TURN_BYTES (1024 * 1024UL)
 
 #define SOCKET_ALL_EVENTS (POLL_READABLE | POLL_WRITABLE | POLLERR | POLLHUP | POLLRDHUP)
 #define SOCKET_WRITABLE (POLL_WRITABLE | POLLWRBAND)
@@ -133,6 +131,15 @@ static inline struct patience patience_to_receive(const struct socket *socket, b
  * Returns 0, -EAGAIN, -EINTR or -ERESTARTSYS.
  */
 MUST_CHECK int socket_wait(struct waitq *queue, uint32_t events, struct patience *patience);
+
+/*
+ * For a transfer that has just moved `moved` of its `total` bytes: lets others run at the end of each step. Threads
+ * that share a socket therefore never mix smaller writes. Returns false if the caller was killed meanwhile.
+ */
+static inline bool message_goes_on(const struct message *message, size_t total, size_t moved)
+{
+	return (total - moved) / ITER_STEP_BYTES == total / ITER_STEP_BYTES || iter_next_step(&message->data);
+}
 
 /* Copies exactly size bytes. Returns 0 or -EFAULT. */
 MUST_CHECK int message_get(struct message *message, void *to, size_t size);

@@ -69,9 +69,7 @@ static void stop_delivering(struct service *service)
 	struct network *network = network_of(service);
 	streams_free(network);
 	if (network->undelivered_bytes)
-		tell_user(
-			"%zu bytes that the sandbox sent were lost, because their receivers did not take them in time",
-			network->undelivered_bytes);
+		tell_user(NETWORK_LOSS_FORMAT, network->undelivered_bytes);
 }
 
 static void report(struct service *service, json_t *report)

@@ -21,9 +21,8 @@
 /* TCP stalls unless several segments fit the buffers, and loopback's would fill them. */
 #define MAX_SEGMENT 8960
 #define PROGRESS_INTERVAL NS_PER_SEC
-/* How long a closed connection's peer may take nothing: about as long as Linux allows, and once the sandbox is over. */
+/* How long a closed connection's peer may take nothing: about as long as Linux allows. */
 #define STALL_TIMEOUT (300 * NS_PER_SEC)
-#define LAST_STALL_TIMEOUT (15 * NS_PER_SEC)
 
 struct host_stream {
 	struct event_watch watch;
@@ -122,7 +121,7 @@ static void check_progress(struct host_stream *stream)
 	if (unsent < stream->unsent)
 		stream->progressed_at = now;
 	stream->unsent = unsent;
-	if (unsent && now - stream->progressed_at < (network->is_over ? LAST_STALL_TIMEOUT : STALL_TIMEOUT)) {
+	if (unsent && now - stream->progressed_at < (network->is_over ? NETWORK_LAST_STALL_TIMEOUT : STALL_TIMEOUT)) {
 		events_set_alarm(network->events, &stream->next_look, now + PROGRESS_INTERVAL);
 		return;
 	}

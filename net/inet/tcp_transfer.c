@@ -5,11 +5,11 @@
 
 #include "net/inet/tcp.h"
 
-/* Moves one turn's worth at most. */
+/* Moves one step at most. */
 static ssize_t transfer_some(struct connection *connection, typeof(connection->ops->send) transfer, struct iter *data,
 			     int flags)
 {
-	size_t beyond = data->left - MIN(data->left, SOCKET_TURN_BYTES);
+	size_t beyond = data->left - MIN(data->left, ITER_STEP_BYTES);
 	data->left -= beyond;
 	ssize_t result = transfer(connection, data, beyond ? flags & ~MSG_OOB : flags);
 	data->left += beyond;
@@ -55,8 +55,8 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 		}
 		if (result == -EAGAIN)
 			result = socket_wait(&socket->readiness, POLLOUT, &patience);
-		else if (result > 0 && (size_t)sent >= SOCKET_TURN_BYTES)
-			fiber_yield_if_due();
+		else if (result > 0 && !message_goes_on(message, sent, result))
+			break;
 	} while (result >= 0);
 	self->bytes_sent += sent;
 	return sent ? sent : result;
@@ -122,12 +122,12 @@ static ssize_t receive_stream(struct tcp_socket *self, struct message *message, 
 			return received;
 		if (result > 0) {
 			received += result;
-			bool goes_on = result == SOCKET_TURN_BYTES && message->data.left && !(flags & MSG_PEEK) &&
+			bool goes_on = result == ITER_STEP_BYTES && message->data.left && !(flags & MSG_PEEK) &&
 				       tcp_socket_status(self, false).readable;
 			if (((size_t)received >= wanted && !goes_on) || tcp_socket_status(self, false).at_mark)
 				return received;
-			if ((size_t)received >= SOCKET_TURN_BYTES)
-				fiber_yield_if_due();
+			if (!message_goes_on(message, received, result))
+				return received;
 			continue;
 		}
 		if (received && ((size_t)received >= wanted || !more_may_come(self)))

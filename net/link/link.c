@@ -23,8 +23,9 @@
 /* After this much input, readers get their turn while the bytes are still in the cache. */
 #define BYTES_PER_TURN (256 * 1024UL)
 #define FRAMES_PER_TURN 64
-#define FLUSH_LIMIT (3 * NS_PER_SEC)
-#define FLUSH_PATIENCE NS_PER_SEC
+/* How long the sandbox's end waits for peers that lack only a FIN, and the longest pause between looks. */
+#define FIN_TIMEOUT NS_PER_SEC
+#define MAX_FLUSH_PAUSE (32 * NS_PER_MS)
 
 struct link {
 	struct stack *stack;
@@ -279,12 +280,17 @@ void link_start(int fd)
 
 void link_flush(void)
 {
-	ktime_t limit = deadline_after(FLUSH_LIMIT), give_up = limit;
-	for (size_t left, before = 0; the_link && (left = stack_unacknowledged(the_link->stack)); before = left) {
-		if (left != before)
-			give_up = deadline_after(FLUSH_PATIENCE);
-		if (clock_monotonic() >= MIN(give_up, limit) || fiber_sleep(deadline_after(NS_PER_MS)) == -ERESTARTSYS)
-			return;
+	ktime_t give_up = 0, pause = NS_PER_MS;
+	for (size_t before = SIZE_MAX; the_link; pause = MIN(2 * pause, MAX_FLUSH_PAUSE)) {
+		size_t fins, bytes = stack_unacknowledged(the_link->stack, &fins);
+		if (bytes + fins < before)
+			give_up = deadline_after(bytes ? NETWORK_LAST_STALL_TIMEOUT : FIN_TIMEOUT);
+		before = bytes + fins;
+		if (before && clock_monotonic() < give_up && fiber_sleep(deadline_after(pause)) != -ERESTARTSYS)
+			continue;
+		if (bytes)
+			log_line(NETWORK_LOSS_FORMAT, bytes);
+		return;
 	}
 }
 

@@ -14,5 +14,5 @@ struct link_settings;
 MUST_CHECK int link_configure(const struct link_settings *settings);
 /* Takes the descriptor. Until then, frames are lost. */
 void link_start(int fd);
-/* Sleeps until peers have what the guest sent, or take no more of it; a few seconds at most. Fine without a link. */
+/* Sleeps until peers have what the guest sent, or take no more of it, which it reports. Fine without a link. */
 void link_flush(void);

@@ -87,8 +87,8 @@ void stack_destroy(struct stack *stack);
 /* prefix is as users write it. Returns 0 or -ENOSPC. */
 MUST_CHECK int stack_add_address(struct stack *stack, const struct ip_address *ip, unsigned prefix);
 const struct stack_counters *stack_counters(const struct stack *stack);
-/* The bytes and FINs that peers have yet to acknowledge, over all connections. */
-size_t stack_unacknowledged(const struct stack *stack);
+/* The bytes that peers have yet to acknowledge, over all connections. *fins gets the count of such FINs. */
+size_t stack_unacknowledged(const struct stack *stack, size_t *fins);
 
 void stack_input(struct stack *stack, const void *frame, size_t size, struct frame_hints hints);
 /* Ends a batch of input: sends the answers that it called for, and reports the changes. */

@@ -146,12 +146,15 @@ static uint32_t buffered(const struct tcp *tcp)
 	return tcp_is_opening(tcp) ? 0 : tcp->send.end - seq_min(tcp->send.unacked, tcp->send.end);
 }
 
-size_t stack_unacknowledged(const struct stack *stack)
+size_t stack_unacknowledged(const struct stack *stack, size_t *fins)
 {
 	size_t total = 0;
-	list_for_each (tcp, &stack->all_connections, struct tcp, all)
-		if (!tcp_is_opening(tcp))
-			total += tcp->send.end + tcp->send.fin_queued - tcp->send.unacked;
+	*fins = 0;
+	list_for_each (tcp, &stack->all_connections, struct tcp, all) {
+		uint32_t left = tcp_is_opening(tcp) ? 0 : tcp->send.end + tcp->send.fin_queued - tcp->send.unacked;
+		*fins += left && tcp->send.fin_queued;
+		total += left - (left && tcp->send.fin_queued);
+	}
 	return total;
 }
 

@@ -72,11 +72,12 @@ int unix_files_depart(struct parcel *parcel, struct unix_socket *receiver)
 {
 	struct passed_files *set = parcel->files;
 	const struct cred *cred = caller_cred();
-	if (flying_files + set->count > MAX_FLYING_FILES)
+	if (flying_files + set->count > MAX_FLYING_FILES ||
+	    (flying_files > caller_rlimit(RLIMIT_NOFILE) && !cred_capable(cred, CAP_SYS_RESOURCE) &&
+	     !cred_capable(cred, CAP_SYS_ADMIN))) {
+		unix_collect_soon(); /* Some may be garbage. */
 		return -ETOOMANYREFS;
-	if (flying_files > caller_rlimit(RLIMIT_NOFILE) && !cred_capable(cred, CAP_SYS_RESOURCE) &&
-	    !cred_capable(cred, CAP_SYS_ADMIN))
-		return -ETOOMANYREFS;
+	}
 	flying_files += set->count;
 	set->receiver = receiver;
 	set->slot = &parcel->files;

@@ -40,15 +40,6 @@ static struct unix_socket *find_abstract(const struct unix_name *name, int type)
 	return NULL;
 }
 
-/* A socket gets one name, so a bind waits for another thread's that sleeps in the filesystem. */
-static int await_other_bind(struct unix_socket *self)
-{
-	int error = 0;
-	while (self->is_binding && !error)
-		error = waitq_sleep(&self->room, WAKE_ANY, NO_DEADLINE);
-	return error == -ERESTARTSYS ? -ERESTARTNOINTR : error;
-}
-
 static int bind_abstract(struct unix_socket *self, const struct unix_name *name)
 {
 	if (self->name.size)
@@ -68,10 +59,7 @@ static int bind_path(struct unix_socket *self, const struct unix_name *name)
 		return vfs_lookup(NULL, name->bytes, 0, &existing) ? -EINVAL : -EADDRINUSE;
 	}
 	uint32_t mode = self->socket.file ? self->socket.file->inode->mode & ALLPERMS : ACCESSPERMS;
-	self->is_binding = true;
 	int error = vfs_mknod(NULL, name->bytes, S_IFSOCK | mode, 0, &self->node);
-	self->is_binding = false;
-	waitq_wake(&self->room, WAKE_ANY);
 	if (error)
 		return error == -EEXIST ? -EADDRINUSE : error;
 	self->name = *name;
@@ -81,11 +69,11 @@ static int bind_path(struct unix_socket *self, const struct unix_name *name)
 
 static int autobind(struct unix_socket *self)
 {
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->bind_lock);
+	if (self->name.size)
+		return 0;
 	uint32_t first = random_u64();
 	for (uint32_t i = 0; i < AUTOBIND_NAMES; i++) {
-		int error = await_other_bind(self);
-		if (error || self->name.size)
-			return error;
 		struct unix_name name = {.size = 1 + AUTOBIND_DIGITS};
 		for (int digit = 0; digit < AUTOBIND_DIGITS; digit++)
 			name.bytes[AUTOBIND_DIGITS - digit] = "0123456789abcdef"[(first + i) >> 4 * digit & 0xf];
@@ -107,9 +95,10 @@ int unix_bind(struct socket *socket, const struct socket_address *address)
 	if (address->size == NAME_OFFSET && address->family == AF_UNIX)
 		return autobind(self);
 	struct unix_name name;
-	int error = parse_name(address, &name) ?: await_other_bind(self);
+	int error = parse_name(address, &name);
 	if (error)
 		return error;
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->bind_lock);
 	return name.bytes[0] ? bind_path(self, &name) : bind_abstract(self, &name);
 }
 

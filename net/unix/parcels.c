@@ -113,9 +113,7 @@ ssize_t unix_send_stream(struct socket *socket, struct message *message)
 		else if (size && !has_send_room(self))
 			error = socket_wait(&socket->readiness, POLLOUT, &patience);
 		else if (size && !(error = post(self, self->peer, message, size, &credentials)))
-			sent += size;
-		if (!error && sent >= SOCKET_TURN_BYTES && sent < total)
-			fiber_yield_if_due();
+			error = (sent += size) == total || message_goes_on(message, sent, size) ? 0 : -EINTR;
 	} while (!error && sent < total);
 	return sent ? (ssize_t)sent : error;
 }
@@ -306,15 +304,20 @@ struct reading {
 	size_t copied;
 	struct ucred writer;
 	bool at_boundary; /* files, or another writer's credentials, end it */
+	bool is_paused;	  /* after a whole step, with more queued */
 };
 
 /* Copies what is queued now. Returns 0 or -EFAULT. */
 static int read_parcels(struct unix_socket *self, struct message *message, struct reading *reading)
 {
-	size_t offset;
+	size_t offset, before = reading->copied;
 	struct parcel *parcel = first_unread(self, message->flags, &offset);
+	reading->is_paused = false;
 	for (struct parcel *next; parcel && !reading->at_boundary; parcel = next, offset = 0) {
 		next = list_next(&self->parcels, parcel, struct parcel, link);
+		reading->is_paused = reading->copied - before >= ITER_STEP_BYTES && !(message->flags & MSG_PEEK);
+		if (reading->is_paused)
+			break;
 		if (reading->copied && self->socket.options.pass_credentials &&
 		    memcmp(&reading->writer, &parcel->credentials, sizeof reading->writer) != 0) {
 			reading->at_boundary = true;
@@ -353,7 +356,11 @@ ssize_t unix_receive_stream(struct socket *socket, struct message *message)
 	struct patience patience = patience_to_receive(socket, message->flags & MSG_DONTWAIT);
 	struct reading reading = {0};
 	int error;
-	while (!(error = read_parcels(self, message, &reading)) && !reading.at_boundary && reading.copied < wanted) {
+	while (!(error = read_parcels(self, message, &reading)) && !reading.at_boundary) {
+		if (reading.is_paused && iter_next_step(&message->data))
+			continue;
+		if (reading.is_paused || reading.copied >= wanted)
+			break;
 		if (socket->error && !reading.copied)
 			return socket_take_error(socket);
 		if (socket->shut & SHUT_READS || (error = socket_wait(&socket->readiness, POLLIN, &patience)))

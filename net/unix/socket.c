@@ -280,6 +280,7 @@ int unix_create(int type, int protocol, struct socket **socket)
 	list_init(&self->in_listener);
 	list_init(&self->in_collector);
 	waitq_init(&self->room);
+	mutex_init(&self->bind_lock);
 	*socket = &self->socket;
 	return 0;
 }

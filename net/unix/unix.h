@@ -40,8 +40,8 @@ struct unix_socket {
 	struct waiter peer_room; /* on a datagram peer's room */
 
 	struct unix_name name;
-	bool is_in_table; /* of abstract names */
-	bool is_binding;  /* to a path, which may sleep */
+	bool is_in_table;	/* of abstract names */
+	struct mutex bind_lock; /* A socket gets one name, and making it may sleep. */
 	struct hash_node by_name;
 	struct path node; /* of a socket that was bound to a path */
 

@@ -50,6 +50,7 @@ SYSCALL(sendto, int, fd, gaddr_t, buffer, size_t, size, int, flags, gaddr_t, nam
 	if (error)
 		return error;
 	message.flags = with_file_flags(file, flags);
+	iter_fetch(&message.data);
 	return socket_send(socket, &message);
 }
 
@@ -154,6 +155,7 @@ static ssize_t send_message(struct task *t, struct socket *socket, gaddr_t heade
 		if (!error && socket_family(socket) == AF_UNIX)
 			error = collect_passed_files(t, &message);
 	}
+	iter_fetch(&message.data);
 	ssize_t sent = error ? error : socket_send(socket, &message);
 	if (message.files)
 		passed_files_free(message.files);

@@ -84,10 +84,12 @@ def test_streams_cross_with_offloads(net, kind, listener, version):
 def test_what_was_sent_before_the_guest_exits_still_arrives(net):
     net.require(LOSSY, "make a bridge that loses packets with nftables")
     server = net.serve("python3", "-uc", """
-import socket
+import socket, time
 listener = socket.create_server(("", 7000))
 print("listening")
-print(len(listener.accept()[0].makefile("rb").read()))
+connection = listener.accept()[0]
+time.sleep(2)
+print(len(connection.makefile("rb").read()))
 """)
     output(net.run(*LINK, "--", "bash", "-c", f"head -c 1000000 /dev/zero >/dev/tcp/{LINUX[4]}/7000"))
     assert server.communicate(timeout=10)[0] == "1000000\n"

@@ -108,3 +108,58 @@ def test_a_net_sysctl_takes_effect_or_is_refused_and_reported(one_box):
     result, report = one_box.report("--", "python3", "-c", CHANGE_SETTINGS)
     assert output(result) == "40000 60 3 16384 1\nInvalid argument, Operation not permitted\n"
     assert "changing net.ipv4.ip_forward" in report["unsupported"]
+
+
+RACE_FOR_NAMES = """
+import contextlib, os, socket, threading
+os.chdir("/shared")
+def attempt(action, *arguments):
+    with contextlib.suppress(OSError):
+        action(*arguments)
+for turn in range(100):
+    subject, sender = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in "ab")
+    names = [f"{turn}a", f"{turn}b"]
+    binders = [threading.Thread(target=attempt, args=(subject.bind, name)) for name in names]
+    others = [threading.Thread(target=attempt, args=call) for call in
+              [(sender.sendto, b"x", names[0]), (sender.connect, names[1])]]
+    for thread in binders + others:
+        thread.start()
+    for thread in binders:
+        thread.join()
+    assert [name for name in names if os.path.exists(name)] == [subject.getsockname()]
+    subject.close()
+    for thread in others:
+        thread.join()
+print("one name each")
+"""
+
+
+def test_threads_race_to_bind_and_reach_a_socket_in_a_host_folder(one_box):
+    folder = one_box.mkdir("shared")
+    assert output(one_box.python(RACE_FOR_NAMES, "--mount", f"{folder}:/shared:rw")) == "one name each\n"
+
+
+MANY_IN_FLIGHT = """
+import errno, os, socket, time
+def count_listed():
+    return len(open("/proc/net/unix").readlines()) - 1
+carrier, holder = socket.socketpair()
+sent = 0
+try:
+    while True:
+        batch = [socket.socket(socket.AF_UNIX) for _ in range(250)]
+        socket.send_fds(carrier, [b"x"], [holder.fileno(), *(passed.fileno() for passed in batch)])
+        sent += len(batch)
+except OSError as error:
+    assert error.errno == errno.ETOOMANYREFS
+del batch
+print(sent, count_listed())
+holder.close()
+carrier.close()
+while count_listed():
+    time.sleep(0.01)
+"""
+
+
+def test_descriptors_in_flight_are_bounded_listed_and_collected(one_box):
+    assert output(one_box.python(MANY_IN_FLIGHT, "--timeout", "40")) == "32500 32502\n"
