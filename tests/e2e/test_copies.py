@@ -1,7 +1,9 @@
 """What every way of copying a tree keeps, and what a problem with one file costs."""
 import contextlib
+import json
 import os
 import random
+import signal
 from pathlib import Path
 
 import pytest
@@ -166,3 +168,13 @@ def test_a_killed_cp_leaves_the_guests_file(box, place):
                           box.program, "cp", "file", name + ":")
         code = "while ls -A | grep -q glovebox; do sleep .01; done; cat file"
         assert killed.returncode < 0 and output(box.cli("exec", name, "--", "sh", "-c", code)) == "old\n"
+
+
+def test_what_cp_put_in_a_workspace_outlasts_a_kill(box):
+    output(box.cli("workspace", "create", "w"))
+    box.write("tree/sub/file", "work" * 50_000)
+    with lasting(box, "--workspace", "w:/work/tree/sub:rw") as name:
+        output(box.cli("cp", "tree", name + ":"))
+        os.kill(json.loads(output(box.cli("ls", "--json")))[0]["keeper_pid"], signal.SIGKILL)
+    output(box.cli("workspace", "get", "w", "got"))
+    assert (box.folder / "got/file").read_text() == "work" * 50_000
