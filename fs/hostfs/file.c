@@ -5,6 +5,9 @@
 #include "fs/hostfs/syscall.h"
 #include "fs/hostfs/watch.h"
 #include "fs/vfs/regular.h"
+#include "lib/clock.h"
+
+#define LEASE_RETRY (10 * NS_PER_MS)
 
 uint64_t hostfs_resizes;
 
@@ -43,7 +46,11 @@ static int begin_change(struct hostfs_inode *self)
 int hostfs_open(struct file *file)
 {
 	struct hostfs_inode *self = hostfs_inode(file->inode);
-	int fd = open_node(self, file_is_writable(file));
+	int fd;
+	/* The host has begun to break a lease, such as a file server's, and ends it in time by itself. */
+	while ((fd = open_node(self, file_is_writable(file))) == -EAGAIN && !(file->flags & O_NONBLOCK))
+		if (fiber_sleep(deadline_after(LEASE_RETRY)) == -ERESTARTSYS)
+			return -ERESTARTSYS;
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd; /* The VFS then looks the name up again. */
 	self->open_files++;

@@ -123,8 +123,10 @@ static void show(struct inode *inode, const struct stat *status, uint64_t asked_
 	const struct override *override = find_override(inode);
 	if (!override)
 		return;
-	inode->uid = override->uid;
-	inode->gid = override->gid;
+	if (!host_owners_are_real) {
+		inode->uid = override->uid;
+		inode->gid = override->gid;
+	}
 	inode->mode = (inode->mode & ~PRIVILEGE_BITS) | override->privilege_bits;
 }
 

@@ -1,21 +1,69 @@
-/* Flushing shared host files. The sentry keeps no writes back, so the work is all the host's, on a worker. */
+/*
+ * Flushing shared host files. The sentry keeps no writes back, so the work is all the host's, on a worker.
+ *
+ * A flush can take minutes, and a sandbox that has run out of time must still stop and give up its files. So a fiber of
+ * its own waits for the worker, and a task that is killed leaves that behind.
+ */
 #include "fs/hostfs/hostfs.h"
 #include "fs/hostfs/syscall.h"
+#include "kernel/caller.h"
 #include "lib/charge.h"
+#include "lib/clock.h"
+
+#define KILL_CHECK_INTERVAL (20 * NS_PER_MS)
 
 struct submount {
 	struct list link;
 	struct host_node *node;
 };
 
+struct flush {
+	struct host_node *node;
+	struct host_file *file;
+	long call;
+	struct fiber *waiter; /* NULL once it has left */
+	bool is_done;
+	int error;
+};
+
+static void run_flush(void *argument)
+{
+	/* One syncfs at a time: each can take long, and the workers have other jobs. */
+	static struct mutex syncing = {WAITQ_INIT(syncing.waiters)};
+	struct flush *job = argument;
+	if (job->call == SYS_syncfs)
+		mutex_lock(&syncing);
+	if (job->waiter)
+		job->error = (int)host_syscall(job->node, HOST_WAIT_ALWAYS, job->call,
+					       HOST_ARGUMENTS(host_file_fd(job->file), 0, 0, 0, 0, 0));
+	if (job->call == SYS_syncfs)
+		mutex_unlock(&syncing);
+	host_file_put(job->file);
+	host_node_put(job->node);
+	job->is_done = true;
+	if (job->waiter)
+		fiber_wake(job->waiter);
+	else
+		heap_free(job);
+}
+
 static int flush(struct host_node *node, long call)
 {
-	struct host_file *file;
-	int error = host_node_get_file(node, false, &file);
-	if (error)
-		return error;
-	error = (int)host_syscall(node, HOST_WAIT_ALWAYS, call, HOST_ARGUMENTS(host_file_fd(file), 0, 0, 0, 0, 0));
-	host_file_put(file);
+	struct flush *job = heap_alloc(sizeof *job);
+	int error = job ? host_node_get_file(node, false, &job->file) : -ENOMEM;
+	if (!error) {
+		*job = (struct flush){host_node_get(node), job->file, call, fiber_current()};
+		if (!fiber_start(run_flush, job))
+			run_flush(job);
+		while (!job->is_done && !caller_is_killed())
+			fiber_pause(KILL_CHECK_INTERVAL);
+		if (!job->is_done) {
+			job->waiter = NULL;
+			return -EINTR;
+		}
+		error = job->error;
+	}
+	heap_free(job);
 	return error;
 }
 
@@ -26,11 +74,8 @@ int hostfs_sync(struct file *file, bool data_only)
 
 int hostfs_sync_filesystem(struct superblock *sb)
 {
-	/* One at a time: each can take long, and the workers have other jobs. */
-	static struct mutex syncing = {WAITQ_INIT(syncing.waiters)};
 	if (sb->read_only)
 		return 0;
-	AUTO_UNLOCK struct mutex *held = mutex_lock(&syncing);
 	int error = flush(hostfs_inode(sb->root->inode)->node, SYS_syncfs);
 	list_for_each (submount, &container_of(sb, struct hostfs, sb)->submounts, struct submount, link) {
 		AUTO_HOST_NODE struct host_node *node = host_node_get(submount->node);

@@ -12,6 +12,7 @@
 enum {
 	BOUNCE_BYTES = 128 << 10,
 	LARGE_TRANSFER_BYTES = 256 << 10,
+	MAX_APPEND_BYTES = 8 << 20,	  /* in one call, so that nobody else's append lands inside it */
 	STREAMING_WRITE_BYTES = 32 << 10, /* to a large file, which the host soon throttles */
 };
 
@@ -19,9 +20,9 @@ enum {
 static char bounce[BOUNCE_BYTES];
 
 /* A smaller step does when memory is short. NULL if even that is too much. */
-static char *allocate_step(size_t left, size_t *size)
+static char *allocate_step(size_t wanted, size_t *size)
 {
-	*size = MIN(MIN(left, ITER_STEP_BYTES), align_down(charge_room() / 16, PAGE_BYTES));
+	*size = MIN(wanted, align_down(charge_room() / 16, PAGE_BYTES));
 	return *size ? heap_alloc_raw(*size) : NULL;
 }
 
@@ -53,7 +54,7 @@ static ssize_t read_step(struct host_node *node, struct iter *to, int64_t offset
 	if (size != -EAGAIN && size != -EOPNOTSUPP)
 		return size;
 	bool may_wait = size == -EAGAIN || to->left >= LARGE_TRANSFER_BYTES || host_device_is_slow(node->device);
-	AUTO_FREE char *buffer = may_wait ? allocate_step(to->left, wanted) : NULL;
+	AUTO_FREE char *buffer = may_wait ? allocate_step(MIN(to->left, ITER_STEP_BYTES), wanted) : NULL;
 	if (!buffer)
 		return read_in_place(node, to, offset, false, wanted);
 	size = HOST_SYSCALL_AS(HOST_WAIT_ALWAYS, node, pread64, fd, buffer, *wanted, offset);
@@ -84,9 +85,11 @@ static ssize_t write_step(struct host_node *node, struct iter *from, int64_t off
 	if (fd < 0)
 		return fd;
 	size_t largest_in_place = offset >= LARGE_FILE_BYTES ? STREAMING_WRITE_BYTES : LARGE_TRANSFER_BYTES;
-	bool may_wait = from->left >= largest_in_place || host_device_is_slow(node->device);
+	bool may_wait = from->left >= largest_in_place || (append && from->left > BOUNCE_BYTES) ||
+			host_device_is_slow(node->device);
 	size_t room = 0;
-	AUTO_FREE char *own = may_wait ? allocate_step(from->left, &room) : NULL;
+	AUTO_FREE char *own =
+		may_wait ? allocate_step(MIN(from->left, append ? MAX_APPEND_BYTES : ITER_STEP_BYTES), &room) : NULL;
 	struct iter ahead = *from;
 	ssize_t size = iter_get(&ahead, own ?: bounce, own ? room : BOUNCE_BYTES);
 	if (size <= 0)

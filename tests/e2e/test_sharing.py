@@ -308,6 +308,26 @@ def test_an_open_does_not_fail_because_the_host_replaces_the_file(one_box):
     assert outside.answer() is None
 
 
+def test_an_open_waits_for_the_host_to_give_up_its_lease(one_box):
+    outside, inside = opened(host(one_box)), guest(one_box)
+    outside.do("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO]); fcntl.fcntl(fd, F_SETLEASE, F_WRLCK)")
+    assert inside("os.open('f', os.O_RDWR | os.O_NONBLOCK)") == "EAGAIN"
+    inside.send("write('f')")
+    assert not inside.has_answer(0.1)
+    outside.do("os.close(fd)")
+    assert inside.answer() is None
+
+
+def test_large_appends_of_two_sandboxes_stay_whole(one_box):
+    writers = [opened(guest(one_box), "os.O_WRONLY | os.O_CREAT | os.O_APPEND") for _ in range(2)]
+    for writer, letter in zip(writers, "ab"):
+        writer.send(f"for size in [200_000, 3_000_000] * 6: os.write(fd, b'{letter}' * size + b'.')")
+    assert [writer.answer() for writer in writers] == [None, None]
+    records = (one_box.folder / "shared/f").read_bytes().split(b".")[:-1]
+    assert sorted((len(record), record.count(record[0])) for record in records) == (
+        [(200_000, 200_000)] * 12 + [(3_000_000, 3_000_000)] * 12)
+
+
 def test_a_mount_shows_the_holes_of_a_file(one_box):
     outside = opened(host(one_box))
     outside.do("os.pwrite(fd, b'x', 1 << 20); os.ftruncate(fd, 4 << 20)")
@@ -338,3 +358,22 @@ def test_each_way_to_flush_reaches_the_host(one_box):
             inside.do(code)
             assert (one_box.folder / "calls").read_text().count(call) == count, code
     inside.process.communicate()
+
+
+def test_a_task_that_waits_for_a_flush_can_be_killed(one_box):
+    """strace holds the host's call back, as a slow disk would."""
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed")
+    one_box.mkdir("shared")
+    words = one_box.command("--mount", "shared:/a:rw", "--", "python3", "-c", PROGRAM)
+    trace = ["strace", "-fqq", "--seccomp-bpf", "-e", "signal=none", "-e", "trace=syncfs", "-o", "calls",
+             "-e", "inject=syncfs:delay_enter=300s"]
+    process = subprocess.Popen(trace + words, **one_box.settings(start_new_session=True, **PIPES))
+    try:
+        inside = Party(process, "/a")
+        inside.do("child = os.fork() or os.sync()")
+        wait_for(lambda: "syncfs(" in (one_box.folder / "calls").read_text(), "the flush to start")
+        assert inside("os.kill(child, signal.SIGKILL), os.waitpid(child, 0)[1]") == (None, signal.SIGKILL)
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
