@@ -5,3 +5,8 @@ HOST_LIBS += -lsodium
 .PHONY: test-workspace-kills
 test-workspace-kills: all
 	GLOVEBOX_KILLS=200 $(PYTEST) tests/e2e/test_workspaces.py -k killed_commit $(TESTS)
+
+# The sandboxes that `make test` kills or runs out of disk a few times, at 500 moments.
+.PHONY: test-workspace-crashes
+test-workspace-crashes: all
+	GLOVEBOX_CRASHES=500 $(PYTEST) tests/e2e/test_workspace_saving.py -s -k seeded_kills $(TESTS)

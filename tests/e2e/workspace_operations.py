@@ -1,5 +1,5 @@
 """Runs in a sandbox. `change` does the same seeded things in /tmp and in the workspace, compares each result, and
-describes what /tmp came to hold. `describe` describes the workspace."""
+describes what /tmp came to hold. `describe` describes the workspace. Either may be given a subfolder."""
 import ctypes
 import mmap
 import os
@@ -10,6 +10,7 @@ import zlib
 
 libc = ctypes.CDLL(None, use_errno=True)
 RENAME_EXCHANGE, PUNCH_HOLE = 2, 3
+MEMORY, WORKSPACE = (os.path.join(top, *sys.argv[2:]) for top in ("/tmp", "/workspace"))
 NAMES = ["a", "b", "c", "d", "a/a", "a/b", "b/a", "a/a/é"]
 
 
@@ -71,7 +72,7 @@ def operate(seed, fds):
 
 
 def change():
-    places = {top: [os.open(top, os.O_RDWR | os.O_TMPFILE) for _ in range(3)] for top in ("/tmp", "/workspace")}
+    places = {top: [os.open(top, os.O_RDWR | os.O_TMPFILE) for _ in range(3)] for top in (MEMORY, WORKSPACE)}
     for seed in range(1500):
         results = []
         for top, fds in places.items():
@@ -81,7 +82,7 @@ def change():
             except OSError as error:
                 results.append(error.strerror)
         assert results[0] == results[1], (seed, results)
-        assert seed % 100 or describe("/tmp") == describe("/workspace"), seed
+        assert seed % 100 or describe(MEMORY) == describe(WORKSPACE), seed
     for top in places:
         for number in range(300):
             os.mkfifo(f"{top}/{number:0250}")
@@ -89,4 +90,4 @@ def change():
 
 if sys.argv[1] == "change":
     change()
-print(describe("/tmp" if sys.argv[1] == "change" else "/workspace"))
+print(describe(MEMORY if sys.argv[1] == "change" else WORKSPACE))
