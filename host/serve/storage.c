@@ -147,9 +147,17 @@ uint64_t storage_room(const struct tenant *tenant)
 	return share_room(tenant, SHARE_STORAGE);
 }
 
+void storage_note_failure(const char *id)
+{
+	struct save_failure failure;
+	if (workspace_failure(VOLUME_WORKSPACE(id), &failure))
+		tell_user("the last sandbox of volume '%s' could not save it: %s", id, failure.line);
+}
+
 static void take_stock(void *unused, const char *id, uint64_t bytes)
 {
 	storage_measure(id);
+	storage_note_failure(id);
 }
 
 bool storage_start(struct problem *problem)

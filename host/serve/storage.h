@@ -22,5 +22,7 @@ uint64_t storage_room(const struct tenant *tenant);
 #define VOLUME_SERIAL_SIZE 17
 MUST_CHECK int storage_make_serial(const char *id);
 MUST_CHECK int storage_read_serial(const char *id, char serial[VOLUME_SERIAL_SIZE]);
+/* Tells the operator if the volume holds the record that a sandbox could not save it. Its next sandbox clears that. */
+void storage_note_failure(const char *id);
 /* Tells the operator if a volume that a tenant misses may be a workspace that was not moved in. */
 void storage_note_missing(const char *id);

@@ -108,7 +108,10 @@ static bool can_open(struct request *request, const char *id, bool writable)
 
 bool find_free_volume(struct request *request, const char *name, char id[VOLUME_ID_SIZE])
 {
-	return make_id(request, name, id) && can_open(request, id, true);
+	if (!make_id(request, name, id) || !can_open(request, id, true))
+		return false;
+	storage_note_failure(id);
+	return true;
 }
 
 static void reply_volume(struct request *request, unsigned status, const char *id)
@@ -117,7 +120,10 @@ static void reply_volume(struct request *request, unsigned status, const char *i
 	if (!find_serial(request, id, serial))
 		return;
 	derive_token(request->tenant, id, serial, token);
-	reply_json(request, status, json_pack("{ss ss ss}", "volumeID", id, "name", name_in(id), "token", token));
+	bool has_failed = workspace_failure(VOLUME_WORKSPACE(id), &(struct save_failure){0});
+	reply_json(request, status,
+		   json_pack("{ss ss ss so*}", "volumeID", id, "name", name_in(id), "token", token, "lastSaveFailed",
+			     has_failed ? json_true() : NULL));
 }
 
 bool hold_storage(struct request *request, uint64_t bytes)

@@ -44,6 +44,14 @@ def test_the_token_of_a_removed_volume_does_not_open_its_namesake(one_box):
         assert mixed.send("GET", "dir", "/")[0] == 401
 
 
+def test_a_serial_of_format_1_gives_the_same_token(one_box):
+    with serving(one_box) as service:
+        service.volume("v")
+        one_box.write("state/volumes/v/serial-1", "0123456789abcdef", 0o600)
+        digest = hmac.new(hashlib.sha256(KEY.encode()).digest(), b"v/0123456789abcdef", "sha256").hexdigest()
+        assert service.api("GET", "/volumes/v")[1]["token"] == digest + "0123456789abcdef"
+
+
 def test_volumes_of_the_first_release_stay_with_their_tenants(one_box):
     """The service made a.uploaded, a.mounted and bare, and the command line made notes and a.private."""
     fixture = ROOT / "tests/fixtures/volumes-1"
@@ -68,6 +76,21 @@ def test_volumes_of_the_first_release_stay_with_their_tenants(one_box):
     assert service.cli("workspace", "ls").stdout.split()[::2] == ["a.private", "notes"]
     assert service.cli("workspace", "get", "a.private", "copy").returncode == 0
     assert (one_box.folder / "copy/canary").read_text() == "CANARY"
+
+
+def test_a_tenants_volumes_take_only_its_share_of_the_disk(one_box):
+    data = os.urandom(4 << 20)
+    with serving_two(one_box, "--max-storage", "16M") as service:
+        mine = service.volume("v", "key-a")
+        assert [mine.send("PUT", "file", name, data)[0] for name in "xyz"] == [201, 201, 507]
+        assert mine.send("PUT", "file", "x", data[::-1])[0] == 507 and mine.send("GET", "file", "x") == (200, data)
+        box = service.create("key-a", volumeMounts=MOUNT)
+        assert box.run("dd if=/dev/urandom of=/v/z bs=1M count=8 conv=fsync || echo full; rm /v/z") == "full\n"
+        assert service.api("DELETE", f"/sandboxes/{box.id}", key="key-a")[0] == 204
+        assert 507 in [service.api("POST", "/volumes", {"name": f"n{n}"}, "key-a")[0] for n in range(5)]
+        assert service.volume("v", "key-b").send("PUT", "file", "x", data[:2 << 20])[0] == 201
+        assert service.api("DELETE", "/volumes/a.v", key="key-a")[0] == 204
+        assert service.volume("v", "key-a").send("PUT", "file", "x", data)[0] == 201
 
 
 def test_writers_that_wait_for_a_volume_leave_with_their_clients_or_at_a_deadline(one_box):
@@ -123,6 +146,26 @@ def test_a_watch_sees_an_upload_under_its_own_name_alone(one_box):
                 [{"name": "f", "type": "EVENT_TYPE_CREATE"}, {"name": "f", "type": "EVENT_TYPE_WRITE"}]
 
 
+def test_an_acknowledged_upload_survives_a_kill(one_box):
+    service = Service(one_box)
+    try:
+        service.volume("v")
+        volume, box = service.volume("other"), service.create(volumeMounts=MOUNT)
+        members = [*family(keepers_of(service)[0]), service.process.pid]
+        assert volume.send("PUT", "file", "f", b"direct")[0] == 201
+        for contents in [b"first", b"mounted"]:
+            assert box.send("POST", "/files?path=/v/sub/f", contents, RAW)[0] == 200
+        for pid in members:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    finally:
+        service.stop()
+    until(lambda: not any(map(is_running, members)))
+    with serving(one_box) as service:
+        assert Volume(service, volume.handle).send("GET", "file", "f") == (200, b"direct")
+        assert service.create(volumeMounts=MOUNT).run("ls -A /v/sub; cat /v/sub/f") == "f\nmounted"
+
+
 @pytest.mark.parametrize("is_killed_first", [False, True])
 def test_a_volume_that_was_not_saved_shows_in_the_exit_status(one_box, is_killed_first):
     service = Service(one_box)
@@ -132,11 +175,24 @@ def test_a_volume_that_was_not_saved_shows_in_the_exit_status(one_box, is_killed
         box = service.create(volumeMounts=MOUNT)
         (keeper,) = keepers_of(service)
         box.run("while :; do echo more >>/v/f; done >/dev/null 2>&1 & until [ -s /v/f ]; do :; done")
-        # From now on, every write of the keeper's to a file fails.
-        assert one_box.host("prlimit", "--pid", keeper, "--fsize=1").returncode == 0
+        # From now on, the keeper can write only at the very start of a file.
+        assert one_box.host("prlimit", "--pid", keeper, "--fsize=2048").returncode == 0
         if is_killed_first:
             status, error = service.api("DELETE", f"/sandboxes/{box.id}")
             assert status == 500 and "not saved" in error["message"] and str(folder) not in error["message"]
     finally:
         status = service.stop()
     assert status == 125 and "could not save a volume" in service.log.read_text()
+    with serving(one_box) as service:
+        assert service.api("GET", "/volumes/v")[1]["lastSaveFailed"] is True
+        assert "the last sandbox of volume 'v' could not save it" in service.log.read_text()
+
+
+def test_a_tenant_with_no_room_can_still_remove_files_in_a_sandbox(one_box):
+    with serving(one_box) as service:
+        assert service.volume("v").send("PUT", "file", "f", os.urandom(2 << 20))[0] == 201
+    with serving(one_box, "--max-storage", "1M") as service:
+        box = service.create(volumeMounts=MOUNT)
+        assert box.send("POST", "/files?path=/v/f", os.urandom(1 << 20), RAW)[0] == 507
+        assert box.run("wc -c </v/f; rm /v/f && sync /v && ls -A /v") == f"{2 << 20}\n"
+        assert service.api("DELETE", f"/sandboxes/{box.id}")[0] == 204
