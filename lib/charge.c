@@ -9,8 +9,12 @@
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
 static bool is_counting = true;
 static void (*on_growth)(void);
+static bool (*reserve_admits)(size_t bytes, size_t left, size_t reserve);
 struct charge_share *(*charge_find_payer)(void);
 
+/* Enough for a step of a long copy, and as much again for the callers that come next. */
+#define USUAL_RESERVE (2UL << 20)
+#define MAX_RESERVE (32UL << 20)
 #define LEAST_CHURN_PER_AUDIT (128 * 1024UL)
 enum { AUDITS_PER_LIMIT = 64 };
 static size_t (*heap_footprint)(size_t spare);
@@ -32,9 +36,57 @@ const struct charge_usage *charge_usage(void)
 	return &usage;
 }
 
+void charge_keep_reserve(bool (*admits)(size_t bytes, size_t left, size_t reserve))
+{
+	reserve_admits = admits;
+}
+
+static size_t reserve_of(size_t limit)
+{
+	return reserve_admits ? MAX(MIN(limit / 16, USUAL_RESERVE), MIN(limit / 256, MAX_RESERVE)) : 0;
+}
+
+static size_t room_within(size_t limit, size_t used)
+{
+	limit -= reserve_of(limit);
+	return limit - MIN(limit, used);
+}
+
+static bool fits_within(size_t limit, size_t used, size_t bytes)
+{
+	size_t left = limit - MIN(limit, used);
+	return likely(bytes <= room_within(limit, used)) ||
+	       (reserve_admits && reserve_admits(bytes, left, reserve_of(limit)) && bytes <= left);
+}
+
+static unsigned reserve_use_within(size_t limit, size_t used)
+{
+	size_t reserve = reserve_of(limit), taken = used - MIN(used, limit - reserve);
+	return taken >= reserve ? (taken ? 100 : 0) : (taken * 100 + reserve - 1) / reserve;
+}
+
+unsigned charge_reserve_in_use(void)
+{
+	const struct charge_share *payer = charge_payer();
+	unsigned own = payer ? reserve_use_within(payer->limit, payer->used) : 0;
+	return MAX(reserve_use_within(usage.limit, usage.used), own);
+}
+
 size_t charge_sandbox_room(void)
 {
-	return usage.limit > usage.used ? usage.limit - usage.used : 0;
+	return room_within(usage.limit, usage.used);
+}
+
+size_t charge_share_room(const struct charge_share *share)
+{
+	return room_within(share->limit, share->used);
+}
+
+bool charge_share_admits(struct charge_share *share, size_t bytes)
+{
+	bool fits = fits_within(share->limit, share->used, bytes);
+	share->refusals += !fits;
+	return fits;
 }
 
 size_t charge_room(void)
@@ -64,7 +116,7 @@ static bool has_room(size_t bytes)
 	if (heap_churn > LEAST_CHURN_PER_AUDIT &&
 	    (heap_churn > usage.limit / AUDITS_PER_LIMIT || bytes > charge_sandbox_room()))
 		audit_heap();
-	bool fits = bytes <= charge_sandbox_room();
+	bool fits = fits_within(usage.limit, usage.used, bytes);
 	if (!fits)
 		usage.refusals++;
 	return fits;

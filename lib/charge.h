@@ -18,9 +18,17 @@ void charge_set_limit(size_t bytes);
 /* For a host program with threads, before it allocates: heap_* then keep no count, and any thread may call them. */
 void charge_stop_counting(void);
 const struct charge_usage *charge_usage(void);
-/* Within the sandbox's limit, and the payer's if there is one. */
+/* Within the sandbox's limit, and the payer's if there is one. The reserve is not room. */
 size_t charge_room(void);
 size_t charge_sandbox_room(void);
+
+/*
+ * Sets the top of every limit aside, for callers that must not fail and cannot wait for room to be made. `admits` is
+ * asked about each charge that needs it, with how much of it is left and its size. Its yes counts only if they fit.
+ */
+void charge_keep_reserve(bool (*admits)(size_t bytes, size_t left, size_t reserve));
+/* How much of the sandbox's reserve is in use, or of the payer's if that is more, in percent. 0 only if none is. */
+unsigned charge_reserve_in_use(void);
 
 /* relieve is called as use grows, so that a cache of uncharged memory can shrink to fit what room is left. */
 void charge_on_growth(void (*relieve)(void));
@@ -46,10 +54,9 @@ static inline struct charge_share *charge_payer(void)
 	return charge_find_payer ? charge_find_payer() : NULL;
 }
 
-static inline size_t charge_share_room(const struct charge_share *share)
-{
-	return share->limit > share->used ? share->limit - share->used : 0;
-}
+size_t charge_share_room(const struct charge_share *share);
+/* Whether the caller may add so much to the share. */
+MUST_CHECK bool charge_share_admits(struct charge_share *share, size_t bytes);
 
 /* With no limit. NULL without memory. Once it is abandoned, it is freed with its last page. */
 MUST_CHECK struct charge_share *charge_share_create(void);

@@ -53,6 +53,7 @@ static struct fiber *current;
 static void *loop_stack_pointer;
 static struct locals loop_locals;
 static ktime_t turn_began;
+static bool (*wakeup_must_wait)(void);
 static struct cpu_meter meter = {.clock = CLOCK_THREAD_CPUTIME_ID, .accounts = LIST_INIT(meter.accounts)};
 
 #ifdef __SANITIZE_ADDRESS__
@@ -197,6 +198,17 @@ void fiber_pause(ktime_t duration)
 	timer_cancel(&current->timeout);
 }
 
+void fiber_hold_wakeups(bool (*must_wait)(void))
+{
+	wakeup_must_wait = must_wait;
+}
+
+void fiber_await_release(void)
+{
+	while (unlikely(wakeup_must_wait) && wakeup_must_wait())
+		fiber_pause(NS_PER_MS);
+}
+
 int fiber_sleep(ktime_t deadline)
 {
 	INVARIANT(current);
@@ -211,9 +223,9 @@ int fiber_sleep(ktime_t deadline)
 	timer_arm(&self->timeout, deadline, time_out);
 	switch_to_loop();
 	timer_cancel(&self->timeout);
-	if (self->timed_out)
-		return -ETIMEDOUT;
-	return self->interrupted && !self->woken ? -ERESTARTSYS : 0;
+	int result = self->timed_out ? -ETIMEDOUT : self->interrupted && !self->woken ? -ERESTARTSYS : 0;
+	fiber_await_release();
+	return result;
 }
 
 static void make_runnable(struct fiber *fiber)

@@ -28,6 +28,10 @@ void fiber_park(void);
 void fiber_pause(ktime_t duration);
 /* Sleeps. Returns 0 when woken, -ETIMEDOUT at the deadline, -ERESTARTSYS while an interrupt is pending. */
 MUST_CHECK int fiber_sleep(ktime_t deadline);
+/* Until it is called with NULL, fiber_sleep and fiber_await_release return only once must_wait is false for the fiber.
+ */
+void fiber_hold_wakeups(bool (*must_wait)(void));
+void fiber_await_release(void);
 /* Does nothing to a fiber that is not asleep. */
 void fiber_wake(struct fiber *fiber);
 /* Whether it is running or waits only for its turn. */

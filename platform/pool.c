@@ -273,10 +273,8 @@ static void zero_dirty_pages(pfn_t first, uint32_t count)
 pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 {
 	struct charge_share *payer = charge_payer();
-	if (payer && charge_share_room(payer) < PAGE_BYTES) {
-		payer->refusals++;
+	if (payer && !charge_share_admits(payer, PAGE_BYTES))
 		return 0;
-	}
 	size_t affordable = MAX(charge_room() >> PAGE_SHIFT, 1);
 	uint32_t taken = MIN(MIN(MAX(*count, 1), POOL_MAX_RUN), affordable);
 	if (!charge((size_t)taken << PAGE_SHIFT))

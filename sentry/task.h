@@ -132,7 +132,9 @@ struct task {
 	struct cgroup *cgroup; /* NULL outside a pod */
 	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
-	bool copy_starved;     /* a copy to or from guest memory found no page */
+	bool is_copying;       /* making a page for a copy to or from guest memory */
+	bool used_reserve;     /* of memory: it must see to room before it runs guest code again */
+	bool starved;	       /* even the reserve was not enough, but room can be made */
 	long syscall;	       /* the number being served, or -1 */
 	uint64_t stops;	       /* how often context_run has returned */
 	struct tracee *tracee; /* set while another task traces this one */
@@ -234,6 +236,16 @@ void process_kill(struct process *process, int status);
 
 /* After process_kill for a signal that dumps core, on t's fiber: writes ./core if RLIMIT_CORE allows. Sleeps. */
 void task_dump_core(struct task *t, const siginfo_t *cause);
+
+/* From now on, a full sandbox keeps a reserve of memory for syscalls, and refills it by killing the largest process. */
+void memory_pressure_init(void);
+/* For long work, where it may sleep: refills the reserve if the caller has used it. It may kill the caller. */
+void refill_memory_reserve(void);
+/*
+ * Call it when something failed and t->starved is set, counting attempts from 1, and then try again. It clears the
+ * flag and makes room. Sleeps. Returns false if t was killed.
+ */
+MUST_CHECK bool relieve_starvation(struct task *t, unsigned attempts);
 
 /* Job control calls these once every thread has stopped, and on SIGCONT. They tell the parent: wait and SIGCHLD. */
 void process_report_stop(struct process *process, int signal);

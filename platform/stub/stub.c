@@ -123,8 +123,11 @@ int stub_create(struct space **space)
 {
 	customers++;
 	fork_error = 0;
-	for (fork_if_wanted(); list_empty(&spares) && !fork_error; fork_if_wanted())
+	for (fork_if_wanted(); list_empty(&spares) && !fork_error; fork_if_wanted()) {
 		waitq_park(&stubs_changed);
+		if (fork_error == -ENOMEM) /* the event loop's try: ours may use the reserve */
+			fork_error = 0;
+	}
 	customers--;
 	struct stub *stub = list_first(&spares, struct stub, link);
 	if (!stub)

@@ -79,6 +79,7 @@ void boot_machine(void)
 	grow_descriptor_table(MIN(settings->max_descriptors, DESCRIPTOR_TABLE_SIZE));
 	rootfs_set_descriptor_budget(file_descriptors);
 	charge_set_limit(settings->memory_bytes);
+	memory_pressure_init();
 	memfs_set_disk_limit(settings->disk_bytes);
 	int error = pool_init(settings->memory_bytes);
 	if (error)

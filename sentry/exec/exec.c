@@ -212,8 +212,11 @@ int exec_replace(struct exec *exec)
 		error = create_address_space(exec);
 	pid_t former_tid = t->tid;
 	if (!error) {
+		refill_memory_reserve();
 		error = pass_point_of_no_return(exec);
-		if (error && !t->killed)
+		if (error && !t->killed && t->starved)
+			kill_for_memory(t->process);
+		else if (error && !t->killed)
 			process_kill(t->process, SIGSEGV);
 	}
 	t->is_changing_program = false;

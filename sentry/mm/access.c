@@ -40,9 +40,12 @@ static size_t find_span(struct mm *mm, uint64_t address, size_t size, enum acces
 	if (unlikely(!slot || !*slot || (write && !page_is_writable(vma, *slot)))) {
 		if (vma_host_file(vma) && (!write || vma->flags & VMA_SHARED))
 			return host_file_span(vma, address, size, span);
+		struct task *t = current_task();
+		if (t)
+			t->is_copying = true;
 		int error = fault_in(vma, address, write);
-		if (error == -ENOMEM && current_task())
-			current_task()->copy_starved = true;
+		if (t)
+			t->is_copying = false;
 		if (error < 0)
 			return 0;
 		slot = page_table_slot(&mm->table, address);

@@ -9,6 +9,7 @@
 #include "fs/file.h"
 #include "kernel/caller.h"
 #include "sentry/mm/internal.h"
+#include "sentry/task.h"
 
 bool page_is_ready(const struct vma *vma, uint64_t address)
 {
@@ -63,6 +64,7 @@ void iter_fetch(const struct iter *it)
 
 bool iter_next_step(const struct iter *it)
 {
+	refill_memory_reserve();
 	fiber_yield_if_due();
 	iter_fetch(it);
 	return !caller_is_killed();

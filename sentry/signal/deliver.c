@@ -45,7 +45,12 @@ static void run_handler(struct task *t, const siginfo_t *info, struct interrupte
 		slot->handler = HANDLER_DEFAULT;
 	settle_call(t, call, &action);
 
-	if (signal_push_frame(t, &action, info, t->signals.restore_mask ? t->signals.saved_mask : t->signals.blocked)) {
+	sigmask_t mask = t->signals.restore_mask ? t->signals.saved_mask : t->signals.blocked;
+	t->starved = false;
+	int error = signal_push_frame(t, &action, info, mask);
+	for (unsigned attempts = 1; error && t->starved && relieve_starvation(t, attempts); attempts++)
+		error = signal_push_frame(t, &action, info, mask);
+	if (error) {
 		if (signal == SIGSEGV) /* its own handler cannot run either */
 			slot->handler = HANDLER_DEFAULT;
 		siginfo_t fault = signal_info_from(NULL, SIGSEGV);

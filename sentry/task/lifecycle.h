@@ -112,5 +112,7 @@ static inline int status_stopped(int code)
 
 /* A fault found no memory, attempts times in a row. Makes room or waits for it, and may kill t. Sleeps. */
 void relieve_memory_pressure(struct task *t, unsigned attempts);
-/* The same after a syscall whose copy found none: copies cannot sleep, so the call itself has come up short. */
-void relieve_starved_copy(struct task *t);
+/* Before a task that has used the reserve runs guest code. Sleeps, and may kill t. */
+void repay_reserve(struct task *t);
+/* Kills a process and says that memory ran out. */
+void kill_for_memory(struct process *victim);

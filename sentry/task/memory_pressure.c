@@ -1,5 +1,17 @@
-/* When a page fault finds the sandbox or its container full, the largest process there is killed. */
+/*
+ * When the sandbox or a container is full, the largest process there is killed, and the others go on.
+ *
+ * A page fault can simply wait for that. An allocation or a copy in the middle of a syscall cannot sleep, and to fail
+ * it would punish a small process for a large one's use. So the top of each limit is a reserve that faults never get.
+ * A syscall takes what it needs from there, and its task makes room before it returns to guest code, or between the
+ * steps of a long transfer. Meanwhile other tasks wait before they start on more. A call that needs more than the
+ * reserve fails without effect, and is made again once there is room.
+ *
+ * Copies and exec always get the reserve, since a guest cannot recover from their failure. Other allocations get it
+ * only if there is a larger process to kill, so the largest process itself sees ENOMEM.
+ */
 #include <inttypes.h>
+#include <limits.h>
 
 #include "fs/vfs.h"
 #include "fs/workspace.h"
@@ -12,8 +24,13 @@
 /* How many pauses a fault spends waiting for processes that are ending already. */
 #define PATIENCE 500
 #define PAUSE NS_PER_MS
-#define ROOM_TO_GO_ON (64 * PAGE_BYTES)
+/* No process is killed to spare another an error unless it holds this much more. */
+#define WORTH_KILLING (512 * 1024L)
+/* Percent of the reserve in use, above which tasks wait for a refill that is under way. */
+#define RESERVE_RUNNING_LOW 25
 #define OOM_SCORE_RANGE 1000
+
+static unsigned refills; /* tasks that are making room now */
 
 static uint64_t resident_bytes(struct process *process)
 {
@@ -49,7 +66,17 @@ static bool any_process_is_ending(const struct cgroup *scope)
 	return false;
 }
 
-static void kill_largest(struct process *needy, const struct cgroup *scope)
+void kill_for_memory(struct process *victim)
+{
+	log_line("out of memory: killed process %d (%s), which held %" PRIu64 " MiB", victim->pid, victim->leader->name,
+		 resident_bytes(victim) >> 20);
+	victim->killed_for_memory = true;
+	totals.memory_kills++;
+	cgroup_note_memory_kill(victim->leader->cgroup);
+	process_kill(victim, SIGKILL);
+}
+
+static struct process *find_largest(struct process *needy, const struct cgroup *scope)
 {
 	struct process *victim = needy;
 	int64_t worst = badness(needy, scope);
@@ -59,12 +86,7 @@ static void kill_largest(struct process *needy, const struct cgroup *scope)
 		victim = process;
 		worst = badness(process, scope);
 	}
-	log_line("out of memory: killed process %d (%s), which held %" PRIu64 " MiB", victim->pid, victim->leader->name,
-		 resident_bytes(victim) >> 20);
-	victim->killed_for_memory = true;
-	totals.memory_kills++;
-	cgroup_note_memory_kill(victim->leader->cgroup);
-	process_kill(victim, SIGKILL);
+	return victim;
 }
 
 void relieve_memory_pressure(struct task *t, unsigned attempts)
@@ -78,13 +100,81 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 	if (t->killed)
 		return;
 	if (!is_patient || !room_is_coming)
-		kill_largest(t->process, scope);
+		kill_for_memory(find_largest(t->process, scope));
 	fiber_pause(PAUSE);
 }
 
-void relieve_starved_copy(struct task *t)
+/* Whether another process's end can give t that much. */
+static bool another_can_make_room(struct task *t, size_t bytes)
 {
-	t->copy_starved = false;
-	for (unsigned attempts = 1; !t->killed && charge_room() < ROOM_TO_GO_ON; attempts++)
+	const struct cgroup *scope = cramped_cgroup(t);
+	if (any_process_is_ending(scope))
+		return true;
+	struct process *largest = find_largest(t->process, scope);
+	return badness(largest, scope) > badness(t->process, scope) + WORTH_KILLING && resident_bytes(largest) >= bytes;
+}
+
+static bool admit_to_reserve(size_t bytes, size_t left, size_t reserve)
+{
+	struct task *t = current_task();
+	/* The monitor's requests are served in a full sandbox too. The next task that needs memory makes up for it. */
+	if (!t)
+		return fiber_current() && bytes <= left - MIN(left, reserve / 2);
+	bool must_not_fail = t->is_copying || t->is_changing_program;
+	if (!must_not_fail && t->syscall == NOT_IN_SYSCALL)
+		return false;
+	if (bytes > left) {
+		t->starved |= t->is_copying || another_can_make_room(t, bytes - left);
+		return false;
+	}
+	t->used_reserve =
+		t->used_reserve || must_not_fail || another_can_make_room(t, bytes - (left - MIN(left, reserve)));
+	return t->used_reserve;
+}
+
+/* Many tasks that each take a little could empty the reserve before the victim has ended. */
+static bool must_await_refill(void)
+{
+	const struct task *t = current_task();
+	return t && !t->killed && !t->used_reserve && charge_reserve_in_use() > RESERVE_RUNNING_LOW;
+}
+
+static void refill(struct task *t, unsigned max_attempts)
+{
+	refills++;
+	fiber_hold_wakeups(must_await_refill);
+	for (unsigned attempts = 1; attempts < max_attempts && !t->killed && charge_reserve_in_use(); attempts++)
 		relieve_memory_pressure(t, attempts);
+	if (!--refills)
+		fiber_hold_wakeups(NULL);
+}
+
+void repay_reserve(struct task *t)
+{
+	refill(t, UINT_MAX);
+	t->used_reserve = false;
+}
+
+/* The victim may be waiting for a mutex that the caller holds, so this gives up rather than kill another. */
+void refill_memory_reserve(void)
+{
+	struct task *t = current_task();
+	if (t && unlikely(t->used_reserve))
+		refill(t, PATIENCE);
+}
+
+bool relieve_starvation(struct task *t, unsigned attempts)
+{
+	t->starved = false;
+	/* The call may have slept since it starved, and room may have come meanwhile. */
+	if (attempts == 1)
+		repay_reserve(t);
+	else
+		relieve_memory_pressure(t, attempts);
+	return !t->killed;
+}
+
+void memory_pressure_init(void)
+{
+	charge_keep_reserve(admit_to_reserve);
 }

@@ -40,6 +40,20 @@ static bool is_let_through(struct task *t, struct stop *stop, long *number, long
 	return !t->seccomp.mode || seccomp_allows(t, stop, number, result);
 }
 
+/* A call that failed in one of these ways for want of memory has had no effect, so it can be made again. */
+static long repeat_starved_call(struct task *t, long number, const uint64_t args[6], long result)
+{
+	for (unsigned attempts = 1; t->starved; attempts++) {
+		bool failed = result == -ENOMEM || result == -EFAULT || result == -ENOBUFS || result == -ENOSPC ||
+			      result == -EAGAIN;
+		if (!failed || number == SYS_rt_sigreturn || !relieve_starvation(t, attempts))
+			break;
+		result = syscall_dispatch(t, number, args);
+	}
+	t->starved = false;
+	return result;
+}
+
 static void serve_syscall(struct task *t, struct stop *stop)
 {
 	totals.syscalls++;
@@ -50,12 +64,13 @@ static void serve_syscall(struct task *t, struct stop *stop)
 	long number = (int)stop->syscall.number;
 	if (likely(!t->tracee && !t->seccomp.mode) || is_let_through(t, stop, &number, &result)) {
 		t->syscall = number;
+		t->starved = false;
 		result = unlikely(stop->syscall.foreign) ? syscall_refuse_foreign(number)
 							 : syscall_dispatch(t, number, stop->syscall.args);
+		if (unlikely(t->starved))
+			result = repeat_starved_call(t, number, stop->syscall.args, result);
 		t->syscall = NOT_IN_SYSCALL;
 	}
-	if (unlikely(t->copy_starved))
-		relieve_starved_copy(t);
 	context_set_result(t->context, result);
 	if (number == SYS_rt_sigreturn)
 		number = NOT_IN_SYSCALL;
@@ -89,11 +104,17 @@ static void run_task(void *argument)
 			prepare_return(t, NOT_IN_SYSCALL, 0);
 			continue;
 		}
+		if (unlikely(t->used_reserve)) {
+			repay_reserve(t);
+			prepare_return(t, NOT_IN_SYSCALL, 0);
+			continue;
+		}
 		struct stop stop;
 		t->in_guest = true;
 		context_run(t->context, &stop);
 		t->in_guest = false;
 		t->stops++;
+		fiber_await_release();
 		if (unlikely(t->killed))
 			break;
 		switch (stop.kind) {

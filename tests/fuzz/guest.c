@@ -89,6 +89,7 @@ static void make_root(void)
 void guest_boot(void)
 {
 	charge_set_limit(GUEST_MEMORY_LIMIT);
+	memory_pressure_init();
 	memfs_set_disk_limit(GUEST_MEMORY_LIMIT / 4);
 	FUZZ_CHECK(!pool_init(GUEST_MEMORY_LIMIT) && !platform_start("trap", false, -1) && !mm_init());
 	tasks_configure(&(struct task_settings){MOST_TASKS, 2, getenv("FUZZ_TRACE") ? print_trace : NULL});
