@@ -97,7 +97,7 @@ static void locks_leave(struct inode_locks **entered)
 		tree_remove(&locked_host_files, &locks->by_number);
 	else
 		locks->inode->locks = NULL;
-	if (locks->host)
+	if (locks->ops && locks->host)
 		locks->ops->destroy(locks->host);
 	list_remove(&locks->link);
 	heap_free(locks);
@@ -252,7 +252,7 @@ static int apply(struct inode_locks *locks, const struct lock *request)
 	struct held_lock *added = request->type != F_UNLCK ? add_lock(locks, *request) : NULL;
 	struct held_lock *back = front ? add_lock(locks, *front) : NULL;
 	int error = (request->type != F_UNLCK && !added) || (front && !back) ? -ENOLCK : 0;
-	if (!error && added && locks->host)
+	if (!error && added && locks->ops)
 		error = locks->ops->take(locks->host, request);
 	if (error) {
 		remove_lock(locks, added);
@@ -282,7 +282,7 @@ static int apply(struct inode_locks *locks, const struct lock *request)
 				remove_lock(locks, held);
 		}
 	}
-	if (!added && was_held && locks->host)
+	if (!added && was_held && locks->ops)
 		locks->ops->release(locks->host, &locks->held, request);
 	if (was_held)
 		waitq_wake(&locks->changes, WAKE_ANY);
@@ -441,7 +441,7 @@ int lease_break(struct inode *inode, int open_flags)
 	if (!inode->locks || list_empty(&inode->locks->leases))
 		return 0;
 	AUTO_LOCKS struct inode_locks *locks = inode->locks;
-	locks->users++;
+	refcount_get_from_zero(&locks->users);
 	int target = (open_flags & O_ACCMODE) == O_RDONLY && !(open_flags & O_TRUNC) ? F_RDLCK : F_UNLCK;
 	for (ktime_t deadline; press_holders(locks, target, &deadline);) {
 		if (open_flags & O_NONBLOCK)

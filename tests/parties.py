@@ -1,4 +1,4 @@
-"""Python programs that share a folder, on the host, in sandboxes or in containers, and that a test steers line by line."""
+"""Python programs that share a folder, on the host, in sandboxes or in containers. A test steers them line by line."""
 import ast
 import select
 import subprocess
@@ -39,7 +39,8 @@ def events(until=None):
         at = 0
         while at < len(data):
             _, mask, cookie, size = struct.unpack_from("iIII", data, at)
-            words = [name for name in EVENTS if EVENTS[name] & mask] + [data[at + 16:at + 16 + size].rstrip(b"\0").decode()]
+            words = [name for name in EVENTS if EVENTS[name] & mask]
+            words.append(data[at + 16:at + 16 + size].rstrip(b"\0").decode())
             found.append(" ".join(words + [str(cookies.setdefault(cookie, len(cookies)))] * bool(cookie)).strip())
             at += 16 + size
     return found

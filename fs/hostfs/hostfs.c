@@ -21,7 +21,7 @@
  */
 struct host_filesystem {
 	struct list link;
-	uint32_t users;
+	refcount_t users;
 	dev_t host_device, device;
 	struct host_tree tree;
 	struct tree overrides; /* by inode number */
@@ -515,7 +515,7 @@ static void hostfs_destroy_filesystem(struct superblock *sb)
 {
 	struct hostfs *fs = container_of(sb, struct hostfs, sb);
 	struct host_filesystem *shared = fs->shared;
-	if (--shared->users == 0) {
+	if (refcount_put(&shared->users)) {
 		while (shared->overrides.root)
 			forget_override(fs, container_of(shared->overrides.root, struct override, by_number));
 		list_remove(&shared->link);
@@ -539,7 +539,7 @@ static bool join_host_filesystem(struct hostfs *fs, dev_t host_device)
 		*fs->shared = (struct host_filesystem){.host_device = host_device, fs->sb.device, {.is_shared = true}};
 		list_append(&host_filesystems, &fs->shared->link);
 	}
-	fs->shared->users++;
+	refcount_get_from_zero(&fs->shared->users);
 	fs->sb.device = fs->shared->device;
 	return true;
 }

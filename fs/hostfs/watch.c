@@ -26,7 +26,7 @@ enum { EVENT_BATCH_BYTES = 16 << 10, MAX_BATCHES = 64, MAX_REMOVALS = 256 };
 
 struct host_watch {
 	struct tree_node by_number; /* the host's. A file that the guest knows by two inode numbers is here twice */
-	uint32_t users;
+	refcount_t users;
 	struct list unused;
 	uint64_t ino; /* as the guest sees it */
 	dev_t host_device;
@@ -263,7 +263,7 @@ static int watch(struct inode *inode, struct host_watch **found)
 		fresh = NULL;
 	}
 	if (*found) {
-		(*found)->users++;
+		refcount_get_from_zero(&(*found)->users);
 		list_remove(&(*found)->unused);
 	}
 	if (S_ISREG(inode->mode))
@@ -274,7 +274,7 @@ static int watch(struct inode *inode, struct host_watch **found)
 
 static void unwatch(struct host_watch *watch)
 {
-	if (--watch->users)
+	if (!refcount_put(&watch->users))
 		return;
 	list_append(&unused_watches, &watch->unused);
 	fiber_wake(cleaner);

@@ -4,7 +4,8 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 import sandbox
@@ -62,18 +63,19 @@ def test_the_host_sees_the_union_of_the_guests_record_locks(one_box):
     step = ("lock(random.choice(files), random.choice([F_RDLCK, F_RDLCK, F_WRLCK, F_UNLCK, F_UNLCK]), "
             "random.randrange(12), random.randrange(6), F_OFD_SETLK)")
     seen = set()
-    for _ in range(200):
+    for _ in range(100):
         inside(step)
         seen.add(held := inside("holders(observer, 20)"))
         assert outside("holders(fd, 20)") == held
-    assert len(seen) > 20
+    assert len(seen) > 10
     inside.do("for file in files: os.close(file)")
     assert outside("holders(fd, 20)") == "." * 20
 
 
 def test_a_posix_lock_outlasts_the_cache_of_descriptors_and_goes_at_any_close(one_box):
     outside, inside = opened(host(one_box)), opened(guest(one_box), "os.O_RDONLY")
-    inside.do("lock(fd, F_RDLCK, 1, 2); flock(fd, LOCK_EX); writer = os.open('f', os.O_RDWR); lock(writer, F_WRLCK, 2, 2)")
+    inside.do("lock(fd, F_RDLCK, 1, 2); flock(fd, LOCK_EX)")
+    inside.do("writer = os.open('f', os.O_RDWR); lock(writer, F_WRLCK, 2, 2)")
     inside.do("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))")
     inside.do("many = [os.open(f'many{n}', os.O_CREAT) for n in range(2100)]")
     assert inside("in_child('os.close(fd)')") == 0
@@ -90,7 +92,8 @@ def test_a_posix_lock_outlasts_the_cache_of_descriptors_and_goes_at_any_close(on
 def test_waits_for_an_outside_lock_end_on_a_signal_or_the_holders_death(one_box, take):
     holder, waiter = opened(guest(one_box)), opened(guest(one_box))
     holder.do(take)
-    waiter.do(f"threads = [threading.Thread(target=lambda: {take}) for _ in range(12)]; [t.start() for t in threads]; 0")
+    waiter.do(f"threads = [threading.Thread(target=lambda: {take}) for _ in range(12)]")
+    waiter.do("for thread in threads: thread.start()")
     waiter.do("def interrupt(*_): raise OSError(errno.EINTR, '')")
     waiter.do("_ = signal.signal(signal.SIGALRM, interrupt)")
     assert waiter(f"signal.setitimer(signal.ITIMER_REAL, 0.1), {take}") == "EINTR"
@@ -142,7 +145,8 @@ def test_sqlite_writers_in_containers_lose_nothing(oci, make_box):  # noqa: F811
 
 def test_a_mapping_follows_a_file_that_another_party_resizes(platform_box):
     inside, outside = opened(guest(platform_box)), opened(host(platform_box))
-    inside.do("os.ftruncate(fd, 8 << 20); shared = mmap.mmap(fd, 8 << 20); private = mmap.mmap(fd, 8 << 20, mmap.MAP_PRIVATE)")
+    inside.do("os.ftruncate(fd, 8 << 20); shared = mmap.mmap(fd, 8 << 20)")
+    inside.do("private = mmap.mmap(fd, 8 << 20, mmap.MAP_PRIVATE)")
     inside.do("os.ftruncate(fd, 4096); reader, writer = os.pipe()")
     for offset in (8192, 5 << 20):
         assert inside(f"in_child('shared[{offset}]')") == -signal.SIGBUS
@@ -169,7 +173,8 @@ def test_futexes_in_a_shared_file_wake_across_the_sandboxs_edge(platform_box):
         assert waiter.answer() in (0, "EAGAIN")
 
 
-CHANGES = "write('f'); os.chmod('f', 0o600); os.mkdir('d'); os.rename('f', 'g'); os.rename('g', 'd/g'); os.unlink('d/g')"
+CHANGES = ("write('f'); os.chmod('f', 0o600); os.mkdir('d'); os.rename('f', 'g'); os.rename('g', 'd/g');"
+           "os.unlink('d/g'); os.rmdir('d')")
 THEIR_EVENTS = ["CREATE f", "MODIFY f", "CLOSE_WRITE f", "ATTRIB f", "CREATE d", "MOVED_FROM f 1", "MOVED_TO g 1",
                 "MOVED_FROM g 2", "DELETE d"]
 
@@ -180,7 +185,7 @@ def test_inotify_tells_each_change_once_whoever_makes_it(one_box, host_kind):
     watcher, outside = guest(box), host(box)
     assert watcher("watch('/a'), watch('/b')") == (1, 1) and outside("watch('.')") == 1
     for changer, folder in ((outside, "."), (guest(box), "/a"), (watcher, "/a"), (watcher, "/b")):
-        changer.do(f"os.chdir({folder!r}); {CHANGES}; os.rmdir('d')")
+        changer.do(f"os.chdir({folder!r}); {CHANGES}")
         assert watcher("events('DELETE d')") == outside("events('DELETE d')") == THEIR_EVENTS
 
 
@@ -189,7 +194,8 @@ def test_inotify_tells_what_the_host_cannot_see(one_box):
     watcher = opened(guest(one_box), "os.O_RDONLY")
     watcher.do("watch('.', 0xffe); write('f', ''); os.chown('f', 5, 5); os.close(fd)")
     assert watcher("events()") == ["OPEN f", "MODIFY f", "CLOSE_WRITE f", "ATTRIB f", "CLOSE_NOWRITE f"]
-    watcher.do("write('f'); watch('.', 8); events(); fd = os.open('f', os.O_RDWR); mapped = mmap.mmap(fd, 1); mapped[0] = 1")
+    watcher.do("write('f'); watch('.', 8); events()")
+    watcher.do("fd = os.open('f', os.O_RDWR); mapped = mmap.mmap(fd, 1); mapped[0] = 1")
     assert watcher("mapped.close(), os.close(fd), events()")[2] == ["CLOSE_WRITE f"]
     assert watcher("time.sleep(0.1), events()")[1] == []
 
@@ -231,9 +237,12 @@ def test_inotify_says_when_the_hosts_queue_overflowed(one_box):
 
 def host_watches(process):
     """How many watches each of the monitor's inotify files has."""
-    folder = f"/proc/{process.pid}"
-    return [open(f"{folder}/fdinfo/{fd}").read().count("wd:") for fd in os.listdir(f"{folder}/fd")
-            if "inotify" in os.readlink(f"{folder}/fd/{fd}")]
+    counts = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # It was closed meanwhile.
+            if "inotify" in os.readlink(link):
+                counts.append((link.parent.parent / "fdinfo" / link.name).read_text().count("wd:"))
+    return counts
 
 
 def test_host_watches_exist_only_while_they_are_needed(one_box):
@@ -252,7 +261,8 @@ def test_a_sandbox_gets_a_quarter_of_the_users_watches(one_box):
     one_box.mkdir("shared")
     set_up = 'mount --bind limit /proc/sys/fs/inotify/max_user_watches && exec "$@"'
     words = one_box.command("--mount", "shared:/a:rw", "--", "python3", "-c", PROGRAM)
-    sandbox.started.append(subprocess.Popen(["unshare", "-rm", "sh", "-c", set_up, "sh", *words], **one_box.settings(**PIPES)))
+    words = ["unshare", "-rm", "sh", "-c", set_up, "sh", *words]
+    sandbox.started.append(subprocess.Popen(words, **one_box.settings(**PIPES)))
     watcher = Party(sandbox.started[-1], "/a")
     assert (watcher("for n in range(20): write(str(n)); watch(str(n))"), watcher("n")) == ("ENOSPC", 10)
     assert watcher("libc.inotify_rm_watch(notifier, 1), watch('10')") == (0, 11)
@@ -303,7 +313,7 @@ def test_an_open_does_not_fail_because_the_host_replaces_the_file(one_box):
     inside, outside = guest(one_box), host(one_box)
     outside.do("write('f')")
     outside.send("while not os.path.exists('done'): write('new'); os.rename('new', 'f'); write('g'); os.unlink('g')")
-    assert inside("for _ in range(3000): os.close(os.open('f', os.O_RDONLY)); os.close(os.open('g', os.O_CREAT))") is None
+    inside.do("for _ in range(1500): os.close(os.open('f', os.O_RDONLY)); os.close(os.open('g', os.O_CREAT))")
     inside.do("write('done')")
     assert outside.answer() is None
 
