@@ -335,7 +335,8 @@ signal.pause()
 
 def test_a_neighbour_with_a_public_address_is_not_public(net):
     """Only names are looked up, in the namespace's own hosts file. Nothing is sent to these addresses."""
-    hosts = {"near4": "11.0.0.2", "near6": "2a00::2", "routed": "11.0.1.2", "router": "11.0.9.1", "tunnelled": "12.0.0.2"}
+    hosts = {"near4": "11.0.0.2", "near6": "2a00::2", "routed": "11.0.1.2", "router": "11.0.9.1",
+             "tunnelled": "12.0.0.2"}
     net.replace_file("/etc/hosts", "".join(f"{address} {name}.test\n" for name, address in hosts.items()))
     net.require("""ip link add near type veth peer far; ip link set near up; ip link set far up
                    ip address add 11.0.0.1/24 dev near; ip address add 2a00::1/64 dev near nodad

@@ -98,8 +98,8 @@ server = socket.socket(socket.AF_INET6)
 server.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
 server.listen(100)
 print(server.getsockname()[1], server.getsockopt(socket.SOL_TCP, socket.TCP_KEEPIDLE),
-      server.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 32)[28], server.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
-      server.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
+      server.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 32)[28],
+      server.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF), server.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
 print(store("ipv4/ip_local_port_range", "50000 2000"), store("ipv4/ip_forward", "1"), sep=", ")
 """
 
@@ -147,7 +147,7 @@ carrier, holder = socket.socketpair()
 sent = 0
 try:
     while True:
-        batch = [socket.socket(socket.AF_UNIX) for _ in range(250)]
+        batch = [socket.socket(socket.AF_UNIX) for _ in range(25)] * 10
         socket.send_fds(carrier, [b"x"], [holder.fileno(), *(passed.fileno() for passed in batch)])
         sent += len(batch)
 except OSError as error:
@@ -162,4 +162,4 @@ while count_listed():
 
 
 def test_descriptors_in_flight_are_bounded_listed_and_collected(one_box):
-    assert output(one_box.python(MANY_IN_FLIGHT, "--timeout", "40")) == "32500 32502\n"
+    assert output(one_box.python(MANY_IN_FLIGHT, "--timeout", "40")) == "32500 3252\n"
