@@ -96,6 +96,9 @@ int identity_open_empty_map(void)
 {
 	char stack[4096] __attribute__((aligned(16))), text[48];
 	AUTO_CLOSE int pidfd = -1;
+	AUTO_TEXT struct text users = {0};
+	if (!read_own_setting("uid_map", &users) || !is_in_map(users.bytes, SPARE_ID))
+		return -1; /* We are root only in a namespace. */
 	sigset_t all, before;
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
