@@ -39,7 +39,7 @@ struct walk {
 void walk_end(struct walk *walk);
 /* Declares a walk. The arrays are left as they are: clearing them would cost as much as a short lookup. */
 #define WALK(name) \
-	struct walk name __attribute__((cleanup(walk_end))); \
+	UNINITIALIZED struct walk name __attribute__((cleanup(walk_end))); \
 	(name).at = (name).top = (struct path){0}; \
 	(name).links = 0
 

@@ -30,7 +30,7 @@ static void ignore_kick(int signal)
 
 static void drain(struct watch *watch, uint32_t events)
 {
-	char discarded[DOORBELL_BYTES];
+	UNINITIALIZED char discarded[DOORBELL_BYTES];
 	ssize_t size = read(watch->fd, discarded, sizeof discarded);
 	(void)size;
 }

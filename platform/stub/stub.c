@@ -243,7 +243,7 @@ bool stub_enforce_idle(struct space *space)
 
 static void drain(struct watch *watch, uint32_t events)
 {
-	char discarded[DOORBELL_BYTES];
+	UNINITIALIZED char discarded[DOORBELL_BYTES];
 	ssize_t size = read(watch->fd, discarded, sizeof discarded);
 	(void)size;
 }

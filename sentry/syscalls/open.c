@@ -26,7 +26,7 @@ static long open_at(struct task *t, int dir_fd, gaddr_t name, int flags, uint32_
 	flags &= OPEN_FLAGS;
 	if (flags & O_SYNC)
 		flags |= O_DSYNC;
-	struct path_argument path;
+	UNINITIALIZED struct path_argument path;
 	AUTO_FILE struct file *file = NULL;
 	int error = import_path(t, &path, dir_fd, name, resolve) ?: fd_check_room(t);
 	error = error ?: vfs_open_resolving(path.start, path.name, flags, mode, resolve, &file);

@@ -23,7 +23,7 @@ int import_path(struct task *t, struct path_argument *argument, int dir_fd, gadd
 
 int lookup_at(struct task *t, int dir_fd, gaddr_t name, unsigned lookup_flags, struct path *found)
 {
-	struct path_argument argument;
+	UNINITIALIZED struct path_argument argument;
 	int error = import_path(t, &argument, dir_fd, name, lookup_flags);
 	if (error)
 		return error;

@@ -156,7 +156,7 @@ static long access_at(struct task *t, int dir_fd, gaddr_t name, int access, int 
 {
 	if ((access & ~(R_OK | W_OK | X_OK)) || (flags & ~(AT_EACCESS | AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)))
 		return -EINVAL;
-	struct path_argument argument;
+	UNINITIALIZED struct path_argument argument;
 	int error = import_path(t, &argument, dir_fd, name, lookup_flags_for(flags));
 	if (error)
 		return error;
@@ -189,7 +189,7 @@ static long readlink_at(struct task *t, int dir_fd, gaddr_t name, gaddr_t buffer
 {
 	if (size <= 0)
 		return -EINVAL;
-	struct path_argument argument;
+	UNINITIALIZED struct path_argument argument;
 	AUTO_PATH struct path path = {0};
 	AUTO_TEXT struct text target = {0};
 	int error = import_path(t, &argument, dir_fd, name, LOOKUP_EMPTY);
