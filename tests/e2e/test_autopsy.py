@@ -12,10 +12,10 @@ int main(int count, char **words) { outer((int *)(long)(count * 16)); return 0; 
 """
 
 
-def build(box, statement):
-    """Compiles ./program, without frame pointers, so that only the unwind tables lead to the callers."""
+def build(box, statement, *options):
+    """Compiles ./program, by default without frame pointers, so that only the unwind tables lead to the callers."""
     box.write("program.c", CALLS % statement)
-    output(box.host("cc", "-O1", "-fomit-frame-pointer", "-o", "program", "program.c"))
+    output(box.host("cc", "-O1", "-fomit-frame-pointer", *options, "-o", "program", "program.c"))
     return "./program"
 
 
@@ -42,6 +42,20 @@ def test_stack_is_followed_through_a_signal_handler(platform_box):
     result = platform_box.run(build(platform_box, statement))
     assert result.returncode == 128 + signal.SIGABRT
     assert {"abort", "inner", "outer", "main"} <= set(functions(result.stderr))
+
+
+UNUSUAL_FRAMES = {
+    "frame-pointers-only": ("*p = 7", "-O0", "-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"),
+    "realigned-stack": ("_Alignas(256) volatile int a[2]; volatile char b[(long)p]; b[1] = a[1] = 1; *p = 7",),
+    "call-through-null": ('void (*volatile f)(void) = 0; f(); __asm__ volatile("nop")',),
+    "restored-rules": ('__asm__ volatile(".cfi_remember_state; .cfi_def_cfa_offset 800; .cfi_undefined rip; nop;'
+                       '.cfi_restore_state; .cfi_offset xmm6, -32; .fill 70000, 1, 0x90; .cfi_restore rip; ud2")',),
+}
+
+
+@pytest.mark.parametrize("frame", UNUSUAL_FRAMES.values(), ids=UNUSUAL_FRAMES.keys())
+def test_unusual_frames_lead_to_their_callers(one_box, frame):
+    assert functions(one_box.run(build(one_box, *frame)).stderr)[:3] == ["inner", "outer", "main"]
 
 
 def test_child_crash_is_shown_only_if_it_decides_the_status(one_box):
@@ -75,6 +89,10 @@ BAD_UNWIND_RULES = {
     "endless-expression": ".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff",
     "overflowing-division": ".cfi_escape 0x0f, 12, 0x0f, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x09, 0xff, 0x1b",
     "empty-expression-stack": ".cfi_escape 0x0f, 3, 0x13, 0x13, 0x13",
+    "full-expression-stack": ".cfi_escape 0x0f, 40" + ", 0x30" * 40,
+    "too-many-remembered-rows": ".cfi_escape 0x0a" + ", 0x0a" * 40,
+    "no-remembered-row": ".cfi_escape 0x0b",
+    "no-such-base-register": ".cfi_escape 0x0d, 0x7f",
     "no-such-register": ".cfi_escape 0x09, 16, 0xff, 0xff, 0xff, 0xff, 0x7f",
     "no-such-return-register": ".cfi_return_column 200",
 }
