@@ -385,10 +385,14 @@ static void fetch_for_fault(struct mm *mm, const struct stop *stop)
 	struct vma *vma = page < GUEST_CEILING ? vma_at(mm, page) : NULL;
 	if (!vma || !vma->contents || page_table_get(&mm->table, page))
 		return;
-	if (!vma_host_file(vma) && !page_is_ready(vma, page))
+	if (!vma_host_file(vma) && !page_is_ready(vma, page)) {
 		fetch_pages(vma, align_down(page, FILE_WINDOW), align_down(page, FILE_WINDOW) + FILE_WINDOW);
-	else if (vma_host_file(vma) && !(vma->flags & VMA_SHARED) && fault_kind(vma, stop) & PAGE_FAULT_WRITE)
+		/* While the others were fetched, the page itself may have been evicted or written back. */
+		if ((vma = vma_at(mm, page)))
+			fetch_pages(vma, page, page + PAGE_BYTES);
+	} else if (vma_host_file(vma) && !(vma->flags & VMA_SHARED) && fault_kind(vma, stop) & PAGE_FAULT_WRITE) {
 		fetch_pages(vma, page, page + FILE_WINDOW);
+	}
 }
 
 int mm_handle_fault(struct mm *mm, struct stop *stop)
