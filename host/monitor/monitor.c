@@ -314,6 +314,11 @@ bool monitor_stop(struct monitor *monitor)
 	enum ending ending = monitor->outcome.ending;
 	struct control_stop body = {.explain = ending == ENDING_TIMEOUT || ending == ENDING_CPU_TIME};
 	begin_grace(monitor, body.explain ? OVERDUE_GRACE_TIME : GRACE_TIME);
+	for (size_t i = 0; i < monitor->config->service_count; i++) {
+		struct service *service = monitor->config->services[i];
+		if (service->ops->stop)
+			service->ops->stop(service);
+	}
 	bool stopped =
 		ask_briefly(monitor, &(struct outgoing){.type = CONTROL_STOP, .body = &body, .body_size = sizeof body});
 	begin_grace(monitor, GRACE_TIME);

@@ -19,6 +19,8 @@ struct service;
 struct service_ops {
 	/* The sentry is being set up: open a channel, add watches. */
 	bool (*start)(struct service *service, struct monitor *monitor, struct problem *problem);
+	/* The sentry is about to be told to stop. */
+	void (*stop)(struct service *service);
 	/* The sentry is gone: pass on what it left in the channel. */
 	void (*finish)(struct service *service);
 	/* After finish, the event loop runs while this holds, but not past the timeout or an interrupt. */

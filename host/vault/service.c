@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,16 +18,16 @@
 
 #define DEFAULT_GROWTH (16ULL << 30)
 #define DISK_CHECK_INTERVAL (NS_PER_SEC / 2)
-#define MAX_DISK_WAIT (120 * NS_PER_SEC)
+#define MAX_COMMIT_WAIT (120 * NS_PER_SEC)
 
-enum { MOST_WORKSPACES = 16, PROGRESS_STEP_BYTES = 1 << 20, NS_PER_BYTE = 100 };
+enum { MOST_WORKSPACES = 16, NS_PER_BYTE = 100 };
 
 struct attachment {
 	char *name, *guest_path;
 	bool writable, is_served;
-	atomic_bool is_committing;
+	atomic_bool is_busy, was_busy; /* with a request: now, and since the last disk check */
 	const char *sandbox_id;
-	int channel, progress;
+	int channel;
 	pthread_t thread;
 	struct session *session;
 };
@@ -36,10 +35,8 @@ struct attachment {
 struct workspaces {
 	struct service service;
 	struct monitor *monitor;
-	struct event_watch progress; /* counts the bytes that the sentry has handed over */
-	uint64_t last_bytes;	     /* those of them that came while it was stopping */
 	struct event_alarm disk_check;
-	ktime_t disk_wait; /* how long it was given for commits meanwhile */
+	ktime_t disk_wait; /* how much longer a sentry that is stopping may still be given */
 	const char *sandbox_id;
 	uint64_t growth;
 	size_t count;
@@ -67,18 +64,13 @@ static void *serve(void *argument)
 {
 	struct attachment *attachment = argument;
 	struct session *session = attachment->session;
-	uint64_t unreported = 0;
 	for (ssize_t size; (size = TEMP_FAILURE_RETRY(recv(attachment->channel, &session->request,
 							   sizeof session->request, MSG_TRUNC))) > 0;) {
 		uint32_t operation = session->request.head.operation;
 		bool had_failed = session->workspace->objects.error;
-		attachment->is_committing = operation == WORKSPACE_COMMIT;
-		unreported += size;
-		if ((unreported >= PROGRESS_STEP_BYTES || attachment->is_committing) &&
-		    eventfd_write(attachment->progress, unreported) == 0)
-			unreported = 0;
+		attachment->is_busy = attachment->was_busy = true;
 		size_t reply_size = session_serve(session, size);
-		attachment->is_committing = false;
+		attachment->is_busy = false;
 		/* At once, since the sandbox may be killed before it ends. */
 		if (!had_failed && session->workspace->objects.error) {
 			struct problem problem = {0};
@@ -95,33 +87,28 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-/* The time that a stopping sentry spends behind a slow commit is not its own. */
+/* A sentry that is stopping gets time to hand its changes over, for as long as a workspace is busy with them. */
 static void check_disk(struct event_alarm *alarm)
 {
 	struct workspaces *self = container_of(alarm, struct workspaces, disk_check);
-	bool is_committing = false;
+	bool is_busy = false;
 	for (size_t i = 0; i < self->count; i++)
-		is_committing |= self->all[i].is_committing;
-	if (!is_committing || self->disk_wait >= MAX_DISK_WAIT)
-		return;
-	if (self->monitor->winding_down) {
-		self->disk_wait += DISK_CHECK_INTERVAL;
+		is_busy |= atomic_exchange(&self->all[i].was_busy, false) || self->all[i].is_busy;
+	if (is_busy) {
+		self->disk_wait -= DISK_CHECK_INTERVAL;
 		monitor_allow(self->monitor, DISK_CHECK_INTERVAL);
 	}
-	events_set_alarm(monitor_events(self->monitor), alarm, events_now() + DISK_CHECK_INTERVAL);
+	if (self->disk_wait > 0)
+		events_set_alarm(monitor_events(self->monitor), alarm, events_now() + DISK_CHECK_INTERVAL);
 }
 
-/* A sentry that is stopping gets time to hand its changes over, but for no more of them than its memory holds. */
-static void note_progress(struct event_watch *watch, uint32_t epoll_events)
+/* The sentry holds no more changes than fit into its memory, and may be waiting behind a slow commit. */
+static void stop(struct service *service)
 {
-	struct workspaces *self = container_of(watch, struct workspaces, progress);
-	eventfd_t bytes;
-	events_set_alarm(monitor_events(self->monitor), &self->disk_check, events_now() + DISK_CHECK_INTERVAL);
-	if (eventfd_read(watch->fd, &bytes) < 0 || !self->monitor->winding_down)
-		return;
-	bytes = MIN(bytes, self->monitor->config->memory_bytes - self->last_bytes);
-	self->last_bytes += bytes;
-	monitor_allow(self->monitor, (ktime_t)bytes * NS_PER_BYTE);
+	struct workspaces *self = workspaces_of(service);
+	self->disk_wait = MAX_COMMIT_WAIT + (ktime_t)MIN(self->monitor->config->memory_bytes, 1ULL << 40) * NS_PER_BYTE;
+	if (self->count)
+		events_set_alarm(monitor_events(self->monitor), &self->disk_check, events_now() + DISK_CHECK_INTERVAL);
 }
 
 /* The thread takes no signals. Returns 0 or a negative errno. */
@@ -147,7 +134,6 @@ static bool attach(struct workspaces *self, struct attachment *attachment, struc
 	if (!workspace)
 		return false;
 	attachment->session->workspace = workspace;
-	attachment->progress = self->progress.fd;
 	attachment->sandbox_id = self->sandbox_id;
 	if (self->growth)
 		session_limit_growth(attachment->session, self->growth);
@@ -185,11 +171,6 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 {
 	struct workspaces *self = workspaces_of(service);
 	self->monitor = monitor;
-	if (!self->count)
-		return true;
-	self->progress.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (self->progress.fd < 0 || events_watch(monitor_events(monitor), &self->progress, EPOLLIN) < 0)
-		return problem_set(problem, "cannot serve a workspace: %m");
 	for (size_t i = 0; i < self->count; i++)
 		if (!hides_no_mount(&self->all[i], monitor->config, problem) || !attach(self, &self->all[i], problem))
 			return false;
@@ -234,6 +215,7 @@ static void release(struct attachment *attachment)
 static void finish(struct service *service)
 {
 	struct workspaces *self = workspaces_of(service);
+	events_cancel_alarm(&self->disk_check);
 	for (struct attachment *attachment = self->all; attachment < self->all + self->count; attachment++) {
 		struct problem problem = {0};
 		bool was_served = attachment->is_served;
@@ -260,21 +242,17 @@ static void destroy(struct service *service)
 		free(self->all[i].name);
 		free(self->all[i].guest_path);
 	}
-	if (self->progress.active)
-		events_unwatch(monitor_events(self->monitor), &self->progress);
 	events_cancel_alarm(&self->disk_check);
-	close_fd(&self->progress.fd);
 	free(self);
 }
 
 struct service *workspace_service_create(void)
 {
-	static const struct service_ops ops = {.start = start, .finish = finish, .destroy = destroy};
+	static const struct service_ops ops = {.start = start, .stop = stop, .finish = finish, .destroy = destroy};
 	struct workspaces *self = calloc(1, sizeof *self);
 	if (!self)
 		return NULL;
 	self->service.ops = &ops;
-	self->progress = (struct event_watch){.fd = -1, .ready = note_progress};
 	self->disk_check.ring = check_disk;
 	self->growth = DEFAULT_GROWTH;
 	return &self->service;

@@ -105,7 +105,6 @@ def test_changes_commit_by_themselves_and_then_all_is_quiet(box):
         before = switches()
         time.sleep(3.2)  # longer than the delay of a commit
         return switches() == before
-    time.sleep(0.7)  # the monitor looks once more whether the commit is still going on
     wait_until(is_quiet)
 
 
