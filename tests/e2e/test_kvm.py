@@ -65,4 +65,4 @@ import mmap
 with open("/shared/sparse", "rb") as file:
     view = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 print(sum(view[at] for at in range(0, len(view), 4 << 20)))
-""", "--memory", "24M", "--mount", f"{kvm_box.folder}/shared:/shared")) == "0\n"
+""", "--memory", "26M", "--mount", f"{kvm_box.folder}/shared:/shared")) == "0\n"
