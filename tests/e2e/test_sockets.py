@@ -99,7 +99,8 @@ server.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
 server.listen(100)
 print(server.getsockname()[1], server.getsockopt(socket.SOL_TCP, socket.TCP_KEEPIDLE),
       server.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 32)[28],
-      server.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF), server.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
+      server.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
+      server.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
 print(store("ipv4/ip_local_port_range", "50000 2000"), store("ipv4/ip_forward", "1"), sep=", ")
 """
 
