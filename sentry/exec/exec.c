@@ -158,11 +158,12 @@ static int load_image(struct exec *exec)
 	struct task *t = exec->task;
 	struct process *process = t->process;
 	process->has_execed = true;
-	process->exec_count++;
 	process->exit_signal = SIGCHLD;
 	process->barriers = 0;
 	bool was_dumpable = task_is_dumpable(t);
 	enter_empty_address_space(exec);
+	/* That slept with the old cred. What was opened in /proc meanwhile must not reach the new program. */
+	process->exec_count++;
 	take_identity(exec);
 	/* What was hidden stays so until the old program's descriptors are closed. */
 	struct mm_image *image = mm_image(t->mm);
