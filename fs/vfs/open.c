@@ -191,9 +191,10 @@ static int open_by_name(const struct path *start, const char *name, int flags, u
 int vfs_open_resolving(const struct path *start, const char *name, int flags, uint32_t mode, unsigned lookup_flags,
 		       struct file **file)
 {
+	AUTO_PATH struct path held = path_get(start ?: &vfs_context()->cwd); /* a try may sleep */
 	int error = -ESTALE;
 	for (int tries = 0; error == -ESTALE && tries < MAX_RACES; tries++)
-		error = open_by_name(start, name, flags, mode, lookup_flags, file);
+		error = open_by_name(&held, name, flags, mode, lookup_flags, file);
 	return error;
 }
 
@@ -221,9 +222,10 @@ static int open_program(const struct path *start, const char *name, unsigned loo
 
 int vfs_open_exec(const struct path *start, const char *name, unsigned lookup_flags, struct file **file)
 {
+	AUTO_PATH struct path held = path_get(start ?: &vfs_context()->cwd); /* a try may sleep */
 	int error = -ESTALE;
 	for (int tries = 0; error == -ESTALE && tries < MAX_RACES; tries++)
-		error = open_program(start, name, lookup_flags, file);
+		error = open_program(&held, name, lookup_flags, file);
 	return error;
 }
 
