@@ -291,21 +291,39 @@ static uint32_t epoll_poll(struct file *file)
 	return 0;
 }
 
-static void describe_items(struct list *items, struct text *text)
+struct item_description {
+	int fd;
+	uint32_t events;
+	uint64_t data, ino;
+	int64_t position;
+	dev_t device;
+};
+
+static void note_items(struct list *items, struct text *notes)
 {
 	list_for_each (item, items, struct item, in_set) {
-		const struct inode *inode = item->file->inode;
-		text_printf(text, "tfd: %8d events: %8x data: %16" PRIx64 "  pos:%" PRId64 " ino:%" PRIx64 " sdev:%x\n",
-			    item->fd, item->events, item->data, item->file->position, inode->ino,
-			    major(inode->sb->device) << 20 | minor(inode->sb->device));
+		const struct file *file = item->file;
+		struct item_description note = {item->fd,	  item->events,	  item->data,
+						file->inode->ino, file->position, file->inode->sb->device};
+		text_append(notes, &note, sizeof note);
 	}
 }
 
+/* Formatting is the slow part, so it works from a copy and yields. */
 static void epoll_describe(struct file *file, struct text *text)
 {
 	struct epoll *epoll = file->state;
-	describe_items(&epoll->files, text);
-	describe_items(&epoll->sets, text);
+	AUTO_TEXT struct text notes = {0};
+	note_items(&epoll->files, &notes);
+	note_items(&epoll->sets, &notes);
+	text->failed |= notes.failed;
+	const struct item_description *item = (const void *)notes.bytes;
+	for (size_t left = notes.size / sizeof *item; left && !text->failed; left--, item++) {
+		text_printf(text, "tfd: %8d events: %8x data: %16" PRIx64 "  pos:%" PRId64 " ino:%" PRIx64 " sdev:%x\n",
+			    item->fd, item->events, item->data, item->position, item->ino,
+			    major(item->device) << 20 | minor(item->device));
+		fiber_yield_if_due();
+	}
 }
 
 static void epoll_release(struct file *file)

@@ -65,7 +65,7 @@ struct file_ops {
 	int (*mappable)(struct file *file, bool shared_write, struct mappable **contents);
 	int (*sync)(struct file *file, bool data_only);
 	int (*allocate)(struct file *file, int mode, int64_t offset, int64_t size);
-	/* Appends the lines of /proc/PID/fdinfo/FD that are peculiar to this kind of file. */
+	/* Appends the lines of /proc/PID/fdinfo/FD peculiar to this kind of file. If it sleeps, file may be gone. */
 	void (*describe)(struct file *file, struct text *text);
 	/* The last reference is gone. */
 	void (*release)(struct file *file);

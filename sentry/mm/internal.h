@@ -72,7 +72,7 @@ struct mm {
 	bool locks_on_fault;
 	uint64_t virtual_bytes, peak_virtual_bytes, data_bytes, stack_bytes, locked_bytes, faults;
 	uint64_t mapping_bytes; /* what its mappings cost while they are empty */
-	uint32_t freezes;	/* forks that keep running threads from writing to private memory */
+	uint32_t freezes;	/* a fork or a long unmapping is under way: see await_forks */
 	struct mm_image image;
 	struct rewriting rewriting;
 };
@@ -94,7 +94,10 @@ static inline struct host_file *vma_host_file(const struct vma *vma)
 
 /* mm.c */
 
-/* Sleeps while another thread forks, which must see the mappings and private pages of one moment. */
+/*
+ * Sleeps while another thread forks, which must see the mappings and private pages of one moment, or unmaps a large
+ * range, which it may mean to map again. Faults and changes to mappings call this first, and after each sleep.
+ */
 void await_forks(struct mm *mm);
 
 /* vma.c: the tree of mappings. None of it touches pages, and only vmas_free sleeps. */
@@ -170,10 +173,13 @@ void fetch_pages(struct vma *vma, uint64_t start, uint64_t end);
 
 /* map.c */
 
-/* Maps the model's range, over whatever is there. Returns the mapping, which is not yet mirrored, or NULL. */
+/* Maps the model's range, over whatever is there. Returns it, not yet mirrored, or NULL. May sleep. */
 struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead);
 /* Where a step of long work on [start, end) ends: after a few leaves or mappings, or at end. */
 uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end);
+/* Takes all but the last step of a range away, with yields. No mapping may reach into it from below. */
+void unmap_in_steps(struct mm *mm, uint64_t start, uint64_t end, struct list *dead);
+/* Sleeps if the range is large. */
 MUST_CHECK int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead);
 /* Whether RLIMIT_AS, RLIMIT_DATA and RLIMIT_MEMLOCK allow so much more of such memory. */
 bool may_grow(struct mm *mm, uint64_t size, int prot, unsigned flags);

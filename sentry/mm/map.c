@@ -56,9 +56,27 @@ uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end)
 	return end;
 }
 
+void unmap_in_steps(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
+{
+	for (uint64_t at = start, stop; (stop = mm_step(mm, at, end)) < end; at = stop) {
+		space_unmap(mm->space, at, stop - at);
+		release_pages(mm, at, stop, false);
+		for (struct vma *vma; (vma = vma_from(mm, start)) && vma->end <= stop;)
+			vma_remove(vma, dead);
+		mm->freezes++;
+		fiber_yield_if_due();
+		mm->freezes--;
+	}
+}
+
 int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
 {
 	int error = range_is_sealed(mm, start, end) ? -EPERM : vmas_split(mm, start, end);
+	if (error)
+		return error;
+	unmap_in_steps(mm, start, end, dead);
+	/* A syscall's copy does not wait, and may have brought pages back or grown a stack into the range. */
+	error = vmas_split(mm, start, end);
 	for (struct vma *vma; !error && (vma = vma_from(mm, start)) && vma->start < end;) {
 		drop_pages(vma, vma->start, vma->end, false);
 		vma_remove(vma, dead);
@@ -70,22 +88,9 @@ int mm_unmap(struct mm *mm, uint64_t address, uint64_t size)
 {
 	if (address % PAGE_BYTES || !size || address > 1UL << 47 || size > (1UL << 47) - address)
 		return -EINVAL;
-	uint64_t end = address + align_up(size, PAGE_BYTES);
-	await_forks(mm);
-	int error = range_is_sealed(mm, address, end) ? -EPERM : vmas_split(mm, address, end);
 	struct list dead = LIST_INIT(dead);
-	/* In steps that never go back, since another thread may map into what is free already. */
-	for (uint64_t at = address, stop; !error && (stop = mm_step(mm, at, end)) < end; at = stop) {
-		struct vma *cut = vma_at(mm, stop);
-		uint64_t whole_until = cut ? MAX(address, cut->start) : stop;
-		if (cut && whole_until < stop && !(cut->flags & VMA_SEALED))
-			drop_pages(cut, MAX(at, whole_until), stop, false);
-		if (whole_until > address)
-			error = unmap_range(mm, address, whole_until, &dead);
-		address = whole_until;
-		fiber_yield_if_due();
-	}
-	error = error ?: unmap_range(mm, address, end, &dead);
+	await_forks(mm);
+	int error = unmap_range(mm, address, address + align_up(size, PAGE_BYTES), &dead);
 	vmas_free(&dead);
 	return error;
 }
@@ -245,8 +250,14 @@ long mm_map(struct mm *mm, const struct map_request *request)
 		model.file = shared_memory;
 	}
 	struct list dead = LIST_INIT(dead);
+	/* It counts as a writer while this sleeps, or the file could be sealed against writing meanwhile. */
+	bool writes_through = model.contents && model.flags & VMA_SHARED && model.flags & VMA_MAY_WRITE;
+	if (writes_through)
+		model.contents->shared_writers++;
 	await_forks(mm);
 	result = map_model(mm, request, &model, &dead);
+	if (writes_through)
+		model.contents->shared_writers--;
 	vmas_free(&dead);
 	return result;
 }
@@ -298,6 +309,7 @@ int mm_protect(struct mm *mm, uint64_t address, uint64_t size, int prot)
 		if (error || mapped < stop || stop == end)
 			return error || mapped == end ? error : -ENOMEM;
 		fiber_yield_if_due();
+		await_forks(mm);
 	}
 }
 

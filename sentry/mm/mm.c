@@ -27,18 +27,6 @@ int mm_create(struct mm **created)
 	return 0;
 }
 
-/* Takes all but the last step of a large address space away, with yields. Nobody runs in it any more. */
-static void shrink(struct mm *mm, struct list *dead)
-{
-	for (uint64_t start = 0, stop; (stop = mm_step(mm, start, GUEST_CEILING)) < GUEST_CEILING; start = stop) {
-		space_unmap(mm->space, start, stop - start);
-		release_pages(mm, start, stop, false);
-		for (struct vma *vma; (vma = vma_from(mm, 0)) && vma->end <= stop;)
-			vma_remove(vma, dead);
-		fiber_yield_if_due();
-	}
-}
-
 static void empty(struct mm *mm, struct list *dead)
 {
 	release_pages(mm, 0, GUEST_CEILING, false);
@@ -50,7 +38,7 @@ void mm_reset(struct mm *mm)
 {
 	struct list dead = LIST_INIT(dead);
 	struct file *executable = mm->image.executable;
-	shrink(mm, &dead);
+	unmap_in_steps(mm, 0, GUEST_CEILING, &dead);
 	space_unmap(mm->space, 0, GUEST_CEILING);
 	empty(mm, &dead);
 	*mm = (struct mm){.refs = mm->refs, .space = mm->space, .mmap_top = GUEST_CEILING};
@@ -71,7 +59,7 @@ void mm_put(struct mm *mm)
 		return;
 	struct list dead = LIST_INIT(dead);
 	uint64_t private_bytes = mm->table.private_pages << PAGE_SHIFT;
-	shrink(mm, &dead);
+	unmap_in_steps(mm, 0, GUEST_CEILING, &dead);
 	empty(mm, &dead);
 	space_destroy(mm->space);
 	vmas_free(&dead);
@@ -178,6 +166,7 @@ int mm_fork(struct mm *parent, struct mm **forked)
 	int error = mm_create(&child);
 	if (error)
 		return error;
+	await_forks(parent);
 	/* A copy made under a running sibling would be of no one moment. */
 	uint64_t private_bytes =
 		((parent->table.private_pages + parent->table.file_pages) << PAGE_SHIFT) + parent->mapping_bytes;

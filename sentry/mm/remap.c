@@ -116,6 +116,8 @@ static long remap(struct mm *mm, struct move *move, int flags, struct list *dead
 		return grow_in_place(vma, move->from, added);
 	if (!(flags & MREMAP_FIXED))
 		move->to = flags & MREMAP_MAYMOVE ? choose_address(mm, must_move ? move->to : 0, move->new_size, 0) : 0;
+	else if (!range_is_free(mm, move->to, move->to + move->new_size))
+		return -ENOMEM; /* A stack grew into it while the source was being shortened. */
 	return move->to ? move_mapping(mm, move, dead) : -ENOMEM;
 }
 

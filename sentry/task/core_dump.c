@@ -157,6 +157,7 @@ static void list_mappings(struct dump *dump)
 		}
 		segment.p_filesz = bytes_to_save(dump->task, &mapping); /* Last, since it may sleep. */
 		text_append(&dump->segments, &segment, sizeof segment);
+		fiber_yield_if_due();
 	}
 }
 

@@ -3,8 +3,13 @@
  * watchdog fails any that holds up the kernel.
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -146,4 +151,83 @@ TEST(long_unmap_of_many_mappings_leaves_its_neighbours)
 	EXPECT_EQ(*memory + *last, 2);
 	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
 	EXPECT(mmap(memory + PAGE, (PAGES - 2) * PAGE, PROT_NONE, flags, -1, 0) == memory + PAGE);
+}
+
+static void *read_until_replaced(void *memory)
+{
+	long wrong = 0;
+	for (char seen = 1; seen == 1;) {
+		seen = *(volatile char *)memory;
+		wrong += seen != 1 && seen != 2;
+	}
+	return (void *)wrong;
+}
+
+TEST(long_fixed_mapping_shows_a_thread_the_old_page_or_the_new)
+{
+	char *memory = map_sparse(1);
+	int fd = memfd_create("new", 0);
+	ASSERT_EQ(write(fd, "\2", 1), 1);
+	pthread_t reader, churner;
+	ASSERT_EQ(pthread_create(&reader, NULL, read_until_replaced, memory), 0);
+	ASSERT_EQ(pthread_create(&churner, NULL, churn_mappings, NULL), 0);
+	ASSERT(mmap(memory, SPARSE_BYTES, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0) == memory);
+	void *wrong;
+	stop_churning = true;
+	pthread_join(reader, &wrong);
+	pthread_join(churner, NULL);
+	EXPECT(!wrong);
+	EXPECT_EQ(msync(memory, SPARSE_BYTES, MS_ASYNC), 0);
+}
+
+TEST(long_description_of_an_epoll_set_names_every_item)
+{
+	enum { ITEMS = 500 };
+	int set = epoll_create1(0), ends[2], count = 0;
+	ASSERT_EQ(pipe(ends), 0);
+	for (int i = 0; i < ITEMS; i++)
+		ASSERT_EQ(epoll_ctl(set, EPOLL_CTL_ADD, dup(ends[0]), &(struct epoll_event){EPOLLIN}), 0);
+	char line[200];
+	snprintf(line, sizeof line, "/proc/self/fdinfo/%d", set);
+	for (FILE *info = fopen(line, "r"); fgets(line, sizeof line, info);)
+		count += strncmp(line, "tfd:", 4) == 0;
+	EXPECT_EQ(count, ITEMS);
+}
+
+TEST_HELPER(pause_after_exec)
+{
+	return write(1, "", 1) != 1 || pause();
+}
+
+/* Otherwise a user could open a process's memory as it starts a setuid program, and then write to that program. */
+TEST(long_exec_cuts_off_proc_files_that_were_opened_before_its_end)
+{
+	int ready[2], early = -1;
+	ASSERT_EQ(pipe(ready), 0);
+	char name[16], path[64], byte;
+	prctl(PR_SET_NAME, "before");
+	pid_t child = fork();
+	if (!child) {
+		pthread_t thread;
+		for (int i = 0; i < 20000; i++)
+			mmap(NULL, PAGE, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		pthread_create(&thread, NULL, churn_mappings, NULL);
+		dup2(ready[1], 1);
+		execle("/proc/self/exe", "after", "--helper", "pause_after_exec", NULL, (char *[]){"NEW=1", NULL});
+		_exit(1);
+	}
+	close(ready[1]);
+	snprintf(path, sizeof path, "/proc/%d/comm", child);
+	int comm = open(path, O_RDONLY);
+	snprintf(path, sizeof path, "/proc/%d/environ", child);
+	for (struct pollfd over = {ready[0], POLLIN}; !poll(&over, 1, 0);) {
+		int fd = open(path, O_RDONLY);
+		bool is_early = fd >= 0 && pread(comm, name, sizeof name, 0) > 0 && name[0] == 'b';
+		close(is_early ? early : fd);
+		early = is_early ? fd : early;
+	}
+	ASSERT_EQ(read(ready[0], &byte, 1), 1);
+	EXPECT(read(early, &byte, 1) <= 0);
+	kill(child, SIGKILL);
+	test_wait(child);
 }
