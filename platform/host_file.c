@@ -17,7 +17,7 @@ enum { WINDOWS = 128 };
 struct host_file {
 	refcount_t refs;
 	int fd;
-	bool writable, lacks_nowait;
+	bool writable, lacks_nowait, is_slow;
 	struct list windows;
 };
 
@@ -132,11 +132,22 @@ static void run_fetch(void *argument)
 	}
 }
 
-void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size)
+void host_file_mark_slow(struct host_file *file)
+{
+	file->is_slow = true;
+}
+
+/* Remote filesystems do not say what they have in memory. */
+static bool read_would_wait(struct host_file *file, uint64_t offset)
 {
 	char byte;
-	if (host_file_read_cached(file, &byte, 1, (int64_t)offset) != -EAGAIN &&
-	    (size <= PAGE_BYTES || host_file_read_cached(file, &byte, 1, (int64_t)(offset + size - 1)) != -EAGAIN))
+	ssize_t result = host_file_read_cached(file, &byte, 1, (int64_t)offset);
+	return result == -EAGAIN || (result == -EOPNOTSUPP && file->is_slow);
+}
+
+void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size)
+{
+	if (!read_would_wait(file, offset) && (size <= PAGE_BYTES || !read_would_wait(file, offset + size - 1)))
 		return;
 	host_file_get(file);
 	worker_run(run_fetch, &(struct fetch_job){file->fd, offset, offset + size});

@@ -24,6 +24,8 @@ bool host_file_has_other_users(const struct host_file *file);
 MUST_CHECK ssize_t host_file_read_cached(struct host_file *file, void *to, size_t size, int64_t offset);
 /* Sleeps while a worker brings a range into the host's memory, unless both of its ends are there. */
 void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size);
+/* From now on a range counts as absent where the host will not say. */
+void host_file_mark_slow(struct host_file *file);
 
 /*
  * Returns the sentry's own view of the page at offset, or NULL. Valid for the next hundred calls.

@@ -76,6 +76,8 @@ int host_node_supply(struct host_node *node, int fd, bool writable)
 		close(fd);
 		return -ENOMEM;
 	}
+	if (host_device_is_slow(node->device))
+		host_file_mark_slow(file);
 	drop_descriptor(node);
 	if (open_count >= budget && !list_empty(&closable))
 		drop_descriptor(container_of(closable.next, struct host_node, by_age));

@@ -4,6 +4,7 @@
 #include "fs/vfs.h"
 #include "fs/workspace.h"
 #include "lib/charge.h"
+#include "lib/clock.h"
 #include "sentry/autopsy.h"
 #include "sentry/control/accounts.h"
 #include "sentry/control/command.h"
@@ -14,6 +15,9 @@
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
+/* How long killed processes are waited for. Both are well within the monitor's wait for a STOP. */
+#define EXIT_TIME (5 * NS_PER_SEC)
+#define OVERDUE_EXIT_TIME NS_PER_SEC
 
 /* A process that the monitor started. Its fiber reports its end, and frees this. */
 struct started {
@@ -232,10 +236,12 @@ bool serve_stop(const struct world *world, struct message *request, struct refus
 	cursor_copy(&request->rest, &body, sizeof body);
 	if (body.explain)
 		autopsy_log_timeout(world->pids);
-	for (struct process *dying; (dying = kill_all(world->pids));) {
+	/* One that is stuck in a host call runs no guest code again, and must not cost the others' work. */
+	ktime_t deadline = deadline_after(body.explain ? OVERDUE_EXIT_TIME : EXIT_TIME);
+	for (struct process *dying; (dying = kill_all(world->pids)) && clock_monotonic() < deadline;) {
 		process_get(dying);
-		while (dying->state == LIFE_RUNNING)
-			waitq_park(&dying->events);
+		while (dying->state == LIFE_RUNNING && clock_monotonic() < deadline)
+			(void)!waitq_sleep(&dying->events, WAKE_ANY, deadline);
 		process_put(dying);
 	}
 	errands_stop();

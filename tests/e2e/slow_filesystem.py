@@ -40,7 +40,8 @@ def answer(request, node, body):
     if request in ("getattr", "setattr"):
         return struct.pack("<Q2I", 0, 0, 0) + attributes(node)
     if request in ("open", "opendir"):
-        return struct.pack("<Q2I", 0, BYPASS_CACHE, 0)
+        writes = body[0] & os.O_ACCMODE  # A file that bypasses the cache cannot be mapped.
+        return struct.pack("<Q2I", 0, BYPASS_CACHE if writes else 0, 0)
     if request == "read":
         offset, size = struct.unpack_from("<QI", body, 8)
         return CONTENTS[offset:offset + size]

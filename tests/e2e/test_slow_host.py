@@ -3,6 +3,7 @@ import os
 import select
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,10 +11,14 @@ import pytest
 from namespace import namespace
 from sandbox import IS_ROOT, started
 
+pytestmark = pytest.mark.skipif(not IS_ROOT or not os.path.exists("/dev/fuse"),
+                                reason="mounting a FUSE filesystem needs root and /dev/fuse")
 CALLS = {
     "lookup": ("stat -c %s /m/file", "8"),
     "open": ("cat /m/file", "contents"),
     "read": ("cat /m/file", "contents"),
+    "read for a fault": ("python3 -c \"import mmap, os; m = mmap.mmap(os.open('/m/file', 0), 8, mmap.MAP_PRIVATE); "
+                         "m[0] = 67; print(m.read().decode())\"", "Contents"),
     "write": ("echo text >>/m/file", ""),
     "fsync": ("sync /m/file", ""),
     "setattr": ("truncate -s 8 /m/file", ""),
@@ -36,16 +41,19 @@ def next_line(process):
     return process.stdout.readline().decode()
 
 
+def mount_slow_folder(inside, withheld):
+    folder = inside.box.mkdir("m")
+    server = start(inside, sys.executable, Path(__file__).with_name("slow_filesystem.py"), folder, withheld)
+    if not next_line(server):
+        pytest.skip(server.stderr.read().decode())
+    return folder, server
+
+
 @pytest.mark.parametrize("request_name", CALLS)
 def test_others_run_while_the_host_does_not_answer(make_box, request_name):
-    if not IS_ROOT or not os.path.exists("/dev/fuse"):
-        pytest.skip("mounting a FUSE filesystem needs root and /dev/fuse")
     call, result = CALLS[request_name]
     with namespace(make_box, "trap") as inside:
-        folder = inside.box.mkdir("m")
-        server = start(inside, sys.executable, Path(__file__).with_name("slow_filesystem.py"), folder, request_name)
-        if not next_line(server):
-            pytest.skip(server.stderr.read().decode())
+        folder, server = mount_slow_folder(inside, request_name.split()[0])
         script = f'(said=$({call}); echo "$? $said") & read -r _; ls -d /usr/lib; wait'
         guest = start(inside, *inside.box.command("--mount", f"{folder}:/m:rw", "--", "sh", "-c", script))
         try:
@@ -56,3 +64,21 @@ def test_others_run_while_the_host_does_not_answer(make_box, request_name):
             server.stdin.write(b"\n")
         assert next_line(guest) == f"0 {result}\n"
         assert guest.wait(60) == 0
+
+
+def test_a_timeout_in_a_call_that_the_host_does_not_answer_keeps_out(make_box):
+    with namespace(make_box, "trap") as inside:
+        folder, server = mount_slow_folder(inside, "fsync")
+        out = inside.box.mkdir("out")
+        guest = start(inside, *inside.box.command("--mount", f"{folder}:/m:rw", "--out", out, "--timeout", "5", "--",
+                                                  "sh", "-c", "echo work >/out/result; sync /m/file"))
+        try:
+            assert next_line(server) == "waiting\n"
+            deadline = time.monotonic() + 60
+            while not (out / "result").exists():
+                assert time.monotonic() < deadline, "/out was not copied"
+                time.sleep(0.05)
+        finally:
+            server.stdin.write(b"\n")
+        assert guest.wait(60) == 124
+        assert (out / "result").read_text() == "work\n"
