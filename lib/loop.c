@@ -18,7 +18,7 @@ static int epoll_fd = -1;
 static bool stopping;
 static const struct loop_source *source;
 static struct epoll_event events[EVENTS_AT_ONCE];
-static int event_count;
+static int event_count, expected_answers;
 
 int loop_init(void)
 {
@@ -34,6 +34,11 @@ void loop_stop(void)
 void loop_set_source(const struct loop_source *new_source)
 {
 	source = new_source;
+}
+
+void loop_expect_answers(int more)
+{
+	expected_answers += more;
 }
 
 int loop_watch(struct watch *watch)
@@ -109,7 +114,7 @@ void loop_run(void)
 		busy |= fibers_run();
 		ktime_t now = clock_monotonic();
 		timers_fire(now);
-		if (now - host_polled_at > HOST_POLL_INTERVAL) {
+		if (now - host_polled_at > HOST_POLL_INTERVAL || (expected_answers && !busy)) {
 			host_polled_at = now;
 			dispatch_events(wait_for_events(0));
 		}

@@ -25,6 +25,10 @@ MUST_CHECK int loop_watch_input(struct watch *watch);
 /* Call it before closing the descriptor. The watch may be freed at once, even from a callback. */
 void loop_unwatch(struct watch *watch);
 
+/* Adds to the count of answers that some descriptor will bring soon. While there are any, an idle loop keeps looking.
+ */
+void loop_expect_answers(int more);
+
 /* Work that arrives through shared memory, which no descriptor announces. Only poll is required. */
 struct loop_source {
 	/* Wakes the fibers that have work. Returns true to be called again before any sleep. */

@@ -8,10 +8,7 @@
 #include <unistd.h>
 
 #include "fs/workspace/internal.h"
-#include "lib/clock.h"
 
-/* Most answers come this soon, which is before a busy event loop would look for them. */
-#define POLLING_TIME (100 * NS_PER_US)
 enum { MAX_SENT = 16 };
 
 static struct list channels = LIST_INIT(channels);
@@ -52,6 +49,7 @@ static void send_queued(struct channel *channel)
 		list_remove(&request->link);
 		list_append(&channel->sent, &request->link);
 		channel->sent_count++;
+		loop_expect_answers(1);
 	}
 }
 
@@ -87,6 +85,7 @@ static bool receive(struct channel *channel)
 		list_remove(&request->link);
 		request->is_pending = channel->is_full = false;
 		channel->sent_count--;
+		loop_expect_answers(-1);
 		deliver(request, channel->is_broken ? -EIO : (int)(error ?: size - sizeof reply.head), &reply);
 	}
 	if (count) {
@@ -142,15 +141,12 @@ void channels_wait(void)
 int call_wait(struct remote_fs *fs, struct call *call, enum waiting waiting)
 {
 	struct channel *channel = &fs->channel;
-	ktime_t polling_ends = clock_monotonic() + (channel->sent_count == 1 ? POLLING_TIME : 0);
 	call->waiter = waiting == MAY_SLEEP ? fiber_current() : NULL;
 	while (call->request.is_pending) {
 		if (!call->waiter)
 			channel_wait(channel, MUST_BLOCK);
-		else if (receive(channel) && !call->request.is_pending)
-			break;
-		else if (clock_monotonic() < polling_ends || channel->is_broken)
-			fiber_yield();
+		else if (channel->is_broken)
+			receive(channel);
 		else
 			fiber_park();
 	}
