@@ -25,13 +25,13 @@ struct cpu_account {
 };
 
 struct cpu_meter {
-	clockid_t clock;  /* 0: there is none now, and `reading` stands */
-	ktime_t lag;	  /* how far the clock may be behind for a thread that has a processor */
-	ktime_t reading;  /* the clock's latest value */
-	ktime_t read_at;  /* on the monotonic clock */
-	ktime_t divided;  /* how much has gone to accounts or to the surplus */
-	ktime_t surplus;  /* used outside any run, such as by spinning. The meter's owner may take it */
-	ktime_t *paid;	  /* optional: grows by what accounts are given */
+	clockid_t clock;      /* 0: there is none now, and `reading` stands */
+	ktime_t lag;	      /* how far the clock may be behind for a thread that has a processor */
+	ktime_t reading;      /* the clock's latest value */
+	ktime_t read_at;      /* on the monotonic clock */
+	ktime_t divided;      /* how much has gone to accounts or to the surplus */
+	ktime_t surplus;      /* used outside any run, such as by spinning. The meter's owner may take it */
+	ktime_t *paid;	      /* optional: grows by what accounts are given */
 	struct list accounts; /* those that are running or have claims */
 	/* Optional: narrows a stretch of a run to the part in which the host thread was awake and in that run. */
 	void (*narrow)(struct cpu_account *account, ktime_t *from, ktime_t *to);

@@ -24,7 +24,7 @@ struct context;
 MUST_CHECK const char *platform_start(const char *name, bool rewrite, int device);
 /* Where a rewritten call site jumps, with its return address in rcx. 0: do not rewrite. */
 uint64_t platform_fast_entry(void);
-/* Processor time of all guest code so far, ended spaces included. Like the next, it costs a host call for each space. */
+/* Processor time of all guest code so far, ended spaces included. These two cost a host call for each space. */
 ktime_t platform_cpu_time(void);
 /* All that the host has counted for the sandbox: that, the sentry, and what both spend on waiting for each other. */
 ktime_t platform_total_cpu_time(void);

@@ -389,7 +389,7 @@ static void reap_sentry(struct monitor *monitor, bool expected)
 	warden_finish(monitor->warden);
 	/* The host leaves out stubs that the sentry had not yet reaped. Without a meter, the sentry's word helps. */
 	struct outcome *outcome = &monitor->outcome;
-	ktime_t at_least = outcome->cpu_time ?: (ktime_t)MIN(outcome->used.guest_cpu_ns, INT64_MAX);
+	ktime_t at_least = outcome->cpu_time ?: (ktime_t)MIN(outcome->used.cpu_ns, INT64_MAX);
 	outcome->cpu_time = MAX(nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime), at_least);
 	if (end.si_code == CLD_EXITED && (end.si_status || !expected) && !monitor->outcome.problem.exit_code)
 		monitor_fail(monitor, "the sentry crashed; this is a bug in glovebox");

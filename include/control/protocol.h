@@ -149,5 +149,5 @@ struct control_exited {
 };
 
 struct control_used {
-	uint64_t peak_memory_bytes, syscalls, guest_cpu_ns;
+	uint64_t peak_memory_bytes, syscalls, cpu_ns;
 };

@@ -32,8 +32,8 @@ struct carrier {
 	struct mailbox *mailbox;
 	struct trap_context *context; /* the one it runs, or ran last and still has in its registers */
 	struct list space_link, link;
-	uint32_t cpu;	 /* where it last posted */
-	bool lost_slice; /* it says that a yield cost it its turn */
+	uint32_t cpu;	   /* where it last posted */
+	bool lost_slice;   /* it says that a yield cost it its turn */
 	uint64_t woken_at; /* the time-stamp counter when it was last resumed, if it was asleep then; else 0 */
 	uint64_t place;
 	pfn_t pages[CARRIER_PAGES];

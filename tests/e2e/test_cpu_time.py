@@ -45,7 +45,8 @@ def used_on_the_host(pid):
 
 
 def check_figures_of_a_crowd(box):
-    run = box.start("--report", "report.json", "--", "python3", "-c", CROWD, stdin=subprocess.PIPE, preexec_fn=on_one_processor)
+    run = box.start("--report", "report.json", "--", "python3", "-c", CROWD, stdin=subprocess.PIPE,
+                    preexec_fn=on_one_processor)
     figures = json.loads(run.stdout.readline())
     real = max(used_on_the_host(run.pid) for _ in range(3))
     run.communicate("\n", timeout=60)

@@ -32,7 +32,8 @@ def test_a_small_process_goes_on_in_a_full_container(oci):  # noqa: F811
 def test_a_command_can_start_in_a_full_sandbox(one_box):
     home = {"GLOVEBOX_HOME": str(one_box.mkdir("home"))}
     one_box.write("bystander", (BUILD / "tests/programs/bystander").read_bytes(), 0o755)
-    sandbox = output(one_box.cli("create", "--memory", LIMIT, "--timeout", "60s", "--in", "bystander", env=home)).strip()
+    options = ["--memory", LIMIT, "--timeout", "60s", "--in", "bystander"]
+    sandbox = output(one_box.cli("create", *options, env=home)).strip()
     command = [one_box.program, "exec", sandbox, "--", "/work/bystander", "only_filling"]
     with subprocess.Popen(command, **one_box.settings(env=home)) as filler:
         try:
