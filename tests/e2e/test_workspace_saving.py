@@ -99,9 +99,10 @@ def test_changes_commit_by_themselves_and_then_all_is_quiet(box):
     wait_until(lambda: contents(box) == {"file": b"ok"})
     threads = [*Path(f"/proc/{process.pid}/task").iterdir(), *Path(f"/proc/{sentry_of(process.pid)}/task").iterdir()]
 
+    def switches():
+        return [line for thread in threads for line in (thread / "status").read_text().splitlines() if "ctxt" in line]
+
     def is_quiet():
-        def switches():
-            return [line for thread in threads for line in (thread / "status").read_text().splitlines() if "ctxt" in line]
         before = switches()
         time.sleep(3.2)  # longer than the delay of a commit
         return switches() == before
@@ -200,7 +201,8 @@ def test_a_failed_save_is_on_record_until_a_writer_has_been_told(box):
         output(box.cli("exec", sandbox, "--", "bash", "-c", "echo 1 >kept; sync kept; echo 2 >more"))
         keeper = int((store(box) / "lock").read_bytes().split()[1])
         os.kill(sentry_of(keeper), signal.SIGKILL)
-        wait_until(lambda: "changes were lost" in output(box.cli("workspace", "ls")) and not Path(f"/proc/{keeper}/fd/0").exists())
+        wait_until(lambda: "changes were lost" in output(box.cli("workspace", "ls")))
+        wait_until(lambda: not Path(f"/proc/{keeper}/fd/0").exists())
     finally:
         removal = box.cli("rm", sandbox)
     assert removal.returncode == 125 and "workspace 'w'" in removal.stderr
