@@ -1,4 +1,4 @@
-/* Writes an archive of host files into a workspace. A file is filled without a name, and named once it is whole. */
+/* Writes an archive of host files into a workspace. Nothing is committed unless all of it could be. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,10 +12,8 @@
 struct put {
 	struct workspace *workspace;
 	struct copy_log log;
-	/* Number 0 is an entry that failed, so what belongs to it is passed over. */
 	struct node_status directories[ARCHIVE_MAX_DEPTH + 1], file;
 	struct text linked; /* node numbers, by the archive's */
-	bool is_linked;	    /* the file in hand is the last of those */
 	struct progress progress;
 	uint64_t bytes;
 	struct archive_sink sink;
@@ -36,19 +34,10 @@ static int make_way(struct put *put, uint64_t parent, uint64_t *directory)
 	if (error)
 		return error == -ENOENT ? 0 : error;
 	if (!S_ISDIR(there.mode))
-		return node_remove(put->workspace, parent, put->sink.name, node_now())
-			       ?: node_forget(put->workspace, there.number);
+		return node_remove(put->workspace, parent, put->sink.name, node_now());
 	if (directory)
 		*directory = there.number;
 	return directory ? 0 : -EISDIR;
-}
-
-static int give_name(struct put *put, uint64_t parent, uint64_t node)
-{
-	struct node_status there;
-	if (node_lookup(put->workspace, parent, put->sink.name, &there) == 0 && there.number == node)
-		return 0;
-	return make_way(put, parent, NULL) ?: node_link(put->workspace, parent, put->sink.name, node, node_now());
 }
 
 static int enter_directory(struct put *put, uint64_t parent, const struct archive_record *record)
@@ -61,66 +50,49 @@ static int enter_directory(struct put *put, uint64_t parent, const struct archiv
 	return error;
 }
 
-static int finish_file(struct put *put, uint64_t parent, uint64_t size)
-{
-	uint64_t node = put->file.number;
-	put->file.size = size;
-	int error = node_update(put->workspace, node, &put->file) ?: give_name(put, parent, node);
-	if (!error && put->is_linked && !put->linked.failed)
-		memcpy(put->linked.bytes + put->linked.size - sizeof node, &node, sizeof node);
-	return error;
-}
-
 static int apply(struct put *put, const struct archive_record *record, const char *bytes)
 {
-	struct archive_sink *sink = &put->sink;
-	uint64_t parent = put->directories[sink->depth].number, node = 0;
-	if (!parent || sink->at_end || (sink->in_file && !put->file.number))
-		return 0;
+	struct workspace *workspace = put->workspace;
+	const struct archive_sink *sink = &put->sink;
+	uint64_t parent = put->directories[sink->depth].number;
 	switch (record->kind) {
 	case ARCHIVE_DIRECTORY:
 		return enter_directory(put, parent, record);
 	case ARCHIVE_FILE:
-		put->file = status_from(record, S_IFREG);
-		return node_create(put->workspace, parent, "", "", &put->file);
+	case ARCHIVE_SYMLINK: {
+		put->file = status_from(record, record->kind == ARCHIVE_FILE ? S_IFREG : S_IFLNK);
+		int error =
+			make_way(put, parent, NULL) ?: node_create(workspace, parent, sink->name, bytes, &put->file);
+		if (record->number)
+			text_append(&put->linked, &put->file.number, sizeof put->file.number);
+		return put->linked.failed ? -ENOMEM : error;
+	}
 	case ARCHIVE_DATA:
 		progress_show(&put->progress, put->bytes += record->size);
-		return node_write(put->workspace, put->file.number, record->number, bytes, record->size);
-	case ARCHIVE_END:
-		if (sink->in_file)
-			return finish_file(put, parent, record->number);
-		struct node_status directory = put->directories[sink->depth + 1];
-		put->directories[sink->depth + 1].number = 0;
-		return directory.number ? node_update(put->workspace, directory.number, &directory) : 0;
-	case ARCHIVE_HARD_LINK:
-		if (!put->linked.failed)
-			memcpy(&node, put->linked.bytes + (record->number - 1) * sizeof node, sizeof node);
-		return node ? give_name(put, parent, node) : -ENOLINK;
-	case ARCHIVE_SYMLINK: {
-		struct node_status link = status_from(record, S_IFLNK);
-		return make_way(put, parent, NULL) ?: node_create(put->workspace, parent, sink->name, bytes, &link);
+		return node_write(workspace, put->file.number, record->number, bytes, record->size);
+	case ARCHIVE_END: {
+		struct node_status *status = sink->in_file ? &put->file : &put->directories[sink->depth + 1];
+		status->size = record->number;
+		return node_update(workspace, status->number, status);
+	}
+	case ARCHIVE_HARD_LINK: {
+		uint64_t node = ((const uint64_t *)put->linked.bytes)[record->number - 1];
+		return make_way(put, parent, NULL) ?: node_link(workspace, parent, sink->name, node, node_now());
 	}
 	default:
 		return 0;
 	}
 }
 
+/* After a failure the rest is only read, so that all that is unreadable is named at once. */
 static int add(struct archive_sink *sink, const struct archive_record *record, const char *bytes)
 {
 	struct put *put = container_of(sink, struct put, sink);
-	if (record->kind == ARCHIVE_FILE && (put->is_linked = record->number))
-		text_append(&put->linked, &(uint64_t){0}, sizeof(uint64_t));
-	int error = apply(put, record, bytes);
-	if (put->file.number && (error || archive_closes(record))) {
-		int lost = node_forget(put->workspace, put->file.number); /* It stays if it has a name. */
-		error = error ?: lost;
-		put->file.number = 0;
-	}
-	if (!error || workspace_may_change(put->workspace))
-		return error;
-	copy_log_add(&put->log, sink->path, -error, "cannot put %s: %s", sink->path,
-		     error == -EISDIR ? "a folder has its name" : strerror(-error));
-	return 0;
+	int error = put->log.failures || sink->at_end ? 0 : apply(put, record, bytes);
+	if (error)
+		copy_log_add(&put->log, sink->path, -error, "cannot put %s: %s", sink->path,
+			     error == -EISDIR ? "a folder has its name" : strerror(-error));
+	return error;
 }
 
 static void tell(struct copy_log *log, const char *path, int error, const char *line)
@@ -129,7 +101,7 @@ static void tell(struct copy_log *log, const char *path, int error, const char *
 	copy_log_tell(log, path, error, line);
 }
 
-/* A mistyped path stops the command before it has changed anything. */
+/* A mistyped path stops the command before it has read anything. */
 static bool plan_items(char **paths, struct put_item *items, struct problem *problem)
 {
 	for (; *paths; paths++, items++) {
@@ -154,12 +126,10 @@ static bool put_items(struct put *put, const struct put_item *items, size_t coun
 	pthread_mutex_unlock(&workspace->mutex);
 	progress_clear(&put->progress);
 	text_free(&put->linked);
-	bool is_whole = copy_log_finish(&put->log);
-	if (workspace_commit(workspace, problem) && !error)
-		return is_whole || problem_set(problem, "%s", put->log.problem.line);
-	if (!is_whole)
-		tell_user("%s", put->log.problem.line);
-	return problem_set(problem, "cannot put into workspace '%s': %s", workspace->name, strerror(-error));
+	if (!copy_log_finish(&put->log) || error)
+		return problem_set(problem, "%s; the workspace is as it was",
+				   put->log.failures ? put->log.problem.line : strerror(-error));
+	return workspace_commit(workspace, problem);
 }
 
 bool workspace_put(struct workspace *workspace, char **paths, struct problem *problem)

@@ -98,7 +98,7 @@ def test_out_names_each_failure_and_copies_the_rest(box):
     assert sorted(entry["path"] for entry in report["files_left_out"]) == ["a", "c"]
 
 
-def test_cp_and_put_name_each_failure_and_copy_the_rest(box):
+def test_cp_names_each_failure_and_copies_the_rest(box):
     for name in "abcde":
         box.write(f"tree/{name}", name * (3 << 20 if name == "d" else 1), 0 if name == "b" else 0o644)
     with lasting(box, "--disk", "1M", "--user", "1000") as name:
@@ -111,10 +111,17 @@ def test_cp_and_put_name_each_failure_and_copy_the_rest(box):
         failure(box.cli("cp", name + ":tree/.", "back"), "/a out: Permission", "/c out: Permission")
     assert {path.name: path.read_text() for path in (box.folder / "back").iterdir()} == \
         {"b": "old\n", "c": "kept", "d": "old\n", "e": "e"}
+
+
+def test_put_names_each_failure_and_changes_nothing(box):
     output(box.cli("workspace", "create", "w"))
-    output(box.cli("workspace", "put", "w", "back/b"))
-    failure(box.cli("workspace", "put", "w", "tree/."), "b in: Permission denied")
-    assert output(box.bash("cd /workspace; cat a b c e", "--workspace", "w")) == "aold\nce"
+    box.write("old/a", "old"), box.write("old/c/inner", "")
+    output(box.cli("workspace", "put", "w", "old/."))
+    for name in "abcd":
+        box.write(f"new/{name}", "new", 0 if name in "bd" else 0o644)
+    failure(box.cli("workspace", "put", "w", "new/a", "new/b", "new/d"), "b in: Permission", "d in: Permission")
+    failure(box.cli("workspace", "put", "w", "new/a", "new/c"), "a folder has its name; the workspace is as it was")
+    assert output(box.bash("cd /workspace; ls | xargs; cat a", "--workspace", "w")) == "a c\nold"
 
 
 def test_get_names_a_damaged_file_and_copies_the_rest(box):
