@@ -67,10 +67,8 @@ bool new_file_publish(struct new_file *file, const char *name)
 			return false;
 		file->hidden = hidden;
 	}
-	if (renameat(file->folder, file->hidden.text, file->folder, name) < 0)
-		return false;
-	file->hidden.text[0] = '\0';
-	return true;
+	/* The hidden name stays if the other is a link to the same file already, so new_file_close still removes it. */
+	return renameat(file->folder, file->hidden.text, file->folder, name) == 0;
 }
 
 void new_file_close(struct new_file *file)

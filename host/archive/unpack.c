@@ -16,6 +16,9 @@
 /* For what is remembered until the end, which no limit of the sandbox covers. Links fail once it is used up. */
 enum { MAX_REMEMBERED_BYTES = 256 << 20, BYTES_PER_NOTE = 96 };
 
+/* A syncfs waits for what other programs wrote too, so up to this many files and folders are flushed one by one. */
+enum { MAX_FLUSHED_SINGLY = 16, MAX_FILESYSTEMS = 16 };
+
 struct level {
 	int fd; /* -1: the directory could not be made, so what it holds is passed over */
 	bool is_new;
@@ -33,6 +36,12 @@ struct unpacker {
 	char **linked_paths; /* by their number less 1; NULL for a file that failed */
 	size_t linked_capacity;
 	struct links links;
+	struct {
+		int fd;
+		dev_t device;
+	} unflushed[MAX_FLUSHED_SINGLY + MAX_FILESYSTEMS];
+	size_t unflushed_count;
+	bool flushes_filesystems;
 	struct archive_sink sink;
 };
 
@@ -71,6 +80,37 @@ static bool may_remember(struct unpacker *self, size_t size)
 {
 	errno = ENOMEM;
 	return (self->remembered += BYTES_PER_NOTE + size) <= MAX_REMEMBERED_BYTES;
+}
+
+/* Some filesystems cannot flush a folder. */
+static void flush(struct unpacker *self, int fd)
+{
+	if ((self->flushes_filesystems ? syncfs(fd) : fsync(fd)) < 0 && errno != EINVAL)
+		copy_log_add(self->options.log, "", errno, "cannot write %s to the disk: %s", self->options.label,
+			     strerror(errno));
+}
+
+static bool is_on_earlier_filesystem(const struct unpacker *self, size_t index, dev_t device)
+{
+	while (index && self->unflushed[index - 1].device != device)
+		index--;
+	return index;
+}
+
+/* Takes fd over. It is -1 for a folder that the user may not read, which only a syncfs can flush. */
+static void flush_later(struct unpacker *self, int fd)
+{
+	struct stat status;
+	self->flushes_filesystems |= fd < 0 || self->unflushed_count == MAX_FLUSHED_SINGLY;
+	if (fd < 0 || fstat(fd, &status) < 0 ||
+	    (self->flushes_filesystems && is_on_earlier_filesystem(self, self->unflushed_count, status.st_dev))) {
+		close_fd(&fd);
+	} else if (self->unflushed_count == ARRAY_SIZE(self->unflushed)) {
+		flush(self, fd);
+		close(fd);
+	} else {
+		self->unflushed[self->unflushed_count++] = (typeof(*self->unflushed)){fd, status.st_dev};
+	}
 }
 
 static void tell_written(struct unpacker *self)
@@ -118,6 +158,7 @@ static int finish_file(struct unpacker *self, uint64_t size)
 	futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, mtime_of(&self->file_record)});
 	if (!new_file_publish(&self->file, self->sink.name))
 		return fail(self, errno);
+	flush_later(self, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 	new_file_close(&self->file);
 	if (self->options.source && may_remember(self, 0))
 		inodes_add(&self->links.written, status.st_dev, status.st_ino);
@@ -182,11 +223,21 @@ static void enter_directory(struct unpacker *self, int parent, const struct arch
 		fail(self, errno);
 }
 
-static void leave_directory(struct level *level)
+static void leave_directory(struct unpacker *self, struct level *level)
 {
-	if (level->fd >= 0 && level->is_new)
+	if (level->fd < 0)
+		return;
+	if (level->is_new)
 		utimensat(level->fd, ".", (struct timespec[]){{.tv_nsec = UTIME_OMIT}, level->mtime}, 0);
+	flush_later(self, openat(level->fd, ".", O_RDONLY | O_CLOEXEC));
 	close_fd(&level->fd);
+}
+
+/* The zeros before this data that are no hole, since they share a page with data. They take room too. */
+static uint64_t zeros_before(const struct archive_sink *sink, const struct archive_record *data)
+{
+	uint64_t hole_start = align_up(sink->offset, PAGE_BYTES), hole_end = align_down(data->number, PAGE_BYTES);
+	return data->number - sink->offset - (hole_end - MIN(hole_start, hole_end));
 }
 
 static int add(struct archive_sink *sink, const struct archive_record *record, const char *bytes)
@@ -194,10 +245,10 @@ static int add(struct archive_sink *sink, const struct archive_record *record, c
 	struct unpacker *self = container_of(sink, struct unpacker, sink);
 	const struct unpack_options *options = &self->options;
 	int parent = self->levels[sink->depth].fd, fd = self->file.fd;
-	if (!charge_for(self, record, record->size))
+	if (!charge_for(self, record, record->size + (record->kind == ARCHIVE_DATA ? zeros_before(sink, record) : 0)))
 		return -EFBIG;
 	if (archive_closes(record) && !sink->in_file && !sink->at_end)
-		leave_directory(&self->levels[sink->depth + 1]);
+		leave_directory(self, &self->levels[sink->depth + 1]);
 	if (sink->in_file ? fd < 0 : parent < 0)
 		return 0;
 	switch (record->kind) {
@@ -258,6 +309,13 @@ void unpack_end(struct archive_sink *sink)
 	for (size_t i = 1; i < ARRAY_SIZE(self->levels); i++)
 		close_fd(&self->levels[i].fd);
 	links_finish(&self->links, &self->options);
+	if (self->entries)
+		flush_later(self, openat(self->options.folder, ".", O_RDONLY | O_CLOEXEC));
+	for (size_t i = 0; i < self->unflushed_count; i++) {
+		if (!self->flushes_filesystems || !is_on_earlier_filesystem(self, i, self->unflushed[i].device))
+			flush(self, self->unflushed[i].fd);
+		close(self->unflushed[i].fd);
+	}
 	for (size_t i = 0; i < self->linked_capacity; i++)
 		free(self->linked_paths[i]);
 	free(self->linked_paths);

@@ -3,8 +3,8 @@
  *
  * Trust: the archive is hostile. Whatever it says, only files, folders and links are made, below the folder and without
  *        setuid, setgid or sticky bits. Nothing is written through a link. A file that exists is replaced only by a
- *        whole one, and a folder never is. Hard links join only files of this copy; links.h has the rule for the
- * others.
+ *        whole one, and a folder never is. Hard links join only files of this copy; links.h has the rule for
+ *        symbolic links.
  */
 #pragma once
 #include "host/archive/log.h"
@@ -29,7 +29,7 @@ struct unpack_options {
 
 /* NULL without memory, which is logged. A failure of the sink, -EFBIG at the limit, has been logged too. */
 MUST_CHECK struct archive_sink *unpack_begin(const struct unpack_options *options);
-/* Drops an unfinished file, makes the symbolic links, and frees the sink. */
+/* Drops an unfinished file, makes the symbolic links, flushes all to the disk, and frees the sink. */
 void unpack_end(struct archive_sink *sink);
 /* All three steps for a stream. Returns whether its end was reached. Only a stream that is cut short is not logged. */
 MUST_CHECK bool unpack_stream(const struct unpack_options *options, struct archive_decoder *decoder);

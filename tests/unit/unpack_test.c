@@ -17,6 +17,21 @@ static struct text archive;
 static struct cursor unread;
 static struct problem problem;
 
+/* These stand in for libc's, so the tests see each flush and wait for none. */
+static int fsync_count, syncfs_count, flush_error;
+
+int fsync(int fd)
+{
+	fsync_count++;
+	return (errno = flush_error) ? -1 : 0;
+}
+
+int syncfs(int fd)
+{
+	syncfs_count++;
+	return (errno = flush_error) ? -1 : 0;
+}
+
 static void add_record(struct archive_record record, const char *name, const char *bytes)
 {
 	record.name_length = strlen(name);
@@ -153,6 +168,46 @@ TEST(unpack_bounds_depth_and_bytes)
 	add(ARCHIVE_FILE, "big", 0644, "12345");
 	EXPECT(!unpack_within(UNPACK_RECORD_COST + 4) && strstr(problem.line, "limit"));
 	EXPECT_ERRNO(access("out/big", F_OK), ENOENT);
+}
+
+TEST(unpack_charges_for_the_pages_that_scattered_bytes_fill)
+{
+	lay_out_canaries();
+	add_record((struct archive_record){ARCHIVE_FILE}, "f", "");
+	for (uint64_t page = 1; page < 100; page += 2)
+		add_record((struct archive_record){ARCHIVE_DATA, .number = page * PAGE_BYTES - 1}, "", "ab");
+	EXPECT(!unpack_within(10 * PAGE_BYTES) && strstr(problem.line, "limit"));
+}
+
+static bool unpack_files(int count)
+{
+	fsync_count = syncfs_count = 0;
+	for (int i = 0; i < count; i++)
+		add(ARCHIVE_FILE, (char[]){(char)('A' + i), '\0'}, 0644, "x");
+	add_end();
+	return unpack_within(1 << 20);
+}
+
+TEST(unpack_flushes_a_few_files_singly_and_many_at_once)
+{
+	lay_out_canaries();
+	EXPECT(unpack_files(0) && !fsync_count && !syncfs_count);
+	EXPECT(unpack_files(2) && fsync_count == 3 && !syncfs_count);
+	EXPECT(unpack_files(50) && !fsync_count && syncfs_count == 1);
+	flush_error = EIO;
+	EXPECT(!unpack_files(1) && strstr(problem.line, "cannot write out to the disk"));
+	EXPECT(!unpack_files(50));
+}
+
+TEST(unpack_leaves_no_hidden_name_when_a_link_is_there_already)
+{
+	lay_out_canaries();
+	add_record((struct archive_record){ARCHIVE_FILE, .number = 1}, "f", "");
+	add_end();
+	add_record((struct archive_record){ARCHIVE_HARD_LINK, .number = 1}, "f", "");
+	add_end();
+	struct stat status;
+	EXPECT(unpack_within(4096) && stat("out/f", &status) == 0 && status.st_nlink == 1);
 }
 
 TEST(unpack_keeps_the_old_file_unless_the_new_one_is_whole)
