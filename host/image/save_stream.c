@@ -1,10 +1,10 @@
 #include "host/image/save_stream.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/archive/inodes.h"
 #include "host/descriptor.h"
 #include "lib/util.h"
 
@@ -12,15 +12,11 @@ struct receiver {
 	struct draft *draft;
 	const struct save_source *source;
 	uint64_t received;
-	void *linked_files; /* a tsearch tree of linked_file */
+	struct inodes linked;
+	struct text linked_nodes; /* pointers, by their number there less 1 */
 	struct draft_node *folders[SAVE_MAX_DEPTH];
 	size_t depth;
 	char buffer[IMAGE_MAX_XATTR_BYTES];
-};
-
-struct linked_file {
-	uint64_t identity;
-	struct draft_node *node;
 };
 
 static bool require(struct receiver *receiver, bool well_formed)
@@ -72,30 +68,19 @@ static bool receive_contents(struct receiver *receiver, struct draft_node *node)
 	}
 }
 
-static int compare_identities(const void *a, const void *b)
-{
-	uint64_t first = ((const struct linked_file *)a)->identity, second = ((const struct linked_file *)b)->identity;
-	return (first > second) - (first < second);
-}
-
 static struct draft_node *find_linked(struct receiver *receiver, uint64_t identity)
 {
-	struct linked_file **found =
-		tfind(&(struct linked_file){identity}, &receiver->linked_files, compare_identities);
-	return found ? (*found)->node : NULL;
+	uint64_t number = inodes_find(&receiver->linked, 0, identity);
+	return number ? ((struct draft_node **)receiver->linked_nodes.bytes)[number - 1] : NULL;
 }
 
 static bool remember_linked(struct receiver *receiver, uint64_t identity, struct draft_node *node)
 {
 	if (!require(receiver, !find_linked(receiver, identity) && !S_ISDIR(node->inode.mode)))
 		return false;
-	struct linked_file *file = malloc(sizeof *file);
-	if (file)
-		*file = (struct linked_file){identity, node};
-	if (file && tsearch(file, &receiver->linked_files, compare_identities))
-		return true;
-	free(file);
-	return draft_fail(receiver->draft, "out of memory");
+	text_append(&receiver->linked_nodes, &node, sizeof(struct draft_node *));
+	return (!receiver->linked_nodes.failed && inodes_add(&receiver->linked, 0, identity)) ||
+	       draft_fail(receiver->draft, "out of memory");
 }
 
 /* A base's node is changed in place, so that its names in folders that are never sent see the change too. */
@@ -192,7 +177,8 @@ bool save_stream_apply(struct draft *draft, const struct save_source *source)
 	bool applied = receive_root(receiver);
 	while (applied && receiver->depth)
 		applied = receive_record(receiver);
-	tdestroy(receiver->linked_files, free);
+	inodes_free(&receiver->linked);
+	text_free(&receiver->linked_nodes);
 	free(receiver);
 	return applied;
 }
