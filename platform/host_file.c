@@ -27,12 +27,14 @@ static struct window {
 	uint64_t offset, last_used;
 	volatile bool damaged; /* zeros stand in for a page that the host took away */
 } windows[WINDOWS];
+static volatile unsigned bus_errors;
 
 static bool survive_truncation(void *address)
 {
 	for (struct window *window = windows; window < windows + WINDOWS; window++) {
 		if (window->bytes && (uintptr_t)address - (uintptr_t)window->bytes < WINDOW_BYTES) {
 			window->damaged = true;
+			bus_errors++;
 			return mmap((void *)align_down((uintptr_t)address, PAGE_BYTES), PAGE_BYTES,
 				    PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
 				    0) != MAP_FAILED;
@@ -181,4 +183,15 @@ void *host_file_page(struct host_file *file, uint64_t offset)
 		return NULL;
 	found->last_used = ++uses;
 	return found->bytes + within;
+}
+
+void *host_file_touch_page(struct host_file *file, uint64_t offset, bool for_writing)
+{
+	volatile char *page = host_file_page(file, offset);
+	unsigned before = bus_errors;
+	if (page && for_writing)
+		__asm__ volatile("lock orb $0, %0" : "+m"(*page)); /* Others may be writing to it. */
+	else if (page)
+		(void)*page;
+	return bus_errors == before ? (void *)page : NULL;
 }

@@ -120,6 +120,7 @@ static const struct rule allowed[] = {
 	 {MASKED(2, O_NOFOLLOW | O_TRUNC | O_WRONLY, O_NOFOLLOW), LACKS(3, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(pwritev2), "writing and appending"},
 	{FILTER_WRITABLE_MOUNTS, CALL(ftruncate), "changing sizes"},
+	{FILTER_WRITABLE_MOUNTS, CALL(statx), "times of birth, which tell a file from an earlier one of its number"},
 	{FILTER_WRITABLE_MOUNTS, CALL(syncfs), "the guest's sync and syncfs"},
 	{FILTER_WRITABLE_MOUNTS, CALL(mkdirat), "making folders", {LACKS(2, SETID)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(mknodat), "making FIFOs; never devices", {MASKED(2, S_IFMT | SETID, S_IFIFO)}},

@@ -12,6 +12,7 @@
 #include "fs/notify.h"
 #include "fs/vfs/regular.h"
 #include "lib/charge.h"
+#include "lib/clock.h"
 
 #define PRIVILEGE_BITS (S_ISUID | S_ISGID)
 
@@ -27,10 +28,15 @@ struct host_filesystem {
 	struct tree overrides; /* by inode number */
 };
 
-/* What the guest has set that the host must not get. */
+/*
+ * What the guest has set that the host must not get. The host may remove the file and give its number to another, which
+ * the time of birth tells apart. That takes a call of its own, so it is asked for only when the ctime has changed.
+ */
 struct override {
 	struct tree_node by_number;
 	uint32_t uid, gid, privilege_bits;
+	ktime_t birth; /* 0 if the filesystem keeps none */
+	struct timespec ctime;
 };
 
 static struct list host_filesystems = LIST_INIT(host_filesystems);
@@ -47,9 +53,9 @@ static struct host_node *node_of(struct inode *inode)
 	return hostfs_inode(inode)->node;
 }
 
-static struct override *find_override(const struct inode *inode)
+static struct override *find_override(const struct hostfs *fs, uint64_t ino)
 {
-	return tree_entry(tree_find(&filesystem_of(inode)->shared->overrides, inode->ino), struct override, by_number);
+	return tree_entry(tree_find(&fs->shared->overrides, ino), struct override, by_number);
 }
 
 static void forget_override(struct hostfs *fs, struct override *override)
@@ -57,6 +63,40 @@ static void forget_override(struct hostfs *fs, struct override *override)
 	if (override)
 		tree_remove(&fs->shared->overrides, &override->by_number);
 	heap_free(override);
+}
+
+/* Of a name in the node, or with "" of the node itself. 0 if there is no telling. */
+static ktime_t birth_of(struct host_node *near, const char *name, uint64_t host_ino)
+{
+	struct statx status;
+	int fd = host_node_open(near, false);
+	if (fd < 0 ||
+	    HOST_SYSCALL(near, statx, fd, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_BTIME | STATX_INO,
+			 &status) ||
+	    !(status.stx_mask & STATX_BTIME) || status.stx_ino != host_ino)
+		return 0;
+	return (ktime_t)((uint64_t)status.stx_btime.tv_sec * NS_PER_SEC + status.stx_btime.tv_nsec);
+}
+
+/* Also forgets the override of an earlier file that had the same number. */
+static int stat_child(struct inode *dir, const char *name, struct stat *status)
+{
+	struct hostfs *fs = filesystem_of(dir);
+	int error = host_node_stat_child(node_of(dir), name, status);
+	if (error || likely(!fs->shared->overrides.root))
+		return error;
+	uint64_t ino = host_tree_number(&fs->shared->tree, status->st_dev, status->st_ino);
+	struct override *override = find_override(fs, ino);
+	if (!override || !override->birth || memcmp(&override->ctime, &status->st_ctim, sizeof override->ctime) == 0)
+		return 0;
+	ktime_t birth = birth_of(node_of(dir), name, status->st_ino);
+	if (!birth || !(override = find_override(fs, ino)))
+		return 0;
+	if (birth == override->birth)
+		override->ctime = status->st_ctim;
+	else
+		forget_override(fs, override);
+	return 0;
 }
 
 static int change_host_owner(struct inode *inode, uint32_t uid, uint32_t gid)
@@ -81,15 +121,21 @@ static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_
 	int error = reaches_host ? change_host_owner(inode, uid, gid) : 0;
 	if (error)
 		return error;
-	struct override *override = find_override(inode);
-	if (!override && uid == inode->uid && gid == inode->gid && !((mode | inode->mode) & PRIVILEGE_BITS))
+	struct hostfs *fs = filesystem_of(inode);
+	if (!find_override(fs, inode->ino) && uid == inode->uid && gid == inode->gid &&
+	    !((mode | inode->mode) & PRIVILEGE_BITS))
 		return 0;
+	struct host_node *node = node_of(inode);
+	HOST_PLACE(place, node);
+	ktime_t birth = node->file ? birth_of(node, "", node->ino) : birth_of(place.folder, place.name, node->ino);
+	struct override *override = find_override(fs, inode->ino);
 	if (!override) {
 		override = heap_alloc(sizeof *override);
 		if (!override)
 			return -ENOMEM;
-		tree_insert(&filesystem_of(inode)->shared->overrides, &override->by_number, inode->ino);
+		tree_insert(&fs->shared->overrides, &override->by_number, inode->ino);
 	}
+	override->birth = birth ?: override->birth;
 	override->uid = inode->uid = uid;
 	override->gid = inode->gid = gid;
 	override->privilege_bits = mode & PRIVILEGE_BITS;
@@ -105,7 +151,8 @@ int hostfs_drop_privilege(struct hostfs_inode *self)
 		self->host_mode &= ~PRIVILEGE_BITS;
 	}
 	uint32_t mode = regular_mode_after_write(&self->inode);
-	struct override *override = mode != self->inode.mode ? find_override(&self->inode) : NULL;
+	struct override *override =
+		mode != self->inode.mode ? find_override(filesystem_of(&self->inode), self->inode.ino) : NULL;
 	if (override)
 		override->privilege_bits = mode & PRIVILEGE_BITS;
 	self->inode.mode = mode;
@@ -120,7 +167,7 @@ static void show(struct inode *inode, const struct stat *status, uint64_t asked_
 	host_tree_show(&filesystem_of(inode)->shared->tree, status, inode);
 	self->host_mode = status->st_mode;
 	hostfs_set_size(self, size);
-	const struct override *override = find_override(inode);
+	const struct override *override = find_override(filesystem_of(inode), inode->ino);
 	if (!override)
 		return;
 	if (!host_owners_are_real) {
@@ -202,7 +249,7 @@ static int hostfs_lookup(struct inode *dir, const char *name, struct inode **fou
 {
 	struct stat status;
 	uint64_t asked_at = hostfs_resizes;
-	int error = host_node_stat_child(node_of(dir), name, &status);
+	int error = stat_child(dir, name, &status);
 	if (error)
 		return error;
 	*found = inode_for(dir, name, &status, asked_at);
@@ -214,8 +261,8 @@ static bool hostfs_revalidate(struct inode *dir, struct dentry *entry)
 	struct inode *inode = entry->inode;
 	struct stat status;
 	uint64_t asked_at = hostfs_resizes;
-	if (!inode || host_node_stat_child(node_of(dir), entry->name, &status) ||
-	    !host_node_is(node_of(inode), &status) || (status.st_mode & S_IFMT) != (inode->mode & S_IFMT))
+	if (!inode || stat_child(dir, entry->name, &status) || !host_node_is(node_of(inode), &status) ||
+	    (status.st_mode & S_IFMT) != (inode->mode & S_IFMT))
 		return false;
 	met_again(inode, dir, entry->name, &status, asked_at);
 	return true;
@@ -351,7 +398,7 @@ static void after_losing_name(struct inode *inode)
 	inode->nlink = S_ISDIR(inode->mode) || !inode->nlink ? 0 : inode->nlink - 1;
 	if (inode->nlink)
 		return;
-	forget_override(filesystem_of(inode), find_override(inode));
+	forget_override(filesystem_of(inode), find_override(filesystem_of(inode), inode->ino));
 	node_of(inode)->ino = 0; /* The host may give the number to another file. */
 }
 

@@ -12,7 +12,7 @@
 enum { FEWEST_DESCRIPTORS = 16 };
 
 static struct list closable = LIST_INIT(closable); /* open and not held, oldest first */
-static uint32_t budget = 512, open_count, held_count;
+static uint32_t budget = 512, open_count, held_count, writable_count;
 
 void host_node_set_budget(uint32_t descriptors)
 {
@@ -29,6 +29,7 @@ static void drop_descriptor(struct host_node *node)
 	if (!node->file)
 		return;
 	list_remove(&node->by_age);
+	writable_count -= host_file_is_writable(node->file);
 	host_file_put(node->file);
 	node->file = NULL;
 	open_count--;
@@ -69,6 +70,17 @@ static void mark_used(struct host_node *node)
 		list_append(&closable, &node->by_age);
 }
 
+/* Closing a writable descriptor tells the host's watchers that the file is finished, so those go last. */
+static void close_oldest(void)
+{
+	bool spares_writers = held_count + writable_count < budget - budget / 8;
+	struct host_node *oldest;
+	while (oldest = container_of(closable.next, struct host_node, by_age),
+	       spares_writers && host_file_is_writable(oldest->file))
+		mark_used(oldest);
+	drop_descriptor(oldest);
+}
+
 int host_node_supply(struct host_node *node, int fd, bool writable)
 {
 	struct host_file *file = host_file_adopt(fd, writable);
@@ -80,8 +92,9 @@ int host_node_supply(struct host_node *node, int fd, bool writable)
 		host_file_mark_slow(file);
 	drop_descriptor(node);
 	if (open_count >= budget && !list_empty(&closable))
-		drop_descriptor(container_of(closable.next, struct host_node, by_age));
+		close_oldest();
 	node->file = file;
+	writable_count += writable;
 	open_count++;
 	mark_used(node);
 	return fd;

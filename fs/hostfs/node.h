@@ -1,7 +1,7 @@
 /*
  * host_node: the way to one host file: a name below another node, up to a descriptor that the sentry was handed.
  *
- * Descriptors are opened when needed and closed when too many are open, oldest first.
+ * Descriptors are opened when needed and closed when too many are open, oldest first and writable ones last.
  * Trust:     the host may change its tree at any moment. Each host call names one component, never "..", and never
  *            follows a symbolic link. Only folders and regular files are kept open. A procfs is -EACCES.
  * Ownership: counted; a node holds its parent.

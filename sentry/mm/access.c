@@ -17,11 +17,12 @@ static bool is_allowed(struct vma *vma, enum access access)
 	return vma->prot || access == FORCED_READ;
 }
 
-static size_t host_file_span(struct vma *vma, uint64_t address, size_t size, void **span)
+static size_t host_file_span(struct vma *vma, uint64_t address, size_t size, bool write, void **span)
 {
 	uint64_t offset = vma_offset_at(vma, address), within = address % PAGE_BYTES;
-	char *page =
-		mappable_reaches(vma->contents, offset - within) ? host_file_page(vma_host_file(vma), offset) : NULL;
+	char *page = mappable_reaches(vma->contents, offset - within)
+			     ? host_file_touch_page(vma_host_file(vma), offset, write)
+			     : NULL;
 	if (!page)
 		return 0;
 	*span = page + within;
@@ -39,7 +40,7 @@ static size_t find_span(struct mm *mm, uint64_t address, size_t size, enum acces
 	pte_t *slot = page_table_slot(&mm->table, address);
 	if (unlikely(!slot || !*slot || (write && !page_is_writable(vma, *slot)))) {
 		if (vma_host_file(vma) && (!write || vma->flags & VMA_SHARED))
-			return host_file_span(vma, address, size, span);
+			return host_file_span(vma, address, size, write, span);
 		struct task *t = current_task();
 		if (t)
 			t->is_copying = true;

@@ -277,6 +277,10 @@ int fault_in(struct vma *vma, uint64_t address, bool for_writing)
 	uint64_t page = align_down(address, PAGE_BYTES);
 	if (vma->contents && !mappable_reaches(vma->contents, vma_offset_at(vma, page)))
 		return -ENXIO;
+	/* Others may have truncated a shared host file since we learnt its size. */
+	if (vma_host_file(vma) && !vma->contents->immutable && !page_table_get(&vma->mm->table, page) &&
+	    !host_file_touch_page(vma_host_file(vma), vma_offset_at(vma, page), false))
+		return -ENXIO;
 	vma->mm->faults++;
 	struct window window = choose_window(vma, page, for_writing);
 	/* What is read is usually written next, so while memory is plentiful one fault serves for both. */

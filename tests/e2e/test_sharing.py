@@ -4,6 +4,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -162,6 +163,19 @@ def test_a_mapping_follows_a_file_that_another_party_resizes(platform_box):
     assert inside("shared[8192:8196]") == b"back"
 
 
+def test_a_buffer_in_a_page_that_the_host_cut_off_is_a_fault(platform_box):
+    inside, outside = opened(guest(platform_box)), opened(host(platform_box))
+    for user, cutter in ((outside, inside), (inside, outside)):
+        user.do("os.ftruncate(fd, 16384); zero = os.open('/dev/zero', 0); sink = os.open('sink', os.O_CREAT | 1)")
+        user.do("maps = [mmap.mmap(fd, 16384, kind) for kind in (mmap.MAP_SHARED, mmap.MAP_PRIVATE)]")
+        cutter.do("os.ftruncate(fd, 4096)")
+        for index in range(2):
+            assert user(f"os.write(sink, memoryview(maps[{index}])[8192:8200])") == "EFAULT"
+            assert user(f"os.readv(zero, [memoryview(maps[{index}])[8192:8200]])") == "EFAULT"
+            assert user(f"in_child('maps[{index}][8192] = 1')") == -signal.SIGBUS
+            assert user(f"os.write(sink, memoryview(maps[{index}])[:8])") == 8
+
+
 def test_futexes_in_a_shared_file_wake_across_the_sandboxs_edge(platform_box):
     inside, outside = opened(guest(platform_box)), opened(host(platform_box))
     for party in (inside, outside):
@@ -208,6 +222,17 @@ def test_the_host_hears_of_the_last_writers_close_while_a_reader_stays(one_box):
     assert inside("write('f'), os.read(fd, 1)") == (None, b"x")
     assert outside("events()") == ["MODIFY f", "CLOSE_WRITE f"]
     assert inside("os.close(fd), events()")[1] == ["MODIFY f", "CLOSE_WRITE f"] and outside("events()") == []
+
+
+def test_nobody_hears_of_a_close_while_a_writer_outlasts_the_cache_of_descriptors(one_box):
+    for n in range(2100):
+        one_box.write(f"shared/many/{n}", "")
+    inside, outside = opened(guest(one_box)), host(one_box)
+    for party in (inside, outside):
+        party.do("watch('.')")
+    inside.do("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))")
+    inside.do("many = [os.open(f'many/{n}', os.O_RDONLY) for n in range(2100)]; os.write(fd, b'x'); os.close(fd)")
+    assert inside("events()") == outside("events()") == ["MODIFY f", "CLOSE_WRITE f"]
 
 
 def test_inotify_follows_a_folder_that_the_host_moves_and_removes(one_box):
@@ -307,6 +332,23 @@ def test_two_mounts_show_one_file_as_one(one_box):
     kept = one_box.write("shared/inner/f", "kept")
     result = one_box.bash("cp /a/inner/f /b/f", "--mount", "shared:/a:rw", "--mount", "shared/inner:/b:rw")
     assert "same file" in result.stderr and kept.read_text() == "kept"
+
+
+def test_a_new_file_with_an_old_ones_number_gets_nothing_that_the_guest_set(one_box):
+    inside, folder = guest(one_box), one_box.folder / "shared"
+    inside.do("for n in range(20): write(f'f{n}'); os.chown(f'f{n}', 5, 6); os.chmod(f'f{n}', 0o4755)")
+    shown = "{(s.st_uid, s.st_gid, s.st_mode & 0o7000) for s in map(os.stat, os.listdir())}"
+    numbers = {path.stat().st_ino for path in folder.iterdir()}
+    for path in list(folder.iterdir()):
+        path.rename(f"{path}.moved")
+    assert inside(shown) == {(5, 6, 0o4000)}
+    time.sleep(0.02)  # The host's file times move in ticks.
+    for path in list(folder.iterdir()):
+        path.unlink()
+        path.touch()
+    if not numbers & {path.stat().st_ino for path in folder.iterdir()}:
+        pytest.skip("this filesystem used no inode number again")
+    assert inside(shown) == {(0, 0, 0)}
 
 
 def test_an_open_does_not_fail_because_the_host_replaces_the_file(one_box):
