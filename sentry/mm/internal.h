@@ -177,7 +177,7 @@ void fetch_pages(struct vma *vma, uint64_t start, uint64_t end);
 struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead);
 /* Where a step of long work on [start, end) ends: after a few leaves or mappings, or at end. */
 uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end);
-/* Takes all but the last step of a range away, with yields. No mapping may reach into it from below. */
+/* Takes all but the last step of a range away, with yields. */
 void unmap_in_steps(struct mm *mm, uint64_t start, uint64_t end, struct list *dead);
 /* Sleeps if the range is large. */
 MUST_CHECK int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead);

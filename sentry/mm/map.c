@@ -59,9 +59,10 @@ uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end)
 void unmap_in_steps(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
 {
 	for (uint64_t at = start, stop; (stop = mm_step(mm, at, end)) < end; at = stop) {
-		space_unmap(mm->space, at, stop - at);
-		release_pages(mm, at, stop, false);
-		for (struct vma *vma; (vma = vma_from(mm, start)) && vma->end <= stop;)
+		/* From the start each time: a syscall's copy may have brought pages back, or grown a stack. */
+		space_unmap(mm->space, start, stop - start);
+		release_pages(mm, start, stop, false);
+		for (struct vma *vma; (vma = vma_from(mm, start)) && vma->start >= start && vma->end <= stop;)
 			vma_remove(vma, dead);
 		mm->freezes++;
 		fiber_yield_if_due();
@@ -75,8 +76,7 @@ int unmap_range(struct mm *mm, uint64_t start, uint64_t end, struct list *dead)
 	if (error)
 		return error;
 	unmap_in_steps(mm, start, end, dead);
-	/* A syscall's copy does not wait, and may have brought pages back or grown a stack into the range. */
-	error = vmas_split(mm, start, end);
+	error = vmas_split(mm, start, end); /* A stack may have grown across either end. */
 	for (struct vma *vma; !error && (vma = vma_from(mm, start)) && vma->start < end;) {
 		drop_pages(vma, vma->start, vma->end, false);
 		vma_remove(vma, dead);

@@ -90,6 +90,36 @@ uint64_t page_table_next(struct page_table *table, uint64_t start, uint64_t end)
 	return end;
 }
 
+/* How many bytes lie in one leaf both from one address and from the other. */
+static uint64_t common_span(uint64_t one, uint64_t other)
+{
+	return HUGE_PAGE_BYTES - MAX(one % HUGE_PAGE_BYTES, other % HUGE_PAGE_BYTES);
+}
+
+/* It cannot yield, so it looks leaves up once for each span and not for each page. */
+bool page_table_move(struct page_table *table, uint64_t from, uint64_t to, uint64_t size)
+{
+	uint64_t end = from + size, shift = to - from;
+	for (uint64_t at = from; (at = page_table_next(table, at, end)) < end; at += common_span(at, at + shift)) {
+		if (!page_table_reserve(table, at + shift)) {
+			page_table_prune(table, to, to + size);
+			return false;
+		}
+	}
+	for (uint64_t at = from; (at = page_table_next(table, at, end)) < end;) {
+		struct page_leaf *source = leaf_from(table, at), *target = leaf_from(table, at + shift);
+		for (uint64_t stop = MIN(end, at + common_span(at, at + shift)); at < stop; at += PAGE_BYTES) {
+			pte_t entry = source->entries[index_of(at)];
+			source->entries[index_of(at)] = 0;
+			target->entries[index_of(at + shift)] = entry & ~PTE_MAPPED;
+			source->used -= entry != 0;
+			target->used += entry != 0;
+		}
+	}
+	page_table_prune(table, from, end);
+	return true;
+}
+
 uint64_t page_table_step(struct page_table *table, uint64_t start, uint64_t end)
 {
 	enum { LEAVES_PER_STEP = 64 };

@@ -58,6 +58,8 @@ uint64_t page_table_next(struct page_table *table, uint64_t start, uint64_t end)
 uint64_t page_table_step(struct page_table *table, uint64_t start, uint64_t end);
 /* Frees the empty leaves that touch [start, end). */
 void page_table_prune(struct page_table *table, uint64_t start, uint64_t end);
+/* Moves a range's entries to an empty range, as not yet mapped. Without memory it moves none and returns false. */
+MUST_CHECK bool page_table_move(struct page_table *table, uint64_t from, uint64_t to, uint64_t size);
 
 /* Declares address, which visits each page in [start, end) that has an entry. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument forms a declaration.

@@ -21,17 +21,6 @@ static struct vma model_for(const struct vma *vma, uint64_t from, uint64_t to, u
 	return model;
 }
 
-static bool reserve_tables(struct mm *mm, const struct move *move)
-{
-	for_each_present (address, &mm->table, move->from, move->from + move->old_size) {
-		if (!page_table_reserve(&mm->table, address - move->from + move->to)) {
-			page_table_prune(&mm->table, move->to, move->to + move->new_size);
-			return false;
-		}
-	}
-	return true;
-}
-
 /* The target range is free. */
 static long move_mapping(struct mm *mm, const struct move *move, struct list *dead)
 {
@@ -45,17 +34,13 @@ static long move_mapping(struct mm *mm, const struct move *move, struct list *de
 	struct vma *target = vma_create(&model);
 	if (!target)
 		return -ENOMEM;
-	if (!reserve_tables(mm, move)) {
+	if (!page_table_move(&mm->table, move->from, move->to, move->old_size)) {
 		vma_discard(target);
 		return -ENOMEM;
 	}
 	vma_insert(mm, target);
 	if (move->old_size)
 		space_unmap(mm->space, move->from, move->old_size);
-	for_each_present (address, &mm->table, move->from, source_end)
-		page_table_set(&mm->table, address - move->from + move->to,
-			       page_table_set(&mm->table, address, 0) & ~PTE_MAPPED);
-	page_table_prune(&mm->table, move->from, source_end);
 	if (move->old_size && !move->keep_source)
 		vma_remove(source, dead);
 	mirror_range(target, move->to, move->to + move->old_size, false);

@@ -111,6 +111,21 @@ TEST(long_changes_of_a_wide_mapping_reach_all_of_it)
 	EXPECT_ERRNO(msync(last, PAGE, MS_ASYNC), ENOMEM);
 }
 
+TEST(long_remap_moves_every_page_to_any_offset_in_a_page_table)
+{
+	enum { PAGES = 1500, SIZE = PAGES * PAGE };
+	char *memory = map_memory(SIZE, MAP_PRIVATE);
+	for (long page = 0; page < PAGES; page++)
+		*(long *)(memory + page * PAGE) = page + 1;
+	for (long shift = 0; shift < 600; shift += 199) {
+		char *target = map_memory(2 * SIZE, MAP_PRIVATE) + shift * PAGE;
+		ASSERT((memory = mremap(memory, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, target)) == target);
+		for (long page = 0; page < PAGES; page++)
+			ASSERT_EQ(*(long *)(memory + page * PAGE), page + 1);
+		EXPECT_EQ(memory[SIZE], 0);
+	}
+}
+
 static volatile bool stop_churning;
 
 static void *churn_mappings(void *unused)
@@ -180,6 +195,33 @@ TEST(long_fixed_mapping_shows_a_thread_the_old_page_or_the_new)
 	EXPECT_EQ(msync(memory, SPARSE_BYTES, MS_ASYNC), 0);
 }
 
+static void *refill_until_unmapped(void *memory)
+{
+	for (int zeros = open("/dev/zero", O_RDONLY); read(zeros, memory, 1) == 1;)
+		continue;
+	return NULL;
+}
+
+TEST(long_unmap_leaves_no_page_that_a_call_brought_back_meanwhile)
+{
+	enum { PAGES = 20000 };
+	char *memory = map_memory(SPARSE_BYTES + PAGES * PAGE, MAP_PRIVATE);
+	madvise(memory, SPARSE_BYTES, MADV_NOHUGEPAGE);
+	for (long page = 0; page < SPARSE_PAGES; page++)
+		memory[page * SPARSE_STRIDE] = 1;
+	for (long page = 0; page < PAGES; page += 2)
+		ASSERT_EQ(mprotect(memory + SPARSE_BYTES + page * PAGE, PAGE, PROT_READ), 0);
+	int fd = memfd_create("new", 0);
+	ASSERT_EQ(write(fd, "\2", 1), 1);
+	pthread_t thread;
+	ASSERT_EQ(pthread_create(&thread, NULL, refill_until_unmapped, memory), 0);
+	usleep(10000);
+	ASSERT_EQ(munmap(memory, SPARSE_BYTES + PAGES * PAGE), 0);
+	pthread_join(thread, NULL);
+	ASSERT(mmap(memory, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) == memory);
+	EXPECT_EQ(*memory, 2);
+}
+
 TEST(long_description_of_an_epoll_set_names_every_item)
 {
 	enum { ITEMS = 500 };
@@ -210,7 +252,7 @@ TEST(long_exec_cuts_off_proc_files_that_were_opened_before_its_end)
 	if (!child) {
 		pthread_t thread;
 		for (int i = 0; i < 20000; i++)
-			mmap(NULL, PAGE, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+			mprotect(map_memory(PAGE, MAP_PRIVATE), PAGE, i % 2 ? PROT_READ : PROT_NONE);
 		pthread_create(&thread, NULL, churn_mappings, NULL);
 		dup2(ready[1], 1);
 		execle("/proc/self/exe", "after", "--helper", "pause_after_exec", NULL, (char *[]){"NEW=1", NULL});
