@@ -31,7 +31,7 @@ struct keep {
 	char id[2 * ID_BYTES + 1];
 	struct words words;
 	struct run_options options;
-	struct service *network;
+	struct service *network, *workspaces;
 	struct lifecycle lifecycle;
 	struct forwarder forwarder;
 	struct tie process, handle;
@@ -96,7 +96,8 @@ static bool prepare(struct keep *keep, struct problem *problem)
 	if (keep->options.help)
 		return problem_set(problem, "--help makes no sandbox; see 'glovebox --help'");
 	keep->network = keep->options.network;
-	workspace_service_name_sandbox(keep->options.workspaces, keep->id);
+	keep->workspaces = keep->options.workspaces;
+	workspace_service_name_sandbox(keep->workspaces, keep->id);
 	if (!lifecycle_prepare(&keep->lifecycle, &keep->options, problem))
 		return false;
 	struct monitor *monitor = keep->lifecycle.monitor;
@@ -146,6 +147,7 @@ static bool open_up(struct keep *keep, struct problem *problem)
 		.workdir = keep->options.workdir,
 		.environment = &keep->options.environment,
 		.network = keep->network,
+		.workspaces = keep->workspaces,
 	});
 	if (!keep->keeper)
 		return problem_set(problem, "cannot start the keeper: %m");

@@ -13,6 +13,7 @@
 #include "host/descriptor.h"
 #include "host/keeper/internal.h"
 #include "host/net/service.h"
+#include "host/vault/service.h"
 
 #define MAX_TIMEOUT_MS (100ULL * 365 * 24 * 3600 * 1000)
 
@@ -119,6 +120,17 @@ static void serve_set_timeout(struct keeper *keeper, struct message *request, in
 	keeper_answer(reply, NULL, 0);
 }
 
+static void serve_set_room(struct keeper *keeper, struct message *request, int reply)
+{
+	uint64_t bytes = cursor_le64(&request->rest);
+	if (request->rest.bad) {
+		keeper_refuse(reply, EPROTO, MALFORMED);
+		return;
+	}
+	workspace_service_set_room(keeper->config.workspaces, bytes);
+	keeper_answer(reply, NULL, 0);
+}
+
 static void serve_narrow(struct keeper *keeper, struct message *request, int reply)
 {
 	AUTO_CLOSE int fd = message_take_fd(request);
@@ -160,6 +172,8 @@ static void serve_request(struct keeper *keeper, struct message *request)
 		serve_info(keeper, reply);
 	else if (type == KEEPER_SET_TIMEOUT)
 		serve_set_timeout(keeper, request, reply);
+	else if (type == KEEPER_SET_ROOM && keeper->config.workspaces)
+		serve_set_room(keeper, request, reply);
 	else if (type == KEEPER_NARROW)
 		serve_narrow(keeper, request, reply);
 	else if (type == KEEPER_SPAWN)

@@ -17,6 +17,7 @@ struct keeper_config {
 	const char *id, *workdir;
 	const struct words *environment; /* of every command; may be NULL */
 	struct service *network;	 /* the one that clients may narrow, or NULL */
+	struct service *workspaces;	 /* may be NULL */
 	/* Serves types from KEEPER_FIRST_EXTRA on, and owns reply. It must not wait. May be NULL. */
 	void (*serve_extra)(void *argument, struct message *request, int reply);
 	void *argument;

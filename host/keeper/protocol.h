@@ -36,6 +36,9 @@ enum keeper_type {
 	KEEPER_REFUSAL, /* glovebox_error; also in place of WELCOME */
 	KEEPER_ENDED,	/* keeper_ended; on a door, with a descriptor: the report, if there is one */
 
+	/* Requests again. The numbers above stay, so that the welcome of any release is known as one. */
+	KEEPER_SET_ROOM, /* uint64_t bytes: see workspace_service_set_room */
+
 	KEEPER_FIRST_EXTRA = 256, /* requests that a front end adds */
 };
 

@@ -8,7 +8,6 @@
 #include "host/serve/hosted.h"
 #include "host/serve/routes.h"
 #include "host/serve/settings.h"
-#include "host/serve/storage.h"
 #include "host/serve/turns.h"
 #include "host/serve/volumes.h"
 
@@ -16,8 +15,6 @@
 #define STOCK_USER "user"
 /* The oldest that is known to send allowPublicTraffic only when asked to. */
 #define EXACT_PYTHON_SDK "2.68.1"
-/* More than any disk holds. */
-#define MAX_GROWTH (1ULL << 50)
 
 static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
 {
@@ -128,11 +125,7 @@ static bool add_request_options(struct request *request, struct hosted *sandbox,
 		    !words_add(options, problem, "--workspace=" VOLUME_PREFIX "%s:%s:rw", id, path))
 			return false;
 	}
-	/* A tenant with no room can still mount a volume, to read and remove files. 0 would lift the limit. */
-	uint64_t growth = serve_settings.volume_growth ?: NO_LIMIT;
-	if (sandbox->volumes.count)
-		growth = MIN(growth, MAX(storage_room(sandbox->tenant) / sandbox->volumes.count, 1));
-	return words_add(options, problem, "--workspace-growth=%" PRIu64, growth > MAX_GROWTH ? 0 : growth);
+	return words_add(options, problem, "--workspace-growth=%" PRIu64, serve_settings.volume_growth);
 }
 
 static bool start_for_request(struct request *request, struct hosted *sandbox, const struct image_version *image)
@@ -182,7 +175,7 @@ static bool furnish(struct request *request, struct hosted *sandbox, uint64_t se
 	sandbox->user.size = sizeof sandbox->user;
 	sandbox->started_ms = realtime_ms();
 	if (glovebox_find_user(sandbox->handle, NULL, &sandbox->user, &error) < 0 ||
-	    hosted_set_lifetime(sandbox, seconds, false, &error) < 0)
+	    hosted_share_disk(sandbox, &error) < 0 || hosted_set_lifetime(sandbox, seconds, false, &error) < 0)
 		return reply_host_failure(request, 500, "the sandbox could not be made", error.message);
 	return (!network && !sandbox->internet_access) ||
 	       apply_network_rules(request, sandbox->internet_access, network, sandbox->handle);

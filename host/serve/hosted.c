@@ -3,11 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/library/internal.h"
 #include "host/serve/settings.h"
 #include "host/serve/storage.h"
 #include "host/serve/watches.h"
 
 #define SAMPLE_EVERY_MS 5000
+/* What a guest's process takes of the host's limit: two threads, and more while several of its own run. */
+#define HOST_TASKS_PER_PROCESS 3ULL
 #define THREAD_STACK_BYTES (256 * 1024UL)
 
 /* For these, and for the last members of every struct hosted. */
@@ -93,13 +96,20 @@ static void stop_counting(struct hosted *sandbox)
 	pthread_mutex_unlock(&sandbox->lock);
 }
 
-/* Returns whether one grew. */
-static bool measure_volumes(const struct hosted *sandbox)
+static void measure_volumes(const struct hosted *sandbox)
 {
-	bool grew = false;
 	for (size_t i = 0; i < sandbox->volumes.count; i++)
-		grew |= storage_measure(sandbox->volumes.all[i]);
-	return grew;
+		storage_measure(sandbox->volumes.all[i]);
+}
+
+int hosted_share_disk(struct hosted *sandbox, struct glovebox_error *error)
+{
+	if (!sandbox->volumes.count)
+		return 0;
+	measure_volumes(sandbox);
+	uint64_t room = storage_room(sandbox->tenant) / sandbox->volumes.count;
+	struct outgoing request = {KEEPER_SET_ROOM, .body = &room, .body_size = sizeof room};
+	return library_call(sandbox->handle, &request, NULL, 0, error);
 }
 
 static void free_hosted(struct hosted *sandbox)
@@ -162,8 +172,10 @@ void hosted_take_sample(struct hosted *sandbox)
 	pthread_mutex_lock(&sandbox->lock);
 	sandbox->samples[sandbox->sample_count++ % MAX_SAMPLES] =
 		(struct sample){realtime_ms(), usage.cpu_ns, usage.memory_bytes, usage.disk_bytes};
-	if (sandbox->is_counted) /* The sentry is not believed past its limit. */
-		charge_use(sandbox, MIN(usage.memory_bytes, serve_settings.sandbox_memory), usage.processes);
+	/* The sentry is not believed past its limit. It and the keeper count as one more process. */
+	if (sandbox->is_counted)
+		charge_use(sandbox, MIN(usage.memory_bytes, serve_settings.sandbox_memory),
+			   (usage.processes + 1ULL) * HOST_TASKS_PER_PROCESS);
 	pthread_mutex_unlock(&sandbox->lock);
 }
 
@@ -190,8 +202,6 @@ static bool is_largest(struct hosted *sandbox, enum resource resource)
 static const char *find_overuse(struct hosted *sandbox)
 {
 	const struct tenant *tenant = sandbox->tenant;
-	if (measure_volumes(sandbox) && !storage_room(tenant) && share_is_overdrawn(tenant, SHARE_STORAGE))
-		return "the disk (--max-storage)";
 	if (share_is_overdrawn(tenant, SHARE_MEMORY) && is_largest(sandbox, SHARE_MEMORY))
 		return "memory (--max-memory-used)";
 	if (share_is_overdrawn(tenant, SHARE_PROCESSES) && is_largest(sandbox, SHARE_PROCESSES))
@@ -206,6 +216,7 @@ static void *mind(void *argument)
 	struct glovebox_error error;
 	const char *overused = NULL;
 	while (!overused && glovebox_wait(sandbox->handle, SAMPLE_EVERY_MS, &end, NULL) == -EAGAIN) {
+		hosted_share_disk(sandbox, NULL);
 		hosted_take_sample(sandbox);
 		overused = find_overuse(sandbox);
 	}

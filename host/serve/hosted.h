@@ -95,6 +95,8 @@ void hosted_release(struct hosted **sandbox);
 int hosted_destroy(struct hosted *sandbox, struct glovebox_error *error);
 /* It ends this long from now, unless only_lengthen is set and that is sooner than before. */
 int hosted_set_lifetime(struct hosted *sandbox, uint64_t seconds, bool only_lengthen, struct glovebox_error *error);
+/* Measures its volumes, and lets them grow by what their tenant has left. Writes past that fail in the guest. */
+int hosted_share_disk(struct hosted *sandbox, struct glovebox_error *error);
 /* Does nothing while another is being taken, so that a stalled sandbox holds up only one caller. */
 void hosted_take_sample(struct hosted *sandbox);
 

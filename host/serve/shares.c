@@ -129,8 +129,11 @@ void share_adjust(const struct tenant *tenant, enum resource resource, int64_t c
 bool share_is_overdrawn(const struct tenant *tenant, enum resource resource)
 {
 	pthread_mutex_lock(&lock);
-	uint64_t own = held[tenant->index][resource], limit = limit_of(tenant, resource);
-	bool is_overdrawn = own > capacities[resource] / tenant_count() && excess(own, limit) > limit / 16;
+	uint64_t own = held[tenant->index][resource], capacity = capacities[resource];
+	bool is_overdrawn = totals[resource] > capacity - capacity / 8 && own > capacity / tenant_count() &&
+			    own > limit_of(tenant, resource);
+	for (size_t i = 0; is_overdrawn && i < tenant_count(); i++)
+		is_overdrawn = held[i][resource] <= own;
 	pthread_mutex_unlock(&lock);
 	return is_overdrawn;
 }

@@ -35,5 +35,5 @@ uint64_t share_room(const struct tenant *tenant, enum resource resource);
 MUST_CHECK bool share_take(const struct tenant *tenant, enum resource resource, uint64_t amount);
 /* Gives some back, or notes what was measured. */
 void share_adjust(const struct tenant *tenant, enum resource resource, int64_t change);
-/* Whether it holds more than an equal part, and clearly more than it could have taken. */
+/* Whether little is left, and the tenant holds the most, more than an equal part, and more than it could have taken. */
 bool share_is_overdrawn(const struct tenant *tenant, enum resource resource);

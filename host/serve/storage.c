@@ -66,8 +66,8 @@ static bool adopt_named(struct problem *problem)
 		if (exists(volumes_folder, id) && exists(workspaces_folder, id))
 			return problem_set(
 				problem,
-				"--adopt %s: there is such a volume already; leave the option out, or first run "
-				"'glovebox workspace rm " VOLUME_PREFIX "%s'",
+				"--adopt %s: there is such a volume already; leave the option out, or first save "
+				"its files with 'glovebox workspace get " VOLUME_PREFIX "%s DIR' and remove it",
 				id, id);
 		if (!exists(workspaces_folder, id) && !exists(volumes_folder, id))
 			tell_user("--adopt %s: there is no such workspace; see 'glovebox workspace ls'", id);
@@ -120,11 +120,11 @@ int storage_read_serial(const char *id, char serial[VOLUME_SERIAL_SIZE])
 	return 0;
 }
 
-bool storage_measure(const char *id)
+void storage_measure(const char *id)
 {
 	const struct tenant *owner = volume_owner(id);
 	if (!owner)
-		return false;
+		return;
 	pthread_mutex_lock(&lock);
 	json_int_t before = json_integer_value(json_object_get(sizes, id)), now = 0;
 	if (exists(volumes_folder, id))
@@ -135,7 +135,6 @@ bool storage_measure(const char *id)
 		now = before;
 	share_adjust(owner, SHARE_STORAGE, now - before);
 	pthread_mutex_unlock(&lock);
-	return now > before;
 }
 
 uint64_t storage_room(const struct tenant *tenant)

@@ -11,8 +11,8 @@
 
 /* Moves in the volumes that lie among the user's workspaces, and measures them all. */
 MUST_CHECK bool storage_start(struct problem *problem);
-/* Call it when a volume may have changed, or gone. Returns whether it grew. */
-bool storage_measure(const char *id);
+/* Call it when a volume may have changed, or gone. */
+void storage_measure(const char *id);
 /* How many more bytes the tenant's volumes may take. */
 uint64_t storage_room(const struct tenant *tenant);
 /*

@@ -26,6 +26,7 @@ struct attachment {
 	char *name, *guest_path;
 	bool writable, is_served;
 	atomic_bool is_busy, was_busy; /* with a request: now, and since the last disk check */
+	_Atomic uint64_t next_room;    /* one more than the room that its thread is to set, or 0 */
 	const char *sandbox_id;
 	int channel;
 	pthread_t thread;
@@ -69,6 +70,9 @@ static void *serve(void *argument)
 		uint32_t operation = session->request.head.operation;
 		bool had_failed = session->workspace->objects.error;
 		attachment->is_busy = attachment->was_busy = true;
+		uint64_t next_room = atomic_exchange(&attachment->next_room, 0);
+		if (next_room)
+			session_set_room(session, next_room - 1);
 		size_t reply_size = session_serve(session, size);
 		attachment->is_busy = false;
 		/* At once, since the sandbox may be killed before it ends. */
@@ -281,6 +285,13 @@ bool workspace_service_add(struct service *service, const char *name, const char
 void workspace_service_limit_growth(struct service *service, uint64_t bytes)
 {
 	workspaces_of(service)->growth = bytes;
+}
+
+void workspace_service_set_room(struct service *service, uint64_t bytes)
+{
+	struct workspaces *self = workspaces_of(service);
+	for (size_t i = 0; i < self->count; i++)
+		self->all[i].next_room = MIN(bytes, INT64_MAX) + 1;
 }
 
 void workspace_service_name_sandbox(struct service *service, const char *id)

@@ -14,5 +14,7 @@ MUST_CHECK bool workspace_service_add(struct service *service, const char *name,
 				      struct problem *problem);
 /* How much more of the host's disk each workspace may come to take. 0 lifts that. */
 void workspace_service_limit_growth(struct service *service, uint64_t bytes);
+/* While the sandbox runs: how much each may grow from now on, within that limit. With 0, files can still be removed. */
+void workspace_service_set_room(struct service *service, uint64_t bytes);
 /* The sandbox's id, for the record of a failed save. It is borrowed. */
 void workspace_service_name_sandbox(struct service *service, const char *id);

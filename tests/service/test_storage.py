@@ -93,6 +93,24 @@ def test_a_tenants_volumes_take_only_its_share_of_the_disk(one_box):
         assert service.volume("v", "key-a").send("PUT", "file", "x", data)[0] == 201
 
 
+def test_a_sandbox_gets_the_room_that_its_tenant_has_now_and_outlives_a_full_share(one_box):
+    def free_bytes(box):
+        return int(box.run("df -B1 --output=avail /v | tail -1"))
+
+    write = "dd if=/dev/urandom of=/v/new bs=1M count={} conv=fsync || echo full"
+    with serving_two(one_box, "--max-storage", "32M") as service:
+        service.volume("v", "key-a"), service.volume("other", "key-a")
+        box = service.create("key-a", volumeMounts=MOUNT)
+        assert box.run("echo work >/tmp/work; echo a >/v/kept; echo b >/v/spare; sync /v") == ""
+        one_box.write("state/volumes/a.other/ballast", os.urandom(40 << 20))
+        assert service.api("POST", "/volumes", {"name": "other"}, "key-a")[0] == 409  # has it measured
+        until(lambda: free_bytes(box) == 0)
+        assert box.run(write.format(20) + "; rm /v/spare /v/new; sync /v && cat /tmp/work /v/kept") == "full\nwork\na\n"
+        assert service.api("DELETE", "/volumes/a.other", key="key-a")[0] == 204
+        until(lambda: free_bytes(box) > 16 << 20)
+        assert box.run(write.format(8)) == ""
+
+
 def test_writers_that_wait_for_a_volume_leave_with_their_clients_or_at_a_deadline(one_box):
     with serving_two(one_box, "--client-timeout", "2") as service:
         volume = service.volume("v", "key-a")

@@ -67,10 +67,10 @@ def test_a_tenant_holds_only_its_share_of_connections_unless_it_is_alone(one_box
 def test_visitors_of_public_ports_leave_connections_for_the_owner(one_box):
     with serving(one_box, "--max-connections", 4) as service, ExitStack() as stack:
         box = service.create()
-        with box.start("python3 -c 'import socket, time; s = socket.create_server((\"\", 80)); print(flush=True); "
+        with box.start("python3 -c 'import socket, time; s = socket.create_server((\"\", 8000)); print(flush=True); "
                        "time.sleep(60)'") as response:
-            read_frame(response), read_frame(response)
-        visitors = [stack.enter_context(service.request("GET", "/", {"Host": f"80-{box.id}.x"})) for _ in range(3)]
+            assert "start" in read_frame(response)["event"] and "stdout" in read_frame(response)["event"]["data"]
+        visitors = [stack.enter_context(service.request("GET", "/", {"Host": f"8000-{box.id}.x"})) for _ in range(3)]
         (refused,) = select.select(visitors, [], [], 30)[0]
         assert refused.recv(100).startswith(b"HTTP/1.1 429")
         assert box.run("echo well") == "well\n"
@@ -90,13 +90,25 @@ def test_commands_and_watchers_are_shared(one_box):
         assert mine.run("echo well") == "well\n"
 
 
-def test_a_tenant_past_its_share_of_memory_loses_its_largest_sandbox(one_box):
-    with serving_two(one_box, "--max-memory-used", "64M") as service:
+def test_a_tenant_past_its_share_of_memory_loses_its_largest_sandbox_only_when_memory_is_short(one_box):
+    keys = one_box.write("keys", TWO + "".join(f"{name} key-{name}\n" for name in "cdefgh"))
+    with serving(one_box, "--keys", keys, "--max-memory-used", "128M", key=None) as service:
         hog, small, other = service.create("key-a"), service.create("key-a"), service.create("key-b")
-        hog.run("head -c 60M /dev/zero >/tmp/hog")
+        hog.run("head -c 85M /dev/zero >/tmp/hog")
+        until(lambda: metric(service, "key-a", "memory_used_bytes") > 85 << 20)
+        assert creates(service, "key-a", 1) == [429] and hog.run("echo well") == "well\n"
+        other.run("head -c 30M /dev/zero >/tmp/more")
         until(lambda: "passed its share of memory" in service.log.read_text())
         assert service.api("GET", f"/sandboxes/{hog.id}", key="key-a")[0] == 404
         assert small.run("echo well") == other.run("echo well") == "well\n"
+
+
+def test_a_tenant_is_stopped_before_it_has_all_of_the_hosts_processes(one_box):
+    with serving(one_box, "--keys", one_box.write("keys", TWO), key=None, prefix=["prlimit", "--nproc=600"]) as service:
+        hog, other = service.create("key-a"), service.create("key-b")
+        with hog.start("for n in {1..180}; do sleep 60 & done"):
+            until(lambda: "passed its share of the host's processes" in service.log.read_text())
+        assert other.run("/bin/echo well") == "well\n"
 
 
 def has_read_everything(service):
