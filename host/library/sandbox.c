@@ -27,6 +27,18 @@ static int take_refusal(struct message *message, struct glovebox_error *error)
 	return -refusal.code;
 }
 
+/* An upgrade has replaced its program, but the keeper still holds that open. */
+static int refuse_other_release(const struct glovebox *sandbox, struct glovebox_error *error)
+{
+	struct ucred keeper = {0};
+	getsockopt(sandbox->door.socket, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
+	return library_fail(
+		error, EPROTO,
+		"sandbox %s was made by another release; run /proc/%d/exe in place of glovebox to reach it, "
+		"or 'kill %d' to end it and save its workspaces and --out",
+		sandbox->welcome.id, keeper.pid, keeper.pid);
+}
+
 static int take_welcome(struct glovebox *sandbox, struct glovebox_error *error)
 {
 	struct message message;
@@ -37,9 +49,10 @@ static int take_welcome(struct glovebox *sandbox, struct glovebox_error *error)
 		return take_refusal(&message, error);
 	cursor_copy(&message.rest, &sandbox->welcome, sizeof sandbox->welcome);
 	sandbox->welcome.id[GLOVEBOX_ID_SIZE - 1] = '\0';
-	if (sandbox->welcome.version != KEEPER_VERSION ||
-	    !message_take_text(&message, sandbox->workdir, sizeof sandbox->workdir))
-		return library_fail(error, EPROTO, "the sandbox was made by another version of glovebox; use that one");
+	if (sandbox->welcome.version != KEEPER_VERSION)
+		return refuse_other_release(sandbox, error);
+	if (!message_take_text(&message, sandbox->workdir, sizeof sandbox->workdir))
+		return library_fail(error, EPROTO, "libglovebox and the sandbox's keeper are not of one version");
 	return 0;
 }
 

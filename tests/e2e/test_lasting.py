@@ -10,7 +10,7 @@ import struct
 import subprocess
 import termios
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -239,6 +239,26 @@ def test_another_user_cannot_reach_a_sandbox(make_box, one_box, create):
     knock = f"import socket; s = socket.socket(1, 5); s.connect('{sandbox.id}'); print(s.recv(9999))"
     assert output(one_box.host("python3", "-c", knock, cwd=sandbox.socket.parent)) == "b''\n"
     assert output(sandbox.sh("echo up")) == "up\n"
+
+
+@pytest.mark.parametrize("command", [["ls"], ["rm", "old"]])
+def test_a_sandbox_of_another_release_is_named_with_the_way_to_end_it(make_box, one_box, create, monkeypatch, command):
+    box = make_box(one_box.platform, "root")
+    sandbox = create(box)
+    monkeypatch.chdir(sandbox.socket.parent)
+    welcome = struct.pack("HHIQQ40s", 1, 9, 0, 1, 1 << 30, b"old") + b"/work"  # as the first release says it
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as keeper:
+        keeper.bind("old")
+        keeper.listen()
+        client = subprocess.Popen([box.program, *command], **box.settings(env=sandbox.env))
+        started.append(client)
+        while client.poll() is None:
+            if select.select([keeper], [], [], 0.05)[0]:
+                with keeper.accept()[0] as door, suppress(ConnectionError):
+                    door.send(welcome)
+    message = client.stderr.read()
+    assert client.returncode == 125 and "sandbox old was made by another release" in message
+    assert f"/proc/{os.getpid()}/exe" in message and f"kill {os.getpid()}" in message
 
 
 def test_malformed_requests_leave_the_keeper_whole(make_box, one_box, create, monkeypatch):
