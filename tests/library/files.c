@@ -72,6 +72,10 @@ TEST(files_stay_as_they_were_when_a_write_fails)
 	/* This fits as a draft, and not a second time. */
 	EXPECT_EQ(replace(sandbox, NULL, "linked", large, 600000), -ENOSPC);
 	EXPECT_STREQ(shell(sandbox, "ls -A; cat plain linked"), "linked\nplain\ntwin\nold\nold\n");
+	/* Nor in the holes of a file that is long enough. */
+	shell(sandbox, "truncate -s 600000 linked");
+	EXPECT_EQ(replace(sandbox, NULL, "linked", large, 600000), -ENOSPC);
+	EXPECT_STREQ(shell(sandbox, "head -1 linked"), "old\n");
 	glovebox_close(sandbox);
 }
 

@@ -131,7 +131,7 @@ static int copy_range(struct upload *upload, struct file *to, int64_t start, int
 	return 0;
 }
 
-/* The part that needs new room goes first, since that can be undone. */
+/* What needs new room goes first, since that can be undone: the old file's holes, and what lies past its end. */
 static int copy_in(struct upload *upload, const struct path *old)
 {
 	AUTO_FILE struct file *file = NULL;
@@ -139,12 +139,17 @@ static int copy_in(struct upload *upload, const struct path *old)
 	int error = vfs_open_path(old, O_WRONLY | O_NONBLOCK, &file) ?: vfs_stat(old, &status);
 	if (error)
 		return error;
+	int64_t overlap = MIN(status.st_size, upload->size);
+	if (overlap && status.st_blocks * 512 < status.st_size && file->ops->allocate)
+		error = file->ops->allocate(file, 0, 0, overlap);
+	if (error && error != -EOPNOTSUPP)
+		return error;
 	error = copy_range(upload, file, status.st_size, upload->size);
 	if (error) {
 		(void)!vfs_truncate(old, status.st_size);
 		return error;
 	}
-	error = copy_range(upload, file, 0, MIN(status.st_size, upload->size));
+	error = copy_range(upload, file, 0, overlap);
 	if (!error && status.st_size > upload->size)
 		error = vfs_truncate(old, upload->size);
 	return error ?: make_durable(file);
