@@ -41,7 +41,7 @@ struct listener {
 
 struct mqueue {
 	struct list in_all;
-	uint32_t open_files;
+	refcount_t open_files;
 	bool linked;
 	struct path path;
 	uint32_t payer; /* the user whose RLIMIT_MSGQUEUE it uses */
@@ -154,7 +154,7 @@ static void release_queue(struct file *file)
 	const struct task *t = current_task();
 	if (t && queue->listener.process == t->process)
 		dismiss_listener(queue, COOKIE_REMOVED);
-	queue->open_files--;
+	refcount_put(&queue->open_files);
 	destroy_if_unused(queue);
 }
 
@@ -174,7 +174,7 @@ static void connect_file(struct file *file, struct mqueue *queue)
 {
 	file->state = queue;
 	file->readiness = &queue->changes;
-	queue->open_files++;
+	refcount_get_from_zero(&queue->open_files);
 }
 
 /* Sets *found, to NULL if there is no such queue. */
