@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <ucontext.h>
@@ -30,6 +31,7 @@
 #define MAX_WAITED_FDS 7
 /* Connections that lost their place still count for the library, until their threads have ended. */
 #define CLOSING_CONNECTIONS 1024
+#define MAX_PASSED_OVER 32
 #define NO_DEADLINE INT64_MAX
 
 struct connection {
@@ -444,11 +446,25 @@ static void end_exchange(void *unused, struct MHD_Connection *library, void **st
 	*state = NULL;
 }
 
+/* The longest idle, but not one whose request has come and only waits for its thread to run. */
+static struct connection *choose_to_evict(struct list *idle)
+{
+	unsigned passed_over = 0;
+	list_for_each (connection, idle, struct connection, idle) {
+		int unread = 0;
+		if (ioctl(connection->socket, FIONREAD, &unread) < 0 || !unread)
+			return connection;
+		if (++passed_over == MAX_PASSED_OVER)
+			break;
+	}
+	return list_first(idle, struct connection, idle);
+}
+
 /* Strangers keep a quarter of the places, so that one has time to show its key while tenants' connections idle. */
 static void evict_one(void)
 {
 	bool takes_stranger = list_empty(&known) || stranger_count > MAX(config.max_connections / 4, 1);
-	struct connection *connection = list_first(takes_stranger ? &strangers : &known, struct connection, idle);
+	struct connection *connection = choose_to_evict(takes_stranger ? &strangers : &known);
 	leave_idle_list(connection);
 	connection->is_evicted = true;
 	connection_count--;
