@@ -154,6 +154,17 @@ def test_a_failed_upload_leaves_the_old_file(one_box):
         assert volume.send("GET", "file", "f") == (200, b"old")
 
 
+def test_an_upload_that_does_not_fit_the_holes_of_a_linked_file_leaves_it(one_box):
+    with serving(one_box, "--workspace-growth", "7M") as service:
+        service.volume("v")
+        box = service.create(volumeMounts=MOUNT)
+        old = box.run("cd /v; echo old >f; truncate -s 2M f; echo mid >>f; truncate -s 4M f; ln f twin; md5sum <f")
+        assert box.send("POST", "/files?path=/v/f", os.urandom(4 << 20), RAW)[0] == 507
+        assert box.run("md5sum </v/twin") == old
+        assert box.send("POST", "/files?path=/v/f", b"x" * (1 << 20), RAW)[0] == 200
+        assert box.run("tr -d x </v/twin | wc -c; wc -c </v/twin") == f"0\n{1 << 20}\n"
+
+
 def test_a_watch_sees_an_upload_under_its_own_name_alone(one_box):
     with serving(one_box) as service:
         box = service.create()

@@ -131,7 +131,32 @@ static int copy_range(struct upload *upload, struct file *to, int64_t start, int
 	return 0;
 }
 
-/* What needs new room goes first, since that can be undone: the old file's holes, and what lies past its end. */
+struct hole {
+	int64_t start, end;
+};
+
+/* Copies into the file's holes below `end`. After a failure they are holes again. */
+static int fill_holes(struct upload *upload, struct file *file, int64_t end)
+{
+	AUTO_TEXT struct text filled = {0};
+	int error = 0;
+	for (struct hole hole = {0}; !error && file->ops->allocate && hole.end < end;) {
+		hole.start = file_seek(file, hole.end, SEEK_HOLE);
+		if (hole.start < 0 || hole.start >= end)
+			break;
+		hole.end = file_seek(file, hole.start, SEEK_DATA);
+		hole.end = hole.end > hole.start ? MIN(hole.end, end) : end;
+		text_append(&filled, &hole, sizeof hole);
+		error = filled.failed ? -ENOMEM : copy_range(upload, file, hole.start, hole.end);
+	}
+	const struct hole *holes = (const struct hole *)filled.bytes;
+	for (size_t i = 0; error && i < filled.size / sizeof *holes; i++, fiber_yield_if_due())
+		(void)!file->ops->allocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, holes[i].start,
+					   holes[i].end - holes[i].start);
+	return error;
+}
+
+/* What needs new room goes first, since that can be undone: what lies past the old file's end, and its holes. */
 static int copy_in(struct upload *upload, const struct path *old)
 {
 	AUTO_FILE struct file *file = NULL;
@@ -140,11 +165,7 @@ static int copy_in(struct upload *upload, const struct path *old)
 	if (error)
 		return error;
 	int64_t overlap = MIN(status.st_size, upload->size);
-	if (overlap && status.st_blocks * 512 < status.st_size && file->ops->allocate)
-		error = file->ops->allocate(file, 0, 0, overlap);
-	if (error && error != -EOPNOTSUPP)
-		return error;
-	error = copy_range(upload, file, status.st_size, upload->size);
+	error = copy_range(upload, file, status.st_size, upload->size) ?: fill_holes(upload, file, overlap);
 	if (error) {
 		(void)!vfs_truncate(old, status.st_size);
 		return error;
