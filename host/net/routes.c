@@ -8,6 +8,9 @@
 #include "host/descriptor.h"
 
 #define IP_BITS 128
+/* No link's network is wider. Routes such as 0.0.0.0/1 and 2000::/3 stand in for a default route. */
+#define MIN_LINK_BITS_V4 8
+#define MIN_LINK_BITS_V6 16
 
 static bool is_shared_medium(int fd, int interface_index)
 {
@@ -35,7 +38,7 @@ static unsigned link_bits_of(int fd, const struct nlmsghdr *reply, const struct 
 		has_gateway |=
 			item->rta_type == RTA_GATEWAY || item->rta_type == RTA_VIA || item->rta_type == RTA_MULTIPATH;
 	}
-	if (has_gateway || !route->rtm_dst_len ||
+	if (has_gateway || route->rtm_dst_len < (ip_is_v4(ip) ? MIN_LINK_BITS_V4 : MIN_LINK_BITS_V6) ||
 	    (route->rtm_protocol != RTPROT_KERNEL && !is_shared_medium(fd, interface_index)))
 		return 0;
 	return route->rtm_dst_len + (ip_is_v4(ip) ? IP_V4_PREFIX : 0);
