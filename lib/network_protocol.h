@@ -84,6 +84,8 @@ enum network_type {
 	NETWORK_SET_TIMEOUTS, /* stream, timeouts */
 	/* From the monitor. */
 	NETWORK_CLOSED, /* stream: the host holds none of its bytes any more */
+	/* From a sentry that is ending. The last one counts, so the monitor knows even if it has to kill the sentry. */
+	NETWORK_UNACKNOWLEDGED, /* buffer: how many bytes the peers on a link have yet to take */
 };
 
 /* When a connection gives up on its peer. */

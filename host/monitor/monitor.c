@@ -354,15 +354,27 @@ static void drain(struct monitor *monitor)
 	throttle_stop(monitor);
 }
 
-/* What the guest sent gets the time that its output would. The guest is over, so a timeout now is not its ending. */
+/* The wait status of the process that a run was for, or -1. */
+static int first_status(const struct monitor *monitor)
+{
+	const struct spawned *first = list_first(&monitor->processes, struct spawned, link);
+	return first && first->process.exited ? (int)first->process.end.wait_status : -1;
+}
+
+/*
+ * What the guest sent gets the time that its output would, unless it was told to stop. The guest is over, so a timeout
+ * now is not its ending. A loss must not pass for a success.
+ */
 static void await_delivery(struct monitor *monitor, struct service *service)
 {
 	enum ending ending = monitor->outcome.ending;
+	int status = first_status(monitor), signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	bool was_stopped = signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGKILL;
 	events_unwatch(monitor->events, &monitor->death);
 	events_cancel_alarm(&monitor->grace);
 	monitor->out_of_grace = false;
 	for (bool hurried = false; service->ops->is_delivering(service) && !monitor->out_of_grace;) {
-		if (!hurried && monitor->outcome.ending != ENDING_NONE) {
+		if (!hurried && (was_stopped || monitor->outcome.ending != ENDING_NONE)) {
 			hurried = true;
 			begin_grace(monitor, HURRIED_TIME);
 		}
@@ -370,7 +382,11 @@ static void await_delivery(struct monitor *monitor, struct service *service)
 	}
 	if (monitor->outcome.ending == ENDING_TIMEOUT)
 		monitor->outcome.ending = ending;
-	service->ops->stop_delivering(service);
+	struct problem loss = {0};
+	if (!service->ops->stop_delivering(service, &loss) && !status && monitor->outcome.ending == ENDING_NONE)
+		monitor_fail(monitor, "%s", loss.line);
+	else if (loss.exit_code)
+		tell_user("%s", loss.line);
 }
 
 static ktime_t nanoseconds(struct timeval time)
@@ -434,6 +450,7 @@ void monitor_report(struct monitor *monitor, json_t *report)
 	report_number(report, "syscalls", outcome->used.syscalls);
 	json_object_set(report, "unsupported", outcome->unsupported);
 	json_object_set_new(report, "denied_connections", json_array());
+	report_number(report, "undelivered_bytes", 0);
 	json_object_set(report, "files_out", outcome->files_out);
 	json_object_set(report, "files_left_out", outcome->files_left_out);
 	json_object_set(report, "confinement", outcome->confinement);

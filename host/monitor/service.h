@@ -25,8 +25,11 @@ struct service_ops {
 	void (*finish)(struct service *service);
 	/* After finish, the event loop runs while this holds, but not past the timeout or an interrupt. */
 	bool (*is_delivering)(struct service *service);
-	/* Called after that wait, however it ended. Needed with is_delivering. */
-	void (*stop_delivering)(struct service *service);
+	/*
+	 * Called after that wait, however it ended. Needed with is_delivering. Describes any loss in the sandbox's
+	 * life, and returns false if its end caused one.
+	 */
+	bool (*stop_delivering)(struct service *service, struct problem *loss);
 	/* Sets its keys in the report, after finish. */
 	void (*report)(struct service *service, json_t *report);
 	void (*destroy)(struct service *service);

@@ -141,6 +141,9 @@ static bool serve(struct network *network, const struct network_message *request
 	case NETWORK_UNREACHABLE:
 		return network->settings.mode != NETWORK_ISOLATED ||
 		       !gate_admit(network, "ip", &request->remote, &unused);
+	case NETWORK_UNACKNOWLEDGED:
+		network->lost_at_end = request->buffer;
+		return true;
 	case NETWORK_RELEASE:
 		relay_release(network, request->local.port);
 		return true;

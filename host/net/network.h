@@ -31,10 +31,11 @@ struct network {
 
 	struct dial *dials[NETWORK_MAX_DIALS];
 	struct host_stream *streams[NETWORK_MAX_STREAMS + 1]; /* by id */
-	size_t stream_count, undelivered_bytes;
-	bool is_over;	   /* the sentry is gone */
-	struct list held;  /* requests that wait for a renewal */
-	struct list flows; /* least recently used first */
+	size_t stream_count;
+	size_t lost_earlier, lost_at_end; /* bytes that the guest sent */
+	bool is_over;			  /* the sentry is gone */
+	struct list held;		  /* requests that wait for a renewal */
+	struct list flows;		  /* least recently used first */
 	size_t flow_count;
 	struct list published;
 	struct resolver *resolver; /* made at the first lookup */

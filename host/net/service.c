@@ -64,12 +64,18 @@ static bool is_delivering(struct service *service)
 	return network_of(service)->stream_count;
 }
 
-static void stop_delivering(struct service *service)
+static size_t count_lost(const struct network *network)
+{
+	return network->lost_earlier + network->lost_at_end;
+}
+
+static bool stop_delivering(struct service *service, struct problem *loss)
 {
 	struct network *network = network_of(service);
 	streams_free(network);
-	if (network->undelivered_bytes)
-		tell_user(NETWORK_LOSS_FORMAT, network->undelivered_bytes);
+	if (count_lost(network))
+		problem_set(loss, NETWORK_LOSS_FORMAT, count_lost(network));
+	return !network->lost_at_end;
 }
 
 static void report(struct service *service, json_t *report)
@@ -81,6 +87,7 @@ static void report(struct service *service, json_t *report)
 		json_array_append(list, denial);
 	}
 	json_object_set_new(report, "denied_connections", list);
+	json_object_set_new(report, "undelivered_bytes", json_integer((json_int_t)count_lost(network_of(service))));
 }
 
 static void destroy(struct service *service)

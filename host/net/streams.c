@@ -125,7 +125,7 @@ static void check_progress(struct host_stream *stream)
 		events_set_alarm(network->events, &stream->next_look, now + PROGRESS_INTERVAL);
 		return;
 	}
-	network->undelivered_bytes += unsent;
+	*(network->is_over ? &network->lost_at_end : &network->lost_earlier) += unsent;
 	conclude(stream, !unsent);
 }
 
@@ -223,7 +223,7 @@ void streams_free(struct network *network)
 		if (!stream)
 			continue;
 		size_t unsent = count_unsent(stream);
-		network->undelivered_bytes += unsent;
+		network->lost_at_end += unsent;
 		conclude(stream, stream->is_closing && !unsent);
 	}
 }

@@ -39,6 +39,12 @@ int egress_request(const struct network_message *message, const void *payload, s
 	return errno == EAGAIN ? -EAGAIN : -ENETDOWN;
 }
 
+bool egress_tell_unacknowledged(size_t bytes)
+{
+	struct network_message message = {.type = NETWORK_UNACKNOWLEDGED, .buffer = MIN(bytes, UINT32_MAX)};
+	return channel.ready && !egress_request(&message, NULL, 0);
+}
+
 /* A datagram that finds the channel full is lost, as it would be in any full queue. */
 static int relay(const struct datagram_header *header, const void *bytes, size_t size)
 {

@@ -9,3 +9,5 @@
 
 /* Takes the channel to the monitor; settings is a struct network_settings. Returns 0 or a negative errno. */
 MUST_CHECK int egress_attach(int fd, const void *settings, size_t size);
+/* For link_flush. Returns false if the monitor cannot be told. */
+bool egress_tell_unacknowledged(size_t bytes);

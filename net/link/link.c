@@ -278,17 +278,19 @@ void link_start(int fd)
 		log_line("cannot watch the network link: %s", strerror(-result));
 }
 
-void link_flush(void)
+void link_flush(bool (*tell)(size_t bytes))
 {
 	ktime_t give_up = 0, pause = NS_PER_MS;
-	for (size_t before = SIZE_MAX; the_link; pause = MIN(2 * pause, MAX_FLUSH_PAUSE)) {
+	for (size_t before = SIZE_MAX, told = 0; the_link; pause = MIN(2 * pause, MAX_FLUSH_PAUSE)) {
 		size_t fins, bytes = stack_unacknowledged(the_link->stack, &fins);
+		if (bytes != told && tell(bytes))
+			told = bytes;
 		if (bytes + fins < before)
 			give_up = deadline_after(bytes ? NETWORK_LAST_STALL_TIMEOUT : FIN_TIMEOUT);
 		before = bytes + fins;
 		if (before && clock_monotonic() < give_up && fiber_sleep(deadline_after(pause)) != -ERESTARTSYS)
 			continue;
-		if (bytes)
+		if (bytes && !told)
 			log_line(NETWORK_LOSS_FORMAT, bytes);
 		return;
 	}

@@ -14,5 +14,8 @@ struct link_settings;
 MUST_CHECK int link_configure(const struct link_settings *settings);
 /* Takes the descriptor. Until then, frames are lost. */
 void link_start(int fd);
-/* Sleeps until peers have what the guest sent, or take no more of it, which it reports. Fine without a link. */
-void link_flush(void);
+/*
+ * Sleeps until peers have what the guest sent, or take no more of it. Fine without a link. It tells how many bytes are
+ * left whenever that changes, and logs a loss that it could not tell.
+ */
+void link_flush(bool (*tell)(size_t bytes));

@@ -6,6 +6,7 @@
 
 #include "lib/charge.h"
 #include "lib/log.h"
+#include "net/egress/egress.h"
 #include "net/link/link.h"
 #include "platform/platform.h"
 #include "sentry/control/endpoint.h"
@@ -134,6 +135,6 @@ void control_serve(void *unused)
 		serve_request(world, &request);
 	while (holds)
 		waitq_park(&all_released);
-	link_flush();
+	link_flush(egress_tell_unacknowledged);
 	loop_stop();
 }

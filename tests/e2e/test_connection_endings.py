@@ -1,4 +1,5 @@
 """How connections beyond the sandbox end, and what the host holds afterwards. All traffic stays in a namespace."""
+import json
 import signal
 import time
 from pathlib import Path
@@ -42,7 +43,7 @@ import select, signal, socket
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 listener = socket.socket()
 listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-listener.bind(("127.0.0.1", 7000))
+listener.bind(("", 7000))
 listener.listen(512)
 print("listening")
 signal.sigwait([signal.SIGUSR1])
@@ -111,6 +112,27 @@ def test_bytes_that_nobody_takes_are_dropped_and_reported(net):
         time.sleep(0.1)
     assert "bytes that the sandbox sent were lost" in guest.communicate(timeout=30)[1]
     assert held_by_host(net) == 0
+
+
+@pytest.mark.parametrize("path", ["egress", "link"])
+def test_a_loss_is_in_the_report_and_is_no_success(net, path):
+    if path == "link":
+        net.require(VETH, "make a veth")
+    net.serve("python3", "-uc", SLEEPER)
+    options, address = (LINK, LINUX[4]) if path == "link" else (ALLOW, HOST)
+    result = net.run(*options, "--timeout", "3", "--report", "report.json", "--",
+                     "bash", "-c", f"printf %30000s >/dev/tcp/{address}/7000")
+    report = json.loads((net.box.folder / "report.json").read_text())
+    assert 0 < report["undelivered_bytes"] < 30000
+    assert result.stderr.count(f"{report['undelivered_bytes']} bytes that the sandbox sent were lost") == 1
+    assert result.returncode == (124 if path == "link" else 125)
+
+
+def test_an_idle_connection_loses_nothing(net):
+    net.serve("python3", "-uc", SLEEPER)
+    result = net.run(*ALLOW, "--report", "report.json", "--", "bash", "-c", f"exec 3<>/dev/tcp/{HOST}/7000; echo hi >&3")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert json.loads((net.box.folder / "report.json").read_text())["undelivered_bytes"] == 0
 
 
 def test_the_guests_timeouts_reach_the_hosts_socket(net):
