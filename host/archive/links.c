@@ -13,6 +13,8 @@
 
 /* A link may lead through an older one that a later link replaces, so those that fail are tried again. */
 enum { MAX_ROUNDS = 8, MAX_RETRIES = 100 };
+/* The host follows up to 40 links to judge one, so longer targets would let a guest keep it busy for hours. */
+enum { MAX_TARGET_PARTS = 100 };
 
 struct pending_link {
 	struct pending_link *next;
@@ -96,7 +98,11 @@ static int judge(const struct links *links, int tree, const struct pending_link 
 	int parent_size = (int)(link->name - link->in_tree);
 	if (link->target[0] == '/')
 		return EXDEV;
-	if (snprintf(path, sizeof path, "./%.*s%s", parent_size, link->in_tree, link->target) >= sizeof path)
+	size_t parts = 1;
+	for (const char *at = link->target; (at = strchr(at, '/')); at++)
+		parts++;
+	if (parts > MAX_TARGET_PARTS ||
+	    snprintf(path, sizeof path, "./%.*s%s", parent_size, link->in_tree, link->target) >= sizeof path)
 		return ENAMETOOLONG;
 	struct stat status;
 	AUTO_CLOSE int found = open_beneath(tree, path, O_PATH, 0);

@@ -237,6 +237,19 @@ TEST(unpack_follows_a_chain_of_links_to_a_newer_file)
 	}
 }
 
+TEST(unpack_bounds_the_parts_of_a_links_target)
+{
+	lay_out_canaries();
+	AUTO_TEXT struct text target = {0};
+	for (int parts = 1; parts <= 101; parts++) {
+		text_printf(&target, parts == 1 ? "." : "/.");
+		add(ARCHIVE_SYMLINK, "link", 0, target.bytes);
+		add_end();
+		EXPECT_EQ(unpack_within(4096), parts <= 100);
+	}
+	EXPECT(strstr(problem.line, "out/link: File name too long"));
+}
+
 TEST(unpack_refuses_records_out_of_order)
 {
 	lay_out_canaries();
