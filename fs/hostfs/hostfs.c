@@ -453,13 +453,18 @@ static int change_mode_by_opening(struct inode *inode, uint32_t mode)
 static int change_mode(struct inode *inode, uint32_t mode)
 {
 	struct host_node *node = node_of(inode);
+	bool is_setgid = mode & S_ISGID;
+	mode &= ACCESSPERMS | S_ISVTX;
+	int error = node->is_folder && is_setgid ? host_setgid_directory(node, mode) : -ENOTCONN;
+	if (error != -ENOTCONN)
+		return error;
 	if (node->file && !node->is_folder)
 		return (int)HOST_SYSCALL(node, fchmod, host_file_fd(node->file), mode);
 	int fd = open_by_name(node, O_PATH);
 	if (fd < 0)
 		return fd;
-	int error = (int)host_syscall(node, HOST_WAIT_IF_SLOW, LINUX_SYS_FCHMODAT2,
-				      HOST_ARGUMENTS(fd, "", mode, AT_EMPTY_PATH, 0, 0));
+	error = (int)host_syscall(node, HOST_WAIT_IF_SLOW, LINUX_SYS_FCHMODAT2,
+				  HOST_ARGUMENTS(fd, "", mode, AT_EMPTY_PATH, 0, 0));
 	close(fd);
 	return error == -ENOSYS ? change_mode_by_opening(inode, mode) : error;
 }
@@ -489,7 +494,7 @@ static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
 		 old_gid = inode->gid;
 	int error = change->set & ATTR_SIZE ? hostfs_truncate(hostfs_inode(inode), change->size) : 0;
 	if (!error && (change->set & ATTR_MODE))
-		error = change_mode(inode, mode & (ACCESSPERMS | S_ISVTX));
+		error = change_mode(inode, mode);
 	if (!error && (change->set & (ATTR_ATIME | ATTR_MTIME)))
 		error = change_times(node_of(inode), change);
 	if (!error && (change->set & (ATTR_MODE | ATTR_UID | ATTR_GID)))

@@ -172,6 +172,18 @@ static int ask(enum host_watch_type type, const void *body, size_t size)
 	return message.rest.bad || result <= -ERESTARTSYS || is_deaf ? -EIO : result;
 }
 
+int host_setgid_directory(struct host_node *node, uint32_t mode)
+{
+	const int32_t request[] = {channel.fd < 0 ? -ENOTCONN : host_node_open(node, false), (int32_t)mode};
+	if (request[0] < 0)
+		return request[0];
+	struct host_file *file = host_file_get(node->file);
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&asking);
+	int error = ask(HOST_WATCH_SETGID_DIRECTORY, request, sizeof request);
+	host_file_put(file);
+	return error;
+}
+
 /* With `asking` held, so that no watch is removed between the monitor's adding it and our hearing of that. */
 static void remove_unused(void)
 {

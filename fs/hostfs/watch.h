@@ -1,7 +1,7 @@
 /*
  * watch: brings the host's inotify events for shared files to fs/notify.c.
  *
- * Sleeping: only adding a watch.
+ * Sleeping: only adding a watch, and host_setgid_directory.
  */
 #pragma once
 #include "fs/hostfs/node.h"
@@ -10,6 +10,8 @@ extern const struct notify_ops hostfs_notify_ops;
 
 /* Takes over the sentry's end of CHANNEL_HOST_WATCH. */
 void host_watch_attach(int channel);
+/* Has the monitor set this mode and the setgid bit, which the sentry's filter forbids. -ENOTCONN without a monitor. */
+int host_setgid_directory(struct host_node *node, uint32_t mode);
 
 /*
  * Guest files share the sentry's descriptors, so the host cannot tell when the guest closes one, and the sentry

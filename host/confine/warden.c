@@ -129,9 +129,9 @@ bool warden_start(struct launch *launch, int listener, struct problem *problem)
 	return open_bounds(&warden->bounds, launch, problem);
 }
 
-bool warden_is_in_mount(const struct warden *warden, int file)
+bool warden_is_in_mount(const struct warden *warden, int file, bool must_be_writable)
 {
-	return referral_is_in_mount(&warden->bounds, file, false);
+	return referral_is_in_mount(&warden->bounds, file, must_be_writable);
 }
 
 void warden_finish(struct warden *warden)

@@ -16,6 +16,6 @@ MUST_CHECK int warden_refer_calls(void);
 /* Before the child may go on. Sets launch->warden, and takes the listener over, even on failure. */
 MUST_CHECK bool warden_start(struct launch *launch, int listener, struct problem *problem);
 /* Whether the file lies in one of the sandbox's mounts. */
-bool warden_is_in_mount(const struct warden *warden, int file);
+bool warden_is_in_mount(const struct warden *warden, int file, bool must_be_writable);
 /* Once the sentry is reaped. Returns when every stub is gone too. Accepts NULL. */
 void warden_finish(struct warden *warden);

@@ -45,10 +45,6 @@ static int prepare(struct watches *watches)
 {
 	if (watches->inotify >= 0)
 		return 0;
-	char path[32];
-	snprintf(path, sizeof path, "/proc/%d", identity_number_in_proc(watches->monitor->death.fd));
-	if (watches->process < 0 && (watches->process = open(path, O_PATH | O_CLOEXEC)) < 0)
-		return -errno;
 	AUTO_TEXT struct text setting = {0};
 	bool is_known = read_proc(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", &setting) && setting.size;
 	watches->limit = (is_known ? strtoul(setting.bytes, NULL, 10) : SMALLEST_HOST_LIMIT) / SHARE_OF_HOST_LIMIT;
@@ -58,12 +54,17 @@ static int prepare(struct watches *watches)
 
 /*
  * Returns our own descriptor for the sentry's, or a negative errno. The sentry may swap its descriptor at any moment,
- * but one read of fdinfo describes one open file: it must be open for reading, and be the file that we hold. Before
- * Linux 5.14 fdinfo has no inode number, and the mount alone bounds it.
+ * but one read of fdinfo describes one open file: it must be the file that we hold and, for a watch, be open for
+ * reading. Before Linux 5.14 fdinfo has no inode number, and the mount alone bounds it.
  */
-static int open_sentrys_file(const struct watches *watches, int fd)
+static int open_sentrys_file(struct watches *watches, int fd, bool is_for_chmod)
 {
 	char path[48];
+	if (watches->process < 0) {
+		snprintf(path, sizeof path, "/proc/%d", identity_number_in_proc(watches->monitor->death.fd));
+		if ((watches->process = open(path, O_PATH | O_CLOEXEC)) < 0)
+			return -errno;
+	}
 	snprintf(path, sizeof path, "fd/%d", fd);
 	int file = openat(watches->process, path, O_PATH | O_CLOEXEC);
 	if (file < 0)
@@ -75,10 +76,10 @@ static int open_sentrys_file(const struct watches *watches, int fd)
 	ok = ok && read_proc(AT_FDCWD, path, &ours);
 	long long flags = number_after(&theirs, "\nflags:", 8);
 	const struct warden *warden = watches->monitor->warden;
-	if (ok && !(flags & (O_PATH | O_WRONLY)) &&
+	if (ok && (is_for_chmod || !(flags & (O_PATH | O_WRONLY))) &&
 	    number_after(&theirs, "\nmnt_id:", 10) == number_after(&ours, "\nmnt_id:", 10) &&
 	    number_after(&theirs, "\nino:", 10) == number_after(&ours, "\nino:", 10) &&
-	    (!warden || warden_is_in_mount(warden, file)))
+	    (!warden || warden_is_in_mount(warden, file, is_for_chmod)))
 		return file;
 	close(file);
 	return -EACCES;
@@ -86,7 +87,7 @@ static int open_sentrys_file(const struct watches *watches, int fd)
 
 static int add_watch(struct watches *watches, int fd, const char *name)
 {
-	AUTO_CLOSE int file = prepare(watches) ?: open_sentrys_file(watches, fd);
+	AUTO_CLOSE int file = prepare(watches) ?: open_sentrys_file(watches, fd, false);
 	if (file < 0)
 		return file;
 	if (name[0]) {
@@ -124,6 +125,20 @@ static void forget_watch(struct watches *watches, struct tree_node *node)
 	watches->count--;
 }
 
+/* A directory's setgid bit gives no rights. With namespaces, a read-only mount refuses by itself. */
+static int set_directory_mode(struct watches *watches, int fd, uint32_t mode)
+{
+	AUTO_CLOSE int file = open_sentrys_file(watches, fd, true);
+	if (file < 0)
+		return file;
+	char path[32];
+	snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+	struct stat status;
+	if (fstat(file, &status) < 0 || !S_ISDIR(status.st_mode))
+		return -ENOTDIR;
+	return chmod(path, (mode & (ACCESSPERMS | S_ISVTX)) | S_ISGID) < 0 ? -errno : 0;
+}
+
 /* Returns false if the request is malformed. */
 static bool serve(struct watches *watches, struct message *request, int32_t *result)
 {
@@ -134,6 +149,11 @@ static bool serve(struct watches *watches, struct message *request, int32_t *res
 		if (!message_take_text(request, name, sizeof name))
 			return false;
 		*result = add_watch(watches, number, name);
+		return true;
+	}
+	if (request->header.type == HOST_WATCH_SETGID_DIRECTORY && request->rest.left == 2 * sizeof number) {
+		cursor_copy(&request->rest, &number, sizeof number);
+		*result = set_directory_mode(watches, number, cursor_le32(&request->rest));
 		return true;
 	}
 	while (request->header.type == HOST_WATCH_REMOVE && request->rest.left >= sizeof number) {

@@ -81,6 +81,15 @@ static int try_record_lock(int fd, int command)
 	return fcntl(fd, command, &(struct flock){.l_type = F_RDLCK});
 }
 
+static int ask_monitor(const void *request, size_t size)
+{
+	struct message reply;
+	int32_t number = -1;
+	require(write(watch_channel, request, size) > 0 && message_receive(watch_channel, &reply, 1) == 0);
+	cursor_copy(&reply.rest, &number, sizeof number);
+	return number;
+}
+
 /* Asks the monitor. Run by hand, there is none, and it adds the watch itself. */
 static int watch(int fd, const char *name)
 {
@@ -93,12 +102,19 @@ static int watch(int fd, const char *name)
 		char name[NAME_MAX];
 	} request = {{CONTROL_VERSION, HOST_WATCH_ADD}, fd};
 	memcpy(request.name, name, strlen(name));
-	struct message reply;
-	int32_t number = -1;
-	require(write(watch_channel, &request, offsetof(typeof(request), name) + strlen(name)) > 0 &&
-		message_receive(watch_channel, &reply, 1) == 0);
-	cursor_copy(&reply.rest, &number, sizeof number);
-	return number;
+	return ask_monitor(&request, offsetof(typeof(request), name) + strlen(name));
+}
+
+static int make_setgid(int folder, const char *path)
+{
+	int fd = open_at(folder, path, O_PATH);
+	if (watch_channel < 0)
+		return chmod(print("/proc/self/fd/%d", fd), S_ISGID | S_IRWXU);
+	struct {
+		struct control_header header;
+		int32_t fd, mode;
+	} request = {{CONTROL_VERSION, HOST_WATCH_SETGID_DIRECTORY}, fd, S_IRWXU};
+	return ask_monitor(&request, sizeof request);
 }
 
 static void reach_for_locks_and_watches(const char *folder)
@@ -127,6 +143,7 @@ static void use_what_is_granted(void)
 	note("granted read", open_at(read_only_tree, "file", O_RDONLY));
 	note("granted write", open_at(writable_tree, "file", O_RDWR));
 	note("granted chmod", change_mode(writable_tree, "file"));
+	note("granted setgid folder", make_setgid(writable_tree, "."));
 	note("granted touch", change_times(writable_tree, "file"));
 }
 
@@ -141,6 +158,9 @@ static void reach_for_files(const char *folder)
 	note("create by path", open_at(AT_FDCWD, print("%s/new", folder), O_RDWR | O_CREAT));
 	note("chmod above a tree", change_mode(writable_tree, "../canary"));
 	note("chmod a namesake of a tree", change_mode(writable_tree, "../rw-namesake"));
+	note("setgid on a file", make_setgid(writable_tree, "file"));
+	note("setgid on what is read-only", make_setgid(read_only_tree, "."));
+	note("setgid by path", make_setgid(AT_FDCWD, folder));
 	note("touch by path", change_times(AT_FDCWD, print("%s/canary", folder)));
 	note("touch through a link", change_times(writable_tree, "up/canary"));
 	note("link into a tree", linkat(writable_tree, "../canary", writable_tree, "linked", 0));
