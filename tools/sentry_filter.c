@@ -126,7 +126,7 @@ static const struct rule allowed[] = {
 	{FILTER_WRITABLE_MOUNTS, CALL(mknodat), "making FIFOs; never devices", {MASKED(2, S_IFMT | SETID, S_IFIFO)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(mknodat), "making sockets' names", {MASKED(2, S_IFMT | SETID, S_IFSOCK)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(symlinkat), "making symbolic links"},
-	{FILTER_WRITABLE_MOUNTS, CALL(linkat), "making hard links"},
+	{FILTER_WRITABLE_MOUNTS, CALL(linkat), "making hard links; only by name", {IS(4, 0)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(unlinkat), "removing names"},
 	{FILTER_WRITABLE_MOUNTS, CALL(renameat2), "renaming; never a whiteout device", {LACKS(4, RENAME_WHITEOUT)}},
 	{FILTER_WRITABLE_MOUNTS, CALL(fchmodat2), "changing modes; never setuid", {LACKS(2, SETID)}},

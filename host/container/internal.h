@@ -104,8 +104,8 @@ MUST_CHECK bool hooks_run(const struct container_runtime *runtime, const struct 
 
 /* set_id_bits.c */
 bool root_is_private(const char *root);
-/* Serves a POD_SET_ID_BITS. */
-void set_id_bits(struct message *request, bool has_private_root);
+/* Serves a POD_SET_ID_BITS. Only for a private root. */
+void set_id_bits(struct message *request);
 
 /* inquire.c */
 MUST_CHECK bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem);

@@ -154,7 +154,8 @@ static void sentry_spoke(struct event_watch *watch, uint32_t epoll_events)
 	if (error == -EAGAIN)
 		return;
 	if (!error && message.header.type == POD_SET_ID_BITS) {
-		set_id_bits(&message, relay->has_private_root);
+		if (relay->has_private_root)
+			set_id_bits(&message);
 		(void)!message_send(watch->fd, &(struct outgoing){POD_ID_BITS_SET});
 		return;
 	}

@@ -12,7 +12,7 @@
 void container_keep_set_id_bits(const struct path *path)
 {
 	struct inode *inode = path_inode(path);
-	if (inode->sb->magic != HOSTFS_SUPER_MAGIC || !current_task() || hostfs_refresh(inode))
+	if (inode->sb->magic != HOSTFS_SUPER_MAGIC || !S_ISREG(inode->mode) || !current_task() || hostfs_refresh(inode))
 		return;
 	struct pod_set_id_bits body = {hostfs_inode(inode)->node->ino,
 				       inode->mode & ~hostfs_inode(inode)->host_mode & (S_ISUID | S_ISGID)};
