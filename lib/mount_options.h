@@ -13,6 +13,7 @@ static inline bool mount_option_holds(const char *type, const char *option)
 		{"devpts", "newinstance"},  {"devpts", "gid=5"},
 		{"devpts", "mode=620"},	    {"devpts", "mode=0620"},
 		{"devpts", "ptmxmode=666"}, {"devpts", "ptmxmode=0666"},
+		{"devpts", "ptmxmode=000"}, /* Linux's default, which leaves /dev/ptmx open to all too */
 		{"proc", "hidepid=0"},	    {"proc", "hidepid=off"},
 		{"cgroup2", "nsdelegate"},  {"cgroup2", "memory_recursiveprot"},
 	};

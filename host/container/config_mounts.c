@@ -31,7 +31,7 @@ static const struct {
 	{"noatime", MS_NOATIME, MS_STRICTATIME}, {"atime", 0, MS_NOATIME},
 	{"relatime", 0, MS_NOATIME | MS_STRICTATIME}, {"strictatime", MS_STRICTATIME, MS_NOATIME},
 	{"nodiratime"}, {"diratime"}, {"defaults"}, {"async"},
-	{"private"}, {"rprivate"},
+	{"private", 0, MS_SLAVE}, {"rprivate", 0, MS_SLAVE}, {"slave", MS_SLAVE}, {"rslave", MS_SLAVE},
 };
 // clang-format on
 

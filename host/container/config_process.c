@@ -86,6 +86,20 @@ static void read_user(const struct fields *f, struct process_spec *process)
 	}
 }
 
+/* An engine's own profile guards the host, as the sandbox does. A user's may guard files inside the container. */
+static void check_apparmor(const struct fields *f)
+{
+	static const char *const engines[] = {"unconfined",   "docker-default",	 "cri-containerd.apparmor.d",
+					      "crio-default", "nerdctl-default", "containers-default"};
+	const char *profile = field_string(f, "apparmorProfile");
+	for (size_t i = 0; profile && i < ARRAY_SIZE(engines); i++)
+		if (strncmp(profile, engines[i], strlen(engines[i])) == 0)
+			return;
+	if (profile)
+		field_refuse(f, "apparmorProfile", "a sandbox cannot enforce \"%.60s\"; use the engine's default",
+			     profile);
+}
+
 void config_read_process(const struct fields *f, struct process_spec *process)
 {
 	struct fields user = field_object(f, "user"), capabilities = field_object(f, "capabilities");
@@ -103,6 +117,7 @@ void config_read_process(const struct fields *f, struct process_spec *process)
 	process->workdir = field_absolute_path(f, "cwd");
 	read_user(&user, process);
 	read_rlimits(f, spawn);
+	check_apparmor(f);
 	process->has_rlimits = spawn->rlimits_set;
 	process->has_capabilities = capabilities.object;
 	spawn->bounding = read_capabilities(&capabilities, "bounding");

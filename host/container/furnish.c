@@ -79,8 +79,14 @@ static bool send_mount(struct client *client, const struct mount_spec *mount, in
 	AUTO_CLOSE int tree = mount->source ? open_host_tree(bundle, mount->source, &body.flags, &cause) : -1;
 	struct outgoing request = {
 		POD_MOUNT, 0, &body, mount->destination, sizeof body, strlen(mount->destination), &tree, tree >= 0};
-	if (!cause.exit_code && client_call(client, &request, &cause))
+	if (!cause.exit_code && client_call(client, &request, &cause)) {
+		/* Docker asks for this unbidden, as for -v /:/host, so it cannot be refused. */
+		if (mount->source && body.flags & MS_SLAVE)
+			tell_user(
+				"%.300s will not show what the host mounts there later; restart the container for that",
+				mount->destination);
 		return true;
+	}
 	char step[sizeof cause.line];
 	snprintf(step, sizeof step, "error mounting \"%.300s\" to rootfs at \"%.300s\"",
 		 mount->source ?: "a filesystem", mount->destination);

@@ -235,6 +235,8 @@ static json_t *describe_from_flags(struct call *call)
 	json_object_set_new(process, "terminal", json_boolean(flag_is_on(flags, "tty")));
 	if (flag_value(flags, "cwd"))
 		json_object_set_new(process, "cwd", json_string_nocheck(flag_value(flags, "cwd")));
+	if (flag_value(flags, "apparmor"))
+		json_object_set_new(process, "apparmorProfile", json_string_nocheck(flag_value(flags, "apparmor")));
 	if (flag_value(flags, "no-new-privs"))
 		json_object_set_new(process, "noNewPrivileges", json_boolean(flag_is_on(flags, "no-new-privs")));
 	size_t i;

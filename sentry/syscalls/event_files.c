@@ -55,7 +55,7 @@ static ktime_t first_deadline(clockid_t clock, int flags, ktime_t value)
 	return MIN(deadline, NO_DEADLINE - 1);
 }
 
-/* TFD_TIMER_CANCEL_ON_SET needs no work: a guest cannot set the clock. */
+/* A guest cannot set the clock, and the sentry is not told when the host does, so nothing cancels a timer. */
 SYSCALL(timerfd_settime, int, fd, int, flags, gaddr_t, new_setting, gaddr_t, old_setting)
 {
 	struct itimerspec given;

@@ -42,12 +42,26 @@ def test_calls_that_are_newer_than_a_profile_do_not_exist(oci):
 
 @pytest.mark.parametrize("changes, words", [
     ({"linux": {"seccomp": {"defaultAction": "SCMP_ACT_NOTIFY"}}}, "linux.seccomp.defaultAction"),
-    ({"mounts": [bind("/usr", "/more", "rslave")]}, '"rslave"'),
+    ({"process": {"apparmorProfile": "deny-write"}}, "apparmorProfile"),
     ({"mounts": [{"destination": "/more", "type": "devpts", "options": ["mode=0666"]}]}, '"mode=0666"'),
 ])
 def test_what_would_have_no_effect_is_refused(oci, changes, words):
     fails(oci.run(["true"], **changes), words)
     oci.assert_nothing_left()
+
+
+def test_an_engines_own_apparmor_profile_is_accepted(oci):
+    assert output(oci.run(["echo", "ran"], process={"apparmorProfile": "containers-default-0.50.1"})) == "ran\n"
+
+
+def test_a_slave_mount_works_and_says_what_it_lacks(oci):
+    result = oci.run(["ls", "-d", "/more/bin"], mounts=[bind("/usr", "/more", "ro", "rslave")])
+    assert (result.returncode, result.stdout) == (0, "/more/bin\n")
+    assert "/more will not show what the host mounts there later" in result.stderr
+
+
+def test_a_signal_ends_a_container_with_runcs_status(either):
+    assert either.run(python("import ctypes; ctypes.string_at(0)")).returncode == 139
 
 
 def mode_of(path):
@@ -73,12 +87,24 @@ def test_setuid_bits_reach_a_private_root_and_setgid_folders_a_volume(oci, tmp_p
     assert [mode_of(tmp_path / "volume" / file) for file in names] == [0o755, 0o755, 0o2775, 0o755]
 
 
-def test_no_setuid_bit_reaches_a_root_that_other_users_can_enter(oci, tmp_path):
-    bundle = oci.bundle(shell("touch /file; chmod 4755 /file; stat -c %a /file"))
-    moved = f"mount -t tmpfs -o mode=755 bundles /mnt && cp -a {bundle} /mnt/open && chmod 755 /mnt/open"
-    output(oci.host("sh", "-c", moved))
-    assert oci.ok("run", "-b", "/mnt/open", "open") == "4755\n"
-    assert output(oci.host("stat", "-c", "%a", "/mnt/open/rootfs/file")) == "755\n"
+OVERLAY = "mount -t overlay -o lowerdir=/mnt/lower,upperdir={0}/upper,workdir={0}/work root bundle/rootfs"
+
+
+@pytest.mark.parametrize("setup, mode", [
+    ("true", "4755"),
+    ("chmod 711 .", "755"),
+    ("ln bundle/rootfs/file /mnt/link", "755"),
+    ("mv bundle/rootfs '/mnt/in sight' && mkdir bundle/rootfs && mount --bind '/mnt/in sight' bundle/rootfs", "755"),
+    ("mv bundle/rootfs source && mkdir bundle/rootfs && mount --bind source bundle/rootfs", "4755"),
+    ("mv bundle/rootfs ../lower && mkdir bundle/rootfs ../upper ../work && " + OVERLAY.format("/mnt"), "755"),
+    ("mv bundle/rootfs ../lower && mkdir bundle/rootfs upper work && " + OVERLAY.format("/mnt/closed"), "4755"),
+], ids=["private", "open", "hard-link", "open-bind", "private-bind", "open-overlay", "private-overlay"])
+def test_no_setuid_bit_reaches_a_file_that_other_users_can_reach(oci, setup, mode):
+    bundle = oci.bundle(shell("chmod 4755 /file; stat -c %a /file"))
+    output(oci.host("sh", "-c", "mount -t tmpfs -o mode=755 bundles /mnt && mkdir -m 700 /mnt/closed && cd /mnt/closed "
+                    f"&& cp -a {bundle} bundle && chmod 755 bundle && touch bundle/rootfs/file && {setup}"))
+    assert oci.ok("run", "-b", "/mnt/closed/bundle", "moved") == "4755\n"
+    assert output(oci.host("stat", "-c", "%a", "/mnt/closed/bundle/rootfs/file")) == mode + "\n"
 
 
 def test_a_pods_memory_follows_its_containers_and_not_the_annotation(oci):
