@@ -224,8 +224,10 @@ static void finish(struct service *service)
 		struct problem problem = {0};
 		bool was_served = attachment->is_served;
 		stop_serving(attachment);
-		if (was_served &&
-		    !(save(attachment, &problem) && workspace_check(attachment->session->workspace, &problem))) {
+		bool is_lost = was_served && !save(attachment, &problem);
+		if (is_lost) /* The status of a timeout or a signal would pass for an end in good order. */
+			self->monitor->outcome.ending = ENDING_FAILURE;
+		if (is_lost || (was_served && !workspace_check(attachment->session->workspace, &problem))) {
 			/* The outcome has room for one problem, and lost work must not go unsaid. */
 			if (monitor_outcome(self->monitor)->problem.exit_code)
 				tell_user("%s", problem.line);

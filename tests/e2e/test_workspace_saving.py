@@ -212,11 +212,13 @@ def test_a_failed_save_is_on_record_until_a_writer_has_been_told(box):
     assert box.bash("true", *RW).stderr == "" and "lost" not in output(box.cli("workspace", "ls"))
 
 
-def test_a_disk_that_fails_is_reported_to_the_guest_and_the_user(box):
-    code = "echo 1 >kept; sync kept; echo 2 >lost; sync lost; touch more; true"
+@pytest.mark.parametrize("ending", [(), ("--max-output", "4K")])
+def test_a_disk_that_fails_is_reported_to_the_guest_and_the_user(box, ending):
+    code = "echo 1 >kept; sync kept; echo 2 >lost; sync lost; touch more; seq 9999"
     result = box.host("strace", "-f", "-qq", "-b", "execve", "-o", "/dev/null", "-e", "trace=fdatasync", "-e",
-                      "inject=fdatasync:error=EIO:when=2", *box.command(*RW, "--", "bash", "-c", code))
-    assert result.returncode == 125 and result.stderr.count("Input/output error") == 3, result.stderr
+                      "inject=fdatasync:error=EIO:when=2", *box.command(*RW, *ending, "--", "bash", "-c", code))
+    assert result.returncode == 125 and "cannot save workspace 'w'" in result.stderr, result.stderr
+    assert ending or result.stderr.count("Input/output error") == 3
     assert "cannot save workspace 'w'" in output(box.cli("workspace", "ls")) and contents(box) == {"kept": b"1\n"}
 
 
