@@ -199,7 +199,7 @@ void channel_drain(struct network *network)
 	channel_close(network);
 }
 
-bool channel_open(struct network *network, struct problem *problem)
+bool channel_start(struct network *network, struct problem *problem)
 {
 	int result =
 		monitor_open_channel(network->monitor, CHANNEL_NETWORK, &network->settings, sizeof network->settings);

@@ -45,7 +45,7 @@ struct network {
 };
 
 /* channel.c */
-MUST_CHECK bool channel_open(struct network *network, struct problem *problem);
+MUST_CHECK bool channel_start(struct network *network, struct problem *problem);
 /* Ends the sandbox if no honest sentry would make this request. Does nothing once the channel is closed. */
 void channel_serve(struct network *network, const struct network_message *request, struct cursor payload);
 /* Serves what the sentry left behind. */

@@ -25,7 +25,7 @@ static bool start_link(struct network *network, struct problem *problem)
 					    "leave out --net, --allow-net and --publish");
 	network->settings.mode = NETWORK_LINKED;
 	int fd = link_open(network->link_name, &network->settings.link, problem);
-	if (fd < 0 || !channel_open(network, problem)) {
+	if (fd < 0 || !channel_start(network, problem)) {
 		close_fd(&fd);
 		return false;
 	}
@@ -44,7 +44,7 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 	struct rlimit descriptors; /* The monitor holds one for each connection. */
 	if (is_relayed(network) && !getrlimit(RLIMIT_NOFILE, &descriptors))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
-	return publish_start(network, problem) && channel_open(network, problem);
+	return publish_start(network, problem) && channel_start(network, problem);
 }
 
 static void finish(struct service *service)
