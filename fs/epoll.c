@@ -330,7 +330,7 @@ static void epoll_release(struct file *file)
 {
 	struct epoll *epoll = file->state;
 	list_splice(&epoll->files, &epoll->sets);
-	list_for_each (item, &epoll->files, struct item, in_set)
+	for (struct item *item; (item = list_first(&epoll->files, struct item, in_set)); fiber_yield_if_due())
 		remove_item(item);
 	hash_destroy(&epoll->index);
 	heap_free(epoll);
