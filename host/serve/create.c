@@ -137,14 +137,20 @@ static bool start_for_request(struct request *request, struct hosted *sandbox, c
 	    add_request_options(request, sandbox, &options, &problem))
 		sandbox->handle = start_sandbox(&options, &error);
 	words_free(&options);
+	/* Another request may have taken or removed a volume since it was found free. */
+	const json_t *mounts = json_object_get(sandbox->order, "volumeMounts");
+	for (size_t i = 0; !sandbox->handle && !request->status && i < sandbox->volumes.count; i++)
+		(void)!find_free_volume(request, json_text_at(json_array_get(mounts, i), "name"),
+					(char[VOLUME_ID_SIZE]){0});
 	if (request->status)
 		return false;
 	if (error.code == EINVAL &&
 	    (sandbox->volumes.count || json_object_size(json_object_get(sandbox->order, "envVars"))))
-		return reply_host_failure(request, 400,
-					  "the sandbox could not be made; check its envVars, and that each volume is "
-					  "mounted once, at a path of its own below /",
-					  error.message);
+		return reply_host_failure(
+			request, 400,
+			"the sandbox could not be made; check its envVars, and that each volume is free and "
+			"mounted once, at a path of its own below /",
+			error.message);
 	if (!sandbox->handle)
 		return reply_host_failure(request, 500, "the sandbox could not be made",
 					  error.code ? error.message : problem.line);

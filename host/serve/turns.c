@@ -44,7 +44,7 @@ bool turn_take(struct turn *turn, struct request *request)
 	return has_turn ||
 	       reply_error(request, ready < 0 ? STATUS_ABANDONED : 503,
 			   "an earlier request %s is still in progress; try again",
-			   turn->kind == TURN_VOLUME ? "to change this volume" : "with this Idempotency-Key");
+			   turn->kind == TURN_CREATE ? "with this Idempotency-Key" : "to change this volume");
 }
 
 void turn_end(struct turn *turn)

@@ -5,7 +5,7 @@
 
 /* Set kind and subject, which must last, and zero the rest. Turns of different tenants never wait for each other. */
 struct turn {
-	enum { TURN_VOLUME, TURN_CREATE } kind;
+	enum { TURN_VOLUME_FILES, TURN_VOLUME, TURN_CREATE } kind;
 	const char *subject;
 
 	const struct tenant *tenant; /* NULL unless it is in the queue */

@@ -90,7 +90,7 @@ static void visit_volume(struct request *request, int (*act)(struct visit *visit
 	bool writes = strcmp(request->method, "GET") != 0;
 	struct visit visit = {request, .writes = writes, .mode = UNCHANGED, UNCHANGED, UNCHANGED};
 	/* A workspace refuses a second writer. */
-	AUTO_TURN struct turn turn = {TURN_VOLUME, request->captured};
+	AUTO_TURN struct turn turn = {TURN_VOLUME_FILES, request->captured};
 	if (!check_volume_token(request) || !take_query(request, &visit) || (writes && !turn_take(&turn, request)))
 		return;
 	visit.workspace = workspace_open(VOLUME_WORKSPACE(request->captured), writes, &problem);

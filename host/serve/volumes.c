@@ -6,6 +6,7 @@
 #include "host/serve/hosted.h"
 #include "host/serve/routes.h"
 #include "host/serve/storage.h"
+#include "host/serve/turns.h"
 
 #define VOLUME_TOKEN_SIZE (TOKEN_SIZE - 1 + VOLUME_SERIAL_SIZE)
 
@@ -132,12 +133,15 @@ bool hold_storage(struct request *request, uint64_t bytes)
 					     : reply_share_used(request, SHARE_STORAGE);
 }
 
+/* The workspace and its serial are made in two steps, so requests that remove or describe it wait for their turn. */
 static void create_volume(struct request *request)
 {
 	struct problem problem = {0};
 	char id[VOLUME_ID_SIZE];
+	AUTO_TURN struct turn turn = {TURN_VOLUME, id};
 	json_auto_t *body = receive_json(request);
-	if (!body || !make_id(request, json_text_at(body, "name"), id) || !hold_storage(request, LEAST_VOLUME_BYTES))
+	if (!body || !make_id(request, json_text_at(body, "name"), id) || !turn_take(&turn, request) ||
+	    !hold_storage(request, LEAST_VOLUME_BYTES))
 		return;
 	int error = 0;
 	if (!workspace_create(VOLUME_WORKSPACE(id), &problem)) {
@@ -164,14 +168,16 @@ static bool is_own(struct request *request)
 
 static void get_volume(struct request *request)
 {
-	if (is_own(request) && can_open(request, request->captured, false))
+	AUTO_TURN struct turn turn = {TURN_VOLUME, request->captured};
+	if (is_own(request) && turn_take(&turn, request) && can_open(request, request->captured, false))
 		reply_volume(request, 200, request->captured);
 }
 
 static void delete_volume(struct request *request)
 {
 	struct problem problem = {0};
-	if (!is_own(request))
+	AUTO_TURN struct turn turn = {TURN_VOLUME, request->captured};
+	if (!is_own(request) || !turn_take(&turn, request))
 		return;
 	if (workspace_delete(VOLUME_WORKSPACE(request->captured), &problem))
 		reply_empty(request, 204);

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -42,6 +43,12 @@ def test_the_token_of_a_removed_volume_does_not_open_its_namesake(one_box):
         assert service.api("GET", "/volumes/v")[1] == new.handle
         mixed = Volume(service, {**old.handle, "token": old.handle["token"][:64] + new.handle["token"][64:]})
         assert mixed.send("GET", "dir", "/")[0] == 401
+
+
+def test_requests_that_make_and_remove_one_volume_at_once_leave_it_whole_or_gone(one_box):
+    requests = [("POST", "/volumes", {"name": "v"}), ("DELETE", "/volumes/v"), ("GET", "/volumes/v")] * 100
+    with serving(one_box) as service, ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda request: service.api(*request)[0], requests)) <= {200, 201, 204, 404, 409}
 
 
 def test_a_serial_of_format_1_gives_the_same_token(one_box):
