@@ -109,7 +109,8 @@ static bool can_open(struct request *request, const char *id, bool writable)
 
 bool find_free_volume(struct request *request, const char *name, char id[VOLUME_ID_SIZE])
 {
-	if (!make_id(request, name, id) || !can_open(request, id, true))
+	AUTO_TURN struct turn turn = {TURN_VOLUME, id};
+	if (!make_id(request, name, id) || !turn_take(&turn, request) || !can_open(request, id, true))
 		return false;
 	storage_note_failure(id);
 	return true;
@@ -133,7 +134,7 @@ bool hold_storage(struct request *request, uint64_t bytes)
 					     : reply_share_used(request, SHARE_STORAGE);
 }
 
-/* The workspace and its serial are made in two steps, so requests that remove or describe it wait for their turn. */
+/* The workspace and its serial are made in two steps, so other requests about it wait for their turn. */
 static void create_volume(struct request *request)
 {
 	struct problem problem = {0};
