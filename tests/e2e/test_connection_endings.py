@@ -130,7 +130,8 @@ def test_a_loss_is_in_the_report_and_is_no_success(net, path):
 
 def test_an_idle_connection_loses_nothing(net):
     net.serve("python3", "-uc", SLEEPER)
-    result = net.run(*ALLOW, "--report", "report.json", "--", "bash", "-c", f"exec 3<>/dev/tcp/{HOST}/7000; echo hi >&3")
+    result = net.run(*ALLOW, "--report", "report.json", "--",
+                     "bash", "-c", f"exec 3<>/dev/tcp/{HOST}/7000; echo hi >&3")
     assert (result.returncode, result.stderr) == (0, "")
     assert json.loads((net.box.folder / "report.json").read_text())["undelivered_bytes"] == 0
 
