@@ -20,8 +20,12 @@
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)
 enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096 };
-/* Carriers that wait for an answer spin for well under a millisecond, and the mapper's work is system time. */
+/* Carriers that wait for an answer spin for well under a millisecond. */
 #define MAX_IDLE_USER_TIME (100 * NS_PER_MS)
+/* A host that was itself stopped may charge the whole stop to a thread that spun, so no one reading is proof. */
+#define MAX_IDLE_USER_TIME_PER_CHECK (MAX_IDLE_USER_TIME / 2)
+/* The mapper works for an idle process too, when others change files that it maps. Far more than a call takes. */
+#define USER_TIME_PER_TICKET (10 * NS_PER_US)
 /* The host's kinds of processor clock. */
 enum { CPUCLOCK_VIRT = 1, CPUCLOCK_SCHED = 2 };
 
@@ -232,10 +236,13 @@ bool stub_enforce_idle(struct space *space)
 	if (space->lost)
 		return true;
 	ktime_t user_time = host_cpu_time(process_clock(stub->pid, CPUCLOCK_VIRT));
-	if (space->has_run)
-		stub->user_time_when_idle = user_time;
+	ktime_t gain = MIN(user_time - stub->checked_user_time, MAX_IDLE_USER_TIME_PER_CHECK);
+	gain -= (ktime_t)(stub->last_ticket - stub->checked_ticket) * USER_TIME_PER_TICKET;
+	stub->idle_user_time = space->has_run ? 0 : MAX(stub->idle_user_time + gain, 0);
+	stub->checked_user_time = user_time;
+	stub->checked_ticket = stub->last_ticket;
 	space->has_run = space->running != 0;
-	if (user_time - stub->user_time_when_idle <= MAX_IDLE_USER_TIME)
+	if (stub->idle_user_time <= MAX_IDLE_USER_TIME)
 		return true;
 	stub_kill(stub);
 	return false;

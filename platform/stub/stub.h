@@ -32,7 +32,8 @@ struct stub {
 		asked_for; /* the last ticket that anyone, and that ring_ask_for_receipt, woke the mapper for */
 	pfn_t ring_page, progress_page, receipt_page;
 	bool destroyed, reaped;
-	ktime_t user_time_when_idle;
+	ktime_t checked_user_time, idle_user_time; /* for stub_enforce_idle */
+	uint32_t checked_ticket;
 	struct list link, busy_link;
 	struct tree_node by_pid;
 	struct waitq progressed;

@@ -48,5 +48,6 @@ def test_pause_stops_a_thread_that_pretends_to_wait(start_pretender):
 def test_a_processor_limit_counts_and_stops_a_thread_that_pretends_to_wait(start_pretender):
     engine, start = start_pretender
     name, counter = start(linux={"resources": {"cpu": {"quota": 10000, "period": 100000}}})
+    wait_for(lambda: json.loads(engine.ok("events", "--stats", name))["data"]["cpu"]["throttling"]["throttledTime"],
+             "the limit to hold it")
     await_standstill(counter)
-    assert json.loads(engine.ok("events", "--stats", name))["data"]["cpu"]["throttling"]["throttledTime"]
