@@ -27,7 +27,7 @@ static ssize_t counter_read(struct file *file, struct iter *to, int64_t *positio
 	uint64_t value = event->is_semaphore ? 1 : event->count;
 	event->count -= value;
 	waitq_wake(&event->readiness, POLLOUT);
-	return iter_put(to, &value, sizeof value) == sizeof value ? (ssize_t)sizeof value : -EFAULT;
+	return iter_put_record(to, &value, sizeof value) ?: (ssize_t)sizeof value;
 }
 
 static ssize_t counter_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags)

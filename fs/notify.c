@@ -239,10 +239,11 @@ static ssize_t inotify_read(struct file *file, struct iter *to, int64_t *positio
 	}
 	ssize_t total = 0;
 	for (const struct inotify_event *event; (event = next_event(inotify)) && size_of(event) <= to->left;) {
-		ssize_t size = size_of(event), copied = iter_put(to, event, size);
+		ssize_t size = size_of(event);
+		int error = iter_put_record(to, event, size);
 		drop_event(inotify);
-		if (copied != size)
-			return -EFAULT;
+		if (error)
+			return error;
 		total += size;
 	}
 	return total ?: -EINVAL;

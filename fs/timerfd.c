@@ -63,7 +63,7 @@ static ssize_t timerfd_read(struct file *file, struct iter *to, int64_t *positio
 	uint64_t ticks = timer->ticks;
 	timer->ticks = 0;
 	arm(timer);
-	return iter_put(to, &ticks, sizeof ticks) == sizeof ticks ? (ssize_t)sizeof ticks : -EFAULT;
+	return iter_put_record(to, &ticks, sizeof ticks) ?: (ssize_t)sizeof ticks;
 }
 
 static uint32_t timerfd_poll(struct file *file)

@@ -188,7 +188,7 @@ int message_get(struct message *message, void *to, size_t size)
 ssize_t message_put_datagram(struct message *message, const void *bytes, size_t size)
 {
 	size_t fits = MIN(size, message->data.left);
-	if (fits && iter_put(&message->data, bytes, fits) != (ssize_t)fits)
+	if (iter_put_record(&message->data, bytes, fits))
 		return -EFAULT;
 	if (fits < size)
 		message->result_flags |= MSG_TRUNC;

@@ -118,6 +118,10 @@ struct scheduling {
 	uint64_t affinity[MAX_CPUS / 64];
 };
 
+/* A result is what a syscall stores once it has had its effect. Other data can be copied again. */
+enum copying { NOT_COPYING, COPYING_DATA, COPYING_RESULT };
+enum starvation { NOT_STARVED, STARVED, STARVED_OF_RESULT };
+
 struct task {
 	/* NULL for pid 1, and from the moment the task lets go of each as it exits. */
 	struct context *context;
@@ -129,15 +133,15 @@ struct task {
 
 	struct cred *cred; /* never NULL */
 	struct process *process;
-	struct cgroup *cgroup; /* NULL outside a pod */
-	bool killed;	       /* must exit without running guest code again: its sleeps stay interrupted */
-	bool in_guest;	       /* inside context_run; otherwise it is in a syscall, or stopped */
-	bool is_copying;       /* making a page for a copy to or from guest memory */
-	bool used_reserve;     /* of memory: it must see to room before it runs guest code again */
-	bool starved;	       /* even the reserve was not enough, but room can be made */
-	long syscall;	       /* the number being served, or -1 */
-	uint64_t stops;	       /* how often context_run has returned */
-	struct tracee *tracee; /* set while another task traces this one */
+	struct cgroup *cgroup;	 /* NULL outside a pod */
+	bool killed;		 /* must exit without running guest code again: its sleeps stay interrupted */
+	bool in_guest;		 /* inside context_run; otherwise it is in a syscall, or stopped */
+	enum copying copying;	 /* set while it makes a page for a copy to or from guest memory */
+	bool used_reserve;	 /* of memory: it must see to room before it runs guest code again */
+	enum starvation starved; /* even the reserve was not enough, but room can be made */
+	long syscall;		 /* the number being served, or -1 */
+	uint64_t stops;		 /* how often context_run has returned */
+	struct tracee *tracee;	 /* set while another task traces this one */
 	struct {
 		uint32_t mode, filter_count;   /* mode is SECCOMP_MODE_* */
 		struct seccomp_filter *filter; /* the newest */

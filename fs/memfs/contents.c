@@ -33,6 +33,14 @@ static pfn_t *allocate(struct memfs_inode *self, uint64_t index, struct page_run
 	return run->first ? slots : NULL;
 }
 
+/* The same for a write, which can be refused while a page of a mapping could still be had. */
+static pfn_t *allocate_to_write(struct memfs_inode *self, uint64_t index, struct page_run *run, enum pool_fill fill)
+{
+	if (memfs_of(&self->inode)->is_disk)
+		run->count = MIN(run->count, caller_room_for_files() / PAGE_BYTES);
+	return allocate(self, index, run, fill);
+}
+
 /* A slot may have been filled meanwhile, by a copy from a mapping of this very file. */
 static void install(struct memfs_inode *self, pfn_t *slots, struct page_run run)
 {
@@ -66,7 +74,7 @@ int memfs_fill(struct memfs_inode *self, uint64_t first, uint64_t end, enum pool
 		run = pages_run_at(&self->pages, first, end - first);
 		if (run.first)
 			continue;
-		pfn_t *slots = allocate(self, first, &run, fill);
+		pfn_t *slots = allocate_to_write(self, first, &run, fill);
 		if (!slots)
 			return -ENOSPC;
 		install(self, slots, run);
@@ -175,7 +183,7 @@ static ssize_t memfs_read(struct file *file, struct iter *to, int64_t *position,
 static ssize_t write_hole(struct memfs_inode *self, struct iter *from, uint64_t at, struct page_run run)
 {
 	size_t within = at % PAGE_BYTES;
-	pfn_t *slots = allocate(self, at >> PAGE_SHIFT, &run, POOL_STALE);
+	pfn_t *slots = allocate_to_write(self, at >> PAGE_SHIFT, &run, POOL_STALE);
 	if (!slots)
 		return -ENOSPC;
 	char *bytes = pool_bytes(run.first);

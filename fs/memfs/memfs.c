@@ -75,7 +75,7 @@ void memfs_count_pages(struct memfs_inode *self, uint64_t before)
 
 int memfs_add_record(struct memfs_inode *self)
 {
-	if (disk_room() < RECORD_BYTES)
+	if (MIN(disk_room(), caller_room_for_files()) < RECORD_BYTES)
 		return -ENOSPC;
 	self->record_count++;
 	disk_records++;

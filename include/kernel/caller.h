@@ -16,6 +16,8 @@ uint64_t caller_rlimit(int resource);
 void caller_raise(int signal);
 /* Long work that no other signal interrupts gives up with -EINTR once this holds. */
 bool caller_is_killed(void);
+/* How many bytes of memory in-memory files may take next, whatever their own limit. Ask again after taking them. */
+uint64_t caller_room_for_files(void);
 
 /* For ioctl and socket option arguments. They return 0 or -EFAULT. */
 MUST_CHECK int caller_copy_in(void *to, gaddr_t from, size_t size);

@@ -45,6 +45,8 @@ static inline struct iter iter_vector(struct mm *mm, const struct gvec *vector, 
 MUST_CHECK ssize_t iter_put(struct iter *to, const void *from, size_t size);
 MUST_CHECK ssize_t iter_get(struct iter *from, void *to, size_t size);
 MUST_CHECK ssize_t iter_zero(struct iter *to, size_t size);
+/* For what has left its queue even if this fails, so that the call cannot be made again. Returns 0 or -EFAULT. */
+MUST_CHECK int iter_put_record(struct iter *to, const void *from, size_t size);
 
 /*
  * Points *span at the next contiguous bytes, at most size, for a host call to fill or drain in place.

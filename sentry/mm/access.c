@@ -4,7 +4,8 @@
 #include "sentry/mm/internal.h"
 #include "sentry/task.h"
 
-enum access { ACCESS_READ, ACCESS_WRITE, FORCED_READ, FORCED_WRITE };
+/* The writes come last. */
+enum access { ACCESS_READ, FORCED_READ, ACCESS_WRITE, RESULT_WRITE, FORCED_WRITE };
 
 static bool is_allowed(struct vma *vma, enum access access)
 {
@@ -12,7 +13,7 @@ static bool is_allowed(struct vma *vma, enum access access)
 		vma->flags |= vma->file ? VMA_WAS_WRITABLE : 0;
 		return true;
 	}
-	if (access == ACCESS_WRITE || access == FORCED_WRITE)
+	if (access >= ACCESS_WRITE)
 		return vma->prot & PROT_WRITE;
 	return vma->prot || access == FORCED_READ;
 }
@@ -32,7 +33,7 @@ static size_t host_file_span(struct vma *vma, uint64_t address, size_t size, boo
 /* Points *span at the guest's bytes from address, and returns how many lie together, up to size. 0 is a fault. */
 static size_t find_span(struct mm *mm, uint64_t address, size_t size, enum access access, void **span)
 {
-	bool write = access == ACCESS_WRITE || access == FORCED_WRITE;
+	bool write = access >= ACCESS_WRITE;
 	struct vma *vma = address < GUEST_CEILING ? vma_for_access(mm, address) : NULL;
 	if (unlikely(!vma || !is_allowed(vma, access)))
 		return 0;
@@ -43,10 +44,10 @@ static size_t find_span(struct mm *mm, uint64_t address, size_t size, enum acces
 			return host_file_span(vma, address, size, write, span);
 		struct task *t = current_task();
 		if (t)
-			t->is_copying = true;
+			t->copying = access == RESULT_WRITE ? COPYING_RESULT : COPYING_DATA;
 		int error = fault_in(vma, address, write);
 		if (t)
-			t->is_copying = false;
+			t->copying = NOT_COPYING;
 		if (error < 0)
 			return 0;
 		slot = page_table_slot(&mm->table, address);
@@ -66,7 +67,7 @@ static size_t transfer(struct mm *mm, uint64_t address, void *bytes, size_t size
 	void *span;
 	for (size_t length; done < size && (length = find_span(mm, address + done, size - done, access, &span));
 	     done += length) {
-		if (access == ACCESS_WRITE || access == FORCED_WRITE)
+		if (access >= ACCESS_WRITE)
 			memcpy(span, (char *)bytes + done, length);
 		else
 			memcpy((char *)bytes + done, span, length);
@@ -81,7 +82,7 @@ int copy_in(struct mm *mm, void *to, gaddr_t from, size_t size)
 
 int copy_out(struct mm *mm, gaddr_t to, const void *from, size_t size)
 {
-	return transfer(mm, to.va, (void *)from, size, ACCESS_WRITE) == size ? 0 : -EFAULT;
+	return transfer(mm, to.va, (void *)from, size, RESULT_WRITE) == size ? 0 : -EFAULT;
 }
 
 size_t mm_force_access(struct mm *mm, gaddr_t address, void *bytes, size_t size, bool write)
@@ -111,7 +112,7 @@ uint32_t *mm_word(struct mm *mm, gaddr_t address, bool write)
 	void *span;
 	if (address.va % sizeof(uint32_t))
 		return NULL;
-	return find_span(mm, address.va, sizeof(uint32_t), write ? ACCESS_WRITE : ACCESS_READ, &span) ? span : NULL;
+	return find_span(mm, address.va, sizeof(uint32_t), write ? RESULT_WRITE : ACCESS_READ, &span) ? span : NULL;
 }
 
 int mm_memory_key(struct mm *mm, gaddr_t address, bool private_only, struct memory_key *key)
@@ -127,7 +128,7 @@ int mm_memory_key(struct mm *mm, gaddr_t address, bool private_only, struct memo
 	return 0;
 }
 
-ssize_t iter_span(struct iter *it, size_t size, bool for_writing, void **span)
+static inline ssize_t next_span(struct iter *it, size_t size, enum access access, void **span)
 {
 	if (!it->left || !size)
 		return 0;
@@ -138,8 +139,13 @@ ssize_t iter_span(struct iter *it, size_t size, bool for_writing, void **span)
 		*span = (void *)it->current.base;
 		return (ssize_t)size;
 	}
-	size = find_span(it->mm, it->current.base, size, for_writing ? ACCESS_WRITE : ACCESS_READ, span);
+	size = find_span(it->mm, it->current.base, size, access, span);
 	return size ? (ssize_t)size : -EFAULT;
+}
+
+ssize_t iter_span(struct iter *it, size_t size, bool for_writing, void **span)
+{
+	return next_span(it, size, for_writing ? ACCESS_WRITE : ACCESS_READ, span);
 }
 
 void iter_advance(struct iter *it, size_t size)
@@ -155,16 +161,16 @@ void iter_advance(struct iter *it, size_t size)
 }
 
 /* bytes is NULL for zeros. */
-static ssize_t iter_transfer(struct iter *it, char *bytes, size_t size, bool to_iter)
+static ssize_t iter_transfer(struct iter *it, char *bytes, size_t size, enum access access)
 {
 	size_t done = 0;
 	void *span;
 	ssize_t length;
-	for (; (length = iter_span(it, size - done, to_iter, &span)) > 0; done += length) {
+	for (; (length = next_span(it, size - done, access, &span)) > 0; done += length) {
 		/* A file's page may be read into a mapping of itself. */
 		if (!bytes)
 			memset(span, 0, length);
-		else if (to_iter)
+		else if (access != ACCESS_READ)
 			memmove(span, bytes + done, length);
 		else
 			memmove(bytes + done, span, length);
@@ -175,15 +181,20 @@ static ssize_t iter_transfer(struct iter *it, char *bytes, size_t size, bool to_
 
 ssize_t iter_put(struct iter *to, const void *from, size_t size)
 {
-	return iter_transfer(to, (char *)from, size, true);
+	return iter_transfer(to, (char *)from, size, ACCESS_WRITE);
+}
+
+int iter_put_record(struct iter *to, const void *from, size_t size)
+{
+	return iter_transfer(to, (char *)from, size, RESULT_WRITE) == (ssize_t)size ? 0 : -EFAULT;
 }
 
 ssize_t iter_get(struct iter *from, void *to, size_t size)
 {
-	return iter_transfer(from, to, size, false);
+	return iter_transfer(from, to, size, ACCESS_READ);
 }
 
 ssize_t iter_zero(struct iter *to, size_t size)
 {
-	return iter_transfer(to, NULL, size, true);
+	return iter_transfer(to, NULL, size, ACCESS_WRITE);
 }

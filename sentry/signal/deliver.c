@@ -46,7 +46,7 @@ static void run_handler(struct task *t, const siginfo_t *info, struct interrupte
 	settle_call(t, call, &action);
 
 	sigmask_t mask = t->signals.restore_mask ? t->signals.saved_mask : t->signals.blocked;
-	t->starved = false;
+	t->starved = NOT_STARVED;
 	int error = signal_push_frame(t, &action, info, mask);
 	for (unsigned attempts = 1; error && t->starved && relieve_starvation(t, attempts); attempts++)
 		error = signal_push_frame(t, &action, info, mask);

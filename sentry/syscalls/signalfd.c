@@ -64,7 +64,7 @@ static ssize_t signalfd_read(struct file *file, struct iter *to, int64_t *positi
 		siginfo_t info;
 		signal_take(t, mask_of(file), &info);
 		flat = flatten(&info);
-		if (iter_put(to, &flat, sizeof flat) != sizeof flat)
+		if (iter_put_record(to, &flat, sizeof flat))
 			return total ? total : -EFAULT;
 		total += sizeof flat;
 		fiber_yield_if_due();

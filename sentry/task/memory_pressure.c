@@ -5,16 +5,21 @@
  * it would punish a small process for a large one's use. So the top of each limit is a reserve that faults never get.
  * A syscall takes what it needs from there, and its task makes room before it returns to guest code, or between the
  * steps of a long transfer. Meanwhile other tasks wait before they start on more. A call that needs more than the
- * reserve fails without effect, and is made again once there is room.
+ * reserve fails without effect, and is made again once there is room. That would be wrong for a call that has had its
+ * effect and cannot store its result. So the last of the reserve is kept for results and for small objects, and a call
+ * whose result finds no page even there is not repeated.
  *
  * Copies and exec always get the reserve, since a guest cannot recover from their failure. Other allocations get it
- * only if there is a larger process to kill, so the largest process itself sees ENOMEM.
+ * only if there is a larger process to kill, so the largest process itself sees ENOMEM. In the same way, in-memory
+ * files that hold more than any process get ENOSPC, and leave the processes a little room to go on.
  */
 #include <inttypes.h>
 #include <limits.h>
 
+#include "fs/memfs.h"
 #include "fs/vfs.h"
 #include "fs/workspace.h"
+#include "kernel/caller.h"
 #include "lib/charge.h"
 #include "lib/log.h"
 #include "sentry/cgroup.h"
@@ -28,6 +33,10 @@
 #define WORTH_KILLING (512 * 1024L)
 /* Percent of the reserve in use, above which tasks wait for a refill that is under way. */
 #define RESERVE_RUNNING_LOW 25
+/* One part in this many of the reserve is for results and small objects. */
+#define LAST_OF_RESERVE 8
+/* What files leave to processes: this, or a sixteenth of a small limit. */
+#define MAX_ROOM_LEFT_BY_FILES (16UL << 20)
 #define OOM_SCORE_RANGE 1000
 
 static unsigned refills; /* tasks that are making room now */
@@ -44,7 +53,7 @@ static uint64_t resident_bytes(struct process *process)
 /* The container whose own limit is in t's way, or NULL if it is the sandbox's. */
 static struct cgroup *cramped_cgroup(const struct task *t)
 {
-	return t->cgroup && charge_share_room(t->cgroup->memory) < charge_sandbox_room() ? t->cgroup : NULL;
+	return t && t->cgroup && charge_share_room(t->cgroup->memory) < charge_sandbox_room() ? t->cgroup : NULL;
 }
 
 static bool lies_within(const struct process *process, const struct cgroup *scope)
@@ -120,16 +129,37 @@ static bool admit_to_reserve(size_t bytes, size_t left, size_t reserve)
 	/* The monitor's requests are served in a full sandbox too. The next task that needs memory makes up for it. */
 	if (!t)
 		return fiber_current() && bytes <= left - MIN(left, reserve / 2);
-	bool must_not_fail = t->is_copying || t->is_changing_program;
+	bool must_not_fail = t->copying || t->is_changing_program;
 	if (!must_not_fail && t->syscall == NOT_IN_SYSCALL)
 		return false;
-	if (bytes > left) {
-		t->starved |= t->is_copying || another_can_make_room(t, bytes - left);
+	bool is_result = t->copying == COPYING_RESULT;
+	size_t usable = is_result || bytes < PAGE_BYTES ? left : left - MIN(left, reserve / LAST_OF_RESERVE);
+	if (bytes > usable) {
+		if (t->copying || another_can_make_room(t, bytes - usable))
+			t->starved = MAX(t->starved, is_result ? STARVED_OF_RESULT : STARVED);
+		t->used_reserve |= is_result;
 		return false;
 	}
 	t->used_reserve =
 		t->used_reserve || must_not_fail || another_can_make_room(t, bytes - (left - MIN(left, reserve)));
 	return t->used_reserve;
+}
+
+uint64_t caller_room_for_files(void)
+{
+	const struct cgroup *scope = cramped_cgroup(current_task());
+	size_t limit = scope ? scope->memory->limit : charge_usage()->limit;
+	size_t room = charge_room(), kept = MIN(limit / 16, MAX_ROOM_LEFT_BY_FILES);
+	if (likely(room >= kept + PAGE_BYTES))
+		return room - kept;
+	uint64_t largest = 0, files = memfs_disk_bytes();
+	for (struct process *process = NULL; (process = process_next_anywhere(process));)
+		if (lies_within(process, scope))
+			largest = MAX(largest, resident_bytes(process));
+	/* Files are counted for the whole pod, and a container's are at most what its largest process does not hold. */
+	if (scope)
+		files = MIN(files, scope->memory->used - MIN(scope->memory->used, largest));
+	return files > largest && !any_process_is_ending(scope) ? 0 : UINT64_MAX;
 }
 
 /* Many tasks that each take a little could empty the reserve before the victim has ended. */
@@ -165,7 +195,7 @@ void refill_memory_reserve(void)
 
 bool relieve_starvation(struct task *t, unsigned attempts)
 {
-	t->starved = false;
+	t->starved = NOT_STARVED;
 	/* The call may have slept since it starved, and room may have come meanwhile. */
 	if (attempts == 1)
 		repay_reserve(t);

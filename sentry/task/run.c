@@ -40,17 +40,20 @@ static bool is_let_through(struct task *t, struct stop *stop, long *number, long
 	return !t->seccomp.mode || seccomp_allows(t, stop, number, result);
 }
 
-/* A call that failed in one of these ways for want of memory has had no effect, so it can be made again. */
+/* Whether a call that found no memory has failed without effect. Closing and flushing report an error only once. */
+static bool can_repeat(const struct task *t, long number, long result)
+{
+	if (t->starved != STARVED || number == SYS_rt_sigreturn || number == SYS_close || number == SYS_fsync ||
+	    number == SYS_fdatasync || number == SYS_syncfs || number == SYS_msync || number == SYS_sync_file_range)
+		return false;
+	return result == -ENOMEM || result == -EFAULT || result == -ENOBUFS || result == -ENOSPC || result == -EAGAIN;
+}
+
 static long repeat_starved_call(struct task *t, long number, const uint64_t args[6], long result)
 {
-	for (unsigned attempts = 1; t->starved; attempts++) {
-		bool failed = result == -ENOMEM || result == -EFAULT || result == -ENOBUFS || result == -ENOSPC ||
-			      result == -EAGAIN;
-		if (!failed || number == SYS_rt_sigreturn || !relieve_starvation(t, attempts))
-			break;
+	for (unsigned attempts = 1; can_repeat(t, number, result) && relieve_starvation(t, attempts); attempts++)
 		result = syscall_dispatch(t, number, args);
-	}
-	t->starved = false;
+	t->starved = NOT_STARVED;
 	return result;
 }
 
@@ -64,7 +67,7 @@ static void serve_syscall(struct task *t, struct stop *stop)
 	long number = (int)stop->syscall.number;
 	if (likely(!t->tracee && !t->seccomp.mode) || is_let_through(t, stop, &number, &result)) {
 		t->syscall = number;
-		t->starved = false;
+		t->starved = NOT_STARVED;
 		result = unlikely(stop->syscall.foreign) ? syscall_refuse_foreign(number)
 							 : syscall_dispatch(t, number, stop->syscall.args);
 		if (unlikely(t->starved))

@@ -8,7 +8,7 @@ from test_oci import member_of, oci, start_pod  # noqa: F401
 
 LIMIT = 32 << 20
 COPIES = "signal_frames stack_growth datagrams long_read long_write copy_on_write futex_words".split()
-OTHERS = "long_allocation cleared_tids many_readers forks_and_execs mappings descriptors".split()
+OTHERS = "long_allocation cleared_tids many_readers forks_and_execs mappings descriptors offsets".split()
 
 
 @pytest.mark.parametrize("way", COPIES + OTHERS)
@@ -17,6 +17,18 @@ def test_a_small_process_goes_on(platform_box, way):
     result, report = platform_box.report("--memory", LIMIT, bystander, way)
     assert output(result) == "went on\n" and result.stderr.count("out of memory: killed") == 1
     assert report["peak_memory_bytes"] <= LIMIT + (64 << 10)
+
+
+@pytest.mark.parametrize("filler", ["cat /dev/zero > /tmp/big", "for i in $(seq 99); do fallocate -l 1M /tmp/$i; done"])
+def test_files_that_fill_memory_get_enospc_and_kill_nobody(one_box, filler):
+    code = f"""
+import subprocess
+held = b"x" * (16 << 20)
+subprocess.run({filler!r} + "; rm /tmp/*", shell=True)
+print("went on")
+"""
+    result = one_box.python(code, "--memory", "64M")
+    assert output(result) == "went on\n" and "No space left" in result.stderr and "killed" not in result.stderr
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="containers need root")

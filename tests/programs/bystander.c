@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -113,6 +114,19 @@ static void long_allocation(void)
 {
 	fill_memory();
 	NEED(fallocate(file, 0, 0, LONG_TRANSFER) == 0);
+}
+
+/* The transfer takes all the memory that it can get, and then its offset needs a page of its own. */
+static void offsets(void)
+{
+	int copy = memfd_create("copy", 0);
+	off_t *offset = (off_t *)fresh;
+	*offset = 0;
+	NEED(ftruncate(file, LONG_TRANSFER) == 0);
+	fill_memory();
+	while (*offset < LONG_TRANSFER)
+		NEED(sendfile(copy, file, offset, LONG_TRANSFER) > 0);
+	NEED(lseek(copy, 0, SEEK_END) == LONG_TRANSFER);
 }
 
 static void copy_on_write(void)
@@ -219,7 +233,7 @@ int main(int argc, char **argv)
 	} ways[] = {
 		WAY(signal_frames),   WAY(stack_growth),  WAY(datagrams),   WAY(long_read),    WAY(long_write),
 		WAY(long_allocation), WAY(copy_on_write), WAY(futex_words), WAY(cleared_tids), WAY(many_readers),
-		WAY(forks_and_execs), WAY(mappings),	  WAY(descriptors), WAY(only_filling),
+		WAY(forks_and_execs), WAY(mappings),	  WAY(descriptors), WAY(only_filling), WAY(offsets),
 	};
 	fresh = map(4 * ROUNDS * PIECE, 0);
 	file = memfd_create("file", 0);
