@@ -13,7 +13,7 @@ ZEROED_LOCALS := $(shell $(CC) -ftrivial-auto-var-init=zero -Werror -E -x c /dev
 	echo -ftrivial-auto-var-init=zero)
 HARDENING := -fPIE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection \
 	-fno-strict-aliasing -fno-delete-null-pointer-checks $(ZEROED_LOCALS)
-HARDENED_LINK := -Wl,-z,relro,-z,now,-z,noexecstack
+HARDENED_LINK := -Wl,-z,relro,-z,now,-z,noexecstack,-z,pack-relative-relocs
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-strict-aliasing
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP
 

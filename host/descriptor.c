@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "lib/util.h"
+
 void close_fd(int *fd)
 {
 	int saved = errno;
@@ -34,16 +36,20 @@ bool write_all(int fd, const void *bytes, size_t size)
 
 bool read_all(int fd, struct text *contents, size_t most)
 {
-	char buffer[16384];
-	for (ssize_t count; (count = read(fd, buffer, sizeof buffer)) != 0;) {
-		if (count > 0)
-			text_append(contents, buffer, count);
-		else if (!may_retry(fd, POLLIN))
-			return false;
-		if (contents->failed || contents->size > most) {
-			errno = contents->failed ? ENOMEM : EFBIG;
+	enum { LEAST_READ_BYTES = 1024 };
+	while (text_reserve(contents, LEAST_READ_BYTES)) {
+		ssize_t count = read(fd, contents->bytes + contents->size, contents->capacity - contents->size - 1);
+		contents->size += MAX(count, 0);
+		contents->bytes[contents->size] = '\0';
+		if (!count && !contents->size)
+			text_free(contents);
+		if (!count || (count < 0 && !may_retry(fd, POLLIN)))
+			return !count;
+		if (contents->size > most) {
+			errno = EFBIG;
 			return false;
 		}
 	}
-	return true;
+	errno = ENOMEM;
+	return false;
 }

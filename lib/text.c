@@ -7,8 +7,7 @@
 #include "lib/charge.h"
 #include "lib/util.h"
 
-/* Makes room for size more bytes and the NUL. */
-static bool reserve(struct text *text, size_t size)
+bool text_reserve(struct text *text, size_t size)
 {
 	if (text->failed || size < text->capacity - text->size)
 		return !text->failed;
@@ -24,7 +23,7 @@ static bool reserve(struct text *text, size_t size)
 
 void text_append(struct text *text, const void *bytes, size_t size)
 {
-	if (!reserve(text, size))
+	if (!text_reserve(text, size))
 		return;
 	if (size)
 		memcpy(text->bytes + text->size, bytes, size);
@@ -34,7 +33,7 @@ void text_append(struct text *text, const void *bytes, size_t size)
 
 void text_printf(struct text *text, const char *format, ...)
 {
-	for (size_t needed = 0; reserve(text, needed);) {
+	for (size_t needed = 0; text_reserve(text, needed);) {
 		size_t room = text->capacity - text->size;
 		va_list arguments;
 		va_start(arguments, format);

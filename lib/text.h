@@ -12,6 +12,8 @@ struct text {
 	bool failed;
 };
 
+/* Makes room for size more bytes and the NUL, which the caller then writes. */
+bool text_reserve(struct text *text, size_t size);
 void text_append(struct text *text, const void *bytes, size_t size);
 __attribute__((format(printf, 2, 3))) void text_printf(struct text *text, const char *format, ...);
 /* Appends bytes with C escapes for quotes, backslashes and all that is not printable ASCII. */

@@ -31,6 +31,9 @@
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
+#endif
 #ifndef SYS_fchmodat2
 #define SYS_fchmodat2 452
 #endif
@@ -163,6 +166,7 @@ static const struct rule allowed[] = {
 /* Libraries try these and do without. They fail with ENOSYS and never reach the kernel's code for them. */
 static const struct rule refused[] = {
 	{ALWAYS, CALL(clone3), "its flags cannot be checked; libc falls back to clone"},
+	{ALWAYS, CALL(madvise), "a new thread's stack guard; libc falls back to mprotect", {IS(2, MADV_GUARD_INSTALL)}},
 	{ALWAYS, CALL(rt_sigaction), "libc's first thread prepares for cancellation, which is never used"},
 	{ALWAYS, CALL(sched_getaffinity), "jemalloc, in a new thread"},
 	{ALWAYS, CALL(sysinfo), "qsort, choosing how much memory to use"},

@@ -52,28 +52,27 @@ static const struct {
 	{"/etc/os-release", "../usr/lib/os-release"},
 };
 
-/* Whether everyone may pass through the folders above path, and above where it leads if it holds a link. */
-static bool is_reachable(const char *path, bool follows_links)
+/* Gives the status of what path leads to, if everyone may pass through the folders above both. */
+static bool is_reachable(const char *path, bool follows_links, struct stat *status)
 {
 	char part[PATH_MAX];
 	bool has_link = false;
 	for (const char *end = path; *end;) {
-		struct stat status;
 		end = strchrnul(end + 1, '/');
 		snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
-		if (lstat(part, &status) < 0 || (*end && !(status.st_mode & S_IXOTH)))
+		if (lstat(part, status) < 0 || (*end && !(status->st_mode & S_IXOTH)))
 			return false;
-		has_link |= S_ISLNK(status.st_mode);
+		has_link |= S_ISLNK(status->st_mode);
 	}
-	return !has_link || (follows_links && realpath(path, part) && is_reachable(part, false));
+	return !has_link || (follows_links && realpath(path, part) && is_reachable(part, false, status));
 }
 
 /* Shows what the host has at path, if it has anything and lets everyone read it, in the same place. */
 static bool show(const struct builder *builder, const char *path, struct problem *problem)
 {
 	struct stat status;
-	if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH) ||
-	    !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)) || !is_reachable(path, true))
+	if (!is_reachable(path, true, &status) || !(status.st_mode & S_IROTH) ||
+	    !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
 		return true;
 	return builder->show(builder, path, S_ISDIR(status.st_mode)) ||
 	       problem_set(problem, "cannot show %s in the sandbox: %m", path);

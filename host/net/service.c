@@ -1,6 +1,7 @@
 #include "host/net/service.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "host/descriptor.h"
@@ -102,7 +103,7 @@ static void destroy(struct service *service)
 	gate_free(network);
 	policy_free(&network->policy);
 	free(network->link_name);
-	free(network);
+	munmap(network, sizeof *network);
 }
 
 struct service *network_service_create(void)
@@ -113,8 +114,10 @@ struct service *network_service_create(void)
 					       .stop_delivering = stop_delivering,
 					       .report = report,
 					       .destroy = destroy};
-	struct network *network = calloc(1, sizeof *network);
-	if (!network)
+	/* calloc would touch every page of its tables, which most sandboxes never use. */
+	struct network *network =
+		mmap(NULL, sizeof *network, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (network == MAP_FAILED)
 		return NULL;
 	network->service.ops = &ops;
 	network->channel.fd = -1;
