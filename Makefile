@@ -55,11 +55,13 @@ $(BUILD)/bin/glovebox: $(BUILD)/obj/host/cli/main.c.o $(HOST_PARTS)
 OTHER_PROCESSORS := AArch64 ARM BPF EVM M680X M68K MOS65XX Mips PPC RISCV SH Sparc SystemZ TMS320C64x TRICORE WASM XCore
 CAPSTONE_FOR_X86 := -lcapstone $(foreach name,$(OTHER_PROCESSORS:=_global_init) $(OTHER_PROCESSORS:=_option), \
 	-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)
+# sentry/main.c says why.
+JEMALLOC := -ljemalloc -Wl,--wrap=je_pages_map,--wrap=je_pages_decommit
 
 # Static, because it starts in an empty root.
 $(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
 	@mkdir -p $(@D)
-	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_FOR_X86) -ljemalloc $(SENTRY_LIBS)
+	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_FOR_X86) $(JEMALLOC) $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)

@@ -19,32 +19,28 @@
 /* jemalloc reads this. One thread allocates, and what it frees should soon stop counting on the host. */
 const char *malloc_conf = "narenas:1,background_thread:false,dirty_decay_ms:1000,muzzy_decay_ms:0";
 
-static extent_hooks_t *usual_hooks;
+/*
+ * With no /proc to tell it that the host overcommits, jemalloc would call mmap for every few pages that it uses. The
+ * Makefile wraps the two functions that depend on this. Extent hooks could do the same, but the first mallctl costs a
+ * start 40 page faults. Builds with the sanitizers have no jemalloc, hence weak.
+ */
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+__attribute__((weak)) void *__real_je_pages_map(void *address, size_t size, size_t alignment, bool *commit);
+void *__wrap_je_pages_map(void *address, size_t size, size_t alignment, bool *commit);
+bool __wrap_je_pages_decommit(void *address, size_t size);
 
-static void *map_usable(extent_hooks_t *hooks, void *address, size_t size, size_t alignment, bool *zero, bool *commit,
-			unsigned arena)
+void *__wrap_je_pages_map(void *address, size_t size, size_t alignment, bool *commit)
 {
 	*commit = true;
-	return usual_hooks->alloc(usual_hooks, address, size, alignment, zero, commit, arena);
+	return __real_je_pages_map(address, size, alignment, commit);
 }
 
-/* With no /proc to tell it that the host overcommits, jemalloc would call mmap for every few pages that it uses. */
-static void keep_heap_mapped(void)
+/* Reports failure, so jemalloc gives the pages back with madvise. */
+bool __wrap_je_pages_decommit(void *address, size_t size)
 {
-	enum { MOST_OF_FIRST_REGION = 1792 << 10 };
-	static extent_hooks_t hooks, *ours = &hooks;
-	size_t size = sizeof(extent_hooks_t *);
-	if (mallctl("arena.0.extent_hooks", (void *)&usual_hooks, &size, NULL, 0) != 0 || !usual_hooks)
-		return;
-	hooks = *usual_hooks;
-	hooks.alloc = map_usable;
-	hooks.decommit = NULL;
-	mallctl("arena.0.extent_hooks", NULL, NULL, (void *)&ours, size);
-	/* It reserved that region before main. */
-	void *volatile block = malloc(MOST_OF_FIRST_REGION);
-	free(block);
-	mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+	return true;
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 static size_t allocator_figure(const char *name)
 {
@@ -75,7 +71,6 @@ int main(void)
 	uint64_t secret[2];
 	random_fill(secret, sizeof secret);
 	hash_seed(secret);
-	keep_heap_mapped();
 	charge_audit_heap_with(heap_footprint);
 
 	INVARIANT(loop_init() == 0 && worker_init() == 0);
