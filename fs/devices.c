@@ -37,7 +37,7 @@ static ssize_t put_zeros(struct iter *to)
 
 static ssize_t put_random(struct iter *to)
 {
-	char bytes[PAGE_BYTES];
+	UNINITIALIZED char bytes[PAGE_BYTES];
 	size_t size = MIN(to->left, sizeof bytes);
 	random_fill(bytes, size);
 	return iter_put(to, bytes, size);

@@ -221,7 +221,7 @@ void context_get_xstate(struct context *context, void *area)
 
 int context_set_xstate(struct context *context, const void *area)
 {
-	uint8_t initial[XSTATE_MAX_BYTES];
+	UNINITIALIZED uint8_t initial[XSTATE_MAX_BYTES];
 	if (!area)
 		xstate_set_initial(initial);
 	else if (!xstate_is_valid(area))

@@ -80,7 +80,7 @@ static bool copy_visible_page(struct vma *vma, uint64_t address, pfn_t to)
 static void install_run(struct vma *vma, uint64_t start, pfn_t first, uint32_t count)
 {
 	struct mm *mm = vma->mm;
-	pfn_t old[POOL_MAX_RUN];
+	UNINITIALIZED pfn_t old[POOL_MAX_RUN];
 	for (uint32_t i = 0; i < count; i++)
 		old[i] = pte_page(page_table_set(&mm->table, start + i * PAGE_BYTES, first + i));
 	mirror_range(vma, start, start + count * PAGE_BYTES, true);

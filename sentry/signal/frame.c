@@ -85,7 +85,7 @@ int signal_set_stack(struct task *t, const struct abi_stack *stack, uint64_t sp)
 
 static int save_xstate(struct task *t, uint64_t address)
 {
-	union xstate area;
+	UNINITIALIZED union xstate area;
 	uint32_t size = xstate_size(), end_mark = FP_XSTATE_MAGIC2;
 	memset(area.bytes, 0, size);
 	context_get_xstate(t->context, area.bytes);

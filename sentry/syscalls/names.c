@@ -10,7 +10,7 @@
 
 static long mkdir_at(struct task *t, int dir_fd, gaddr_t name, uint32_t mode)
 {
-	struct path_argument path;
+	UNINITIALIZED struct path_argument path;
 	return import_path(t, &path, dir_fd, name, 0) ?: vfs_mkdir(path.start, path.name, mode);
 }
 
@@ -32,7 +32,7 @@ static long mknod_at(struct task *t, int dir_fd, gaddr_t name, uint32_t mode, ui
 		return -EPERM;
 	if (!S_ISREG(mode) && !S_ISCHR(mode) && !S_ISBLK(mode) && !S_ISFIFO(mode) && !S_ISSOCK(mode))
 		return -EINVAL;
-	struct path_argument path;
+	UNINITIALIZED struct path_argument path;
 	return import_path(t, &path, dir_fd, name, 0) ?: vfs_mknod(path.start, path.name, mode, device, NULL);
 }
 
@@ -48,7 +48,7 @@ SYSCALL(mknodat, int, dir_fd, gaddr_t, name, uint16_t, mode, uint32_t, device)
 
 static long symlink_at(struct task *t, gaddr_t target_name, int dir_fd, gaddr_t name)
 {
-	struct path_argument target, path;
+	UNINITIALIZED struct path_argument target, path;
 	int error = import_path(t, &target, AT_FDCWD, target_name, 0) ?: import_path(t, &path, dir_fd, name, 0);
 	return error ?: vfs_symlink(path.start, path.name, target.name);
 }
@@ -73,7 +73,7 @@ static long link_at(struct task *t, int old_fd, gaddr_t old_name, int new_fd, ga
 	if (file && file->opener != t->cred && !cred_capable(t->cred, CAP_DAC_READ_SEARCH))
 		lookup_flags &= ~LOOKUP_EMPTY;
 	AUTO_PATH struct path existing = {0};
-	struct path_argument path;
+	UNINITIALIZED struct path_argument path;
 	int error =
 		lookup_at(t, old_fd, old_name, lookup_flags, &existing) ?: import_path(t, &path, new_fd, new_name, 0);
 	return error ?: vfs_link(path.start, path.name, &existing);
@@ -93,7 +93,7 @@ static long unlink_at(struct task *t, int dir_fd, gaddr_t name, int flags)
 {
 	if (flags & ~AT_REMOVEDIR)
 		return -EINVAL;
-	struct path_argument path;
+	UNINITIALIZED struct path_argument path;
 	return import_path(t, &path, dir_fd, name, 0) ?: (flags ? vfs_rmdir : vfs_unlink)(path.start, path.name);
 }
 
@@ -118,7 +118,7 @@ static long rename_at(struct task *t, int old_fd, gaddr_t old_name, int new_fd, 
 		note_unsupported("renameat2 RENAME_WHITEOUT");
 	if (flags && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
 		return -EINVAL;
-	struct path_argument from, to;
+	UNINITIALIZED struct path_argument from, to;
 	int error = import_path(t, &from, old_fd, old_name, 0) ?: import_path(t, &to, new_fd, new_name, 0);
 	return error ?: vfs_rename(from.start, from.name, to.start, to.name, flags);
 }
