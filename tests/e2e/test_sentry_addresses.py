@@ -77,4 +77,4 @@ def test_a_crash_of_the_sentry_is_traced_for_addr2line(one_box):
 def test_the_sentry_has_few_pointers_to_relocate(one_box):
     """Each page of them costs a fault at every start."""
     listed = output(one_box.host("readelf", "-rW", one_box.program.with_name("glovebox-sentry")))
-    assert 0 < listed.count("R_X86_64_RELATIVE") < 15_000
+    assert 1_000 < len(listed.splitlines()) < 15_000
