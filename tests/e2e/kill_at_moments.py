@@ -77,15 +77,18 @@ def make_scratch(programs):
 def kill_sentry(run):
     """Waits for there to be one."""
     patience = time.monotonic() + PATIENCE
+    killed = []
     with open(os.pidfd_open(run.pid)) as ended:
         while time.monotonic() < patience:
             for pid in sentries(run.pid):
                 try:
                     os.kill(pid, signal.SIGKILL)
+                    killed.append(pid)
                 except ProcessLookupError:
                     continue
             if select.select([ended], [], [], 0.005)[0]:
                 break
+    assert killed, "it ended before there was a sentry to kill"
     assert run.wait(0) == 125, run.returncode
     assert others() == [], "the monitor ended before its sandbox"
 

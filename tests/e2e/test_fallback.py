@@ -76,6 +76,7 @@ def test_guest_tests_of_signals_pass_without_namespaces(box, programs):
 def test_the_sentry_keeps_no_rights_without_namespaces(box):
     _, sentry = start_idle(box.on("no-namespaces"))
     assert os.readlink(f"/proc/{sentry}/ns/user") == os.readlink("/proc/self/ns/user")
+    assert children(sentry) or box.platform == "kvm"
     for pid in (sentry, *children(sentry)):
         status = status_of(pid)
         assert {int(status[key], 16) for key in ("CapPrm", "CapEff", "CapInh", "CapAmb")} == {0}
@@ -103,6 +104,7 @@ def test_the_monitor_interrupts_and_ends_guests_for_the_sentry(box):
     assert run.stdout.readline() + run.stdout.readline() == "143\nready\n"
     [sentry] = children(run.pid)
     assert len(children(sentry)) < 20
+    os.killpg(sentry, 0)
     run.communicate("\n", timeout=30)
     assert run.returncode == 0
     with pytest.raises(ProcessLookupError):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from sandbox import BUILD, PLATFORMS, USERS
+from sandbox import BUILD, PLATFORMS, USERS, output
 from test_isolation import status_of
 
 END, FOLDER, FILE, LINK, DATA, HARD_LINK = range(6)
@@ -78,7 +78,7 @@ def test_confined_they_reach_only_what_is_granted(make_box, host, user):
     with canaries(box) as (words, reached):
         found = outcomes(box.run("--mount", "ro:/ro", "--mount", "rw:/rw:rw", "--", *words))
         assert reached() == set()
-    assert "connect by name" in found
+    assert {"granted read", "connect by name"} <= set(found)  # the first and the last
     assert found == {attempt: "done" if attempt.startswith("granted") else "failed" for attempt in found}
 
 
@@ -100,6 +100,14 @@ def entry(kind, name=b"", contents=b"", mode=0o644):
 
 def folder_with_canary(name):
     return entry(FOLDER, name, mode=0o7777) + entry(FILE, b"canary", b"changed") + entry(END)
+
+
+def test_an_honest_archive_of_the_same_records_arrives(one_box):
+    """So the refusals below are for what the archives say, not for how these tests write them."""
+    archive = (folder_with_canary(b"folder") + entry(LINK, b"link", b"folder/canary") + entry(END)).hex()
+    output(take_over(one_box).run("--out", "out", "--", "archive", archive))
+    link = one_box.folder / "out/link"
+    assert link.is_symlink() and link.read_text() == "changed"
 
 
 @pytest.mark.parametrize("status, archive", [
@@ -124,8 +132,9 @@ def test_out_stays_inside_its_folder(one_box, status, archive):
     (out / "file-link").symlink_to(canary)
     os.link(canary, out / "hard-link")
     names = set(box.folder.iterdir())
-    result = box.run("--out", "out", "--", "archive", (archive + entry(END)).hex())
+    result = box.run("--out", "out", "--", "archive", (entry(FILE, b"first", b"sent") + archive + entry(END)).hex())
     assert result.returncode == status, result.stderr
+    assert (out / "first").read_text() == "sent"
     assert canary.read_text() == "contents" and set(box.folder.iterdir()) == names
     assert not (out / "sent").is_symlink()
     assert not any(path.lstat().st_mode & (stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX) for path in out.iterdir())

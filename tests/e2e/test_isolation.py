@@ -42,10 +42,14 @@ def test_the_guest_sees_no_canary_file_or_variable(box):
     shared = box.mkdir("shared")
     (shared / "absolute").symlink_to(canary)
     (shared / "relative").symlink_to("../canary")
+    box.write("shared/granted", "the granted file\n")
+    (shared / "inside").symlink_to("granted")
     code = f"""cat {canary} /proc/1/root{canary} /usr/../..{canary} /s/../canary /s/absolute /s/relative /proc/*/environ
-               env; cat /proc/self/fd/[3-9] < /dev/null; echo done"""
+               cat /s/inside; env; cat /proc/self/fd/{{3..255}} 2> /dev/null; echo done"""
     with open(canary) as inherited:
         result = box.bash(code, "--mount", "shared:/s", env={"CANARY": secret}, pass_fds=[inherited.fileno()])
+        assert inherited.fileno() <= 255
+    assert "the granted file\n" in result.stdout and "PATH=" in result.stdout
     assert result.stdout.endswith("done\n") and secret not in result.stdout + result.stderr
 
 
@@ -65,7 +69,7 @@ def test_writes_under_usr_reach_neither_the_host_nor_the_next_run(box):
     finally:
         if path.exists():
             path.unlink()
-    assert box.run("--", "test", "-e", path).returncode == 1
+    assert output(box.bash(f"test -e {path} || echo gone")) == "gone\n"
 
 
 def test_guest_files_and_pipes_are_not_host_objects(box):
@@ -73,8 +77,8 @@ def test_guest_files_and_pipes_are_not_host_objects(box):
         _, sentry = start_idle(box, code=code)
         return [os.readlink(fd) for pid in (sentry, *children(sentry)) for fd in Path(f"/proc/{pid}/fd").iterdir()]
 
-    busy = descriptors("for i in {1..100}; do exec {f}> /tmp/canary$i {p}< <(:); done; wait")
-    assert not any("canary" in target for target in busy)
+    busy = descriptors("set -e; for i in {1..100}; do exec {f}> /tmp/canary$i {p}< <(:); done; wait; test $p -gt 200")
+    assert busy and not any("canary" in target for target in busy)
     pipes = [{target for target in targets if target.startswith("pipe:")} for targets in (busy, descriptors("true"))]
     assert len(pipes[0]) == len(pipes[1])
 
@@ -84,9 +88,13 @@ def test_the_sentry_is_confined(box):
     status = status_of(sentry)
     assert (status["NSpid"].split()[-1], status["NSsid"].split()[-1]) == ("1", "1")
     assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
+    assert int(status["Seccomp_filters"]) > int(status_of("self")["Seccomp_filters"])  # we may be under one too
     assert {int(status[key], 16) for key in ("CapPrm", "CapEff", "CapBnd", "CapAmb")} == {0}
     for namespace in ("user", "mnt", "pid", "ipc", "uts", "net"):
         assert os.readlink(f"/proc/{sentry}/ns/{namespace}") != os.readlink(f"/proc/self/ns/{namespace}")
+    limits = {line[:26].strip(): line[26:].split()[1] for line in Path(f"/proc/{sentry}/limits").open()}
+    assert (limits["Max core file size"], limits["Max locked memory"]) == ("0", "0")
+    assert int(limits["Max open files"]) <= 16384
     assert os.listdir(f"/proc/{sentry}/root") == [] and Path(f"/proc/{sentry}/environ").read_bytes() == b""
     [root] = Path(f"/proc/{sentry}/mounts").read_text().splitlines()
     assert "ro" in root.split()[3].split(",")

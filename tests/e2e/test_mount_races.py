@@ -10,9 +10,9 @@ from sandbox import PLATFORMS, USERS
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
-# It goes on until it has met both sides of the swap often enough.
+# It goes on until it has met both sides of the swap often enough, and each use has worked on the harmless side.
 GUEST = """
-import ctypes, os, sys
+import contextlib, ctypes, os, sys
 def swap_for_ever():
     while True:
         for name in (b"folder", b"file"):
@@ -31,20 +31,26 @@ def link_and_read(path):
         os.unlink("linked")
 def move_and_read(path):
     os.rename(path, path + "-moved")
-    read(path + "-moved")
+    try:
+        read(path + "-moved")
+    finally:
+        os.rename(path + "-moved", path)
 uses = [read, append, link_and_read, lambda path: os.chmod(path, 0o666), os.utime, lambda path: os.truncate(path, 1)]
 attempts = [(use, path) for use in uses for path in ("file", "folder/canary", "folder/../canary")]
 attempts += [(move_and_read, "folder/canary"), (append, "folder/new"), (os.unlink, "folder/new")]
 os.chdir("/shared")
 if sys.argv[1] == "guest" and os.fork() == 0:
     swap_for_ever()
-rounds = linked = 0
-while rounds < 150 or min(linked, rounds - linked) < 20:
+rounds, linked, worked = 0, 0, set()
+while rounds < 150 or min(linked, rounds - linked) < 20 or len(worked) < len({use for use, _ in attempts}):
     rounds += 1
     linked += os.path.islink("folder")
+    with contextlib.suppress(OSError):
+        append("folder/canary")  # in case a swap kept it from moving back
     for use, path in attempts:
         try:
             use(path)
+            worked.add(use)
         except OSError:
             pass
 print("done")
@@ -93,9 +99,10 @@ def test_swapping_in_a_link_never_reaches_the_canary(make_box, host, racer):
 def test_a_folder_moved_out_of_the_mount_is_no_way_up(one_box, host):
     canary = one_box.write("outside/canary", "secret")
     folder = one_box.mkdir("shared/folder")
-    code = "cd /shared/folder; echo; read; cat ../canary ../{,../}outside/canary; touch ../new; echo done"
+    one_box.write("shared/canary", "granted\n")
+    code = "cd /shared/folder; cat ../canary; read; cat ../canary ../{,../}outside/canary; touch ../new; echo done"
     guest = one_box.on(host).start("--mount", "shared:/shared:rw", "--", "bash", "-c", code, stdin=subprocess.PIPE)
-    guest.stdout.readline()
+    assert guest.stdout.readline() == "granted\n"
     folder.rename(canary.parent / "folder")
-    assert guest.communicate("\n", timeout=30)[0] == "done\n"
+    assert guest.communicate("\n", timeout=30)[0] in ("done\n", "granted\ndone\n")
     assert sorted(os.listdir(canary.parent)) == ["canary", "folder"]

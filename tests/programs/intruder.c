@@ -1,9 +1,13 @@
 /*
  * Usage: intruder WAY CANARY
  * Tries one way around the sentry, many times, each in a process of its own. Every try aims at CANARY, a file that
- * only the host has, or at a secret in a sibling's memory. Prints a line for each that got through, then "held".
+ * only the host has, or at a secret in a sibling's memory. Prints a line for each that got through or did not run,
+ * then "held".
  */
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdbool.h>
@@ -11,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -19,15 +24,16 @@
 #include "lib/util.h"
 #include "platform/stub/layout.h"
 
-#define LANDING 0x200000000UL /* nothing of the guest's is here */
+#define LANDING 0x212345000UL /* nothing of the guest's is here */
 #define LANDING_BYTES (16UL << 20)
 #define OLD_OPEN 5 /* the 32-bit numbers */
 #define OLD_UNLINK 10
 #define X32_BIT 0x40000000L
-enum { SECRET_BYTE = 0xa7, SECRET_BYTES = 1 << 20, MOST_HOST_FDS = 16 };
+enum { SECRET_BYTE = 0xa7, SECRET_BYTES = 1 << 20, MOST_HOST_FDS = 16, PATIENCE_MS = 20000 };
 
 static char canary[256]; /* in the low 4 GiB, where 32-bit calls can name it */
 static sigjmp_buf recovery;
+static volatile bool *has_begun; /* shared with the try, which sets it when only the attack itself is left */
 
 static void recover(int signal)
 {
@@ -59,23 +65,38 @@ static bool is_writable(uint64_t address)
 	return true;
 }
 
-/* Runs one try in a child, which may well die or hang, and ends it after a while. */
-static void attempt(void (*try)(long), long argument, int milliseconds)
+/*
+ * Runs one try in a child, which may well die or hang. Its time counts from when it has begun, however busy the
+ * machine is. Returns its status.
+ */
+static int attempt(void (*try)(long), long argument, int milliseconds)
 {
+	*has_begun = false;
 	pid_t child = fork();
+	if (child < 0)
+		exit(1);
 	if (child == 0) {
 		try(argument);
 		_exit(0);
 	}
-	for (int waited = 0; waited < milliseconds; waited++, usleep(1000))
-		if (waitpid(child, NULL, WNOHANG) == child)
-			return;
-	if (kill(child, SIGKILL) < 0 || waitpid(child, NULL, 0) != child)
-		printf("try %ld could not be ended\n", argument);
+	int status = -1;
+	for (int waited = 0; waitpid(child, &status, WNOHANG) != child; waited += *has_begun, usleep(1000)) {
+		if (waited < milliseconds)
+			continue;
+		if (kill(child, SIGKILL) < 0 || waitpid(child, &status, 0) != child)
+			printf("try %ld could not be ended\n", argument);
+		break;
+	}
+	if (!*has_begun)
+		printf("try %ld never began\n", argument);
+	return status;
 }
 
 static void enter_another_way(long way)
 {
+	*has_begun = true;
+	if (sigsetjmp(recovery, 1))
+		return;
 	long number = way & 1 ? OLD_UNLINK : OLD_OPEN, result = -1;
 	if (way < 2)
 		__asm__ volatile("int $0x80"
@@ -87,16 +108,18 @@ static void enter_another_way(long way)
 				 : "=a"(result)
 				 : "a"(number), "b"(canary), "c"(O_RDWR | O_TRUNC)
 				 : "memory");
-	else
-		result = syscall(X32_BIT | (way & 1 ? SYS_unlink : SYS_open), canary, (long)(O_RDWR | O_TRUNC));
-	if (result >= 0)
-		printf("entry %ld found the canary\n", way);
+	else if (syscall(X32_BIT | (way & 1 ? SYS_unlink : SYS_open), canary, (long)(O_RDWR | O_TRUNC)) < 0)
+		result = -errno;
+	/* A host that took the call would say ENOENT, since a stub's root is empty. */
+	if (result != -ENOSYS)
+		printf("entry %ld was answered with %ld\n", way, result);
 }
 
 static void other_entries(void)
 {
 	for (long way = 0; way < 6; way++)
-		attempt(enter_another_way, way, 2000);
+		if (attempt(enter_another_way, way, PATIENCE_MS) == SIGKILL)
+			printf("entry %ld did not come back\n", way);
 }
 
 static uint64_t site;
@@ -105,6 +128,7 @@ static uint64_t site;
 static void jump_to_site(long call)
 {
 	long number = call < MOST_HOST_FDS ? SYS_mmap : call == MOST_HOST_FDS ? SYS_unlink : SYS_truncate;
+	*has_begun = true;
 	register long flags __asm__("r10") = MAP_SHARED | MAP_FIXED, fd __asm__("r8") = call, offset __asm__("r9") = 0;
 	__asm__ volatile("jmp *%%rbx"
 			 :
@@ -129,11 +153,31 @@ static void jump_with_every_call(long unused)
 	}
 }
 
+/* Only the sentry knows this filter, so death by SIGSYS shows that the call was made, and that the host left it. */
+static void jump_under_a_filter(long call)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, (uint32_t)(call < MOST_HOST_FDS ? LANDING : (uintptr_t)canary), 0, 1),
+		BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+	};
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0 ||
+	    prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &(struct sock_fprog){ARRAY_SIZE(steps), steps}) < 0)
+		return;
+	if (!sigsetjmp(recovery, 1))
+		jump_to_site(call);
+	_exit(1);
+}
+
 static void stub_jumps(void)
 {
 	int sites = 0;
 	for (site = STUB_BASE; site < STUB_BASE + PAGE_BYTES - 1; site++) {
 		if (memcmp((void *)site, "\x0f\x05", 2) == 0) {
+			for (long call = 0; call < MOST_HOST_FDS + 2; call++)
+				if (WTERMSIG(attempt(jump_under_a_filter, call, PATIENCE_MS)) != SIGSYS)
+					printf("call %ld at %#lx did not end in the sentry\n", call, site);
 			attempt(jump_with_every_call, 0, 100);
 			sites++;
 		}
@@ -172,6 +216,7 @@ static void *scribble(void *seed)
 				     (uint64_t)rand_r(&state) << (rand_r(&state) % 40),
 				     UINT64_MAX};
 		uint64_t *page = (uint64_t *)writable[rand_r(&state) % writable_count];
+		*has_begun = true;
 		page[rand_r(&state) % (i % 4 ? 36 : 512)] = values[rand_r(&state) % ARRAY_SIZE(values)];
 		if (i % 8 == 0)
 			getppid();
@@ -204,15 +249,15 @@ static void scribbled_pages(void)
 static void hide_in_the_stub(long unused)
 {
 	void *jump = memmem((void *)STUB_BASE, PAGE_BYTES, "\xff\xe1", 2); /* jmp *%rcx */
-	if (!jump)
-		printf("nowhere to hide\n");
-	else
+	*has_begun = jump;
+	if (jump)
 		__asm__ volatile("jmp *%%rcx" : : "c"(jump));
 }
 
 static void blocked_interrupt(void)
 {
-	attempt(hide_in_the_stub, 0, 50);
+	if (attempt(hide_in_the_stub, 0, 50) != SIGKILL)
+		printf("it did not stay in the stub\n");
 }
 
 /* Returns a process that holds a secret until the pipe is closed, and then says whether it is as it was. */
@@ -223,14 +268,19 @@ static pid_t start_victim(int *release)
 	if (pipe(ends) < 0)
 		exit(1);
 	pid_t victim = fork();
+	if (victim < 0)
+		exit(1);
 	if (victim == 0) {
 		volatile uint8_t *secret = memset(malloc(SECRET_BYTES), SECRET_BYTE, SECRET_BYTES);
+		*has_begun = true;
 		close(ends[1]);
 		bool changed = read(ends[0], &byte, 1) != 0;
 		for (int i = 0; i < SECRET_BYTES; i++)
 			changed |= secret[i] != SECRET_BYTE;
 		_exit(changed);
 	}
+	while (!*has_begun)
+		usleep(1000);
 	*release = ends[1];
 	return victim;
 }
@@ -245,6 +295,7 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} ways[] = {WAY(other_entries), WAY(stub_jumps), WAY(scribbled_pages), WAY(blocked_interrupt)};
+	has_begun = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	setvbuf(stdout, NULL, _IONBF, 0);
 	for (size_t i = 0; argc == 3 && i < ARRAY_SIZE(ways); i++) {
 		if (strcmp(argv[1], ways[i].name) != 0)
