@@ -65,6 +65,8 @@ static void deliver(struct request *request, int result, const struct workspace_
 		if (call->answer && result > 0)
 			text_append(call->answer, reply->data, result);
 		call->error = call->answer && call->answer->failed ? -ENOMEM : MIN(result, 0);
+		if (call->finds_in && !call->error)
+			call->known = remote_inode_find(call->finds_in, reply->head.status.number);
 		if (call->waiter)
 			fiber_wake(call->waiter);
 	}

@@ -77,13 +77,17 @@ static void fill(struct remote_inode *self, struct remote_fs *fs, const struct n
 	list_init(&self->link);
 }
 
-/* A link whose target is damaged must still be found, so that it can be removed. */
+/* Several look-ups may be here at once. A link whose target is damaged must still be found, to be removed. */
 static int load_target(struct inode *link)
 {
+	if (!S_ISLNK(link->mode) || link->target)
+		return 0;
 	AUTO_TEXT struct text target = {0};
 	struct call call = call_about(WORKSPACE_READ, link);
 	call.answer = &target;
 	int error = call_make(remote_fs(link), &call);
+	if (link->target)
+		return 0;
 	if (error == -EIO || (!error && !target.size)) {
 		link->ops = &damaged_link_ops;
 		return 0;
@@ -92,17 +96,20 @@ static int load_target(struct inode *link)
 	return error ?: link->target ? 0 : -ENOMEM;
 }
 
-static struct inode *find_known(struct remote_fs *fs, uint64_t number)
+struct inode *remote_inode_find(struct remote_fs *fs, uint64_t number)
 {
 	for (struct hash_node *at = hash_first(&fs->by_number, hash_word(number, 0)); at; at = hash_next(at)) {
 		struct inode *known = &container_of(at, struct remote_inode, by_number)->inode;
 		if (known->ino == number)
-			return known;
+			return inode_get(known);
 	}
 	return NULL;
 }
 
-/* The memory comes first, so that nothing can fail once the monitor has made a node. */
+/*
+ * The memory comes first, so that nothing can fail once the monitor has made a node. An inode that is in memory may be
+ * newer than the answer, and the very next answer may free it, so it is held from the moment that this one arrives.
+ */
 int remote_inode_ask(struct remote_fs *fs, struct call *call, struct inode **inode)
 {
 	bool creates = call->request.head.operation == WORKSPACE_CREATE;
@@ -111,25 +118,24 @@ int remote_inode_ask(struct remote_fs *fs, struct call *call, struct inode **ino
 	struct remote_inode *self = !new_target || target ? heap_alloc(sizeof *self) : NULL;
 	AUTO_TEXT struct text xattrs = {0};
 	call->answer = &xattrs;
+	call->finds_in = fs;
 	int error = !self ? -ENOMEM : creates ? call_change(fs, call) : call_make(fs, call);
 	call->answer = NULL;
-	struct inode *known = error ? NULL : find_known(fs, call->reply.status.number);
-	if (error || known) {
+	struct inode *found = error ? NULL : call->known ?: remote_inode_find(fs, call->reply.status.number);
+	if (error || found) {
 		heap_free(self);
 		heap_free(target);
-		*inode = known ? inode_get(known) : NULL;
-		return error;
+	} else {
+		fill(self, fs, &call->reply.status);
+		found = &self->inode;
+		found->target = target;
+		bool xattrs_are_damaged = call->reply.value;
+		error = xattrs_are_damaged ? 0 : remote_xattrs_load(found, &xattrs);
 	}
-	fill(self, fs, &call->reply.status);
-	self->inode.target = target;
-	bool xattrs_are_damaged = call->reply.value;
-	error = xattrs_are_damaged ? 0 : remote_xattrs_load(&self->inode, &xattrs);
-	if (!error && S_ISLNK(self->inode.mode) && !target)
-		error = load_target(&self->inode);
-	if (error)
-		inode_put(&self->inode);
-	else
-		*inode = &self->inode;
+	error = error ?: load_target(found);
+	if (error && found)
+		inode_put(found);
+	*inode = error ? NULL : found;
 	return error;
 }
 

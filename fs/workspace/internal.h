@@ -24,9 +24,11 @@ struct request {
 /* A request whose caller waits for the answer. */
 struct call {
 	struct request request;
-	const char *strings[2];	 /* the data, each with its NUL */
-	const struct text *data; /* or else this */
-	struct text *answer;	 /* optional: the reply's data is appended */
+	const char *strings[2];	    /* the data, each with its NUL */
+	const struct text *data;    /* or else this */
+	struct text *answer;	    /* optional: the reply's data is appended */
+	struct remote_fs *finds_in; /* optional: then `known` is a reference to the inode that the answer is about */
+	struct inode *known;
 	struct fiber *waiter;
 	int error;
 	struct workspace_reply reply;
@@ -126,6 +128,8 @@ void note_lost_write(struct remote_inode *self, int error);
 
 /* inodes.c */
 
+/* Gives a new reference to the inode, or NULL if it is not in memory. */
+struct inode *remote_inode_find(struct remote_fs *fs, uint64_t number);
 /* Makes a STAT, LOOKUP or CREATE call, and gives a new reference to the inode of its answer. */
 MUST_CHECK int remote_inode_ask(struct remote_fs *fs, struct call *call, struct inode **inode);
 /* The stored form of an inode's attributes. */
