@@ -67,6 +67,8 @@ static int commit(struct remote_fs *fs, enum workspace_operation operation, bool
 		fs->has_changes = true;
 		give_up_credit(fs);
 	}
+	if (error == -ENOSPC) /* another program took the room for the root, and may give it back */
+		commit_later(fs);
 	return error;
 }
 

@@ -209,17 +209,10 @@ int remote_truncate(struct remote_inode *self, int64_t size)
 	return 0;
 }
 
-/* Every write takes new room, so none can be set aside for a range of a file. Only holes can be made. */
-static int remote_allocate(struct file *file, int mode, int64_t offset, int64_t size)
+static int punch(struct remote_inode *self, uint64_t start, uint64_t end)
 {
-	struct remote_inode *self = remote_inode(file->inode);
-	if (mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
-		note_unsupported("fallocate mode %#x in a workspace", mode);
-		return -EOPNOTSUPP;
-	}
-	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->inode.writing);
-	int error = remote_drop_capabilities(&self->inode);
-	for (uint64_t start = offset, end = offset + size, stop; !error && start < end; start = stop) {
+	int error = 0;
+	for (uint64_t stop; !error && start < end; start = stop) {
 		error = prepare_to_erase(self, NEED_TO_FREE);
 		if (error)
 			break;
@@ -230,6 +223,66 @@ static int remote_allocate(struct file *file, int mode, int64_t offset, int64_t 
 		error = punch_stored(self, start, stop);
 		fiber_yield_if_due();
 	}
+	return error;
+}
+
+/* Refuses at once what cannot fit, rather than filling the disk to find out. A commit frees what was removed. */
+static int check_room(struct remote_inode *self, uint64_t size)
+{
+	struct remote_fs *fs = remote_fs(&self->inode);
+	for (bool has_committed = false;; has_committed = true) {
+		struct call call = call_about(WORKSPACE_SPACE, NULL);
+		int error = call_make(fs, &call);
+		if (error || size <= call.reply.value + self->inode.blocks * S_BLKSIZE)
+			return error;
+		if ((error = has_committed ? -ENOSPC : commit_now(fs)))
+			return error;
+	}
+}
+
+/* Has the monitor store the range's zeros. Writing to it is then rewriting, for which there is always room. */
+static int take_room(struct remote_inode *self, uint64_t start, uint64_t end)
+{
+	for (; start < end; fiber_yield_if_due()) {
+		uint64_t index = start / CHUNK_BYTES;
+		start = MIN(end, (index + 1) * CHUNK_BYTES);
+		struct call call = call_about(WORKSPACE_ALLOCATE, &self->inode);
+		call.request.head.argument = start - 1;
+		int error = caller_is_killed() ? -EINTR : call_change(remote_fs(&self->inode), &call);
+		if (error)
+			return error;
+		self->stored_size = MAX(self->stored_size, start);
+		remote_set_blocks(self, &call.reply.status);
+		struct chunk *cached = tree_entry(tree_find(&self->chunks, index), struct chunk, node);
+		if (cached)
+			cached->is_stored = true;
+	}
+	return 0;
+}
+
+/* Nothing is stored past a file's end, so no room can be kept there. */
+static int remote_allocate(struct file *file, int mode, int64_t offset, int64_t size)
+{
+	struct remote_inode *self = remote_inode(file->inode);
+	AUTO_UNLOCK struct mutex *held = mutex_lock(&self->inode.writing);
+	int64_t end = offset + size, old_size = self->inode.size;
+	if (mode & FALLOC_FL_PUNCH_HOLE)
+		return remote_drop_capabilities(&self->inode) ?: punch(self, offset, end);
+	bool grows = end > old_size;
+	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_ZERO_RANGE) || (grows && mode & FALLOC_FL_KEEP_SIZE)) {
+		note_unsupported("fallocate mode %#x in a workspace", mode);
+		return -EOPNOTSUPP;
+	}
+	int error = (grows ? regular_may_grow(end) : 0) ?: check_room(self, size);
+	error = error ?: remote_drop_capabilities(&self->inode);
+	if (!error && mode & FALLOC_FL_ZERO_RANGE)
+		error = punch(self, offset, end);
+	/* The file grows first, or a commit meanwhile would cut the new room off again. */
+	if (!error && grows && !(error = remote_truncate(self, end)))
+		note_change(self);
+	error = error ?: take_room(self, offset, end);
+	if (error && self->inode.size > old_size)
+		(void)!shrink(self, old_size);
 	return error;
 }
 

@@ -1,4 +1,7 @@
-/* A file's chunks. Zeros at a chunk's end are not stored, and a short chunk lies in the index itself. */
+/*
+ * A file's chunks. A short one lies in the index itself. Zeros at a chunk's end are stored only where the file has
+ * taken room before, by allocating it or with other data. It keeps that room until it is truncated or punched.
+ */
 #include <sys/stat.h>
 
 #include "host/vault/nodes.h"
@@ -126,13 +129,16 @@ static int patch_chunk(struct workspace *workspace, struct node_status *status, 
 	error = load_chunk(workspace, &old, chunk);
 	if (error && (part != chunk || size < length_of(&old))) /* a damaged chunk can only be replaced whole */
 		return error;
-	if (!error && (bytes ? memcmp(part, bytes, size) == 0 : !without_last_zeros(part, size)))
-		return 0;
+	bool is_same = !error && (bytes ? memcmp(part, bytes, size) == 0 : !without_last_zeros(part, size));
 	if (bytes)
 		memcpy(part, bytes, size);
 	else
 		memset(part, 0, size);
 	size_t length = without_last_zeros(chunk, MAX(length_of(&old), offset % CHUNK_BYTES + size));
+	if (bytes)
+		length = MAX(length, length_of(&old));
+	if (is_same && length == length_of(&old))
+		return 0;
 	release_chunk(workspace, status, &old);
 	status->stored_bytes += length;
 	return store_chunk(workspace, &key, chunk, length);
@@ -218,6 +224,21 @@ int node_punch(struct workspace *workspace, uint64_t node, uint64_t offset, uint
 	struct node_status status;
 	int error = begin_writing(workspace, node, offset, size, &status);
 	return error ?: contents_erase(workspace, &status, offset, offset + size) ?: node_save(workspace, &status);
+}
+
+int node_allocate(struct workspace *workspace, uint64_t node, uint64_t last_byte)
+{
+	struct index_key key = chunk_key(node, last_byte / CHUNK_BYTES);
+	size_t length = last_byte % CHUNK_BYTES + 1;
+	struct node_status status;
+	struct record old;
+	int error = begin_writing(workspace, node, last_byte, 1, &status) ?: find_chunk(workspace, &key, &old);
+	if (error || length <= length_of(&old) || (error = load_chunk(workspace, &old, workspace->chunk)))
+		return error;
+	release_chunk(workspace, &status, &old);
+	status.stored_bytes += length;
+	status.size = MAX(status.size, last_byte + 1);
+	return store_chunk(workspace, &key, workspace->chunk, length) ?: node_save(workspace, &status);
 }
 
 int node_update(struct workspace *workspace, uint64_t node, struct node_status *status)

@@ -76,12 +76,14 @@ MUST_CHECK int nodes_forget_all(struct workspace *workspace);
 
 /* contents.c. Writing changes no time. */
 
-/* Fills a whole chunk. Returns how many bytes come before the zeros at its end, or a negative errno. */
+/* Fills a whole chunk. Returns how many of its bytes are stored, the rest being zeros, or a negative errno. */
 MUST_CHECK ssize_t node_read_chunk(struct workspace *workspace, uint64_t node, uint64_t index, void *chunk);
 /* Moves *index on to the first chunk that holds data (or -ENXIO), or to the first that holds none. */
 MUST_CHECK int node_seek(struct workspace *workspace, uint64_t node, bool to_data, uint64_t *index);
 MUST_CHECK int node_write(struct workspace *workspace, uint64_t node, uint64_t offset, const void *bytes, size_t size);
 MUST_CHECK int node_punch(struct workspace *workspace, uint64_t node, uint64_t offset, uint64_t size);
+/* Stores the chunk that holds this byte from its start to there, zeros too. The file is then at least that long. */
+MUST_CHECK int node_allocate(struct workspace *workspace, uint64_t node, uint64_t last_byte);
 /* Sets the permission bits, owners, times and a regular file's size from *status, and fills in the rest. */
 MUST_CHECK int node_update(struct workspace *workspace, uint64_t node, struct node_status *status);
 /* All of a node's extended attributes, which are stored as a chunk is. Reading is as for node_read_chunk. */

@@ -17,7 +17,7 @@
 #define PACK_BYTES (64ULL << 20)
 #define PACK_PREFIX "pack-"
 
-enum { BLOCK_BYTES = 4096, MIN_SPARE_BYTES = 512 << 10 };
+enum { BLOCK_BYTES = 4096, MIN_SPARE_BYTES = 768 << 10 };
 
 struct pack_name {
 	char text[32];

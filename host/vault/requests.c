@@ -142,9 +142,22 @@ static int commit(struct session *session, uint64_t given_back)
 	if (error || !objects->writable)
 		return error;
 	session->has_changes = false;
-	/* Takes back what the commit used of the margin, before another program does. */
-	objects_reserve(objects, bytes_owed(session) + margin(objects, NEED_TO_REWRITE));
+	/* Takes back what the commit used of the spare room, before another program does: all, or as much as is left.
+	 */
+	uint64_t spare = objects->garbage.size + objects_spare_bytes(objects);
+	while (objects_reserve(objects, bytes_owed(session) + spare) == -ENOSPC && spare > ROOT_MARGIN)
+		spare -= MAX(spare / 16, PAGE_BYTES);
 	return 0;
+}
+
+/* What has its room already needs none, however full the disk is. */
+static int allocate(struct session *session, uint64_t node, uint64_t last_byte)
+{
+	struct workspace *workspace = session->workspace;
+	ssize_t stored = node_read_chunk(workspace, node, last_byte / WORKSPACE_CHUNK_BYTES, session->reply.data);
+	if (stored < 0 || (uint64_t)stored > last_byte % WORKSPACE_CHUNK_BYTES)
+		return (int)MIN(stored, 0);
+	return make_room(session, NEED_TO_GROW, WORKSPACE_WRITE_COST) ?: node_allocate(workspace, node, last_byte);
 }
 
 static int describe_space(const struct session *session, struct workspace_reply *reply)
@@ -235,6 +248,8 @@ static ssize_t perform(struct session *session, struct cursor data)
 		return grant(session, request, &reply->value);
 	case WORKSPACE_FORGET:
 		return node_forget(workspace, node);
+	case WORKSPACE_ALLOCATE:
+		return allocate(session, node, argument) ?: node_stat(workspace, node, &reply->status);
 	default:
 		return -EINVAL;
 	}

@@ -59,6 +59,7 @@ enum workspace_operation {
 	WORKSPACE_RESERVE,    /* flags: a workspace_need; argument: the bytes needed; status.size: those wanted. Gives
 				 value */
 	WORKSPACE_FORGET,     /* a node that has no name is no longer in use */
+	WORKSPACE_ALLOCATE,   /* argument: an offset. Its chunk takes room up to and with that byte. Gives status */
 };
 
 /* What room is asked for. As the disk fills, the later ones are still granted when the earlier are refused. */

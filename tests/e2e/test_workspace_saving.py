@@ -173,11 +173,58 @@ def test_many_small_files_fill_the_limit_and_can_all_be_removed(box):
     assert contents(box) == {"last": b"fits"}
 
 
-def test_fallocate_makes_holes_and_refuses_to_promise_room(box):
-    code = "yes | head -c 1M >file; fallocate -p -l 512K file; stat -c %b file; fallocate -l 2M file; stat -c %s file"
+def test_fallocate_makes_holes_and_zeros_but_keeps_no_room_past_the_end(box):
+    code = """yes | head -c 1M >file; fallocate -p -l 512K file; stat -c %b file
+        fallocate -n -l 2M file; fallocate -l 1P file; fallocate -z -o 1000K -l 100K file; fallocate -l 2M file
+        stat -c '%s %b' file; yes | head -c 3000 >cut; fallocate -l 1M cut; truncate -s 5000 cut; rm cut"""
     result, report = box.report(*RW, "--", "bash", "-c", code)
-    assert result.stdout == "1024\n1048576\n" and "not supported" in result.stderr
+    assert result.stdout == "1024\n2097152 4096\n" and "unsupported" in result.stderr and "No space" in result.stderr
     assert "fallocate" in json.dumps(report["unsupported"])
+    assert contents(box) == {"file": (bytes(512 << 10) + b"y\n" * (244 << 10)).ljust(2 << 20, b"\0")}
+    output(box.bash("rm file", *RW))
+    assert bytes_on_disk(box) < 48 << 10
+
+
+def test_room_from_fallocate_lasts_and_can_be_written_on_a_full_disk(one_box):
+    write = """if 1:
+        import mmap, os
+        fd, data = os.open("kept", os.O_RDWR), os.urandom(2 << 20)
+        os.posix_fallocate(fd, 0, len(data))
+        for at in range(0, len(data), 65536):
+            os.pwrite(fd, b"x", at)
+        os.fsync(fd)
+        os.system("cat /dev/urandom >>filler")
+        assert os.pwrite(fd, data[:1 << 20], 0) == 1 << 20
+        mmap.mmap(fd, 0)[1 << 20:] = data[1 << 20:]
+        os.fsync(fd)
+        print(os.read(fd, 4 << 20) == data)"""
+    script = """set -e; "$0" workspace create w
+        guest() { "$0" run --workspace w:rw -w /workspace -- "$@"; }
+        guest bash -c 'fallocate -l 2M kept; ! cat /dev/urandom >filler'
+        ! cat /dev/zero >home/other
+        guest python3 -c "$1" """
+    assert output(on_small_disk(one_box, "6m", script, write)) == "True\n"
+
+
+def test_look_ups_that_race_all_get_a_links_target(box):
+    output(box.python("""if 1:
+        import os
+        for folder in "abcd":
+            os.mkdir(folder)
+        for name in map(str, range(200)):
+            os.symlink("to " + name, "a/" + name)
+            for folder in "bcd":
+                os.link("a/" + name, f"{folder}/{name}", follow_symlinks=False)""", *RW))
+    assert output(box.python("""if 1:
+        import os, threading
+        together, right = threading.Barrier(4), []
+        def read(folder):
+            for name in map(str, range(200)):
+                together.wait(30)
+                right.append(os.readlink(f"{folder}/{name}") == "to " + name)
+        threads = [threading.Thread(target=read, args=folder) for folder in "abcd"]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(sum(right))""", *RO)) == "800\n"
 
 
 @pytest.mark.parametrize("remedy, left", [

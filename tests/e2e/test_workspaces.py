@@ -9,7 +9,7 @@ import pytest
 from sandbox import ROOT, output
 
 RW = ("--workspace", "w:rw", "-w", "/workspace")
-SPARE = 512 << 10  # what a workspace keeps allocated, so that files can be removed on a full disk
+SPARE = 768 << 10  # what a workspace keeps allocated, so that files can be removed on a full disk
 RO = ("--workspace", "w", "-w", "/workspace")
 
 

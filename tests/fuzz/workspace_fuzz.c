@@ -36,7 +36,7 @@ static uint64_t take_number(struct cursor *input)
 static void send_request(struct cursor *input)
 {
 	struct workspace_request *request = &session.request.head;
-	*request = (struct workspace_request){cursor_u8(input) % (WORKSPACE_FORGET + 2)};
+	*request = (struct workspace_request){cursor_u8(input) % (WORKSPACE_ALLOCATE + 2)};
 	request->flags = cursor_u8(input) % 4;
 	request->node = take_number(input);
 	request->argument = take_number(input);
