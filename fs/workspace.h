@@ -16,5 +16,7 @@
 MUST_CHECK int workspace_attach(int channel, struct cursor settings, uint32_t uid, uint32_t gid);
 /* Shrinks the cache. Returns whether memory was freed, or is on its way back. On a fiber, it may sleep. */
 bool workspaces_reclaim(void);
+/* Sleeps while a commit is taking the guest's mappings away. */
+void workspaces_await_freezes(void);
 /* Once the guest is stopped: hands every change to the monitor to commit. None can follow. Sleeps. */
 void workspaces_settle(void);

@@ -136,6 +136,7 @@ struct task {
 	struct cgroup *cgroup;	 /* NULL outside a pod */
 	bool killed;		 /* must exit without running guest code again: its sleeps stay interrupted */
 	bool in_guest;		 /* inside context_run; otherwise it is in a syscall, or stopped */
+	bool awaits_freeze;	 /* its call mapped a page that a workspace's commit is taking away */
 	enum copying copying;	 /* set while it makes a page for a copy to or from guest memory */
 	bool used_reserve;	 /* of memory: it must see to room before it runs guest code again */
 	enum starvation starved; /* even the reserve was not enough, but room can be made */

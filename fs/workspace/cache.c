@@ -12,6 +12,7 @@
 
 #include "fs/workspace.h"
 #include "fs/workspace/internal.h"
+#include "kernel/caller.h"
 #include "lib/charge.h"
 #include "lib/clock.h"
 #include "platform/platform.h"
@@ -153,7 +154,10 @@ void cache_write_back(struct remote_inode *self, bool exposed_too)
 			write_back(chunk);
 }
 
-/* A system call that copies to a mapped page maps it again, which is why this may take several rounds. */
+/*
+ * A fault on a page that was taken away waits for the end of this. A system call that copies to one cannot, and maps it
+ * again, so its thread waits before it returns. Each round thus stops more threads, until none is left to map a page.
+ */
 void cache_freeze(struct remote_fs *fs)
 {
 	for (unsigned round = 0; !list_empty(&fs->exposed_chunks); round++) {
@@ -449,6 +453,8 @@ static pfn_t page_for_mapping(struct mappable *contents, uint64_t index, bool fi
 		return 0;
 	if (contents->shared_writers && list_empty(&chunk->exposed))
 		list_append(&fs_of(chunk)->exposed_chunks, &chunk->exposed);
+	if (contents->shared_writers && fs_of(chunk)->is_freezing)
+		caller_hold_for_freeze();
 	return chunk_page(chunk, index % CHUNK_PAGES * PAGE_BYTES);
 }
 

@@ -55,6 +55,13 @@ int workspace_attach(int channel, struct cursor settings, uint32_t uid, uint32_t
 	return error ?: superblock_set_root(&fs->sb, root) ?: rootfs_mount(path, &fs->sb, flags);
 }
 
+void workspaces_await_freezes(void)
+{
+	list_for_each (fs, &filesystems, struct remote_fs, link)
+		while (fs->is_freezing)
+			channel_wait(&fs->channel, MAY_SLEEP);
+}
+
 void workspaces_settle(void)
 {
 	list_for_each (fs, &filesystems, struct remote_fs, link)

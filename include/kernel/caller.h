@@ -16,6 +16,8 @@ uint64_t caller_rlimit(int resource);
 void caller_raise(int signal);
 /* Long work that no other signal interrupts gives up with -EINTR once this holds. */
 bool caller_is_killed(void);
+/* The calling thread runs no guest code until workspaces_await_freezes has returned. */
+void caller_hold_for_freeze(void);
 /* How many bytes of memory in-memory files may take next, whatever their own limit. Ask again after taking them. */
 uint64_t caller_room_for_files(void);
 

@@ -57,6 +57,13 @@ bool caller_is_killed(void)
 	return t && t->killed;
 }
 
+void caller_hold_for_freeze(void)
+{
+	struct task *t = current_task();
+	if (t)
+		t->awaits_freeze = true;
+}
+
 int caller_copy_in(void *to, gaddr_t from, size_t size)
 {
 	struct task *t = current_task();

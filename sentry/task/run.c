@@ -1,6 +1,7 @@
 /* A task's life on its fiber: run guest code, serve what stopped it, take signals, and again. */
 #include <sys/syscall.h>
 
+#include "fs/workspace.h"
 #include "lib/log.h"
 #include "sentry/cgroup.h"
 #include "sentry/mm/mm.h"
@@ -104,6 +105,12 @@ static void run_task(void *argument)
 	while (!t->killed) {
 		if (unlikely(t->cgroup) && cgroup_holds(t)) {
 			cgroup_await_release(t);
+			prepare_return(t, NOT_IN_SYSCALL, 0);
+			continue;
+		}
+		if (unlikely(t->awaits_freeze)) {
+			workspaces_await_freezes();
+			t->awaits_freeze = false;
 			prepare_return(t, NOT_IN_SYSCALL, 0);
 			continue;
 		}

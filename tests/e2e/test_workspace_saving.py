@@ -104,8 +104,11 @@ def test_changes_commit_by_themselves_and_then_all_is_quiet(box):
 
     def is_quiet():
         before = switches()
-        time.sleep(3.2)  # longer than the delay of a commit
-        return switches() == before
+        for _ in range(16):  # longer than the delay of a commit
+            time.sleep(0.2)
+            if switches() != before:
+                return False
+        return True
     wait_until(is_quiet)
 
 
@@ -353,3 +356,33 @@ def test_processes_that_share_a_file_race_with_commits_and_evictions(box):
     seen = output(box.run("--memory", "64M", *RW, "--", "python3", "-c", RACE, os.environ.get("GLOVEBOX_RACES", 300)))
     saved = contents(box)
     assert seen.split() == [str(zlib.crc32(saved[name])) for name in ("shared", "scratch")]
+
+
+def test_a_commit_is_one_state_although_calls_keep_mapping_pages_again(box):
+    process = start_python(box, """if 1:
+        import ctypes, itertools, mmap, os
+        fd = os.open("file", os.O_RDWR | os.O_CREAT)
+        os.ftruncate(fd, 65536)
+        view = mmap.mmap(fd, 0)
+        words, start = memoryview(view).cast("Q"), ctypes.addressof(ctypes.c_char.from_buffer(view))
+        getcpu = ctypes.CDLL(None).syscall, 309, ctypes.c_void_p(start + 8), ctypes.c_void_p(start + 65520), None
+        os.fsync(fd)
+        if not os.fork():
+            for count in itertools.count():
+                getcpu[0](*getcpu[1:])
+                words[0] = count
+                words[-1] = count
+                sum(range(1500))  # so that the call is mostly the first to miss the page
+        if not os.fork():
+            while True:
+                os.fsync(fd)""")
+    states = set()
+
+    def has_seen_enough():
+        for _ in range(5):
+            words = memoryview(contents(box)["file"]).cast("Q")
+            assert words[0] - words[-1] in (0, 1)
+            states.add(words[0])
+        return len(states) >= 30
+    wait_until(has_seen_enough)
+    kill(process)
