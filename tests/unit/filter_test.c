@@ -69,7 +69,9 @@ static bool allows_ioctl(unsigned features, unsigned long request)
 		syscall(SYS_ioctl, -1L, request, 0L);
 		syscall(SYS_exit_group, 0L);
 	}
-	return test_wait(child) == 0;
+	int status = test_wait(child);
+	EXPECT(status == 0 || status == 128 + SIGSYS);
+	return status == 0;
 }
 
 TEST(filter_allows_only_the_kvm_ioctls_in_use)

@@ -103,6 +103,18 @@ static bool allows(const struct sock_fprog *program, struct seccomp_data call)
 
 #define ALLOWS(program, name, ...) allows(program, (struct seccomp_data){SYS_##name, .args = {__VA_ARGS__}})
 
+TEST(guest_code_can_ring_the_doorbell_but_not_change_mappings)
+{
+	struct sock_filter steps[MOST_FILTER_STEPS];
+	const struct sock_fprog carrier = {filter_for_carrier(steps), steps};
+	for (unsigned fd = 0; fd < 64; fd++)
+		EXPECT_EQ(ALLOWS(&carrier, write, fd), fd == DOORBELL_FD);
+	for (uint32_t number = 0; number < NUMBERS; number++)
+		EXPECT_EQ(can_reach_host(&(struct search){&carrier, number}, 0, false),
+			  number == SYS_sched_yield || number == SYS_futex || number == SYS_write ||
+				  number == SYS_rt_sigprocmask);
+}
+
 TEST(a_mapper_has_only_the_futex_operations_that_it_uses)
 {
 	struct sock_filter steps[MOST_FILTER_STEPS];

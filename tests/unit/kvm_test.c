@@ -126,13 +126,16 @@ static void interrupt(struct timer *timer)
 MACHINE_TEST(gains_nothing_by_a_jump_into_our_code)
 {
 	for (const char *label = vm_code; label <= vm_code_end; label++) {
+		/* Only the later code can loop. A jump to the rest is run until it can be judged. */
 		struct timer timer = {0};
 		timer_arm(&timer, deadline_after(20 * NS_PER_MS), interrupt);
 		*context_regs(context) = (struct user_regs_struct){.rip = code_address(label), .rcx = CODE};
-		context_run(context, &stop);
+		do
+			context_run(context, &stop);
+		while (label < vm_toucher && stop.kind == STOP_INTERRUPTED);
 		timer_cancel(&timer);
 		ASSERT(stop.kind != STOP_LOST);
-		if (label < vm_toucher && stop.kind != STOP_INTERRUPTED)
+		if (label < vm_toucher)
 			ASSERT(stop.kind == STOP_FAULT && stop.fault.signal == SIGSEGV && stop.fault.trap == 13);
 		ASSERT_EQ(load(own_address(OWN_CORES)), -SIGSEGV);
 	}
