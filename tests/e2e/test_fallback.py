@@ -5,6 +5,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+import guest_skips
 import hosts
 import pytest
 from sandbox import output
@@ -69,8 +70,8 @@ def test_the_default_world_is_the_same_without_mounts(one_box):
 
 def test_guest_tests_of_signals_pass_without_namespaces(box, programs):
     """`make test-confinement` runs them all."""
-    verdicts = output(box.on("no-namespaces").run(programs / "guest-tests", "signal_")).splitlines()
-    assert any(line.startswith("ok ") for line in verdicts)
+    verdicts = output(box.on("no-namespaces").run(programs / "guest-tests", "signal_"))
+    assert "ok signal_" in verdicts and not guest_skips.complaints(verdicts, box.platform)
 
 
 def test_the_sentry_keeps_no_rights_without_namespaces(box):

@@ -3,6 +3,7 @@ import os
 import stat
 import subprocess
 
+import guest_skips
 from sandbox import output
 
 
@@ -103,7 +104,8 @@ def test_the_guest_tests_of_files_pass_on_a_writable_mount(one_box, programs):
     cases = ["folder_", "open_creates", "path_errors", "path_of", "attribute_times", "inotify_", "trunc", "io_",
              "pipe_fifo_", "unix_path_", "lock_ranges", "lock_changes", "lock_requests", "lock_of_", "lock_wait"]
     options = ["--mount", "shared:/tmp:rw", "--in", programs / "guest-tests"]
-    assert "FAIL" not in output(one_box.run(*options, "--", "./guest-tests", *cases))
+    verdicts = output(one_box.run(*options, "--", "./guest-tests", *cases))
+    assert "ok folder_" in verdicts and not guest_skips.complaints(verdicts, one_box.platform)
 
 
 def test_a_host_procfs_inside_a_mount_is_closed(one_box):

@@ -18,9 +18,12 @@ static int processors(void)
 {
 	cpu_set_t set;
 	ASSERT_EQ(sched_getaffinity(0, sizeof set, &set), 0);
-	if (4 * CPU_COUNT(&set) > MAX_SPINNERS)
-		test_skip("there are too many processors to crowd");
 	return CPU_COUNT(&set);
+}
+
+static int crowd(void)
+{
+	return 4 * processors() < MAX_SPINNERS ? 4 * processors() : MAX_SPINNERS;
 }
 
 static int64_t time_in(const struct rusage *usage)
@@ -31,7 +34,7 @@ static int64_t time_in(const struct rusage *usage)
 
 TEST(cpu_time_of_crowded_processes_fits_the_processors)
 {
-	int count = 4 * processors();
+	int count = crowd();
 	int64_t began = now_on(CLOCK_MONOTONIC), used = 0;
 	for (int i = 0; i < count; i++)
 		CHILD(compute_until(CLOCK_MONOTONIC, began + 200 * MILLISECOND));
@@ -50,7 +53,7 @@ static void *compute_and_report(void *time)
 
 TEST(cpu_time_of_crowded_threads_fits_the_processors)
 {
-	int count = 4 * processors();
+	int count = crowd();
 	pthread_t threads[MAX_SPINNERS];
 	int64_t times[MAX_SPINNERS], began = now_on(CLOCK_MONOTONIC), before = now_on(CLOCK_PROCESS_CPUTIME_ID),
 				     sum = 0;

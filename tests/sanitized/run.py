@@ -13,6 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parent.parent))
+import guest_skips  # noqa: E402
+
 TEST_SECONDS = 120
 # A test whose helper failed may wait for it for ever, which is no fault of the sentry's.
 REFUSED_TEST_SECONDS = 2
@@ -70,9 +73,10 @@ class Sandbox:
 
 def run_tests(sandbox, tests, pool):
     runs = list(pool.map(lambda test: sandbox.run(test, TEST_SECONDS, LIST_SITES="1"), tests))
-    failed = [run for run in runs if run.status or not run.ended_in_order()]
+    wrong = guest_skips.complaints("\n".join(run.log for run in runs), sandbox.platform)
+    failed = [run for run in runs if run.status or not run.ended_in_order() or run.test in wrong]
     for run in failed:
-        print(f"FAIL {run.test}\n{sandbox.explain(run)}")
+        print(f"FAIL {run.test} {wrong.get(run.test, '')}\n{sandbox.explain(run)}")
     print(f"{sandbox.platform}: {len(runs) - len(failed)} guest tests passed, {len(failed)} failed", flush=True)
     return runs, len(failed)
 
