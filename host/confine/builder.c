@@ -51,15 +51,28 @@ static bool make_link(const struct builder *builder, const char *path, const cha
 
 static bool bind_mount(const struct builder *builder, const char *path, bool is_folder)
 {
-	int mapped = public_trees_find(builder->launch, path);
-	return make_empty(path + 1, is_folder) &&
-	       (mapped < 0 ? mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL)
-			   : move_mount(mapped, "", AT_FDCWD, path + 1, MOVE_MOUNT_F_EMPTY_PATH)) == 0;
+	return make_empty(path + 1, is_folder) && mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL) == 0;
+}
+
+static bool attach(const struct builder *builder, const struct public_tree *tree)
+{
+	if (tree->target)
+		return make_link(builder, tree->path, tree->target);
+	if (tree->fd < 0)
+		return bind_mount(builder, tree->path, tree->is_folder);
+	return make_empty(tree->path + 1, true) &&
+	       move_mount(tree->fd, "", AT_FDCWD, tree->path + 1, MOVE_MOUNT_F_EMPTY_PATH) == 0;
 }
 
 bool world_build(const struct launch *launch, struct problem *problem)
 {
-	return world_lay_out(&(struct builder){launch, -1, write_file, make_link, bind_mount}, problem);
+	const struct builder builder = {launch, -1, write_file, make_link, bind_mount};
+	if (!world_lay_out_made_up(&builder, problem))
+		return false;
+	for (const struct public_tree *tree = launch->public_trees; tree; tree = tree->next)
+		if (!attach(&builder, tree))
+			return problem_set(problem, "cannot show %s in the sandbox: %m", tree->path);
+	return launch->public_trees || world_lay_out_host(&builder, problem);
 }
 
 static bool send_node(const struct builder *builder, enum node_kind kind, const char *path, const char *text)
@@ -95,7 +108,8 @@ bool world_describe(const struct launch *launch, int ruleset, struct problem *pr
 	int error = message_send(launch->monitor_end, &(struct outgoing){.type = CONTROL_ROOT});
 	if (error)
 		return problem_set(problem, "cannot hand the sandbox its files: %s", strerror(-error));
-	return world_lay_out(&(struct builder){launch, ruleset, send_file, send_link, send_host_path}, problem);
+	const struct builder builder = {launch, ruleset, send_file, send_link, send_host_path};
+	return world_lay_out_made_up(&builder, problem) && world_lay_out_host(&builder, problem);
 }
 
 static bool send_cover(const struct builder *builder, const char *path, const char *contents)

@@ -11,7 +11,8 @@ struct builder {
 	bool (*show)(const struct builder *builder, const char *path, bool is_folder);
 };
 
-/* Has the builder make every file of the default world. */
-MUST_CHECK bool world_lay_out(const struct builder *builder, struct problem *problem);
+/* Together these have the builder make every file of the default world. */
+MUST_CHECK bool world_lay_out_made_up(const struct builder *builder, struct problem *problem);
+MUST_CHECK bool world_lay_out_host(const struct builder *builder, struct problem *problem);
 /* Only those that name the sandbox and its resolver. Returns false with errno set. */
 MUST_CHECK bool world_lay_out_network(const struct builder *builder);

@@ -225,8 +225,9 @@ static uint32_t choose_spare_id(const struct sandbox_config *config, int program
 static bool start_in_namespaces(struct launch *launch, int program, struct problem *refusal, struct problem *problem)
 {
 	launch->has_namespaces = true;
-	if (has_default_world(launch->config) && !launch->spare_id && geteuid() == 0)
-		public_trees_open(launch);
+	if (has_default_world(launch->config) && !launch->spare_id && geteuid() == 0 &&
+	    !public_trees_open(launch, problem))
+		return false;
 	if (!start_child(launch, program)) {
 		if (errno == EAGAIN || errno == ENOMEM || errno == EMFILE || errno == ENFILE)
 			return problem_set(problem, "cannot start the sentry: %m");

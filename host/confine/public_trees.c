@@ -3,7 +3,8 @@
  * extend to the default world. So the world's folders are idmapped mounts in which no file's owner or group has a
  * number. Linux applies only the bits for "other" to such a file, whatever capabilities the caller has.
  *
- * Only the host's root may make these mounts, so the monitor does, and the child inherits them.
+ * Only the host's root may make these mounts, so the monitor does, and the child inherits them. It lists the rest of
+ * what the world shows as well, so that the child need not search again and cannot find a folder that has no map.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -16,66 +17,62 @@
 #include "host/descriptor.h"
 #include "lib/util.h"
 
-struct public_tree {
-	struct public_tree *next;
-	int fd;
-	char path[];
-};
-
 struct mapper {
 	struct builder builder;
 	struct launch *launch;
+	struct public_tree **end;
 	int id_map;
 };
 
-static bool pass_over(const struct builder *builder, const char *path, const char *text)
+static struct public_tree *add_tree(const struct builder *builder, const char *path, const char *target)
 {
-	return true;
+	struct mapper *mapper = container_of(builder, struct mapper, builder);
+	struct public_tree *tree = malloc(sizeof *tree + strlen(path) + strlen(target ?: "") + 2);
+	if (!tree)
+		return NULL;
+	*tree = (struct public_tree){.fd = -1};
+	char *rest = stpcpy(tree->path, path) + 1;
+	tree->target = target ? memcpy(rest, target, strlen(target) + 1) : NULL;
+	*mapper->end = tree;
+	mapper->end = &tree->next;
+	return tree;
+}
+
+static bool add_link(const struct builder *builder, const char *path, const char *target)
+{
+	return add_tree(builder, path, target);
 }
 
 /* A lone file needs no map, since it is shown only if everyone may read it. */
 static bool map_tree(const struct builder *builder, const char *path, bool is_folder)
 {
-	if (!is_folder)
-		return true;
+	struct public_tree *tree = add_tree(builder, path, NULL);
+	if (!tree || !is_folder)
+		return tree;
 	const struct mapper *mapper = container_of(builder, const struct mapper, builder);
 	struct mount_attr change = {
 		.attr_set = MOUNT_ATTR_IDMAP, .propagation = MS_PRIVATE, .userns_fd = mapper->id_map};
-	struct public_tree *tree = malloc(sizeof *tree + strlen(path) + 1);
-	int fd = tree ? open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE) : -1;
-	if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0) {
-		close_fd(&fd);
-		free(tree);
+	tree->is_folder = true;
+	tree->fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+	if (tree->fd < 0 || mount_setattr(tree->fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0) {
+		close_fd(&tree->fd);
 		mapper->launch->enforces_public_root = false;
-		return true;
 	}
-	*tree = (struct public_tree){mapper->launch->public_trees, fd};
-	memcpy(tree->path, path, strlen(path) + 1);
-	mapper->launch->public_trees = tree;
 	return true;
 }
 
-void public_trees_open(struct launch *launch)
+bool public_trees_open(struct launch *launch, struct problem *problem)
 {
 	AUTO_CLOSE int id_map = identity_open_empty_map();
-	struct mapper mapper = {{launch, -1, pass_over, pass_over, map_tree}, launch, id_map};
+	struct mapper mapper = {{launch, -1, NULL, add_link, map_tree}, launch, &launch->public_trees, id_map};
 	launch->enforces_public_root = id_map >= 0;
-	if (id_map >= 0 && !world_lay_out(&mapper.builder, &(struct problem){0}))
-		launch->enforces_public_root = false;
-}
-
-int public_trees_find(const struct launch *launch, const char *path)
-{
-	const struct public_tree *tree = launch->public_trees;
-	while (tree && strcmp(tree->path, path) != 0)
-		tree = tree->next;
-	return tree ? tree->fd : -1;
+	return id_map < 0 || world_lay_out_host(&mapper.builder, problem);
 }
 
 void public_trees_close(struct launch *launch)
 {
 	for (struct public_tree *tree; (tree = launch->public_trees); free(tree)) {
 		launch->public_trees = tree->next;
-		close(tree->fd);
+		close_fd(&tree->fd);
 	}
 }

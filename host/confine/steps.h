@@ -13,12 +13,20 @@ MUST_CHECK int identity_open_empty_map(void);
 /* In the monitor: the capabilities that the shared trees call for, as bits. */
 uint64_t identity_capabilities(const struct sandbox_config *config);
 
+/* A folder, file or link of the host's in the default world. */
+struct public_tree {
+	struct public_tree *next;
+	int fd; /* a detached, idmapped mount, or -1 */
+	bool is_folder;
+	const char *target; /* of a link */
+	char path[];
+};
+
 /* In the monitor: maps as many of the default world's folders as the host allows, and sets enforces_public_root. */
-void public_trees_open(struct launch *launch);
+MUST_CHECK bool public_trees_open(struct launch *launch, struct problem *problem);
 void public_trees_close(struct launch *launch);
 
-/* In the child, from here on. Returns a borrowed, detached mount, or -1. */
-int public_trees_find(const struct launch *launch, const char *path);
+/* In the child, from here on. */
 /* Only the kept capabilities survive exec. A change of user clears the parent-death signal. */
 MUST_CHECK bool identity_drop_rights(uint32_t spare_id, uint64_t kept, struct problem *problem);
 /* Does the slow part of that early. In a new user namespace it cannot fail, and so leaves errno alone. */

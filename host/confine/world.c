@@ -15,7 +15,7 @@
 
 static const char *const toolchain[] = {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};
 
-/* Nothing here may be a place where people keep tokens or keys. Each costs a start some 20 microseconds. */
+/* All in /etc, and none a place where people keep tokens or keys. Each costs a start some 20 microseconds. */
 static const char *const public_files[] = {
 	"/etc/alternatives",	"/etc/ld.so.cache",    "/etc/fonts",
 	"/etc/matplotlibrc",	"/etc/mime.types",     "/etc/protocols",
@@ -52,26 +52,29 @@ static const struct {
 	{"/etc/os-release", "../usr/lib/os-release"},
 };
 
-/* Gives the status of what path leads to, if everyone may pass through the folders above both. */
-static bool is_reachable(const char *path, bool follows_links, struct stat *status)
+/*
+ * Gives the status of what path leads to, if everyone may pass through the folders above both. The first
+ * `checked` bytes name a folder that is known to be open to all, and no link.
+ */
+static bool is_reachable(const char *path, size_t checked, bool follows_links, struct stat *status)
 {
 	char part[PATH_MAX];
 	bool has_link = false;
-	for (const char *end = path; *end;) {
+	for (const char *end = path + checked; *end;) {
 		end = strchrnul(end + 1, '/');
-		snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
+		*(char *)mempcpy(part, path, end - path) = '\0';
 		if (lstat(part, status) < 0 || (*end && !(status->st_mode & S_IXOTH)))
 			return false;
 		has_link |= S_ISLNK(status->st_mode);
 	}
-	return !has_link || (follows_links && realpath(path, part) && is_reachable(part, false, status));
+	return !has_link || (follows_links && realpath(path, part) && is_reachable(part, 0, false, status));
 }
 
 /* Shows what the host has at path, if it has anything and lets everyone read it, in the same place. */
-static bool show(const struct builder *builder, const char *path, struct problem *problem)
+static bool show(const struct builder *builder, const char *path, size_t checked, struct problem *problem)
 {
 	struct stat status;
-	if (!is_reachable(path, true, &status) || !(status.st_mode & S_IROTH) ||
+	if (!is_reachable(path, checked, true, &status) || !(status.st_mode & S_IROTH) ||
 	    !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
 		return true;
 	return builder->show(builder, path, S_ISDIR(status.st_mode)) ||
@@ -84,7 +87,7 @@ static bool show_toolchain(const struct builder *builder, struct problem *proble
 		char target[PATH_MAX];
 		ssize_t length = readlink(toolchain[i], target, sizeof target - 1);
 		if (length < 0) {
-			if (errno == EINVAL && !show(builder, toolchain[i], problem))
+			if (errno == EINVAL && !show(builder, toolchain[i], 0, problem))
 				return false;
 			continue;
 		}
@@ -105,9 +108,12 @@ static bool is_public_name(const char *name)
 
 static bool show_public_files(const struct builder *builder, struct problem *problem)
 {
+	struct stat status;
+	bool is_open = lstat("/etc", &status) == 0 && S_ISDIR(status.st_mode) && status.st_mode & S_IXOTH;
+	size_t checked = is_open ? strlen("/etc") : 0;
 	bool ok = true;
 	for (size_t i = 0; ok && i < ARRAY_SIZE(public_files); i++)
-		ok = show(builder, public_files[i], problem);
+		ok = show(builder, public_files[i], checked, problem);
 	DIR *etc = opendir("/etc");
 	if (!etc)
 		return ok;
@@ -116,7 +122,7 @@ static bool show_public_files(const struct builder *builder, struct problem *pro
 			continue;
 		char path[PATH_MAX];
 		snprintf(path, sizeof path, "/etc/%s", entry->d_name);
-		ok = show(builder, path, problem);
+		ok = show(builder, path, checked, problem);
 	}
 	closedir(etc);
 	return ok;
@@ -145,9 +151,13 @@ bool world_lay_out_network(const struct builder *builder)
 	return true;
 }
 
-bool world_lay_out(const struct builder *builder, struct problem *problem)
+bool world_lay_out_made_up(const struct builder *builder, struct problem *problem)
 {
-	if (!make_etc(builder, &builder->launch->config->user))
-		return problem_set(problem, "cannot make the sandbox's /etc: %m");
+	return make_etc(builder, &builder->launch->config->user) ||
+	       problem_set(problem, "cannot make the sandbox's /etc: %m");
+}
+
+bool world_lay_out_host(const struct builder *builder, struct problem *problem)
+{
 	return show_toolchain(builder, problem) && show_public_files(builder, problem);
 }
