@@ -1,29 +1,63 @@
 #include "fs/timerfd.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/timerfd.h>
 
 #include "fs/special.h"
 #include "kernel/caller.h"
 #include "lib/charge.h"
-#include "lib/clock.h"
+#include "lib/deadline.h"
 #include "lib/timer.h"
 
 #define TIMERFD_SET_TICKS _IOW('T', 0, uint64_t)
+/* A smaller change of the wall clock may be an error of our own measurement. */
+#define MIN_CLOCK_STEP NS_PER_MS
 
 struct timerfd {
 	struct timer timer;
 	struct timerfd_setting setting;
 	clockid_t clock;
 	uint64_t ticks;
+	ktime_t wall_offset; /* what clock_realtime_offset was when the deadline was worked out */
+	bool is_cancelled;
 	struct waitq readiness;
 };
+
+static bool follows_wall_clock(const struct timerfd *timer)
+{
+	return timer->setting.flags & TFD_TIMER_ABSTIME &&
+	       (timer->clock == CLOCK_REALTIME || timer->clock == CLOCK_REALTIME_ALARM);
+}
+
+static bool cancels_on_step(const struct timerfd *timer)
+{
+	return follows_wall_clock(timer) && timer->setting.flags & TFD_TIMER_CANCEL_ON_SET;
+}
+
+static void follow_step(struct timerfd *timer)
+{
+	ktime_t step = clock_realtime_offset() - timer->wall_offset;
+	if (!follows_wall_clock(timer) || labs(step) < MIN_CLOCK_STEP)
+		return;
+	timer->wall_offset += step;
+	ktime_t moved = ktime_add(timer->setting.deadline, -step);
+	if (timer->setting.deadline != NO_DEADLINE)
+		timer->setting.deadline = MIN(moved, NO_DEADLINE - 1);
+	if (cancels_on_step(timer)) {
+		timer->is_cancelled = true;
+		timer->ticks++;
+		waitq_wake(&timer->readiness, POLLIN);
+	}
+}
 
 /* Counts the expirations up to now, and moves the deadline past them. */
 static void catch_up(struct timerfd *timer)
 {
 	struct timerfd_setting *setting = &timer->setting;
 	ktime_t now = clock_monotonic();
+	follow_step(timer);
 	if (now < setting->deadline)
 		return;
 	uint64_t late = (uint64_t)now - (uint64_t)setting->deadline, interval = setting->interval;
@@ -46,8 +80,10 @@ static void expire(struct timer *fired)
 
 static void arm(struct timerfd *timer)
 {
-	timer_arm(&timer->timer, timer->setting.deadline == NO_DEADLINE ? NO_DEADLINE : MAX(timer->setting.deadline, 0),
-		  expire);
+	ktime_t deadline = MAX(timer->setting.deadline, 0);
+	bool must_look = deadline == NO_DEADLINE ? cancels_on_step(timer) : follows_wall_clock(timer);
+	ktime_t look = must_look ? wall_clock_next_look() : NO_DEADLINE;
+	timer_arm(&timer->timer, MIN(deadline, look), expire);
 }
 
 static ssize_t timerfd_read(struct file *file, struct iter *to, int64_t *position, unsigned io_flags)
@@ -61,8 +97,12 @@ static ssize_t timerfd_read(struct file *file, struct iter *to, int64_t *positio
 			return error;
 	}
 	uint64_t ticks = timer->ticks;
+	bool was_cancelled = timer->is_cancelled;
 	timer->ticks = 0;
+	timer->is_cancelled = false;
 	arm(timer);
+	if (was_cancelled)
+		return -ECANCELED;
 	return iter_put_record(to, &ticks, sizeof ticks) ?: (ssize_t)sizeof ticks;
 }
 
@@ -148,11 +188,15 @@ struct timerfd_setting timerfd_get(struct file *file)
 	return timer->setting;
 }
 
-void timerfd_set(struct file *file, struct timerfd_setting setting)
+int timerfd_set(struct file *file, struct timerfd_setting setting)
 {
 	struct timerfd *timer = file->state;
 	timer->setting = setting;
 	timer->ticks = 0;
+	timer->wall_offset = clock_realtime_offset();
+	bool was_cancelled = timer->is_cancelled && cancels_on_step(timer) && setting.deadline != NO_DEADLINE;
+	timer->is_cancelled = false;
 	arm(timer);
 	catch_up(timer);
+	return was_cancelled ? -ECANCELED : 0;
 }

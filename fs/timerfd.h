@@ -11,7 +11,7 @@
 struct timerfd_setting {
 	ktime_t deadline; /* NO_DEADLINE while disarmed */
 	ktime_t interval;
-	int flags; /* TFD_TIMER_*, only to be shown */
+	int flags; /* TFD_TIMER_* */
 };
 
 /* Of flags, O_NONBLOCK counts. NULL without memory. */
@@ -21,5 +21,5 @@ bool file_is_timerfd(const struct file *file);
 /* These take only timer files. */
 clockid_t timerfd_clock(const struct file *file);
 struct timerfd_setting timerfd_get(struct file *file);
-/* Also forgets the expirations so far. */
-void timerfd_set(struct file *file, struct timerfd_setting setting);
+/* Also forgets the expirations so far. Returns 0, or -ECANCELED for a step that nobody read of; it is set anyway. */
+int timerfd_set(struct file *file, struct timerfd_setting setting);

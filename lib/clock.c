@@ -139,3 +139,8 @@ ktime_t clock_realtime(void)
 	ktime_t now = clock_monotonic();
 	return now + current.realtime_offset;
 }
+
+ktime_t clock_realtime_offset(void)
+{
+	return current.realtime_offset;
+}

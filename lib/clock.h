@@ -11,6 +11,8 @@
 void clock_publish(struct vdso_clock *shared);
 ktime_t clock_monotonic(void);
 ktime_t clock_realtime(void);
+/* The wall clock less the monotonic one, as of the last reading of either. */
+ktime_t clock_realtime_offset(void);
 /* About what the monotonic clock showed at a past value of the time-stamp counter. 0 if that is unknown. */
 ktime_t clock_at_ticks(uint64_t ticks);
 

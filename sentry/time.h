@@ -8,7 +8,7 @@
 #include <sys/time.h>
 #include <time.h>
 
-#include "lib/clock.h"
+#include "lib/deadline.h"
 
 struct process;
 struct task;
@@ -41,12 +41,10 @@ MUST_CHECK int timeval_out(struct task *t, gaddr_t to, ktime_t time);
 /* Reads a relative timespec as a deadline. NULL gives NO_DEADLINE. */
 MUST_CHECK int timeout_in(struct task *t, ktime_t *deadline, gaddr_t from);
 /* The same for an absolute one, on CLOCK_REALTIME or CLOCK_MONOTONIC. */
-MUST_CHECK int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from);
+MUST_CHECK int deadline_in(struct task *t, struct deadline *deadline, clockid_t clock, gaddr_t from);
 
 /* Reads any clock, processor-time ones included. Returns 0 or -EINVAL. */
 MUST_CHECK int time_read(struct task *t, clockid_t id, ktime_t *now);
-/* The deadline at which a wall or monotonic clock shows this time. */
-ktime_t time_to_deadline(clockid_t clock, ktime_t time);
 /* What remains until a deadline; 0 once it has passed. */
 ktime_t time_until(ktime_t deadline);
 

@@ -8,6 +8,7 @@
 #pragma once
 #include <linux/futex.h>
 
+#include "lib/deadline.h"
 #include "sentry/futex.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task.h"
@@ -50,12 +51,13 @@ void futex_wake_waiter(struct futex_waiter *waiter);
 struct futex_waiter *futex_first(const struct futex *futex);
 struct futex_waiter *futex_next(struct futex_waiter *waiter);
 /* Sleeps until the waiter is woken and returns 0. Otherwise it is still queued. */
-MUST_CHECK int futex_sleep(struct futex_waiter *waiter, ktime_t deadline);
+MUST_CHECK int futex_sleep(struct futex_waiter *waiter, struct deadline deadline);
 
-MUST_CHECK int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset, ktime_t deadline);
+MUST_CHECK int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset,
+			  struct deadline deadline);
 /* Each waiter has its futex set. Returns the index of one that was woken. */
 MUST_CHECK int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t *values, int count,
-			      ktime_t deadline);
+			      struct deadline deadline);
 /* These return how many waiters they woke or moved. */
 int futex_wake(const struct futex *futex, int most, uint32_t bitset);
 int futex_requeue(const struct futex *from, const struct futex *to, int most_woken, int most_moved);
@@ -63,10 +65,10 @@ int futex_wake_op(struct task *t, const struct futex *first, int most_first, con
 		  int most_second, uint32_t operation);
 
 /* Priority-inheriting futexes. The host schedules, so they hand locks over in order and lend no priority. */
-MUST_CHECK int futex_lock_pi(struct task *t, const struct futex *futex, bool only_try, ktime_t deadline);
+MUST_CHECK int futex_lock_pi(struct task *t, const struct futex *futex, bool only_try, struct deadline deadline);
 MUST_CHECK int futex_unlock_pi(struct task *t, const struct futex *futex);
 MUST_CHECK int futex_wait_requeue_pi(struct task *t, const struct futex *futex, uint32_t value,
-				     const struct futex *lock, ktime_t deadline);
+				     const struct futex *lock, struct deadline deadline);
 MUST_CHECK int futex_requeue_pi(struct task *t, const struct futex *from, const struct futex *lock, int most_moved);
 /* Hands each lock that t holds to its first claimant, marked FUTEX_OWNER_DIED. */
 void futex_abandon_pi(struct task *t);

@@ -89,7 +89,7 @@ static void hand_over(struct futex_waiter *heir, uint32_t *word, uint32_t marks)
 	futex_wake_waiter(heir);
 }
 
-static int await_lock(struct futex_waiter *waiter, ktime_t deadline)
+static int await_lock(struct futex_waiter *waiter, struct deadline deadline)
 {
 	futex_enqueue(waiter);
 	int error = futex_sleep(waiter, deadline);
@@ -99,7 +99,7 @@ static int await_lock(struct futex_waiter *waiter, ktime_t deadline)
 	return error;
 }
 
-int futex_lock_pi(struct task *t, const struct futex *futex, bool only_try, ktime_t deadline)
+int futex_lock_pi(struct task *t, const struct futex *futex, bool only_try, struct deadline deadline)
 {
 	struct task *holder;
 	int error = try_acquire(t, futex, t, &holder);
@@ -140,7 +140,7 @@ void futex_abandon_pi(struct task *t)
 }
 
 int futex_wait_requeue_pi(struct task *t, const struct futex *futex, uint32_t value, const struct futex *lock,
-			  ktime_t deadline)
+			  struct deadline deadline)
 {
 	int error = futex_is_same(futex, lock) ? -EINVAL : futex_expect(t, futex, value);
 	if (error)

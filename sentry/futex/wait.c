@@ -81,22 +81,23 @@ struct futex_waiter *futex_next(struct futex_waiter *waiter)
 	return first_from(tree_next(&waiter->node), &waiter->futex);
 }
 
-int futex_sleep(struct futex_waiter *waiter, ktime_t deadline)
+int futex_sleep(struct futex_waiter *waiter, struct deadline deadline)
 {
 	int error = 0;
 	while (futex_is_queued(waiter) && !error)
-		error = fiber_sleep(deadline);
+		error = deadline_sleep(deadline);
 	return futex_is_queued(waiter) ? error : 0;
 }
 
 /* Sleeps once, as fiber_sleep does. Wakes each waiter whose word lies in a host file and no longer has its value. */
 static int sleep_and_poll(struct futex_waiter *waiters, const uint32_t *values, int count, ktime_t began,
-			  ktime_t deadline)
+			  struct deadline deadline)
 {
 	ktime_t now = clock_monotonic();
 	ktime_t next_poll = now + MIN(MAX((now - began) / HOST_POLL_DIVISOR, MIN_HOST_POLL), MAX_HOST_POLL);
-	int error = fiber_sleep(MIN(deadline, next_poll));
-	if (error != -ETIMEDOUT || deadline <= next_poll)
+	ktime_t next_look = deadline_next_look(deadline);
+	int error = fiber_sleep(MIN(next_look, next_poll));
+	if (error != -ETIMEDOUT || deadline_has_passed(deadline))
 		return error;
 	for (int i = 0; i < count; i++) {
 		struct futex_waiter *waiter = &waiters[i];
@@ -107,7 +108,7 @@ static int sleep_and_poll(struct futex_waiter *waiters, const uint32_t *values, 
 	return 0;
 }
 
-int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset, ktime_t deadline)
+int futex_wait(struct task *t, const struct futex *futex, uint32_t value, uint32_t bitset, struct deadline deadline)
 {
 	int error = futex_expect(t, futex, value);
 	if (error)
@@ -132,7 +133,8 @@ static int last_woken(const struct futex_waiter *waiters, int count)
 	return count;
 }
 
-int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t *values, int count, ktime_t deadline)
+int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t *values, int count,
+		   struct deadline deadline)
 {
 	int error = 0;
 	for (int i = 0; i < count && !error; i++)
@@ -148,7 +150,7 @@ int futex_wait_any(struct task *t, struct futex_waiter *waiters, const uint32_t 
 	}
 	int woken;
 	for (ktime_t began = clock_monotonic(); (woken = last_woken(waiters, count)) < 0 && !error;)
-		error = must_poll ? sleep_and_poll(waiters, values, count, began, deadline) : fiber_sleep(deadline);
+		error = must_poll ? sleep_and_poll(waiters, values, count, began, deadline) : deadline_sleep(deadline);
 	for (int i = 0; i < count; i++)
 		futex_dequeue(&waiters[i]);
 	return woken >= 0 ? woken : error;

@@ -294,14 +294,19 @@ int mqueue_unlink(struct task *t, const char *name)
 	return 0;
 }
 
-static int await_event(struct file *file, uint32_t event, ktime_t deadline)
+static int await_event(struct file *file, uint32_t event, struct deadline deadline)
 {
 	if (poll_queue(file) & event)
 		return 0;
-	return file->flags & O_NONBLOCK ? -EAGAIN : file_wait(file, event, deadline);
+	int error;
+	do
+		error = file->flags & O_NONBLOCK ? -EAGAIN : file_wait(file, event, deadline_next_look(deadline));
+	while (error == -ETIMEDOUT && !deadline_has_passed(deadline));
+	return error;
 }
 
-int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, unsigned priority, ktime_t deadline)
+int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, unsigned priority,
+		struct deadline deadline)
 {
 	struct mqueue *queue = file->state;
 	if (size > queue->max_size)
@@ -331,7 +336,7 @@ int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, un
 }
 
 ssize_t mqueue_receive(struct task *t, struct file *file, gaddr_t text, size_t capacity, unsigned *priority,
-		       ktime_t deadline)
+		       struct deadline deadline)
 {
 	struct mqueue *queue = file->state;
 	if (capacity < queue->max_size)

@@ -9,6 +9,7 @@
 
 #include "abi/signal.h"
 #include "fs/file.h"
+#include "lib/deadline.h"
 
 struct task;
 
@@ -22,10 +23,10 @@ MUST_CHECK int mqueue_unlink(struct task *t, const char *name);
 /* The calls below take only such files. */
 bool file_is_mqueue(const struct file *file);
 MUST_CHECK int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, unsigned priority,
-			   ktime_t deadline);
+			   struct deadline deadline);
 /* Returns the message's size or a negative errno. */
 MUST_CHECK ssize_t mqueue_receive(struct task *t, struct file *file, gaddr_t text, size_t capacity, unsigned *priority,
-				  ktime_t deadline);
+				  struct deadline deadline);
 struct mq_attr mqueue_attributes(const struct file *file);
 /* Asks to be told when the empty queue gets a message, or with NULL stops asking. fd is the descriptor of file. */
 MUST_CHECK int mqueue_notify(struct task *t, int fd, struct file *file, const struct abi_sigevent *event);

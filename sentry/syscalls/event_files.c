@@ -55,7 +55,6 @@ static ktime_t first_deadline(clockid_t clock, int flags, ktime_t value)
 	return MIN(deadline, NO_DEADLINE - 1);
 }
 
-/* A guest cannot set the clock, and the sentry is not told when the host does, so nothing cancels a timer. */
 SYSCALL(timerfd_settime, int, fd, int, flags, gaddr_t, new_setting, gaddr_t, old_setting)
 {
 	struct itimerspec given;
@@ -71,11 +70,10 @@ SYSCALL(timerfd_settime, int, fd, int, flags, gaddr_t, new_setting, gaddr_t, old
 		return -EBADF;
 	if (!file_is_timerfd(file))
 		return -EINVAL;
+	struct timerfd_setting old = timerfd_get(file);
 	if (value)
 		setting.deadline = first_deadline(timerfd_clock(file), flags, value);
-	struct timerfd_setting old = timerfd_get(file);
-	timerfd_set(file, setting);
-	return old_setting.va ? setting_out(t, old_setting, old) : 0;
+	return timerfd_set(file, setting) ?: old_setting.va ? setting_out(t, old_setting, old) : 0;
 }
 
 SYSCALL(timerfd_gettime, int, fd, gaddr_t, setting)

@@ -10,24 +10,26 @@ struct futex_call {
 	gaddr_t address, second_address;
 	uint32_t value, third_value;
 	int second_count;
-	ktime_t deadline;
+	struct deadline deadline;
 };
 
-/* args: the address, the value, the bitset, and whether the futex is private. */
+/* args: the address, the value, the bitset, and the FUTEX_PRIVATE_FLAG and FUTEX_CLOCK_REALTIME bits. */
 static long resume_wait(struct task *t, const struct restart_block *block)
 {
 	struct futex futex;
-	int error = futex_locate(t, gaddr(block->args[0]), block->args[3], &futex);
+	int error = futex_locate(t, gaddr(block->args[0]), block->args[3] & FUTEX_PRIVATE_FLAG, &futex);
+	struct deadline deadline = {block->deadline, block->args[3] & FUTEX_CLOCK_REALTIME};
 	if (!error)
-		error = futex_wait(t, &futex, block->args[1], block->args[2], block->deadline);
+		error = futex_wait(t, &futex, block->args[1], block->args[2], deadline);
 	return error == -ERESTARTSYS && block->deadline != NO_DEADLINE ? signal_restart_with(t, block) : error;
 }
 
 static long wait_on(struct task *t, const struct futex_call *call, uint32_t bitset)
 {
+	unsigned flags = (call->private ? FUTEX_PRIVATE_FLAG : 0) | (call->deadline.is_wall ? FUTEX_CLOCK_REALTIME : 0);
 	FIBER_LOCAL(struct restart_block, block);
 	*block = (struct restart_block){
-		resume_wait, call->deadline, {call->address.va, call->value, bitset, call->private}};
+		resume_wait, call->deadline.time, {call->address.va, call->value, bitset, flags}};
 	return bitset ? resume_wait(t, block) : -EINVAL;
 }
 
@@ -116,7 +118,7 @@ SYSCALL(futex, gaddr_t, address, int, operation, uint32_t, value, gaddr_t, timeo
 			     call.command == FUTEX_LOCK_PI2;
 	int error = 0;
 	if (call.command == FUTEX_WAIT)
-		error = timeout_in(t, &call.deadline, timeout);
+		error = timeout_in(t, &call.deadline.time, timeout);
 	else if (call.command == FUTEX_LOCK_PI)
 		error = deadline_in(t, &call.deadline, CLOCK_REALTIME, timeout);
 	else if (chooses_clock)
@@ -124,7 +126,7 @@ SYSCALL(futex, gaddr_t, address, int, operation, uint32_t, value, gaddr_t, timeo
 	if (error)
 		return error;
 	if (timeout.va) /* a wait with a timeout restarts differently, however far off that is */
-		call.deadline = MIN(call.deadline, NO_DEADLINE - 1);
+		call.deadline.time = MIN(call.deadline.time, NO_DEADLINE - 1);
 	return realtime && !chooses_clock ? -ENOSYS : perform(t, &call);
 }
 
@@ -149,7 +151,7 @@ SYSCALL(futex_waitv, gaddr_t, vector, unsigned, count, unsigned, flags, gaddr_t,
 {
 	if (flags || !count || count > FUTEX_WAITV_MAX || !vector.va)
 		return -EINVAL;
-	ktime_t deadline;
+	struct deadline deadline;
 	int error = deadline_in(t, &deadline, clock, timeout);
 	if (error)
 		return error;
@@ -168,7 +170,7 @@ SYSCALL(futex_wait, gaddr_t, address, uint64_t, value, uint64_t, bitset, unsigne
 	if (!is_valid_word(flags, value | bitset))
 		return -EINVAL;
 	struct futex futex;
-	ktime_t deadline;
+	struct deadline deadline;
 	int error = deadline_in(t, &deadline, clock, timeout);
 	if (!error)
 		error = bitset ? futex_locate(t, address, flags & FUTEX_PRIVATE_FLAG, &futex) : -EINVAL;

@@ -41,7 +41,7 @@ static struct file *queue_file(struct task *t, int fd)
 
 SYSCALL(mq_timedsend, int, fd, gaddr_t, text, size_t, size, unsigned, priority, gaddr_t, timeout)
 {
-	ktime_t deadline;
+	struct deadline deadline;
 	int error = deadline_in(t, &deadline, CLOCK_REALTIME, timeout);
 	if (error)
 		return error;
@@ -53,7 +53,7 @@ SYSCALL(mq_timedsend, int, fd, gaddr_t, text, size_t, size, unsigned, priority, 
 
 SYSCALL(mq_timedreceive, int, fd, gaddr_t, text, size_t, capacity, gaddr_t, priority_out, gaddr_t, timeout)
 {
-	ktime_t deadline;
+	struct deadline deadline;
 	int error = deadline_in(t, &deadline, CLOCK_REALTIME, timeout);
 	if (error)
 		return error;

@@ -62,29 +62,14 @@ int timeout_in(struct task *t, ktime_t *deadline, gaddr_t from)
 	return error;
 }
 
-ktime_t time_to_deadline(clockid_t clock, ktime_t time)
+int deadline_in(struct task *t, struct deadline *deadline, clockid_t clock, gaddr_t from)
 {
-	bool is_wall = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_REALTIME_ALARM ||
-		       clock == CLOCK_TAI;
-	if (!is_wall || time == NO_DEADLINE)
-		return time;
-	/* The wall clock is read first, so the deadline errs on the late side. */
-	ktime_t left = time - clock_realtime();
-	return MAX(deadline_after(left), 0);
-}
-
-int deadline_in(struct task *t, ktime_t *deadline, clockid_t clock, gaddr_t from)
-{
-	*deadline = NO_DEADLINE;
+	*deadline = (struct deadline){NO_DEADLINE, .is_wall = clock == CLOCK_REALTIME};
 	if (!from.va)
 		return 0;
 	if (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC)
 		return -EINVAL;
-	ktime_t time;
-	int error = timespec_in(t, &time, from);
-	if (!error)
-		*deadline = time_to_deadline(clock, time);
-	return error;
+	return timespec_in(t, &deadline->time, from);
 }
 
 ktime_t time_until(ktime_t deadline)
@@ -203,8 +188,11 @@ struct task *guest_clock_user(const struct guest_clock *clock)
 
 ktime_t guest_clock_next_look(const struct guest_clock *clock, ktime_t left)
 {
-	if (!guest_clock_is_cpu(clock))
-		return deadline_after(left);
+	if (!guest_clock_is_cpu(clock)) {
+		ktime_t due = deadline_after(left);
+		ktime_t look = clock->source == SOURCE_REALTIME ? wall_clock_next_look() : NO_DEADLINE;
+		return MIN(due, look);
+	}
 	if ((clock->thread ? clock->thread->state : clock->process->state) != LIFE_RUNNING)
 		return NO_DEADLINE;
 	/* A process can use every processor at once. */
