@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,11 +22,22 @@ enum { MAX_PROC_FILE_BYTES = 16384, SMALLEST_HOST_LIMIT = 8192, SHARE_OF_HOST_LI
 
 struct watches {
 	struct monitor *monitor;
-	struct event_watch channel;
+	struct event_watch channel, results; /* results is open while a job runs */
 	int inotify, process; /* -1 until the first request. process is the sentry's directory in /proc */
 	bool has_sent_inotify;
 	struct tree numbers; /* of bare tree nodes */
 	size_t count, limit;
+};
+
+/*
+ * What reaches a filesystem may hang, so a thread does it while the event loop keeps the deadline. A job owns all
+ * that it uses, because it may outlive the monitor.
+ */
+struct job {
+	bool is_chmod;
+	int file, inotify, results;
+	uint32_t mode;
+	char name[NAME_MAX + 1];
 };
 
 /* The number after key in a file of /proc, or -1. */
@@ -85,15 +98,12 @@ static int open_sentrys_file(struct watches *watches, int fd, bool is_for_chmod)
 	return -EACCES;
 }
 
-static int add_watch(struct watches *watches, int fd, const char *name)
+static int add_watch(const struct job *job)
 {
-	AUTO_CLOSE int file = prepare(watches) ?: open_sentrys_file(watches, fd, false);
-	if (file < 0)
-		return file;
-	if (name[0]) {
-		AUTO_CLOSE int directory = file;
-		file = strchr(name, '/') ? -1 : openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	}
+	const char *name = job->name;
+	AUTO_CLOSE int child =
+		name[0] && !strchr(name, '/') ? openat(job->file, name, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
+	int file = name[0] ? child : job->file;
 	struct stat status;
 	if (file < 0 || fstat(file, &status) < 0)
 		return -ENOENT;
@@ -102,10 +112,12 @@ static int add_watch(struct watches *watches, int fd, const char *name)
 		return -EACCES;
 	char path[32];
 	snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-	int number =
-		inotify_add_watch(watches->inotify, path, HOST_WATCH_EVENTS | (S_ISDIR(mode) ? IN_EXCL_UNLINK : 0));
-	if (number < 0)
-		return -errno;
+	int number = inotify_add_watch(job->inotify, path, HOST_WATCH_EVENTS | (S_ISDIR(mode) ? IN_EXCL_UNLINK : 0));
+	return number < 0 ? -errno : number;
+}
+
+static int remember_watch(struct watches *watches, int number)
+{
 	if (tree_find(&watches->numbers, number))
 		return number;
 	struct tree_node *node = watches->count < watches->limit ? calloc(1, sizeof *node) : NULL;
@@ -126,34 +138,95 @@ static void forget_watch(struct watches *watches, struct tree_node *node)
 }
 
 /* A directory's setgid bit gives no rights. With namespaces, a read-only mount refuses by itself. */
-static int set_directory_mode(struct watches *watches, int fd, uint32_t mode)
+static int set_directory_mode(const struct job *job)
 {
-	AUTO_CLOSE int file = open_sentrys_file(watches, fd, true);
+	char path[32];
+	snprintf(path, sizeof path, "/proc/self/fd/%d", job->file);
+	struct stat status;
+	if (fstat(job->file, &status) < 0 || !S_ISDIR(status.st_mode))
+		return -ENOTDIR;
+	return chmod(path, (job->mode & (ACCESSPERMS | S_ISVTX)) | S_ISGID) < 0 ? -errno : 0;
+}
+
+static void job_free(struct job *job)
+{
+	close_fd(&job->file);
+	close_fd(&job->inotify);
+	close_fd(&job->results);
+	free(job);
+}
+
+static void *run_job(void *argument)
+{
+	struct job *job = argument;
+	int32_t result = job->is_chmod ? set_directory_mode(job) : add_watch(job);
+	close_fd(&job->file); /* Once the guest goes on, nothing of ours may keep a removed file alive. */
+	send(job->results, &result, sizeof result, MSG_NOSIGNAL);
+	job_free(job);
+	return NULL;
+}
+
+/* Returns 0 or a negative errno. No request is read until the job ends, so there is one thread at most. */
+static int start_job(struct watches *watches, int sentrys_fd, const struct job *model)
+{
+	AUTO_CLOSE int file =
+		(model->is_chmod ? 0 : prepare(watches)) ?: open_sentrys_file(watches, sentrys_fd, model->is_chmod);
+	int ends[2];
 	if (file < 0)
 		return file;
-	char path[32];
-	snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-	struct stat status;
-	if (fstat(file, &status) < 0 || !S_ISDIR(status.st_mode))
-		return -ENOTDIR;
-	return chmod(path, (mode & (ACCESSPERMS | S_ISVTX)) | S_ISGID) < 0 ? -errno : 0;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	watches->results.fd = ends[0];
+	struct job *job = malloc(sizeof *job);
+	if (!job) {
+		close(ends[1]);
+		close_fd(&watches->results.fd);
+		return -ENOMEM;
+	}
+	*job = *model;
+	job->file = file;
+	file = -1;
+	job->results = ends[1];
+	job->inotify = job->is_chmod ? -1 : fcntl(watches->inotify, F_DUPFD_CLOEXEC, 0);
+	int error = !job->is_chmod && job->inotify < 0
+			    ? -errno
+			    : events_watch(watches->monitor->events, &watches->results, EPOLLIN);
+	pthread_t thread;
+	if (!error) {
+		sigset_t all, ours;
+		sigfillset(&all);
+		pthread_sigmask(SIG_SETMASK, &all, &ours);
+		error = pthread_create(&thread, NULL, run_job, job) ? -ENOMEM : 0;
+		pthread_sigmask(SIG_SETMASK, &ours, NULL);
+	}
+	if (error) {
+		events_unwatch(watches->monitor->events, &watches->results);
+		close_fd(&watches->results.fd);
+		job_free(job);
+		return error;
+	}
+	pthread_detach(thread);
+	events_unwatch(watches->monitor->events, &watches->channel);
+	return 0;
 }
 
 /* Returns false if the request is malformed. */
 static bool serve(struct watches *watches, struct message *request, int32_t *result)
 {
 	int32_t number;
+	struct job job = {0};
 	if (request->header.type == HOST_WATCH_ADD) {
-		char name[NAME_MAX + 1];
 		cursor_copy(&request->rest, &number, sizeof number);
-		if (!message_take_text(request, name, sizeof name))
+		if (!message_take_text(request, job.name, sizeof job.name))
 			return false;
-		*result = add_watch(watches, number, name);
+		*result = start_job(watches, number, &job);
 		return true;
 	}
 	if (request->header.type == HOST_WATCH_SETGID_DIRECTORY && request->rest.left == 2 * sizeof number) {
 		cursor_copy(&request->rest, &number, sizeof number);
-		*result = set_directory_mode(watches, number, cursor_le32(&request->rest));
+		job.is_chmod = true;
+		job.mode = cursor_le32(&request->rest);
+		*result = start_job(watches, number, &job);
 		return true;
 	}
 	while (request->header.type == HOST_WATCH_REMOVE && request->rest.left >= sizeof number) {
@@ -167,6 +240,35 @@ static bool serve(struct watches *watches, struct message *request, int32_t *res
 	return request->header.type == HOST_WATCH_REMOVE && !request->rest.left;
 }
 
+/* With an error, it hangs up instead. */
+static void send_answer(struct watches *watches, int error, int32_t result)
+{
+	struct outgoing answer = {.type = HOST_WATCH_ANSWER,
+				  .body = &result,
+				  .body_size = sizeof result,
+				  .fds = &watches->inotify,
+				  .fd_count = result > 0 && !watches->has_sent_inotify};
+	watches->has_sent_inotify |= result > 0;
+	if (!error && !(error = message_send(watches->channel.fd, &answer)))
+		return;
+	events_unwatch(watches->monitor->events, &watches->channel);
+	shutdown(watches->channel.fd, SHUT_RDWR);
+	if (error == -EPROTO || error == -EAGAIN)
+		monitor_abort(watches->monitor, "the sentry broke the protocol for watching host files");
+}
+
+static void job_ended(struct event_watch *results, uint32_t epoll_events)
+{
+	struct watches *watches = container_of(results, struct watches, results);
+	int32_t result;
+	if (read(results->fd, &result, sizeof result) != sizeof result)
+		result = -EIO;
+	events_unwatch(watches->monitor->events, results);
+	close_fd(&results->fd);
+	int error = events_watch(watches->monitor->events, &watches->channel, EPOLLIN);
+	send_answer(watches, error, result > 0 ? remember_watch(watches, result) : result);
+}
+
 static void channel_ready(struct event_watch *channel, uint32_t epoll_events)
 {
 	struct watches *watches = container_of(channel, struct watches, channel);
@@ -177,18 +279,8 @@ static void channel_ready(struct event_watch *channel, uint32_t epoll_events)
 		return;
 	if (!error && !serve(watches, &request, &result))
 		error = -EPROTO;
-	struct outgoing answer = {.type = HOST_WATCH_ANSWER,
-				  .body = &result,
-				  .body_size = sizeof result,
-				  .fds = &watches->inotify,
-				  .fd_count = result > 0 && !watches->has_sent_inotify};
-	watches->has_sent_inotify |= result > 0;
-	if (!error && !(error = message_send(channel->fd, &answer)))
-		return;
-	events_unwatch(watches->monitor->events, channel);
-	shutdown(channel->fd, SHUT_RDWR);
-	if (error == -EPROTO || error == -EAGAIN)
-		monitor_abort(watches->monitor, "the sentry broke the protocol for watching host files");
+	if (!watches->results.active)
+		send_answer(watches, error, result);
 }
 
 bool watches_start(struct monitor *monitor)
@@ -199,7 +291,7 @@ bool watches_start(struct monitor *monitor)
 	if (!watches)
 		return monitor_fail(monitor, "out of memory");
 	int fd = monitor_open_channel(monitor, CHANNEL_HOST_WATCH, NULL, 0);
-	*watches = (struct watches){monitor, {fd, channel_ready}, .inotify = -1, .process = -1};
+	*watches = (struct watches){monitor, {fd, channel_ready}, {-1, job_ended}, .inotify = -1, .process = -1};
 	if (fd == -EPIPE) /* The sentry has ended, and says why itself. */
 		return false;
 	int error = fd < 0 ? fd : events_watch(monitor->events, &watches->channel, EPOLLIN);
@@ -212,6 +304,8 @@ void watches_destroy(struct monitor *monitor)
 	if (!watches)
 		return;
 	events_unwatch(monitor->events, &watches->channel);
+	events_unwatch(monitor->events, &watches->results);
+	close_fd(&watches->results.fd);
 	close_fd(&watches->channel.fd);
 	close_fd(&watches->inotify);
 	close_fd(&watches->process);

@@ -2,6 +2,7 @@
 
 Mounts a FUSE filesystem whose every name but those starting with "new" is a file that holds "contents". It withholds
 its answer to the first such REQUEST, says "waiting", and gives the answer once a line arrives on standard input.
+REQUEST may also be "monitor", for the first request that comes from an unconfined process once a file was opened.
 """
 import ctypes
 import errno
@@ -40,7 +41,7 @@ def answer(request, node, body):
     if request in ("getattr", "setattr"):
         return struct.pack("<Q2I", 0, 0, 0) + attributes(node)
     if request in ("open", "opendir"):
-        writes = body[0] & os.O_ACCMODE  # A file that bypasses the cache cannot be mapped.
+        writes = body[0] & os.O_ACCMODE  # A file that bypasses the cache cannot be mapped shared.
         return struct.pack("<Q2I", 0, BYPASS_CACHE if writes else 0, 0)
     if request == "read":
         offset, size = struct.unpack_from("<QI", body, 8)
@@ -52,19 +53,28 @@ def answer(request, node, body):
     return b"" if request else errno.ENOSYS
 
 
+def is_unconfined(thread):
+    def filters(pid):
+        with open(f"/proc/{pid}/status") as status:
+            return [line for line in status if line.startswith("Seccomp")]
+    return thread != 0 and filters(thread) == filters("self")
+
+
 def main(folder, withheld):
     device = os.open("/dev/fuse", os.O_RDWR)
     options = f"fd={device},rootmode=40000,user_id=0,group_id=0,allow_other"
     if ctypes.CDLL(None, use_errno=True).mount(b"slow", os.fsencode(folder), b"fuse", 0, options.encode()):
         sys.exit(f"cannot mount: {os.strerror(ctypes.get_errno())}")
     print("mounted", flush=True)
+    has_opened_file = False
     while True:
         packet = os.read(device, 1 << 17)
-        _, code, unique, node = struct.unpack_from("<2I2Q", packet)
+        _, code, unique, node, _, _, thread = struct.unpack_from("<2I2Q3I", packet)
         request = REQUESTS.get(code)
         if request in ("forget", "interrupt"):
             continue
-        if request == withheld:
+        has_opened_file |= request == "open"
+        if request == withheld or (withheld == "monitor" and has_opened_file and is_unconfined(thread)):
             withheld = "nothing more"
             print("waiting", flush=True)
             sys.stdin.readline()
