@@ -16,7 +16,7 @@ enum { WINDOWS = 128 };
 
 struct host_file {
 	refcount_t refs;
-	int fd;
+	int fd, map_type; /* map_type is 0 until it is known */
 	bool writable, lacks_nowait, is_slow;
 	struct list windows;
 };
@@ -61,7 +61,7 @@ static struct window *open_window(struct host_file *file, uint64_t offset)
 	close_window(window);
 	crash_on_bus_error(survive_truncation);
 	int prot = PROT_READ | (file->writable ? PROT_WRITE : 0);
-	char *bytes = mmap(NULL, WINDOW_BYTES, prot, MAP_SHARED, file->fd, (off_t)offset);
+	char *bytes = mmap(NULL, WINDOW_BYTES, prot, host_file_map_type(file), file->fd, (off_t)offset);
 	if (bytes == MAP_FAILED)
 		return NULL;
 	*window = (struct window){.bytes = bytes, .offset = offset};
@@ -159,6 +159,21 @@ void host_file_fetch(struct host_file *file, uint64_t offset, uint64_t size)
 int host_file_fd(const struct host_file *file)
 {
 	return file->fd;
+}
+
+int host_file_map_type(struct host_file *file)
+{
+	if (!file->is_slow) /* FUSE always counts as slow */
+		return MAP_SHARED;
+	if (!file->map_type) {
+		void *page = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_SHARED, file->fd, 0);
+		if (page != MAP_FAILED)
+			munmap(page, PAGE_BYTES);
+		else if (errno != ENODEV)
+			return MAP_SHARED;
+		file->map_type = page == MAP_FAILED ? MAP_PRIVATE : MAP_SHARED;
+	}
+	return file->map_type;
 }
 
 bool host_file_has_other_users(const struct host_file *file)

@@ -19,6 +19,11 @@ void host_file_put_slowly(struct host_file *file);
 int host_file_fd(const struct host_file *file);
 bool host_file_is_writable(const struct host_file *file);
 bool host_file_has_other_users(const struct host_file *file);
+/*
+ * MAP_SHARED, or MAP_PRIVATE for a file that bypasses the host's cache, as FUSE's direct_io does. The host refuses to
+ * share such a file, so it serves only private mappings, which never write through it.
+ */
+int host_file_map_type(struct host_file *file);
 
 /* Reads what the host has in memory. Returns the count, -EAGAIN for none, or -EOPNOTSUPP if it will not say. */
 MUST_CHECK ssize_t host_file_read_cached(struct host_file *file, void *to, size_t size, int64_t offset);

@@ -158,8 +158,8 @@ static void blank(uint32_t index)
 static bool map_view(uint32_t index, struct host_file *file, uint64_t offset)
 {
 	int prot = PROT_READ | (host_file_is_writable(file) ? PROT_WRITE : 0);
-	if (mmap(files.host + index * VIEW_BYTES, VIEW_BYTES, prot, MAP_SHARED | MAP_FIXED, host_file_fd(file),
-		 (off_t)offset) != MAP_FAILED)
+	if (mmap(files.host + index * VIEW_BYTES, VIEW_BYTES, prot, host_file_map_type(file) | MAP_FIXED,
+		 host_file_fd(file), (off_t)offset) != MAP_FAILED)
 		return true;
 	blank(index);
 	return false;

@@ -105,6 +105,10 @@ unsigned short filter_for_mapper(struct sock_filter *steps)
 		{SYS_write, {IS(LOW(args[0]), DOORBELL_FD)}},
 		{SYS_mmap, {IS(LOW(args[3]), MAP_SHARED | MAP_FIXED), plain_access}},
 		{SYS_mmap, {IS(LOW(args[3]), MAP_SHARED | MAP_FIXED | MAP_POPULATE), plain_access}},
+		/* Never writable, or the host would make copies that nobody is charged for. */
+		{SYS_mmap, {IS(LOW(args[3]), MAP_PRIVATE | MAP_FIXED), {LOW(args[2]), PROT_NONE, PROT_READ}}},
+		{SYS_mmap,
+		 {IS(LOW(args[3]), MAP_PRIVATE | MAP_FIXED), {LOW(args[2]), PROT_EXEC, PROT_EXEC | PROT_READ}}},
 		{SYS_munmap},
 		{SYS_pwrite64, {IS(LOW(args[0]), pool_fd())}}, /* acknowledges changes where the guest cannot */
 		{SYS_clone, {IS(LOW(args[0]), CLONE_AS_STUB)}},

@@ -23,7 +23,7 @@
 #define STUB_MOST_CONTEXTS 16384
 
 /* In the code page. */
-#define STUB_CONSTANTS 0xc00
+#define STUB_CONSTANTS 0xb00
 #define CONSTANT_XSTATE_FEATURES (STUB_CONSTANTS + 0)
 #define CONSTANT_ONE (STUB_CONSTANTS + 8)
 #define CONSTANT_HANDLED_SIGNALS (STUB_CONSTANTS + 16)
@@ -93,7 +93,7 @@
 
 #include "kernel/types.h"
 
-enum { MOST_FILTER_STEPS = 120 };
+enum { MOST_FILTER_STEPS = 140 };
 
 struct stub_constants {
 	uint64_t xstate_features, one, handled_signals;

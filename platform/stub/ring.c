@@ -131,13 +131,13 @@ bool stub_has_room(struct stub *stub, unsigned count)
 
 static struct host_call map_call(uint64_t address, uint64_t size, int prot, int flags, int fd, uint64_t offset)
 {
-	return (struct host_call){SYS_mmap, {address, size, prot, MAP_SHARED | MAP_FIXED | flags, fd, offset}};
+	return (struct host_call){SYS_mmap, {address, size, prot, MAP_FIXED | flags, fd, offset}};
 }
 
 void stub_map_own_pages(struct stub *stub, uint64_t place, pfn_t first, uint32_t count)
 {
-	ring_push(stub, map_call(STUB_BASE + place, count * PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_POPULATE, pool_fd(),
-				 (uint64_t)first << PAGE_SHIFT));
+	ring_push(stub, map_call(STUB_BASE + place, count * PAGE_BYTES, PROT_READ | PROT_WRITE,
+				 MAP_SHARED | MAP_POPULATE, pool_fd(), (uint64_t)first << PAGE_SHIFT));
 }
 
 void stub_clone_thread(struct stub *stub, uint32_t child, uint64_t tid_place, uint64_t argument)
@@ -152,10 +152,12 @@ static void push_change(struct stub *stub, const struct change *change)
 	int prot = change->prot & (PROT_READ | PROT_WRITE | PROT_EXEC);
 	int populate = change->prot & PROT_SOON_USED ? MAP_POPULATE : 0;
 	int fd = change->file ? host_file_fd(change->file) : pool_fd();
+	int type = change->file ? host_file_map_type(change->file) : MAP_SHARED;
 	if (change->kind == CHANGE_UNMAP)
 		ring_push(stub, (struct host_call){SYS_munmap, {change->address, change->size}});
 	else
-		ring_push(stub, map_call(change->address, change->size, prot, populate, fd, change->offset));
+		ring_push(stub, map_call(change->address, change->size, prot,
+					 type == MAP_SHARED ? type | populate : type, fd, change->offset));
 }
 
 bool stub_flush(struct stub *stub)

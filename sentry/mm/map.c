@@ -131,6 +131,8 @@ static int open_contents(const struct map_request *request, struct vma *model)
 		may_write_through = false;
 		result = file->ops->mappable(file, false, &model->contents);
 	}
+	if (result == 0 && shared && model->contents->host && host_file_map_type(model->contents->host) != MAP_SHARED)
+		result = -ENODEV;
 	if (shared && !may_write_through)
 		model->flags &= ~VMA_MAY_WRITE;
 	if (result != 0) {

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from namespace import namespace
-from sandbox import IS_ROOT, started
+from sandbox import IS_ROOT, PLATFORMS, started
 
 pytestmark = pytest.mark.skipif(not IS_ROOT or not os.path.exists("/dev/fuse"),
                                 reason="mounting a FUSE filesystem needs root and /dev/fuse")
@@ -66,12 +66,16 @@ def test_others_run_while_the_host_does_not_answer(make_box, request_name):
         assert guest.wait(60) == 0
 
 
-def test_a_timeout_in_a_call_that_the_host_does_not_answer_keeps_out(make_box):
+WATCH = "python3 -c \"import ctypes; c = ctypes.CDLL(None); c.inotify_add_watch(c.inotify_init(), b'/m/file', 2)\""
+
+
+@pytest.mark.parametrize("withheld, call", [("fsync", "sync /m/file"), ("monitor", WATCH)], ids=["fsync", "inotify"])
+def test_a_timeout_in_a_call_that_the_host_does_not_answer_keeps_out(make_box, withheld, call):
     with namespace(make_box, "trap") as inside:
-        folder, server = mount_slow_folder(inside, "fsync")
+        folder, server = mount_slow_folder(inside, withheld)
         out = inside.box.mkdir("out")
         guest = start(inside, *inside.box.command("--mount", f"{folder}:/m:rw", "--out", out, "--timeout", "5", "--",
-                                                  "sh", "-c", "echo work >/out/result; sync /m/file"))
+                                                  "sh", "-c", f"echo work >/out/result; {call}"))
         try:
             assert next_line(server) == "waiting\n"
             deadline = time.monotonic() + 60
@@ -82,3 +86,29 @@ def test_a_timeout_in_a_call_that_the_host_does_not_answer_keeps_out(make_box):
             server.stdin.write(b"\n")
         assert guest.wait(60) == 124
         assert (out / "result").read_text() == "work\n"
+
+
+MAP_DIRECT_FILE = """
+import errno, mmap, os
+fd = os.open("/m/file", os.O_RDWR)
+for protection in (mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE):
+    try:
+        mmap.mmap(fd, 8, mmap.MAP_SHARED, protection)
+    except OSError as error:
+        print(errno.errorcode[error.errno], end=" ")
+private = mmap.mmap(fd, 8, mmap.MAP_PRIVATE)
+print(private[:].decode(), end=" ")
+private[0] = ord("C")
+print(private[:].decode(), os.read(fd, 8).decode())
+"""
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_file_that_bypasses_the_cache_maps_only_privately(make_box, platform):
+    with namespace(make_box, platform) as inside:
+        folder, _ = mount_slow_folder(inside, "nothing")
+        native = start(inside, sys.executable, "-c", MAP_DIRECT_FILE.replace("/m/", f"{folder}/"))
+        assert next_line(native) == "ENODEV ENODEV contents Contents contents\n"
+        guest = start(inside, *inside.box.command("--mount", f"{folder}:/m:rw", "--", "python3", "-c", MAP_DIRECT_FILE))
+        assert next_line(guest) == "ENODEV ENODEV contents Contents contents\n"
+        assert guest.wait(60) == 0

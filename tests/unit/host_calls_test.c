@@ -127,7 +127,7 @@ TEST(a_mapper_has_only_the_futex_operations_that_it_uses)
 	}
 }
 
-TEST(a_mapper_maps_only_shared_files_at_fixed_addresses)
+TEST(a_mapper_maps_only_files_at_fixed_addresses)
 {
 	struct sock_filter steps[MOST_FILTER_STEPS];
 	const struct sock_fprog mapper = {filter_for_mapper(steps), steps};
@@ -136,6 +136,8 @@ TEST(a_mapper_maps_only_shared_files_at_fixed_addresses)
 	for (uint32_t bit = 1; bit; bit <<= 1) {
 		EXPECT_EQ(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, PROT_READ, usual ^ bit), bit == MAP_POPULATE);
 		EXPECT_EQ(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, bit, usual), !!(bit & access));
+		EXPECT_EQ(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, PROT_READ | bit, MAP_PRIVATE | MAP_FIXED),
+			  bit == PROT_READ || bit == PROT_EXEC);
 	}
 }
 
