@@ -185,6 +185,7 @@ bool config_parse(json_t *document, struct container_config *config, struct prob
 	read_name(&top, "hostname", config->create.host_name);
 	read_name(&top, "domainname", config->create.domain_name);
 	read_linux(&linux_settings, config);
+	config->selinux_label = field_string(&process, "selinuxLabel") ?: field_string(&linux_settings, "mountLabel");
 	config_read_mounts(&top, &linux_settings, config);
 	config->hooks = read_hooks(&top);
 	config->annotations = read_string_map(&top, "annotations");

@@ -40,7 +40,7 @@ struct container_config {
 	struct mount_spec *mounts; /* then the read-only and masked paths */
 	size_t mount_count;
 	struct resources resources;
-	const char *cgroups_path;
+	const char *cgroups_path, *selinux_label;
 	const char *namespace_paths[JOINABLE_NAMESPACES];
 	struct fields seccomp; /* checked only when it is compiled */
 	json_t *sysctls, *hooks, *annotations;

@@ -1,10 +1,14 @@
 /* Hands a container's trees to the sentry as detached mounts, which have no ".." that leads out of them. */
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
 
 #include "host/container/internal.h"
 #include "host/descriptor.h"
@@ -115,12 +119,47 @@ static bool send_seccomp(struct client *client, struct fields profile, struct pr
 		blame(problem, &cause, "linux.seccomp"));
 }
 
+/* Root has them anyway. Only the first program is looked at, since a search of the whole root would slow each start. */
+static void warn_of_file_capabilities(const struct container_config *config, int bundle)
+{
+	const struct process_spec *process = &config->process;
+	if (!process->spawn.uid)
+		return;
+	const char *program = json_string_value(json_array_get(process->arguments, 0)), *search = "";
+	for (size_t i = 0; !strchr(program, '/') && i < json_array_size(process->environment); i++) {
+		const char *variable = json_string_value(json_array_get(process->environment, i));
+		if (strncmp(variable, "PATH=", 5) == 0)
+			search = variable + 5;
+	}
+	AUTO_CLOSE int root = openat(bundle, config->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+	for (const char *folder = search, *end; folder; folder = *end ? end + 1 : NULL) {
+		end = strchrnul(folder, ':');
+		char path[PATH_MAX];
+		snprintf(path, sizeof path, "%s/%.*s/%s", *program == '/' || *folder == '/' ? "" : process->workdir,
+			 (int)(end - folder), folder, program);
+		AUTO_CLOSE int file = (int)syscall(SYS_openat2, (long)root, path, &how, sizeof how);
+		if (file < 0)
+			continue;
+		snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+		if (getxattr(path, "security.capability", NULL, 0) > 0)
+			tell_user("%.300s will not get its file capabilities; run it as root if it needs them",
+				  program);
+		return;
+	}
+}
+
 bool furnish(struct client *client, const struct container_config *config, const char *bundle, struct problem *problem)
 {
 	AUTO_CLOSE int folder = open(bundle, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bool ok = send_root(client, config, folder, problem);
 	for (size_t i = 0; ok && i < config->mount_count; i++)
 		ok = send_mount(client, &config->mounts[i], folder, problem);
+	if (ok)
+		warn_of_file_capabilities(config, folder);
+	if (ok && config->selinux_label)
+		tell_user("the SELinux label %.300s is not applied; turn labels off for this container to silence this",
+			  config->selinux_label);
 	const char *name;
 	json_t *value;
 	json_object_foreach(config->sysctls, name, value)

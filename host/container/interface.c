@@ -107,9 +107,13 @@ static bool take_route(struct survey *survey, const struct nlmsghdr *message, st
 static bool take_link(struct survey *survey, const struct nlmsghdr *message, struct problem *problem)
 {
 	const struct ifinfomsg *header = NLMSG_DATA(message);
-	if (header->ifi_index != survey->index)
-		return true;
 	const char *name = netlink_attribute(message, sizeof *header, IFLA_IFNAME, 1);
+	if (header->ifi_index != survey->index) {
+		if ((header->ifi_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP)
+			tell_user("the container will not see the network interface %.15s, which has no address",
+				  name ?: "");
+		return true;
+	}
 	const uint8_t *mac = netlink_attribute(message, sizeof *header, IFLA_ADDRESS, sizeof survey->link.mac);
 	const uint32_t *mtu = netlink_attribute(message, sizeof *header, IFLA_MTU, sizeof *mtu);
 	if (header->ifi_type != ARPHRD_ETHER || !name || !mac || !mtu)

@@ -1,6 +1,8 @@
 """Settings of a configuration, and changes by a container, that must not be passed over in silence."""
 import os
+import shutil
 import stat
+import struct
 
 import pytest
 import test_oci
@@ -58,6 +60,29 @@ def test_a_slave_mount_works_and_says_what_it_lacks(oci):
     result = oci.run(["ls", "-d", "/more/bin"], mounts=[bind("/usr", "/more", "ro", "rslave")])
     assert (result.returncode, result.stdout) == (0, "/more/bin\n")
     assert "/more will not show what the host mounts there later" in result.stderr
+
+
+def test_an_selinux_label_is_said_to_have_no_effect(oci):
+    result = oci.run(["echo", "ran"], process={"selinuxLabel": "system_u:system_r:container_t:s0"})
+    assert (result.returncode, result.stdout) == (0, "ran\n")
+    assert "the SELinux label system_u:system_r:container_t:s0 is not applied" in result.stderr
+
+
+@pytest.mark.parametrize("program, is_named", [("capable", True), ("./etc/capable", True), ("true", False)])
+def test_a_program_that_misses_its_file_capabilities_is_named(oci, program, is_named):
+    bundle = oci.bundle([program], process={"user": {"uid": 1000}, "env": ["PATH=/usr/bin:/etc"]})
+    capable = shutil.copy("/usr/bin/true", bundle / "rootfs/etc/capable")
+    os.setxattr(capable, "security.capability", struct.pack("<5I", 0x2000001, 1, 0, 0, 0))
+    result = oci.call("run", "-b", bundle, bundle.name)
+    assert (result.returncode, "will not get its file capabilities" in result.stderr) == (0, is_named)
+
+
+def test_a_second_interface_is_named(oci):
+    name = oci.create(["true"])
+    output(oci.host("nsenter", f"--target={oci.state(name)['pid']}", "--net", "ip", "-batch", "-", input=(
+        "link add eth0 up type veth peer name eth1\nlink set eth1 up\naddr add 10.9.0.2/24 dev eth0")))
+    result = oci.call("start", name)
+    assert result.returncode == 0 and "will not see the network interface eth1" in result.stderr
 
 
 def test_a_signal_ends_a_container_with_runcs_status(either):
