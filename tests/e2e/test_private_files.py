@@ -44,6 +44,21 @@ def with_mounts(mounts, action):
         return thread.submit(enter).result()
 
 
+def can_be_idmapped(folder):
+    """Asks the host, since a glovebox that had lost the layer would also say no. The mount is never attached."""
+    open_tree, mount_setattr, clone, recursive, empty_path, idmap = 428, 442, 1, 0x8000, 0x1000, 0x100000
+    syscall = ctypes.CDLL(None).syscall
+    with subprocess.Popen(["unshare", "--map-root-user", "sh", "-c", "echo; read line"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        if not owner.stdout.readline() or (tree := syscall(open_tree, -1, os.fsencode(folder), clone | recursive)) < 0:
+            return False
+        with open(f"/proc/{owner.pid}/ns/user") as ids:
+            change = (ctypes.c_uint64 * 4)(idmap, 0, 0, ids.fileno())
+            result = syscall(mount_setattr, tree, b"", empty_path | recursive, change, ctypes.c_size_t(32))
+        os.close(tree)
+        return result == 0
+
+
 def with_canaries(box, action):
     folder = box.mkdir("canaries")
     plant(folder, box)
@@ -65,8 +80,9 @@ def test_so_does_a_hostile_sentry_that_root_started(make_box, host, mounts):
     box = take_over(make_box(PLATFORMS[0], "root").on(host))
     options = ["--mount", f"{box.mkdir('empty')}:/data:rw"] if mounts else []
     result, report = with_canaries(box, lambda: box.report(*options, "--", "pry", PLACE))
-    if mounts and "public-root" not in report["confinement"]:
+    if mounts and not all(map(can_be_idmapped, ["/usr", "/etc/ssl", box.folder])):
         pytest.skip("this machine's filesystems have no idmapped mounts")
+    assert "public-root" in report["confinement"]
     assert [name for name, outcome in outcomes(result).items() if outcome == "done"] == ["public"]
 
 

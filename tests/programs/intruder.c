@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -246,8 +247,11 @@ static void scribbled_pages(void)
 }
 
 /* The stub lets its own code finish before an interrupt counts. This finds a jump there that can lead to itself. */
-static void hide_in_the_stub(long unused)
+static void hide_in_the_stub(long wants_signal)
 {
+	if (wants_signal && (signal(SIGVTALRM, _exit) == SIG_ERR ||
+			     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value = {0, 50000}}, NULL) < 0))
+		return;
 	void *jump = memmem((void *)STUB_BASE, PAGE_BYTES, "\xff\xe1", 2); /* jmp *%rcx */
 	*has_begun = jump;
 	if (jump)
@@ -258,6 +262,10 @@ static void blocked_interrupt(void)
 {
 	if (attempt(hide_in_the_stub, 0, 50) != SIGKILL)
 		printf("it did not stay in the stub\n");
+	/* SIGKILL needs no interrupt, but a handler does. The sentry must get through, or give up and end the stub. */
+	int status = attempt(hide_in_the_stub, true, INT_MAX);
+	if (status != SIGKILL && WEXITSTATUS(status) != SIGVTALRM)
+		printf("with a signal due, it ended with status %#x\n", status);
 }
 
 /* Returns a process that holds a secret until the pipe is closed, and then says whether it is as it was. */
