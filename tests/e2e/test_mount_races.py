@@ -106,3 +106,30 @@ def test_a_folder_moved_out_of_the_mount_is_no_way_up(one_box, host):
     folder.rename(canary.parent / "folder")
     assert guest.communicate("\n", timeout=30)[0] in ("done\n", "granted\ndone\n")
     assert sorted(os.listdir(canary.parent)) == ["canary", "folder"]
+
+
+@pytest.mark.parametrize("host", ["full", "no-namespaces"])
+def test_a_link_swapped_in_between_look_up_and_open_is_not_followed(one_box, host):
+    """The race above seldom meets this moment. O_PATH looks a name up, and leaves opening it for later."""
+    one_box.write("outside/canary", "secret")
+    one_box.write("shared/inside", "secret")  # which no outer layer would keep from the sentry
+    shared = one_box.folder / "shared"
+    for name in ("kept", "first", "second"):
+        one_box.write(f"shared/{name}", name)
+    code = """if True:
+        import os
+        held = [os.open("/shared/" + name, os.O_PATH) for name in ("kept", "first", "second")]
+        input("ready\\n")
+        for fd in held:
+            try:
+                print(open(f"/proc/self/fd/{fd}").read())
+            except OSError:
+                print("refused")
+    """
+    guest = one_box.on(host).start("--mount", "shared:/shared:rw", "--", "python3", "-c", code, stdin=subprocess.PIPE)
+    assert guest.stdout.readline() == "ready\n"
+    for name, target in (("first", "../outside/canary"), ("second", "inside")):
+        (shared / f"{name}-link").symlink_to(target)
+        exchange(shared / name, shared / f"{name}-link")
+    kept, first, second = guest.communicate("\n", timeout=30)[0].split()
+    assert kept == "kept" and first in ("first", "refused") and second in ("second", "refused")
