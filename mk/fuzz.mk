@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 600
 ALL_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
 FUZZERS ?= $(ALL_FUZZERS)
 FUZZ_SUPPORT := $(filter-out %_fuzz.c %/replay.c %/search.c,$(wildcard tests/fuzz/*.c))
-FUZZ_PRODUCT = $(UNIT_SUPPORT) $(filter-out %/main.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES))
+FUZZ_PRODUCT = $(UNIT_SUPPORT) $(filter-out %/main.c %/panic.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES))
 FUZZ_LIBS = -Wl,--wrap=panic -lcapstone $(SENTRY_LIBS) -Wl,--as-needed $(HOST_LIBS) $(PROGRAM_LIBS)
 FUZZ_FLAGS = $(SANITIZERS) -gline-tables-only -Wno-gnu -D__SANITIZE_ADDRESS__ -fprofile-instr-generate -fcoverage-mapping
 

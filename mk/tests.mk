@@ -12,7 +12,7 @@ $(BUILD)/asan/%.o: % | $(GENERATED)
 	$(COMPILE) $(SANITIZERS) -c -o $@ $<
 
 # An archive, so that a test links only what it reaches and may bring its own caller_* functions.
-$(BUILD)/asan/product.a: $(call objects,asan,$(UNIT_SUPPORT) $(filter-out %/main.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES)))
+$(BUILD)/asan/product.a: $(call objects,asan,$(UNIT_SUPPORT) $(filter-out %/main.c %/panic.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES)))
 	rm -f $@ && $(AR) qcsT $@ $^
 
 $(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/harness.c.o $(BUILD)/asan/product.a
