@@ -20,7 +20,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP
 sources = $(sort $(shell find $(1) \( -name '*.c' -o -name '*.S' \) -not -path 'sentry/vdso/*' 2>/dev/null))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 
-LIB_SOURCES := $(call sources,lib)
+LIB_SOURCES := $(call sources,lib runtime)
 SENTRY_SOURCES := $(call sources,platform fs net sentry)
 HOST_SOURCES := $(call sources,host)
 SENTRY_LIBS = -lm -pthread
@@ -28,7 +28,7 @@ HOST_LIBS := -ljansson
 # What only the other programs link, so that `glovebox run` does not pay for it at start-up.
 PROGRAM_LIBS :=
 # Each program outside the sentry has a main.c, and takes from these only what it reaches.
-HOST_PARTS := $(BUILD)/obj/host/panic.c.o $(BUILD)/host.a $(BUILD)/lib.a
+HOST_PARTS := $(BUILD)/obj/host/base/panic.c.o $(BUILD)/host.a $(BUILD)/lib.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -47,7 +47,7 @@ $(BUILD)/lib.a: $(call objects,obj,$(LIB_SOURCES))
 $(BUILD)/host.a: $(call objects,obj,$(filter-out %/main.c,$(HOST_SOURCES)))
 	rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/bin/glovebox: $(BUILD)/obj/host/cli/main.c.o $(HOST_PARTS)
+$(BUILD)/bin/glovebox: $(BUILD)/obj/host/cmd/glovebox/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
 

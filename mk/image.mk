@@ -3,7 +3,7 @@ PROGRAM_LIBS += $(IMAGE_LIBS)
 
 all: $(BUILD)/bin/glovebox-image
 
-$(BUILD)/bin/glovebox-image: $(BUILD)/obj/host/image/main.c.o $(HOST_PARTS)
+$(BUILD)/bin/glovebox-image: $(BUILD)/obj/host/cmd/image/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(IMAGE_LIBS) -ljansson
 

@@ -1,8 +1,8 @@
 # libglovebox. Its parts are first joined into one object that shows only glovebox_* names, for both of its forms.
 LIBRARY_VERSION := $(shell sed -n 's/^.define GLOVEBOX_VERSION "\(.*\)"/\1/p' include/glovebox/glovebox.h)
 LIBRARY_SONAME := libglovebox.so.0
-LIBRARY_SOURCES := $(call sources,host/library) host/descriptor.c host/destination.c host/mask.c host/problem.c \
-	host/state.c $(call sources,host/archive) lib/archive.c lib/message.c
+LIBRARY_SOURCES := $(call sources,host/client) host/base/descriptor.c host/archive/destination.c host/base/mask.c host/base/problem.c \
+	host/base/state.c $(call sources,host/archive) lib/archive.c lib/message.c
 OBJCOPY ?= objcopy
 
 all: $(BUILD)/lib/libglovebox.so $(BUILD)/lib/libglovebox.a $(BUILD)/lib/pkgconfig/glovebox.pc
@@ -29,14 +29,14 @@ $(BUILD)/lib/libglovebox.so: $(BUILD)/lib/$(LIBRARY_SONAME)
 
 # $(call pkg_config_file,INCLUDEDIR,LIBDIR) prints glovebox.pc. The one made here is for the build tree.
 pkg_config_file = sed -e 's|@INCLUDEDIR@|$(1)|' -e 's|@LIBDIR@|$(2)|' -e 's|@VERSION@|$(LIBRARY_VERSION)|' \
-	host/library/glovebox.pc.in
+	host/client/glovebox.pc.in
 
-$(BUILD)/lib/pkgconfig/glovebox.pc: host/library/glovebox.pc.in include/glovebox/glovebox.h
+$(BUILD)/lib/pkgconfig/glovebox.pc: host/client/glovebox.pc.in include/glovebox/glovebox.h
 	@mkdir -p $(@D)
 	$(call pkg_config_file,$(CURDIR)/include,$(abspath $(BUILD))/lib) > $@
 
 test-programs: $(BUILD)/tests/library-tests
 
-$(BUILD)/tests/library-tests: $(call objects,asan,tests/harness.c $(call sources,tests/library) $(LIBRARY_SOURCES) lib/text.c lib/charge.c host/panic.c)
+$(BUILD)/tests/library-tests: $(call objects,asan,tests/support/harness.c $(call sources,tests/library) $(LIBRARY_SOURCES) lib/text.c runtime/charge.c host/base/panic.c)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -o $@ $^

@@ -8,7 +8,7 @@ $(SANITIZED)/glovebox-sentry: tests/sanitized/sentry.ld \
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -no-pie -o $@ -Wl,-T,$^ $(call wraps,$(SANITIZED_SENTRY_PARTS)) -lcapstone $(SENTRY_LIBS)
 
-$(SANITIZED)/glovebox: $(call objects,obj,host/cli/main.c tests/sanitized/launcher.c) $(HOST_PARTS)
+$(SANITIZED)/glovebox: $(call objects,obj,host/cmd/glovebox/main.c tests/sanitized/launcher.c) $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -o $@ $^ $(call wraps,tests/sanitized/launcher.c) $(HOST_LIBS)
 

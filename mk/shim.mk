@@ -1,17 +1,17 @@
 # Static, as glovebox is: containerd runs it twice for each container.
 SHIM := $(BUILD)/bin/containerd-shim-glovebox-v2
-SHIM_MESSAGES := $(patsubst host/shim/%.proto,$(BUILD)/gen/%.pb-c,$(wildcard host/shim/*.proto))
+SHIM_MESSAGES := $(patsubst host/cmd/shim/%.proto,$(BUILD)/gen/%.pb-c,$(wildcard host/cmd/shim/*.proto))
 GENERATED += $(SHIM_MESSAGES:=.h)
 HOST_SOURCES += $(SHIM_MESSAGES:=.c)
 PROGRAM_LIBS += -lprotobuf-c
 
 all: $(SHIM)
 
-$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: host/shim/%.proto
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: host/cmd/shim/%.proto
 	@mkdir -p $(@D)
-	protoc-c --proto_path=host/shim --c_out=$(@D) $<
+	protoc-c --proto_path=host/cmd/shim --c_out=$(@D) $<
 
-$(SHIM): $(BUILD)/obj/host/shim/main.c.o $(HOST_PARTS)
+$(SHIM): $(BUILD)/obj/host/cmd/shim/main.c.o $(HOST_PARTS)
 	@mkdir -p $(@D)
 	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ -lprotobuf-c $(CONTAINER_LIBS) $(HOST_LIBS)
 

@@ -3,7 +3,7 @@ GUEST_TESTS := $(BUILD)/tests/guest-tests
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/unit/%,$(wildcard tests/unit/*_test.c))
 UNIT_SUPPORT := $(filter-out %_test.c,$(wildcard tests/unit/*.c))
 
-$(GUEST_TESTS): $(call objects,obj,tests/harness.c $(call sources,tests/guest))
+$(GUEST_TESTS): $(call objects,obj,tests/support/harness.c $(call sources,tests/guest))
 	@mkdir -p $(@D)
 	$(CC) -static -o $@ $^ -pthread -lm
 
@@ -15,7 +15,7 @@ $(BUILD)/asan/%.o: % | $(GENERATED)
 $(BUILD)/asan/product.a: $(call objects,asan,$(UNIT_SUPPORT) $(filter-out %/main.c %/panic.c,$(LIB_SOURCES) $(SENTRY_SOURCES) $(HOST_SOURCES)))
 	rm -f $@ && $(AR) qcsT $@ $^
 
-$(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/harness.c.o $(BUILD)/asan/product.a
+$(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.c.o $(BUILD)/asan/tests/support/harness.c.o $(BUILD)/asan/product.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(TEST_LINK) -lcapstone $(SENTRY_LIBS) -Wl,--as-needed $(HOST_LIBS) $(PROGRAM_LIBS)
 

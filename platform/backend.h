@@ -4,9 +4,9 @@
  * Private to platform/. A backend embeds these structs in its own.
  */
 #pragma once
-#include "lib/cpu_time.h"
-#include "platform/changes.h"
+#include "platform/memory/changes.h"
 #include "platform/platform.h"
+#include "runtime/cpu_time.h"
 
 struct space {
 	struct changes changes;

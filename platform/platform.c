@@ -1,10 +1,10 @@
 /* The part of the platform interface that is the same for every backend. */
 #include <string.h>
 
-#include "lib/clock.h"
 #include "lib/util.h"
 #include "platform/backend.h"
 #include "platform/xstate.h"
+#include "runtime/clock.h"
 
 enum { USER_CS = 0x33, USER_CS_32 = 0x23, USER_SS = 0x2b, FLAGS_ALWAYS = 0x202 };
 /* CF, PF, AF, ZF, SF, TF, DF, OF, RF, AC and ID. */

@@ -10,8 +10,8 @@
 #pragma once
 #include <sys/user.h>
 
-#include "platform/host_file.h"
-#include "platform/pool.h"
+#include "platform/memory/host_file.h"
+#include "platform/memory/pool.h"
 
 struct space;
 struct context;

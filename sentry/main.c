@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
-#include "lib/hash.h"
 #include "lib/log.h"
-#include "lib/loop.h"
-#include "lib/random.h"
-#include "lib/worker.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
+#include "runtime/hash.h"
+#include "runtime/loop.h"
+#include "runtime/random.h"
+#include "runtime/worker.h"
 #include "sentry/control/control.h"
 
 /* jemalloc reads this. One thread allocates, and what it frees should soon stop counting on the host. */

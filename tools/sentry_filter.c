@@ -6,7 +6,7 @@
  * which scripts/list-host-calls copies into docs/security.md.
  *
  * A host may have no namespaces. So a call that names another process, or changes a file in a way that Landlock does
- * not control, also needs a rule in host/confine/warden.c. Landlock itself keeps ptrace inside the sandbox.
+ * not control, also needs a rule in host/confine/supervisor.c. Landlock itself keeps ptrace inside the sandbox.
  */
 #include <fcntl.h>
 #include <linux/filter.h>

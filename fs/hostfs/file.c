@@ -5,7 +5,7 @@
 #include "fs/hostfs/syscall.h"
 #include "fs/hostfs/watch.h"
 #include "fs/vfs/regular.h"
-#include "lib/clock.h"
+#include "runtime/clock.h"
 
 #define LEASE_RETRY (10 * NS_PER_MS)
 

@@ -8,11 +8,11 @@
 
 #include "fs/hostfs/syscall.h"
 #include "fs/hostfs/watch.h"
-#include "fs/mount.h"
-#include "fs/notify.h"
+#include "fs/vfs/mount.h"
+#include "fs/vfs/notify.h"
 #include "fs/vfs/regular.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 #define PRIVILEGE_BITS (S_ISUID | S_ISGID)
 

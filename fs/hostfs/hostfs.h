@@ -7,7 +7,7 @@
  */
 #pragma once
 #include "fs/hostfs/tree.h"
-#include "platform/mappable.h"
+#include "platform/memory/mappable.h"
 
 /* Makes a detached mount. Takes fd over, even on failure. Returns 0 or a negative errno. */
 MUST_CHECK int hostfs_create(int fd, bool writable, struct mount **mount);

@@ -1,18 +1,18 @@
 /*
  * Shows the guest's locks on a shared file to the host, and so to other sandboxes.
  *
- * fs/locks.c decides among guest processes. To the host the whole sandbox is one owner, which holds the union of their
- * locks. Record locks are open file description locks there, because the host would drop POSIX locks whenever the
+ * fs/vfs/locks.c decides among guest processes. To the host the whole sandbox is one owner, which holds the union of
+ * their locks. Record locks are open file description locks there, because the host would drop POSIX locks whenever the
  * sentry closed any descriptor of the file. Each kind keeps a reference to the description that it was taken through,
  * so the cache of descriptors can close and reopen its own. The host releases them all when the sentry dies.
  */
-#include "fs/locks.h"
+#include "fs/vfs/locks.h"
 
 #include <sys/file.h>
 
 #include "fs/hostfs/hostfs.h"
 #include "fs/hostfs/syscall.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 struct host_locks {
 	struct host_node *node;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "fs/hostfs/syscall.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 enum { FEWEST_DESCRIPTORS = 16 };
 

@@ -11,9 +11,9 @@
 #pragma once
 #include <limits.h>
 
-#include "fs/inode.h"
-#include "lib/refcount.h"
-#include "platform/host_file.h"
+#include "fs/vfs/inode.h"
+#include "platform/memory/host_file.h"
+#include "runtime/refcount.h"
 
 struct host_node {
 	refcount_t refs;

@@ -7,8 +7,8 @@
 #include "fs/hostfs/hostfs.h"
 #include "fs/hostfs/syscall.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 #define KILL_CHECK_INTERVAL (20 * NS_PER_MS)
 

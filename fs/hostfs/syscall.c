@@ -3,8 +3,8 @@
 #include <linux/magic.h>
 #include <unistd.h>
 
-#include "lib/clock.h"
-#include "lib/worker.h"
+#include "runtime/clock.h"
+#include "runtime/worker.h"
 
 /* Longer than a busy host usually keeps us off its processors, which a worker would not help with. */
 #define SLOW_CALL (30 * NS_PER_MS)

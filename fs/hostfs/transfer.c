@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 
 #include "fs/hostfs/syscall.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 enum {
 	BOUNCE_BYTES = 128 << 10,

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "fs/hostfs/syscall.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 enum {
 	OVERFLOW_ID = 65534, /* how a user namespace shows the owners that it does not map */

@@ -12,11 +12,11 @@
 
 #include "control/host_watch.h"
 #include "fs/hostfs/hostfs.h"
-#include "fs/notify.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/loop.h"
+#include "fs/vfs/notify.h"
 #include "lib/message.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
 
 #define HOST_WATCH_BYTES 1024	  /* charged for the host's watch, and the inode that it keeps in memory */
 #define HOST_COOKIE (1U << 31)	  /* keeps the host's cookies apart from the sentry's */

@@ -1,5 +1,5 @@
 /*
- * watch: brings the host's inotify events for shared files to fs/notify.c.
+ * watch: brings the host's inotify events for shared files to fs/vfs/notify.c.
  *
  * Sleeping: only adding a watch, and host_setgid_directory.
  */

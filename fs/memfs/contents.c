@@ -7,10 +7,10 @@
 
 #include "fs/memfs/internal.h"
 #include "fs/vfs/regular.h"
-#include "fs/xattr.h"
+#include "fs/vfs/xattr.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
 
 #define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
 

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/xattr.h"
-#include "lib/charge.h"
+#include "fs/vfs/xattr.h"
 #include "lib/image_index.h"
 #include "lib/log.h"
+#include "runtime/charge.h"
 
 struct image_layer {
 	struct image_index index;

@@ -7,9 +7,9 @@
  */
 #pragma once
 #include "fs/hostfs/tree.h"
-#include "fs/memfs.h"
+#include "fs/memfs/memfs.h"
 #include "fs/memfs/pages.h"
-#include "platform/mappable.h"
+#include "platform/memory/mappable.h"
 
 /* Long work on a file's pages yields after so many. */
 enum { PAGES_PER_STEP = 512 };

@@ -3,8 +3,8 @@
 
 #include "fs/memfs/image.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
 
 void lower_forget(struct memfs_inode *self)
 {

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "fs/memfs/internal.h"
-#include "fs/vfs.h"
 #include "fs/vfs/dentry.h"
-#include "fs/xattr.h"
+#include "fs/vfs/vfs.h"
+#include "fs/vfs/xattr.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 enum { RECORD_BYTES = 1024 }; /* about what an inode, its name and its first chunk of pages take */
 

@@ -1,6 +1,6 @@
 #include "fs/memfs/pages.h"
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 struct page_chunk {
 	struct tree_node node; /* keyed by its first index */

@@ -5,7 +5,7 @@
  */
 #pragma once
 #include "lib/tree.h"
-#include "platform/pool.h"
+#include "platform/memory/pool.h"
 
 enum { PAGES_PER_CHUNK = 64 };
 

@@ -5,10 +5,10 @@
 
 #include "fs/memfs/internal.h"
 #include "fs/vfs/dentry.h"
-#include "fs/xattr.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
+#include "fs/vfs/xattr.h"
 #include "lib/image_index.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
 
 enum { RUN_BYTES = 64 << 10 };
 

@@ -5,7 +5,7 @@
  * Sleeping: as the sink does. Nothing may change the filesystem meanwhile, and one save runs at a time.
  */
 #pragma once
-#include "fs/inode.h"
+#include "fs/vfs/inode.h"
 
 struct save_sink {
 	/* Takes everything. Returns 0 or a negative errno. */

@@ -6,8 +6,8 @@
 #include <sys/statvfs.h>
 
 #include "abi/fs.h"
-#include "fs/locks.h"
-#include "fs/notify.h"
+#include "fs/vfs/locks.h"
+#include "fs/vfs/notify.h"
 #include "fs/vfs/regular.h"
 #include "fs/vfs/walk.h"
 #include "kernel/caller.h"

@@ -3,7 +3,7 @@
 
 #include "fs/vfs/walk.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 static struct fs_context first_context;
 

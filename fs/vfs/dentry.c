@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "fs/notify.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
+#include "fs/vfs/notify.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/charge.h"
 
 enum {
 	MOST_UNUSED = 1 << 17,

@@ -6,7 +6,7 @@
  * Sleeping:  only a lookup, when it has to ask the filesystem.
  */
 #pragma once
-#include "fs/inode.h"
+#include "fs/vfs/inode.h"
 
 /* A counted name, with no NUL at its end. */
 struct name {

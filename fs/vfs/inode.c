@@ -1,13 +1,13 @@
-#include "fs/inode.h"
+#include "fs/vfs/inode.h"
 
 #include <dirent.h>
 #include <linux/capability.h>
 #include <unistd.h>
 
 #include "fs/vfs/dentry.h"
-#include "fs/xattr.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "fs/vfs/xattr.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 void superblock_init(struct superblock *sb, const char *type, uint32_t magic)
 {

@@ -1,8 +1,8 @@
-#include "fs/mount.h"
+#include "fs/vfs/mount.h"
 
-#include "fs/vfs.h"
 #include "fs/vfs/dentry.h"
-#include "lib/charge.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/charge.h"
 
 enum { MAX_CLIMBED = 1 << 22, MAX_ENTRIES_FREED_AT_ONCE = 1 << 15 };
 

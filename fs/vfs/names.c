@@ -2,7 +2,7 @@
 #include <linux/capability.h>
 #include <stdio.h>
 
-#include "fs/notify.h"
+#include "fs/vfs/notify.h"
 #include "fs/vfs/walk.h"
 #include "kernel/caller.h"
 

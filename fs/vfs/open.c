@@ -1,8 +1,8 @@
 /* Opening files. */
 #include "abi/fs.h"
-#include "fs/locks.h"
-#include "fs/notify.h"
-#include "fs/special.h"
+#include "fs/vfs/locks.h"
+#include "fs/vfs/notify.h"
+#include "fs/vfs/special.h"
 #include "fs/vfs/walk.h"
 #include "kernel/caller.h"
 

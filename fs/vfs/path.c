@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "fs/vfs/walk.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 struct path path_get(const struct path *path)
 {

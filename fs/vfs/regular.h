@@ -4,7 +4,7 @@
  * Sleeping: never.
  */
 #pragma once
-#include "fs/inode.h"
+#include "fs/vfs/inode.h"
 
 /* Checks a size that a file is to grow to against RLIMIT_FSIZE. Returns 0, or raises SIGXFSZ and returns -EFBIG. */
 MUST_CHECK int regular_may_grow(int64_t size);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernel/caller.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 #define LOOKUP_CONFINED (LOOKUP_BENEATH | LOOKUP_IN_ROOT)
 

@@ -6,8 +6,8 @@
  * Whoever changes a name takes the filesystem's `names` first, and looks at the last component under it.
  */
 #pragma once
-#include "fs/vfs.h"
 #include "fs/vfs/dentry.h"
+#include "fs/vfs/vfs.h"
 
 enum { MOST_LINKS = 40 };
 /* walk_last met a symbolic link: go on with walk_to_parent. */

@@ -10,12 +10,12 @@
  */
 #include <string.h>
 
-#include "fs/workspace.h"
 #include "fs/workspace/internal.h"
+#include "fs/workspace/workspace.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
 #include "platform/platform.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 #define LEAST_BUDGET (8 * CHUNK_BYTES)
 #define MOST_BUDGET (64UL << 20)

@@ -10,7 +10,7 @@
  * becomes ENOSPC only after a commit has not helped.
  */
 #include "fs/workspace/internal.h"
-#include "lib/clock.h"
+#include "runtime/clock.h"
 
 #define COMMIT_DELAY (3 * NS_PER_SEC)
 enum { MIN_GRANT = 512 << 10, MAX_GRANT = 8 << 20, MAX_ROOM_TRIES = 16 };

@@ -2,7 +2,7 @@
 #include <limits.h>
 
 #include "fs/workspace/internal.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 /* A commit sends them all without sleeping, and they stay in memory until then. */
 enum { MAX_DIRTY_INODES = 4096 };

@@ -1,11 +1,11 @@
 /* What the parts of the workspace filesystem share. Functions that return int give 0 or a negative errno. */
 #pragma once
 #include "control/workspace.h"
-#include "fs/inode.h"
-#include "lib/loop.h"
-#include "lib/refcount.h"
-#include "lib/timer.h"
-#include "platform/mappable.h"
+#include "fs/vfs/inode.h"
+#include "platform/memory/mappable.h"
+#include "runtime/loop.h"
+#include "runtime/refcount.h"
+#include "runtime/timer.h"
 
 #define CHUNK_BYTES ((uint64_t)WORKSPACE_CHUNK_BYTES)
 #define CHUNK_PAGES (CHUNK_BYTES / PAGE_BYTES)

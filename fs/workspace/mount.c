@@ -3,10 +3,10 @@
 #include <linux/magic.h>
 #include <unistd.h>
 
-#include "fs/rootfs.h"
-#include "fs/workspace.h"
+#include "fs/root/rootfs.h"
 #include "fs/workspace/internal.h"
-#include "lib/charge.h"
+#include "fs/workspace/workspace.h"
+#include "runtime/charge.h"
 
 enum { BYTES_PER_FILE = 256 }; /* about what a name and its node take */
 

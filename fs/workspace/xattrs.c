@@ -1,8 +1,8 @@
 /* A node's extended attributes are stored together. They come with its status, and go to the monitor at each change. */
 #include <sys/xattr.h>
 
+#include "fs/vfs/xattr.h"
 #include "fs/workspace/internal.h"
-#include "fs/xattr.h"
 #include "lib/cursor.h"
 
 struct packer {

@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
-#include "host/destination.h"
+#include "host/archive/destination.h"
+#include "host/base/descriptor.h"
 
 /* A link may lead through an older one that a later link replaces, so those that fail are tried again. */
 enum { MAX_ROUNDS = 8, MAX_RETRIES = 100 };

@@ -1,6 +1,6 @@
 /* log: what a copy could not do. A failure with one file spares the rest, and fails the copy once it is over. */
 #pragma once
-#include "host/problem.h"
+#include "host/base/problem.h"
 
 #define NOT_COPIED_KIND "it is not a file, folder or link"
 

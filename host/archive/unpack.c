@@ -8,9 +8,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "host/archive/destination.h"
 #include "host/archive/links.h"
-#include "host/descriptor.h"
-#include "host/destination.h"
+#include "host/base/descriptor.h"
 #include "lib/util.h"
 
 /* For what is remembered until the end, which no limit of the sandbox covers. Links fail once it is used up. */

@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/confine/landlock.h"
 #include "host/confine/steps.h"
-#include "host/descriptor.h"
 #include "lib/message.h"
 
 static bool make_parents(const char *path)

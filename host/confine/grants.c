@@ -11,9 +11,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/confine/landlock.h"
 #include "host/confine/steps.h"
-#include "host/descriptor.h"
 #include "lib/message.h"
 
 /* Where our own filesystems stand while they are made. Any folder would do that is sure to exist. */

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/confine/steps.h"
-#include "host/descriptor.h"
 
 #define MAX_MAP_BYTES 16384
 /* Above the ranges that distributions give to users and containers, and below those that programs read as negative. */

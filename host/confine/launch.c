@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
+#include "host/base/descriptor.h"
 #include "host/confine/landlock.h"
 #include "host/confine/steps.h"
-#include "host/confine/warden.h"
-#include "host/descriptor.h"
+#include "host/confine/supervisor.h"
 #include "lib/log.h"
 #include "lib/message.h"
 

@@ -9,9 +9,9 @@
  * files, and a warden (warden.h) does the rest. With neither, the launch fails.
  */
 #pragma once
-#include "host/monitor/events.h"
-#include "host/problem.h"
-#include "host/sandbox.h"
+#include "host/base/events.h"
+#include "host/base/problem.h"
+#include "host/base/sandbox_config.h"
 
 struct launch {
 	const struct sandbox_config *config;

@@ -12,9 +12,9 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/confine/builder.h"
 #include "host/confine/steps.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 struct mapper {

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
+#include "host/base/users.h"
 #include "host/confine/builder.h"
-#include "host/users.h"
 #include "lib/util.h"
 
 static const char *const toolchain[] = {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};

@@ -13,8 +13,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 
 #define PATIENCE_SECONDS 20
 

@@ -14,7 +14,7 @@
 #include <jansson.h>
 
 #include "control/pod.h"
-#include "host/problem.h"
+#include "host/base/problem.h"
 
 #define OCI_VERSION "1.2.0"
 

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/cgroups.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 struct creation {

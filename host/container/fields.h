@@ -6,7 +6,7 @@
 #pragma once
 #include <jansson.h>
 
-#include "host/problem.h"
+#include "host/base/problem.h"
 
 struct fields {
 	json_t *object; /* NULL reads as empty */

@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 #define SHOWN_OUTPUT_BYTES 600

@@ -9,9 +9,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
 #include "host/container/netlink.h"
-#include "host/descriptor.h"
 #include "host/net/network.h"
 
 #define MAX_SAVED_BYTES (1 << 20)

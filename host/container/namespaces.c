@@ -18,8 +18,8 @@
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 
 #define OWN_NAMESPACES (CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 #define MAX_LOOKUP_TRIES 16

@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "host/monitor/monitor.h"
 
 #define DEFAULT_PLATFORM "trap"

@@ -12,9 +12,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/fields.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 #define RECORD_VERSION 1

@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 
 #include "control/console.h"
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 #include "host/monitor/input.h"
 #include "host/monitor/output.h"
 

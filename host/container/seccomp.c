@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/config.h"
-#include "host/descriptor.h"
 #include "lib/util.h"
 
 #define MAX_ERRNO 4095

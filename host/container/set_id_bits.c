@@ -15,8 +15,8 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/internal.h"
-#include "host/descriptor.h"
 
 #define MAX_MOUNTINFO_BYTES (64 << 20)
 

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/base/users.h"
 #include "host/image/image.h"
-#include "host/users.h"
 
 #define UNLISTED_HOME "/work"
 

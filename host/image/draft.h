@@ -6,7 +6,7 @@
  * Functions return false or NULL after setting the draft's problem.
  */
 #pragma once
-#include "host/problem.h"
+#include "host/base/problem.h"
 #include "lib/image_index.h"
 
 struct draft_node {

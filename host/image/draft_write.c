@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/image/draft.h"
 #include "lib/util.h"
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/image/import.h"
 #include "lib/util.h"
 

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/image/path_walk.h"
 
 static const char *take_string(struct cursor *rest)

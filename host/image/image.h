@@ -5,8 +5,8 @@
  * Functions return false after setting the problem.
  */
 #pragma once
+#include "host/base/sandbox_config.h"
 #include "host/image/store.h"
-#include "host/sandbox.h"
 #include "lib/image_index.h"
 
 /* A zeroed one is none. */

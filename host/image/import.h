@@ -6,8 +6,8 @@
 #pragma once
 #include <archive.h>
 
+#include "host/base/progress.h"
 #include "host/image/draft.h"
-#include "host/progress.h"
 
 /* Past the first gibibyte, a source may unpack to this many times its size. */
 #define IMPORT_FREE_BYTES (1ULL << 30)

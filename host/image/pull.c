@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/image/import.h"
 #include "lib/util.h"
 

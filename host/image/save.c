@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
+#include "host/base/progress.h"
 #include "host/image/save_stream.h"
 #include "host/monitor/internal.h"
-#include "host/progress.h"
 
 /* The sentry earns time by sending, and the stream is bounded, so a trickle cannot go on for ever. */
 #define TIME_PER_BYTE 100			/* nanoseconds: 10 MB a second */

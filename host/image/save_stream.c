@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "host/archive/inodes.h"
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "lib/util.h"
 
 struct receiver {

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
-#include "host/state.h"
+#include "host/base/descriptor.h"
+#include "host/base/state.h"
 
 #define STORE_NAME "images"
 /* Versions lie beside the names, which never start with a dot. */

@@ -9,7 +9,7 @@
 #pragma once
 #include <limits.h>
 
-#include "host/problem.h"
+#include "host/base/problem.h"
 
 #define STORE_LIST_ADVICE "see 'glovebox image ls'"
 

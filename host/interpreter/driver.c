@@ -9,9 +9,9 @@
 #include <sys/eventfd.h>
 #include <sys/random.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
+#include "host/client/internal.h"
 #include "host/interpreter/scanner.h"
-#include "host/library/internal.h"
 
 /* The signal is repeated, because one can be lost on a child that is just starting. */
 #define INTERRUPT_EVERY_MS 1000

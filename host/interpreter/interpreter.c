@@ -7,11 +7,11 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
+#include "host/client/internal.h"
 #include "host/interpreter/driver.h"
 #include "host/interpreter/scanner.h"
 #include "host/interpreter/utf8.h"
-#include "host/library/internal.h"
 
 #define CAUSE_SIZE 256
 #define UNSTOPPABLE "killed, because its cell did not stop when it was interrupted"

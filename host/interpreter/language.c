@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "host/library/internal.h"
+#include "host/client/internal.h"
 
 #define EMBED(name, file) \
 	extern const char(name)[]; \

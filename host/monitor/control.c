@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 #include "lib/log.h"
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "host/archive/unpack.h"
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 
 #define TIME_PER_BYTE 100 /* nanoseconds: 10 MB a second */

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 
 enum source_kind { SOURCE_FILE, SOURCE_PIPE, SOURCE_SOCKET, SOURCE_DEVICE };
 

@@ -5,7 +5,7 @@
  * the next program, as in a `while read` loop. Only a device, which cannot be peeked at, loses a chunk.
  */
 #pragma once
-#include "host/monitor/events.h"
+#include "host/base/events.h"
 
 struct input;
 

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "lib/util.h"
 
 #define MAX_STAT_BYTES 4096

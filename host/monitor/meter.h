@@ -7,7 +7,7 @@
 #pragma once
 #include <dirent.h>
 
-#include "host/problem.h"
+#include "host/base/problem.h"
 
 enum { METER_MAX_REMEMBERED = 64 };
 

@@ -10,12 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/confine/warden.h"
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
+#include "host/confine/supervisor.h"
 #include "host/monitor/internal.h"
 #include "host/monitor/watches.h"
-#include "lib/clock.h"
 #include "lib/log.h"
+#include "runtime/clock.h"
 
 /* How long a sentry that is being wound down may take over one step, and over stopping once time is up. */
 #define GRACE_TIME (10 * NS_PER_SEC)

@@ -11,8 +11,8 @@
  */
 #pragma once
 #include "host/archive/pack.h"
+#include "host/base/sandbox_config.h"
 #include "host/monitor/service.h"
-#include "host/sandbox.h"
 #include "lib/message.h"
 
 enum ending {

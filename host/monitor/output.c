@@ -9,9 +9,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "host/descriptor.h"
-#include "host/problem.h"
-#include "host/screen_filter.h"
+#include "host/base/descriptor.h"
+#include "host/base/problem.h"
+#include "host/terminal/screen_filter.h"
 
 #define BUFFER_BYTES 65536
 #define WIDE_PIPE_BYTES (512 << 10)

@@ -5,10 +5,10 @@
  * by the first byte. When the write fails the pipe is closed, which is how the guest comes to get SIGPIPE.
  */
 #pragma once
-#include "host/monitor/events.h"
+#include "host/base/events.h"
 
 enum output_kind {
-	OUTPUT_GUEST, /* bytes pass unchanged, but to a terminal through host/screen_filter.h */
+	OUTPUT_GUEST, /* bytes pass unchanged, but to a terminal through host/terminal/screen_filter.h */
 	OUTPUT_LOG,   /* the sentry's lines, made printable and marked as ours; dropped if they cannot be written */
 };
 

@@ -1,7 +1,7 @@
 /* Sends host files to a guest folder. */
 #include <sys/socket.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 
 struct upload {

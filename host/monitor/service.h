@@ -9,8 +9,8 @@
 #include <jansson.h>
 
 #include "control/protocol.h"
-#include "host/monitor/events.h"
-#include "host/problem.h"
+#include "host/base/events.h"
+#include "host/base/problem.h"
 
 struct monitor;
 struct service;

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 
 struct start_request {

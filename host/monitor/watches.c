@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "control/host_watch.h"
+#include "host/base/descriptor.h"
 #include "host/confine/steps.h"
-#include "host/confine/warden.h"
-#include "host/descriptor.h"
+#include "host/confine/supervisor.h"
 #include "host/monitor/internal.h"
 #include "lib/tree.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 #include <netinet/in.h>
 
-#include "lib/network_protocol.h"
+#include "control/network.h"
 
 #define HOST_LOOPBACK_IPV4 ip_from_v4(INADDR_LOOPBACK)
 

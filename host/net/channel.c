@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 /* An honest sentry leaves at most one answer unread for each dial and each close, and one accepted connection. */

@@ -1,7 +1,7 @@
 /* Makes the guest's TCP connections. The sentry gets a socket only once it is connected. */
 #include <stdlib.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 struct dial {

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/mask.h"
+#include "host/base/mask.h"
 #include "host/net/network.h"
 #include "host/net/routes.h"
 

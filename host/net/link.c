@@ -8,7 +8,7 @@
 #include <linux/if_tun.h>
 #include <linux/sockios.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 #define MIN_MTU 1280

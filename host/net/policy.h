@@ -4,7 +4,7 @@
  * Addresses are the host's view: what the monitor would really dial.
  */
 #pragma once
-#include "host/problem.h"
+#include "host/base/problem.h"
 #include "lib/address.h"
 
 #define HOST_LOOPBACK_NAME "host.glovebox.internal"

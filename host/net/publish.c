@@ -1,7 +1,7 @@
 /* Listens on the host for --publish, and hands each connection to the sentry. */
 #include <stdlib.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 #define ACCEPTS_PER_TURN 32

@@ -7,7 +7,7 @@
 
 #include <linux/errqueue.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 #define MAX_FLOWS 256

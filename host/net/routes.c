@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 
 #define IP_BITS 128
 /* No link's network is wider. Routes such as 0.0.0.0/1 and 2000::/3 stand in for a default route. */

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 static struct network *network_of(struct service *service)

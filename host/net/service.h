@@ -2,7 +2,7 @@
  * service: the monitor's side of a sandbox's network. It decides, resolves, dials, accepts and relays, and
  * reports what it denied. Every sandbox has one: with no option given, it denies all.
  *
- * Trust: the sentry may have been taken over. See lib/network_protocol.h.
+ * Trust: the sentry may have been taken over. See include/control/network.h.
  */
 #pragma once
 #include "host/monitor/service.h"

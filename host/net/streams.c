@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/net/network.h"
 
 #define KEEP_ALIVE_IDLE_S 60

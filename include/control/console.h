@@ -1,5 +1,5 @@
 /*
- * console: the messages between the user's terminal (host/terminal.c) and the guest's (sentry/tty/console.c).
+ * console: the messages between the user's terminal (host/terminal/terminal.c) and the guest's (sentry/tty/console.c).
  *
  * They travel over a SOCK_SEQPACKET pair, so the sentry never holds the real terminal. Each is one byte of
  * enum console_message_type and then its body.

@@ -5,7 +5,7 @@
  */
 #pragma once
 #include "kernel/types.h"
-#include "lib/refcount.h"
+#include "runtime/refcount.h"
 
 struct cred {
 	refcount_t refs;

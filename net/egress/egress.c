@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "kernel/caller.h"
-#include "lib/clock.h"
 #include "lib/log.h"
-#include "lib/loop.h"
-#include "lib/timer.h"
 #include "net/egress/internal.h"
 #include "net/link/link.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
+#include "runtime/timer.h"
 
 #define MTU 1500
 #define HOP_LIMIT 64

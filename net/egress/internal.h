@@ -1,7 +1,7 @@
 /* internal: what the channel and the streams of egress share. The contract is egress.h's. */
 #pragma once
-#include "lib/network_protocol.h"
-#include "net/transport.h"
+#include "control/network.h"
+#include "net/interface/transport.h"
 
 /* The made-up interface; NULL unless traffic is relayed. */
 extern struct interface *egress_interface;

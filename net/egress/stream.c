@@ -15,11 +15,11 @@
 #include <unistd.h>
 
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/loop.h"
-#include "lib/timer.h"
 #include "net/egress/internal.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
+#include "runtime/timer.h"
 
 #define MAX_INPUT_BYTES (128 * 1024U)
 /* A new connection's buffers take about this share of the free memory. */

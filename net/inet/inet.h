@@ -5,8 +5,8 @@
  * unless it is v6_only. Sleeping: never.
  */
 #pragma once
-#include "net/family.h"
-#include "net/transport.h"
+#include "net/interface/transport.h"
+#include "net/socket/family.h"
 
 #define DEFAULT_HOP_LIMIT 64
 #define MAX_MEMBERSHIPS 20

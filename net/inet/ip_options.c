@@ -1,6 +1,6 @@
 /* The options of the levels SOL_IP and SOL_IPV6. */
 #include "net/inet/inet.h"
-#include "net/options.h"
+#include "net/socket/options.h"
 
 #define FIELD(name) offsetof(struct inet_options, name)
 #define ECN_BITS 3

@@ -8,11 +8,11 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#include "fs/byte_queue.h"
-#include "lib/clock.h"
-#include "lib/timer.h"
 #include "net/inet/inet.h"
 #include "net/stack/checksum.h"
+#include "runtime/byte_queue.h"
+#include "runtime/clock.h"
+#include "runtime/timer.h"
 
 #define SEGMENT_BYTES 65483
 #define CORK_TIME (200 * NS_PER_MS)

@@ -1,7 +1,7 @@
 /* Who holds which port, who may share one, and who gets what arrives at it. */
-#include "lib/hash.h"
-#include "lib/random.h"
 #include "net/inet/inet.h"
+#include "runtime/hash.h"
+#include "runtime/random.h"
 
 /* Receivers are listed apart, so that finding a listener does not walk its accepted connections. */
 struct port {

@@ -1,7 +1,7 @@
 /* The life of a TCP socket: listening, connecting, shutting down and closing, and the transports' calls up. */
 #include "net/inet/tcp.h"
 
-#include "lib/clock.h"
+#include "runtime/clock.h"
 
 /* No transport announces acknowledgements, so a lingering close looks this often. */
 #define LINGER_INTERVAL (5 * NS_PER_MS)

@@ -5,8 +5,8 @@
  *            that wait to be accepted.
  */
 #pragma once
-#include "lib/timer.h"
 #include "net/inet/inet.h"
+#include "runtime/timer.h"
 
 #define TCP_CONGESTION_CONTROL "reno"
 #define TCP_FIRST_SEND_BUFFER 16384

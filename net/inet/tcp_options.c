@@ -3,7 +3,7 @@
 #include <linux/tcp.h>
 
 #include "net/inet/tcp.h"
-#include "net/options.h"
+#include "net/socket/options.h"
 
 #define FIELD(name) offsetof(struct tcp_socket_options, name)
 #define DEFAULT_SEGMENT 536

@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "net/inet/tcp.h"
-#include "net/options.h"
+#include "net/socket/options.h"
 
 int udp_route(const struct inet_socket *inet, const struct ip_address *ip, int index, struct next_hop *hop)
 {

@@ -5,8 +5,8 @@
  * Sleeping: only receiving.
  */
 #pragma once
-#include "net/datagram.h"
 #include "net/inet/inet.h"
+#include "net/socket/datagram.h"
 
 struct udp_socket {
 	struct inet_socket inet;

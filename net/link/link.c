@@ -5,16 +5,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "control/network.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/fiber.h"
 #include "lib/log.h"
-#include "lib/loop.h"
-#include "lib/network_protocol.h"
-#include "lib/random.h"
-#include "lib/timer.h"
 #include "net/stack/stack.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
+#include "runtime/random.h"
+#include "runtime/timer.h"
 
 #ifndef VIRTIO_NET_HDR_GSO_UDP_L4
 #define VIRTIO_NET_HDR_GSO_UDP_L4 5

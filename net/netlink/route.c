@@ -7,7 +7,7 @@
 
 #include "kernel/caller.h"
 #include "lib/util.h"
-#include "net/interface.h"
+#include "net/interface/interface.h"
 
 static void append(struct netlink_message *message, const void *bytes, size_t size)
 {

@@ -5,10 +5,10 @@
  * NETLINK_SOCK_DIAG answers as a Linux without its modules does, which sends `ss` to /proc/net.
  */
 #include "lib/tree.h"
-#include "net/datagram.h"
-#include "net/netlink.h"
+#include "net/netlink/netlink.h"
 #include "net/netlink/route.h"
-#include "net/options.h"
+#include "net/socket/datagram.h"
+#include "net/socket/options.h"
 
 /* Every reader offers at least this much for one part of a dump. */
 #define DUMP_PART_BYTES 3776

@@ -3,10 +3,10 @@
 #include <netinet/in.h>
 
 #include "lib/cursor.h"
-#include "lib/hash.h"
 #include "lib/list.h"
 #include "lib/tree.h"
 #include "net/stack/stack.h"
+#include "runtime/hash.h"
 
 #define ETHERTYPE_IPV4 0x0800
 #define ETHERTYPE_ARP 0x0806

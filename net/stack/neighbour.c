@@ -7,8 +7,8 @@
 #include <net/if_arp.h>
 #include <netinet/icmp6.h>
 
-#include "lib/charge.h"
 #include "net/stack/internal.h"
+#include "runtime/charge.h"
 
 #define MAX_NEIGHBOURS 512
 #define MAX_WAITING_BYTES (512 * 1024UL)

@@ -2,8 +2,8 @@
  * Puts IP fragments back together. A fragment that overlaps another without repeating it ends its whole
  * packet (RFC 5722). When the table is full the oldest packet gives way.
  */
-#include "lib/charge.h"
 #include "net/stack/internal.h"
+#include "runtime/charge.h"
 
 #define MAX_REASSEMBLIES 32
 #define REASSEMBLY_TIME (30 * NS_PER_SEC)

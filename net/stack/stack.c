@@ -1,6 +1,6 @@
 /* The stack's life, addresses and timers, and Ethernet input. */
-#include "lib/charge.h"
 #include "net/stack/internal.h"
+#include "runtime/charge.h"
 
 struct stack *stack_create(const struct stack_config *config)
 {

@@ -14,7 +14,7 @@
 
 #include "lib/address.h"
 #include "lib/cursor.h"
-#include "net/transport.h"
+#include "net/interface/transport.h"
 
 #define MAC_BYTES 6
 #define ETHERNET_HEADER_BYTES 14

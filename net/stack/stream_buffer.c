@@ -1,7 +1,7 @@
 #include "net/stack/stream_buffer.h"
 
-#include "lib/charge.h"
 #include "lib/util.h"
+#include "runtime/charge.h"
 
 static uint8_t **slot(const struct stream_buffer *buffer, uint32_t at)
 {

@@ -3,7 +3,7 @@
 
 #include <linux/tcp.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 #define MAX_HALF_OPEN 4096
 #define MAX_TIME_WAIT 8192

@@ -1,6 +1,6 @@
 /* What is in flight, what of it is lost, the round-trip time and the congestion window. See tcp.h. */
-#include "lib/charge.h"
 #include "net/stack/tcp.h"
+#include "runtime/charge.h"
 
 #define INITIAL_RTO NS_PER_SEC
 #define MIN_RTO (200 * NS_PER_MS)

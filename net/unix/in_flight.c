@@ -8,8 +8,8 @@
 #include <linux/capability.h>
 #include <sys/resource.h>
 
-#include "lib/clock.h"
 #include "net/unix/unix.h"
+#include "runtime/clock.h"
 
 /* Between passes the collector rests this many times as long as the last took, so it cannot hog the kernel. */
 #define REST_FACTOR 10

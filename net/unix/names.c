@@ -1,7 +1,7 @@
 /* The names of unix sockets. A path leads to an inode that points back; abstract names are in a table. */
-#include "fs/vfs.h"
-#include "lib/random.h"
+#include "fs/vfs/vfs.h"
 #include "net/unix/unix.h"
+#include "runtime/random.h"
 
 #define NAME_OFFSET offsetof(struct sockaddr_un, sun_path)
 #define AUTOBIND_DIGITS 5

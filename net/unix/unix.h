@@ -10,9 +10,9 @@
 #pragma once
 #include <sys/un.h>
 
-#include "lib/hash.h"
-#include "lib/refcount.h"
-#include "net/family.h"
+#include "net/socket/family.h"
+#include "runtime/hash.h"
+#include "runtime/refcount.h"
 
 /* How many datagrams may wait for a receiver from senders it is not connected to. */
 #define UNIX_MAX_DATAGRAMS 512

@@ -1,7 +1,7 @@
-#include "lib/clock.h"
-#include "lib/fiber.h"
-#include "lib/loop.h"
 #include "platform/kvm/kvm.h"
+#include "runtime/clock.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
 
 /* How long a ready context waits for another to block and hand over its vCPU, when no processor is free. */
 #define HAND_OVER_PATIENCE (80 * NS_PER_US)

@@ -7,8 +7,8 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-#include "lib/charge.h"
 #include "platform/kvm/flush.h"
+#include "runtime/charge.h"
 
 enum { PROTECTION_FAULT = 13 };
 

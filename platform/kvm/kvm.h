@@ -11,9 +11,9 @@
  */
 #pragma once
 #include "lib/list.h"
-#include "lib/timer.h"
 #include "platform/backend.h"
 #include "platform/kvm/machine.h"
+#include "runtime/timer.h"
 
 #define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
 #define WRITE_ONCE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELAXED)

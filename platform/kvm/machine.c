@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
 #include "lib/util.h"
 #include "platform/kvm/memory.h"
 #include "platform/xstate.h"
+#include "runtime/charge.h"
 
 #define OTHER_PLATFORMS "; use --platform trap or ptrace"
 #define ALL_STATE (KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS | KVM_SYNC_X86_EVENTS)

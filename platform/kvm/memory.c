@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "lib/charge.h"
 #include "lib/list.h"
 #include "lib/log.h"
 #include "lib/tree.h"
 #include "platform/kvm/flush.h"
-#include "platform/pool.h"
+#include "platform/memory/pool.h"
+#include "runtime/charge.h"
 
 #define SMALLEST_SLOT (64UL << 20)
 #define LARGEST_SLOT (4UL << 30)

@@ -10,7 +10,7 @@
  * Sleeping:  never.
  */
 #pragma once
-#include "platform/host_file.h"
+#include "platform/memory/host_file.h"
 
 #define VIEW_BYTES HUGE_PAGE_BYTES
 

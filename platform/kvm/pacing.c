@@ -9,8 +9,8 @@
 #include <sched.h>
 #include <x86intrin.h>
 
-#include "lib/clock.h"
 #include "platform/kvm/kvm.h"
+#include "runtime/clock.h"
 
 /* The sentry pauses this long, then yields until the next limit, or the last if no guest is running. */
 #define PURE_SPIN (20 * NS_PER_US)

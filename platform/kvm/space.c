@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "lib/charge.h"
-#include "lib/wait.h"
 #include "platform/kvm/flush.h"
 #include "platform/kvm/kvm.h"
 #include "platform/kvm/memory.h"
+#include "runtime/charge.h"
+#include "runtime/wait.h"
 
 /* Of a larger range of a file, only the parts in use are mapped. */
 #define MOST_MAPPED_AHEAD (128UL << 20)

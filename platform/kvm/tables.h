@@ -8,7 +8,7 @@
  * Sleeping:  never.
  */
 #pragma once
-#include "platform/changes.h"
+#include "platform/memory/changes.h"
 
 /* These go with PROT_* bits. */
 #define PROT_RING_0 0x200	  /* ring 3 may not use the pages */

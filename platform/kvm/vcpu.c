@@ -8,10 +8,10 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "lib/charge.h"
-#include "lib/loop.h"
 #include "platform/kvm/kvm.h"
 #include "platform/xstate.h"
+#include "runtime/charge.h"
+#include "runtime/loop.h"
 
 #define KICK_SIGNAL SIGUSR1
 /* What the host spends on a vCPU and its thread. */

@@ -11,11 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/loop.h"
 #include "platform/stub/stub.h"
 #include "platform/xstate.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
 
 /* The host's area may hold state that we do not save, such as AMX tiles. */
 enum { HOST_XSTATE_BYTES = 16384, SYSCALL_STOP = SIGTRAP | 0x80 };

@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 
 #include "lib/log.h"
-#include "platform/pool.h"
+#include "platform/memory/pool.h"
 
 #define LOW(field) offsetof(struct seccomp_data, field)
 #define HIGH(field) (LOW(field) + 4)

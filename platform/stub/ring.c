@@ -7,9 +7,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
 #include "lib/log.h"
 #include "platform/stub/filter.h"
+#include "runtime/charge.h"
 
 /* Entries kept free for a receipt: the pwrite, and the doorbell. */
 enum { RECEIPT_ENTRIES = 2 };

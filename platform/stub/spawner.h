@@ -5,7 +5,7 @@
  * shares so that mappers can map the pool and host files.
  */
 #pragma once
-#include "platform/pool.h"
+#include "platform/memory/pool.h"
 
 /*
  * Starts it on these pages, and returns its pid or a negative errno. With traceable, stubs may be ptraced.

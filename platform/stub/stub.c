@@ -9,13 +9,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
 #include "lib/log.h"
-#include "lib/loop.h"
 #include "platform/stub/filter.h"
 #include "platform/stub/ring.h"
 #include "platform/stub/spawner.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
 
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)

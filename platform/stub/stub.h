@@ -9,9 +9,9 @@
  */
 #pragma once
 #include "lib/tree.h"
-#include "lib/wait.h"
 #include "platform/backend.h"
 #include "platform/stub/layout.h"
+#include "runtime/wait.h"
 
 /* What the host spends on a thread: its kernel stack, task and filter. */
 #define HOST_THREAD_BYTES (32 * 1024UL)

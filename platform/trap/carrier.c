@@ -5,9 +5,9 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
 #include "platform/trap/trap.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 #define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
 #define VSYSCALL_PAGE 0xffffffffff600000UL

@@ -1,8 +1,8 @@
 #include <sched.h>
 
-#include "lib/clock.h"
-#include "lib/loop.h"
 #include "platform/trap/trap.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
 
 /* How long a ready context waits for a sibling to block and hand over its carrier, when no processor is free. */
 #define HAND_OVER_PATIENCE (6 * NS_PER_US)

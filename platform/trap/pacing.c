@@ -11,8 +11,8 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "lib/clock.h"
 #include "platform/trap/trap.h"
+#include "runtime/clock.h"
 
 /* The sentry pauses this long, then yields until the next limit, or the last if no guest is running. */
 #define PURE_SPIN (5 * NS_PER_US)

@@ -6,7 +6,7 @@
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 static struct trap_context *trap_context_of(struct context *context)
 {

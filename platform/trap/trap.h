@@ -8,8 +8,8 @@
  * Trust: the guest can write every mailbox and context page. What it says there can misdirect only itself.
  */
 #pragma once
-#include "lib/timer.h"
 #include "platform/stub/stub.h"
+#include "runtime/timer.h"
 
 enum { CARRIER_PAGES = STUB_CARRIER_BYTES / PAGE_BYTES };
 

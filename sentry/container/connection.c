@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "fs/hostfs/tree.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
-#include "net/settings.h"
+#include "fs/vfs/vfs.h"
+#include "net/config/settings.h"
+#include "runtime/charge.h"
 #include "sentry/container/internal.h"
 #include "sentry/task/seccomp.h"
 

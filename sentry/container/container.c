@@ -1,8 +1,8 @@
 /* A container's life, its limits and its figures. */
 #include <string.h>
 
-#include "fs/mount.h"
-#include "lib/charge.h"
+#include "fs/vfs/mount.h"
+#include "runtime/charge.h"
 #include "sentry/container/internal.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/seccomp.h"

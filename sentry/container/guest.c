@@ -3,18 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fs/fdtable.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/container/internal.h"
 #include "sentry/control/command.h"
 #include "sentry/control/streams.h"
-#include "sentry/deputy.h"
-#include "sentry/spawn.h"
+#include "sentry/task/acting.h"
 #include "sentry/task/identity.h"
 #include "sentry/task/seccomp.h"
-#include "sentry/time.h"
+#include "sentry/task/spawn.h"
+#include "sentry/time/time.h"
 #include "sentry/tty/console.h"
 
 #define PASSWD_BYTES (256 << 10)

@@ -5,10 +5,10 @@
  */
 #pragma once
 #include "control/pod.h"
-#include "lib/refcount.h"
-#include "sentry/cgroup.h"
+#include "runtime/refcount.h"
 #include "sentry/container/pod.h"
-#include "sentry/control/endpoint.h"
+#include "sentry/control/host_stream.h"
+#include "sentry/task/cgroup.h"
 
 struct container {
 	refcount_t refs;

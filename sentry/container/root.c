@@ -3,15 +3,15 @@
 #include <string.h>
 #include <sys/mount.h>
 
-#include "fs/devices.h"
+#include "fs/dev/devices.h"
 #include "fs/hostfs/hostfs.h"
-#include "fs/memfs.h"
-#include "fs/rootfs.h"
+#include "fs/memfs/memfs.h"
+#include "fs/root/rootfs.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/container/internal.h"
-#include "sentry/deputy.h"
 #include "sentry/procfs/procfs.h"
+#include "sentry/task/acting.h"
 
 enum { FOLDER_MODE = 0755, SHARED_FOLDER_MODE = 01777, MOST_DANGLING_LINKS = 8 };
 

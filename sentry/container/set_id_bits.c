@@ -6,7 +6,7 @@
 #include <linux/magic.h>
 
 #include "fs/hostfs/hostfs.h"
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/container/internal.h"
 
 void container_keep_set_id_bits(const struct path *path)

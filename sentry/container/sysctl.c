@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/container/internal.h"
 
 enum { VALUE_BYTES = 128 };

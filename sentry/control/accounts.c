@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "lib/cursor.h"
-#include "sentry/spawn.h"
+#include "sentry/task/spawn.h"
 
 #define MAX_FILE_BYTES (1 << 20)
 #define MAX_GROUPS 256

@@ -3,19 +3,19 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fs/devices.h"
+#include "fs/dev/devices.h"
 #include "fs/hostfs/watch.h"
-#include "fs/memfs.h"
-#include "fs/rootfs.h"
-#include "fs/workspace.h"
-#include "lib/charge.h"
+#include "fs/memfs/memfs.h"
+#include "fs/root/rootfs.h"
+#include "fs/workspace/workspace.h"
 #include "lib/log.h"
 #include "net/egress/egress.h"
+#include "runtime/charge.h"
 #include "sentry/container/pod.h"
 #include "sentry/control/control.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
-#include "sentry/spawn.h"
+#include "sentry/task/spawn.h"
 #include "sentry/tty/console.h"
 
 /* The filesystems' share of the host descriptors; the rest are for streams and connections. */

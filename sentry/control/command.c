@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "control/protocol.h"
-#include "lib/charge.h"
 #include "lib/util.h"
+#include "runtime/charge.h"
 
 static bool read_strings(int fd, char *strings, size_t size)
 {

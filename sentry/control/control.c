@@ -4,13 +4,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
 #include "lib/log.h"
 #include "net/egress/egress.h"
 #include "net/link/link.h"
 #include "platform/platform.h"
-#include "sentry/control/endpoint.h"
-#include "sentry/spawn.h"
+#include "runtime/charge.h"
+#include "sentry/control/host_stream.h"
+#include "sentry/task/spawn.h"
 
 static struct endpoint monitor = {.watch.fd = SENTRY_CONTROL_FD, .changes = WAITQ_INIT(monitor.changes)};
 static struct waitq all_released = WAITQ_INIT(all_released);

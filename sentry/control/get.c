@@ -5,8 +5,8 @@
  */
 #include "kernel/caller.h"
 #include "lib/archive.h"
-#include "lib/charge.h"
 #include "lib/tree.h"
+#include "runtime/charge.h"
 #include "sentry/control/errands/errands.h"
 
 /* The asker of an errand chooses the real one. */

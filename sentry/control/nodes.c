@@ -1,7 +1,7 @@
 /* The default world's files, one by one, from a monitor that could not mount them together. */
 #include <fcntl.h>
 
-#include "fs/rootfs.h"
+#include "fs/root/rootfs.h"
 #include "sentry/control/control.h"
 
 static int write_file(const char *path, const char *contents)

@@ -1,16 +1,16 @@
 /* Starts, signals and stops guest processes for the monitor. */
 #include <unistd.h>
 
-#include "fs/vfs.h"
-#include "fs/workspace.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "sentry/autopsy.h"
+#include "fs/vfs/vfs.h"
+#include "fs/workspace/workspace.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/control/accounts.h"
 #include "sentry/control/command.h"
 #include "sentry/control/control.h"
 #include "sentry/control/streams.h"
-#include "sentry/spawn.h"
+#include "sentry/debug/backtrace.h"
+#include "sentry/task/spawn.h"
 #include "sentry/tty/console.h"
 
 #define EXIT_CANNOT_RUN 126

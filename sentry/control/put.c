@@ -8,11 +8,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "fs/rootfs.h"
+#include "fs/root/rootfs.h"
 #include "lib/archive.h"
-#include "lib/charge.h"
-#include "lib/random.h"
 #include "lib/tree.h"
+#include "runtime/charge.h"
+#include "runtime/random.h"
 #include "sentry/control/errands/errands.h"
 
 struct level {

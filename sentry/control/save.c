@@ -1,9 +1,9 @@
 /* Sends the monitor the root filesystem, to be kept as an image. */
 #include "fs/memfs/save.h"
 
-#include "fs/mount.h"
+#include "fs/vfs/mount.h"
 #include "sentry/control/control.h"
-#include "sentry/control/endpoint.h"
+#include "sentry/control/host_stream.h"
 
 struct sender {
 	struct save_sink sink;

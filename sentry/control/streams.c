@@ -3,12 +3,12 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "fs/inode.h"
-#include "fs/pipe.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "fs/anon/pipe.h"
+#include "fs/vfs/inode.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/control/control.h"
-#include "sentry/control/endpoint.h"
+#include "sentry/control/host_stream.h"
 
 /* A busy guest's output is gathered for this long, so that its small writes share one host write. */
 #define GATHER_TIME (200 * NS_PER_US)

@@ -4,7 +4,7 @@
  * Ownership: a pump frees itself when its stream ends. Sleeping: opening may sleep.
  */
 #pragma once
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 
 /*
  * Takes host_fd over. Gives the guest's end, which the user may reopen. start_id is that of the START it belongs to.

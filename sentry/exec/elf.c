@@ -2,10 +2,10 @@
 
 #include <sys/mman.h>
 
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
 #include "lib/cursor.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 
 #define MOST_SEGMENTS (65536 / sizeof(Elf64_Phdr))

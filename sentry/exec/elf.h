@@ -8,7 +8,7 @@
 #include <elf.h>
 #include <limits.h>
 
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 
 /* Enough for a #! line, and for the headers and interpreter name of most programs. */
 #define FILE_HEAD_BYTES 1024

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/personality.h>
 
-#include "fs/fdtable.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/charge.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace.h"
 #include "sentry/task/lifecycle.h"
 
 #define MOST_SCRIPTS_IN_A_CHAIN 5

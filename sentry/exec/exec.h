@@ -8,7 +8,7 @@
  */
 #pragma once
 #include "sentry/exec/elf.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* The arguments and then the environment, each ending in a NUL. */
 struct exec_strings {

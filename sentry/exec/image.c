@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <sys/personality.h>
 
-#include "lib/charge.h"
-#include "lib/random.h"
+#include "runtime/charge.h"
+#include "runtime/random.h"
 #include "sentry/exec/exec.h"
 #include "sentry/mm/mm.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 #define PIE_BASE 0x555555554000UL
 #define PIE_RANDOM_BYTES (1UL << 40)

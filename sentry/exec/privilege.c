@@ -1,11 +1,11 @@
 /* Who a task becomes when it runs a program: setuid and setgid bits, and capabilities. */
 #include <linux/securebits.h>
 
-#include "fs/vfs.h"
-#include "fs/xattr.h"
+#include "fs/vfs/vfs.h"
+#include "fs/vfs/xattr.h"
 #include "lib/cursor.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/exec/exec.h"
-#include "sentry/ptrace.h"
 #include "sentry/task/identity.h"
 
 /* What the file says, or what being root stands in for. */

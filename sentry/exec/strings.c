@@ -1,7 +1,7 @@
 /* The arguments and environment, on their way from the old address space to the new one. */
 #include <string.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/exec/exec.h"
 #include "sentry/mm/mm.h"
 

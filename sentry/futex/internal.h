@@ -8,10 +8,10 @@
 #pragma once
 #include <linux/futex.h>
 
-#include "lib/deadline.h"
-#include "sentry/futex.h"
+#include "runtime/deadline.h"
+#include "sentry/futex/futex.h"
 #include "sentry/mm/mm.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* A word as one task sees it. */
 struct futex {

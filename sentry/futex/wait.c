@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/clock.h"
-#include "platform/mappable.h"
+#include "platform/memory/mappable.h"
+#include "runtime/clock.h"
 #include "sentry/futex/internal.h"
 
 /* A waiter on a host file's word is late by this part of its wait at most, within these bounds. */

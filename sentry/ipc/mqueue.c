@@ -3,15 +3,15 @@
 #include <linux/capability.h>
 #include <string.h>
 
-#include "fs/fdtable.h"
-#include "fs/special.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
-#include "net/netlink.h"
-#include "sentry/ipc.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/special.h"
+#include "fs/vfs/vfs.h"
+#include "net/netlink/netlink.h"
+#include "runtime/charge.h"
+#include "sentry/ipc/ipc.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* These bind CAP_SYS_RESOURCE too. */
 #define MAX_QUEUES 4096

@@ -8,8 +8,8 @@
 #include <mqueue.h>
 
 #include "abi/signal.h"
-#include "fs/file.h"
-#include "lib/deadline.h"
+#include "fs/vfs/file.h"
+#include "runtime/deadline.h"
 
 struct task;
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/msg.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/ipc/object.h"
 #include "sentry/mm/mm.h"
 

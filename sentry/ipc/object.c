@@ -2,8 +2,8 @@
 
 #include <linux/capability.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 
 /* An id is an index and, above it, a sequence number that keeps a stale id from naming the next object there. */
 #define INDEX_COUNT 32768

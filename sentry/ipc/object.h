@@ -8,10 +8,10 @@
 #pragma once
 #include <sys/ipc.h>
 
-#include "lib/refcount.h"
 #include "lib/text.h"
-#include "sentry/ipc.h"
-#include "sentry/task.h"
+#include "runtime/refcount.h"
+#include "sentry/ipc/ipc.h"
+#include "sentry/task/task.h"
 
 /* As in the "other" bits of a mode. */
 #define IPC_MAY_READ 4

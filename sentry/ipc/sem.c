@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/sem.h>
 
-#include "lib/charge.h"
-#include "lib/refcount.h"
+#include "runtime/charge.h"
+#include "runtime/refcount.h"
 #include "sentry/ipc/object.h"
 #include "sentry/mm/mm.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 #define MAX_VALUE 32767
 /* Whatever the limits say. */

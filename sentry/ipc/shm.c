@@ -8,9 +8,9 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "fs/memfs.h"
+#include "fs/memfs/memfs.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/ipc/object.h"
 #include "sentry/mm/mm.h"
 

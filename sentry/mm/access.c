@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "sentry/mm/internal.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* The writes come last. */
 enum access { ACCESS_READ, FORCED_READ, ACCESS_WRITE, RESULT_WRITE, FORCED_WRITE };

@@ -1,7 +1,7 @@
 /* madvise, mseal, mlock, msync and mincore: calls that visit each mapping in a range. */
 #include <sys/resource.h>
 
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 #include "kernel/caller.h"
 #include "sentry/mm/internal.h"
 

@@ -7,8 +7,8 @@
 #include <sys/resource.h>
 
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
 #include "sentry/mm/internal.h"
 
 #define FIRST_WINDOW (8 * PAGE_BYTES)

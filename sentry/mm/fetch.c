@@ -6,10 +6,10 @@
  * run, and then look the mapping up again. A small copy that meets a page which nobody fetched waits for that page
  * alone.
  */
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 #include "kernel/caller.h"
 #include "sentry/mm/internal.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 bool page_is_ready(const struct vma *vma, uint64_t address)
 {

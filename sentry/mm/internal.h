@@ -7,8 +7,8 @@
 #pragma once
 #include <sys/mman.h>
 
-#include "lib/refcount.h"
-#include "platform/mappable.h"
+#include "platform/memory/mappable.h"
+#include "runtime/refcount.h"
 #include "sentry/mm/mm.h"
 #include "sentry/mm/page_table.h"
 

@@ -2,12 +2,12 @@
 #include <linux/capability.h>
 #include <sys/resource.h>
 
-#include "fs/file.h"
-#include "fs/memfs.h"
-#include "fs/mount.h"
+#include "fs/memfs/memfs.h"
+#include "fs/vfs/file.h"
+#include "fs/vfs/mount.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/random.h"
+#include "runtime/charge.h"
+#include "runtime/random.h"
 #include "sentry/mm/internal.h"
 
 #define LOW_2G_START 0x40000000UL

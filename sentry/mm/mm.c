@@ -1,8 +1,8 @@
 /* An address space as a whole: made, forked, emptied, described. */
 #include <string.h>
 
-#include "fs/file.h"
-#include "lib/charge.h"
+#include "fs/vfs/file.h"
+#include "runtime/charge.h"
 #include "sentry/mm/internal.h"
 
 /* Up to this much private memory, copying all of it at fork beats the faults that would follow. */

@@ -1,6 +1,6 @@
 #include "sentry/mm/page_table.h"
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 
 size_t host_directory_bytes(uint64_t below, uint64_t first, uint64_t last, uint64_t above)
 {

@@ -6,7 +6,7 @@
  */
 #pragma once
 #include "lib/tree.h"
-#include "platform/pool.h"
+#include "platform/memory/pool.h"
 
 /* A page number and flags, or 0. */
 typedef uint32_t pte_t;

@@ -1,5 +1,5 @@
 /* mremap and remap_file_pages. */
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 #include "sentry/mm/internal.h"
 
 #ifndef MREMAP_DONTUNMAP

@@ -1,7 +1,7 @@
 /* The vDSO's pages, which every address space shares. */
 #include <string.h>
 
-#include "lib/clock.h"
+#include "runtime/clock.h"
 #include "sentry/mm/internal.h"
 
 extern const char vdso_image[], vdso_image_end[];

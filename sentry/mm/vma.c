@@ -1,5 +1,5 @@
-#include "fs/file.h"
-#include "lib/charge.h"
+#include "fs/vfs/file.h"
+#include "runtime/charge.h"
 #include "sentry/mm/internal.h"
 
 #define HOST_MAPPING_BYTES 256

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/procfs/node.h"
 
 enum { MAX_STORED_BYTES = 256 };

@@ -3,8 +3,8 @@
 #include <linux/sched.h>
 #include <stdio.h>
 
-#include "fs/fdtable.h"
-#include "fs/special.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/special.h"
 #include "kernel/caller.h"
 #include "sentry/procfs/files.h"
 

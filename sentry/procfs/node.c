@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/rootfs.h"
-#include "lib/charge.h"
+#include "fs/root/rootfs.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 
 /* Positions in a folder: the dots, then the table, then the family. */

@@ -8,8 +8,8 @@
 #pragma once
 #include <string.h>
 
-#include "fs/vfs.h"
-#include "sentry/task.h"
+#include "fs/vfs/vfs.h"
+#include "sentry/task/task.h"
 
 struct entry;
 

@@ -2,10 +2,10 @@
 #include <linux/capability.h>
 #include <linux/oom.h>
 
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "net/proc.h"
+#include "net/config/proc.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/files.h"
 #include "sentry/procfs/procfs.h"

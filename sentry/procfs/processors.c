@@ -5,8 +5,8 @@
 #include <cpuid.h>
 #include <x86intrin.h>
 
-#include "lib/clock.h"
 #include "platform/platform.h"
+#include "runtime/clock.h"
 #include "sentry/procfs/files.h"
 
 enum { EAX, EBX, ECX, EDX };

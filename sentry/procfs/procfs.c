@@ -3,8 +3,8 @@
 
 #include <linux/magic.h>
 
-#include "fs/locks.h"
-#include "sentry/ipc.h"
+#include "fs/vfs/locks.h"
+#include "sentry/ipc/ipc.h"
 #include "sentry/procfs/files.h"
 
 static void show_self(const struct view *view, struct text *out)

@@ -1,10 +1,10 @@
 /* The summaries of a task that ps and its kin read: stat, statm, status and limits. */
 #include <sched.h>
 
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/files.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 #include "sentry/tty/terminal.h"
 
 /* Linux's flags of a task, as stat shows them. */

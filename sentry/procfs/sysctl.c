@@ -3,15 +3,15 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 
-#include "fs/aio.h"
-#include "fs/fdtable.h"
-#include "fs/locks.h"
-#include "fs/notify.h"
-#include "fs/pipe.h"
+#include "fs/anon/aio.h"
+#include "fs/anon/pipe.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/locks.h"
+#include "fs/vfs/notify.h"
 #include "kernel/caller.h"
-#include "lib/random.h"
-#include "net/sysctl.h"
-#include "sentry/ipc.h"
+#include "net/config/sysctl.h"
+#include "runtime/random.h"
+#include "sentry/ipc/ipc.h"
 #include "sentry/procfs/files.h"
 
 #define NUMBER_FILE(file_name, value) \

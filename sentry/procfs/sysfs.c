@@ -3,11 +3,11 @@
 #include <net/if_arp.h>
 #include <stdio.h>
 
-#include "lib/charge.h"
-#include "net/interface.h"
-#include "sentry/cgroup.h"
+#include "net/interface/interface.h"
+#include "runtime/charge.h"
 #include "sentry/procfs/files.h"
 #include "sentry/procfs/procfs.h"
+#include "sentry/task/cgroup.h"
 
 enum { CPU_PERIOD_US = 100000 };
 

@@ -1,11 +1,11 @@
 /* What the whole sandbox uses of its limits: memory, processor time and load. */
 #include <math.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/files.h"
 #include "sentry/procfs/procfs.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 /* The process after this one in the caller's pid namespace; the first after NULL. */
 static struct process *process_after(const struct process *process)

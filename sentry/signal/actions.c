@@ -1,11 +1,11 @@
 /* Dispositions, and how a task's signal state is born, crosses exec and ends. */
 #include <linux/sched.h>
 
-#include "lib/charge.h"
-#include "sentry/autopsy.h"
-#include "sentry/ipc.h"
+#include "runtime/charge.h"
+#include "sentry/debug/backtrace.h"
+#include "sentry/ipc/ipc.h"
 #include "sentry/signal/internal.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 #include "sentry/time/timers.h"
 
 #define IGNORED_BY_DEFAULT (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH))

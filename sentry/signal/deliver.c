@@ -2,8 +2,8 @@
 #include <sys/syscall.h>
 
 #include "platform/platform.h"
-#include "sentry/autopsy.h"
-#include "sentry/ptrace.h"
+#include "sentry/debug/backtrace.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/signal/internal.h"
 
 #define SYSCALL_INSTRUCTION_BYTES 2

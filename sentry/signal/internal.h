@@ -5,9 +5,9 @@
  */
 #pragma once
 #include "abi/signal.h"
-#include "lib/refcount.h"
+#include "runtime/refcount.h"
 #include "sentry/signal/queue.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define ALL_SIGNALS (~(sigmask_t)0)
 #define STOP_SIGNALS (SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))

@@ -1,6 +1,6 @@
 /* A thread's side: its mask, its interrupt, and taking signals from the queues. */
+#include "sentry/debug/ptrace.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace.h"
 #include "sentry/signal/internal.h"
 
 void signal_interrupt(struct task *t)

@@ -1,7 +1,7 @@
 #include "sentry/signal/queue.h"
 
-#include "lib/charge.h"
-#include "sentry/task.h"
+#include "runtime/charge.h"
+#include "sentry/task/task.h"
 
 /* What the thread did itself goes first, so that its frame shows the instruction at fault. */
 #define SYNCHRONOUS_SIGNALS \

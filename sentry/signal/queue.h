@@ -5,7 +5,7 @@
  * Sleeping:  never.
  */
 #pragma once
-#include "sentry/signal.h"
+#include "sentry/signal/signal.h"
 
 struct signal_quota;
 

@@ -1,5 +1,5 @@
 /* Job control: one thread takes a stop signal, every thread stops, and then the parent is told. */
-#include "sentry/ptrace.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/signal/internal.h"
 
 bool signal_must_stop(const struct task *t)

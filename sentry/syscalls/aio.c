@@ -1,16 +1,16 @@
 /* io_setup, io_submit and the rest of Linux's asynchronous I/O. */
-#include "fs/aio.h"
+#include "fs/anon/aio.h"
 
 #include <sys/mman.h>
 
-#include "fs/eventfd.h"
-#include "fs/poll.h"
+#include "fs/anon/eventfd.h"
+#include "fs/vfs/poll.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/read_write.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 #define ABSURD_CAPACITY (1U << 22) /* Linux calls more than this invalid, and less than this too many */
 

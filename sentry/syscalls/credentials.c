@@ -1,5 +1,5 @@
 /* User and group numbers, and capabilities. */
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"

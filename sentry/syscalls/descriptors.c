@@ -1,8 +1,8 @@
 #include "sentry/syscalls/descriptors.h"
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* Where Linux's user half ends. A range below it is accepted, and fails only when a copy reaches a bad page. */
 #define USER_HALF_END 0x7ffffffff000UL

@@ -5,7 +5,7 @@
  * Sleeping: never, except that dropping a file can.
  */
 #pragma once
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 
 struct task;
 

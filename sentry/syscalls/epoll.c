@@ -1,14 +1,14 @@
 /* epoll_create, epoll_ctl and the three ways to wait. */
-#include "fs/epoll.h"
+#include "fs/anon/epoll.h"
 
 #include <limits.h>
 
-#include "fs/poll.h"
+#include "fs/vfs/poll.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 SYSCALL(epoll_create1, int, flags)
 {

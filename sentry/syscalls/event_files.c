@@ -3,13 +3,13 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
-#include "fs/eventfd.h"
-#include "fs/timerfd.h"
+#include "fs/anon/eventfd.h"
+#include "fs/anon/timerfd.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 SYSCALL(eventfd2, unsigned, count, int, flags)
 {

@@ -2,18 +2,18 @@
 #include <linux/close_range.h>
 #include <sys/file.h>
 
-#include "fs/locks.h"
-#include "fs/memfs.h"
-#include "fs/notify.h"
-#include "fs/pipe.h"
-#include "fs/vfs.h"
+#include "fs/anon/pipe.h"
+#include "fs/memfs/memfs.h"
+#include "fs/vfs/locks.h"
+#include "fs/vfs/notify.h"
+#include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
-#include "net/socket.h"
-#include "sentry/file_owner.h"
+#include "net/socket/socket.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/file_owner.h"
+#include "sentry/task/task.h"
 
 #ifndef F_DUPFD_QUERY
 #define F_DUPFD_QUERY 1027

@@ -1,8 +1,8 @@
 /* The futex syscalls: the multiplexed one, the newer separate ones, and robust lists. */
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/futex/internal.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 struct futex_call {
 	int command;

@@ -6,7 +6,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define HANDLE_FLAGS \
 	(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH | LINUX_AT_HANDLE_FID | LINUX_AT_HANDLE_MNT_ID_UNIQUE | \

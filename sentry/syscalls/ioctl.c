@@ -4,13 +4,13 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
-#include "sentry/file_owner.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/file_owner.h"
+#include "sentry/task/task.h"
 
 #define TERMINAL_REQUESTS 'T'
 

@@ -1,10 +1,10 @@
 /* Syscalls that send signals. */
 #include "sentry/mm/mm.h"
-#include "sentry/pidfd.h"
 #include "sentry/procfs/procfs.h"
 #include "sentry/signal/internal.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/pidfd.h"
 
 enum reach { TO_THREAD, TO_PROCESS };
 

@@ -1,10 +1,10 @@
 /* Memory barriers in other threads. Stopping a thread is one: it passes through the host kernel or a locked word. */
 #include <linux/membarrier.h>
 
-#include "lib/clock.h"
+#include "runtime/clock.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #ifndef MEMBARRIER_CMD_GET_REGISTRATIONS
 #define MEMBARRIER_CMD_GET_REGISTRATIONS (1 << 9)

@@ -3,7 +3,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 SYSCALL(mmap, uint64_t, address, uint64_t, size, int, prot, int, flags, int, fd, uint64_t, offset)
 {

@@ -4,14 +4,14 @@
 #include <string.h>
 #include <sys/mount.h>
 
-#include "fs/memfs.h"
+#include "fs/memfs/memfs.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
 #include "lib/mount_options.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 enum { TYPE_BYTES = 64, OPTION_BYTES = 512 };
 

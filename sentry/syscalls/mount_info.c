@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "abi/fs.h"
-#include "fs/fdtable.h"
 #include "fs/vfs/dentry.h"
+#include "fs/vfs/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define STATMOUNT_STRINGS (LINUX_STATMOUNT_MNT_ROOT | LINUX_STATMOUNT_MNT_POINT | LINUX_STATMOUNT_FS_TYPE)
 

@@ -6,8 +6,8 @@
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 SYSCALL(mq_open, gaddr_t, name_in, int, flags, uint32_t, mode, gaddr_t, attributes)
 {

@@ -2,14 +2,14 @@
 #include <linux/openat2.h>
 
 #include "abi/fs.h"
-#include "fs/memfs.h"
+#include "fs/memfs/memfs.h"
 #include "kernel/caller.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define OPEN_FLAGS \
 	(O_ACCMODE | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC | O_ASYNC | O_DIRECT | \

@@ -1,12 +1,12 @@
 /* Reaching into another process: by pidfd, into its memory, and to compare what two of them share. */
 #include <linux/kcmp.h>
 
-#include "lib/hash.h"
+#include "runtime/hash.h"
 #include "sentry/mm/mm.h"
-#include "sentry/pidfd.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/pidfd.h"
+#include "sentry/task/task.h"
 
 SYSCALL(pidfd_open, pid_t, pid, unsigned, flags)
 {

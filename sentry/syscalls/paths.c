@@ -1,8 +1,8 @@
 #include "sentry/syscalls/paths.h"
 
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 #include "sentry/mm/mm.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 int import_path(struct task *t, struct path_argument *argument, int dir_fd, gaddr_t name, unsigned lookup_flags)
 {

@@ -5,7 +5,7 @@
  * Sleeping: a lookup may. Functions return 0 or a negative errno.
  */
 #pragma once
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 
 struct task;
 

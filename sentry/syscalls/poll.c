@@ -1,14 +1,14 @@
 /* poll, ppoll, select and pselect6. */
-#include "fs/poll.h"
+#include "fs/vfs/poll.h"
 
 #include <string.h>
 #include <sys/personality.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 #define FEW_ENTRIES 64
 #define WORD_BITS 64

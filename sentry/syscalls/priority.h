@@ -1,6 +1,6 @@
 /* priority: who may change how a task is scheduled. Sleeping: never. */
 #pragma once
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* Whether t owns target and has all its capabilities, or has CAP_SYS_NICE. */
 bool may_schedule(const struct task *t, const struct task *target);

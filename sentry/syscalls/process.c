@@ -3,15 +3,15 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
 #include "sentry/exec/exec.h"
 #include "sentry/mm/mm.h"
-#include "sentry/pidfd.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/pidfd.h"
 
 #define WAIT_THREAD_OPTIONS (__WNOTHREAD | __WCLONE | __WALL)
 

@@ -1,5 +1,5 @@
 /* A tracer's requests. */
-#include "sentry/ptrace.h"
+#include "sentry/debug/ptrace.h"
 
 #include <elf.h>
 #include <linux/audit.h>

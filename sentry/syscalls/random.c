@@ -1,7 +1,7 @@
 /* getrandom. The host's pool is seeded long before a sandbox starts, so it never has to wait. */
 #include <linux/random.h>
 
-#include "fs/devices.h"
+#include "fs/dev/devices.h"
 #include "lib/util.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"

@@ -2,8 +2,8 @@
 #include <linux/falloc.h>
 #include <sys/uio.h>
 
-#include "fs/mount.h"
-#include "fs/notify.h"
+#include "fs/vfs/mount.h"
+#include "fs/vfs/notify.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/read_write.h"
 #include "sentry/syscalls/syscall.h"

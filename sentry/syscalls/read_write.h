@@ -1,6 +1,6 @@
 /* read_write: what the plain and the asynchronous read and write calls share. Sleeping: transfer may. */
 #pragma once
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 
 enum direction { READING, WRITING };
 

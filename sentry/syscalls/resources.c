@@ -2,11 +2,11 @@
 #include <linux/capability.h>
 #include <sys/times.h>
 
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 static bool may_set_limits_of(const struct task *t, const struct task *target)
 {

@@ -13,7 +13,7 @@
 #include "sentry/syscalls/priority.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 #define MAX_REALTIME_PRIORITY 99
 #define FAIR_SLICE (3 * NS_PER_MS)

@@ -2,7 +2,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/signal/internal.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 SYSCALL(rt_sigaction, int, signal, gaddr_t, new_action, gaddr_t, old_action, size_t, mask_size)
 {

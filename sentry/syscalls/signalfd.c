@@ -1,7 +1,7 @@
 /* signalfd: a file that takes the signals of whichever thread reads it. */
 #include <sys/signalfd.h>
 
-#include "fs/special.h"
+#include "fs/vfs/special.h"
 #include "sentry/signal/internal.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"

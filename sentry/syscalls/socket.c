@@ -1,11 +1,11 @@
 /* Making, naming, connecting and tuning sockets. */
 #include "sentry/syscalls/socket.h"
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define TYPE_MASK 0xf
 #define FILE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)

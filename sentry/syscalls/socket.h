@@ -1,6 +1,6 @@
 /* socket: what the handlers of socket calls share. Trust: every argument is the guest's. Sleeping: never. */
 #pragma once
-#include "net/socket.h"
+#include "net/socket/socket.h"
 
 struct task;
 

@@ -2,13 +2,13 @@
 #include <limits.h>
 #include <linux/capability.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/socket.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
-#include "sentry/time.h"
+#include "sentry/task/task.h"
+#include "sentry/time/time.h"
 
 /* Linux's mark for a 32-bit caller's message; a 64-bit one may not pass it. */
 #define MSG_CMSG_COMPAT 0x80000000U

@@ -1,12 +1,12 @@
 /* sendfile, splice, tee, vmsplice and copy_file_range. */
-#include "fs/splice.h"
+#include "fs/anon/splice.h"
 
-#include "fs/pipe.h"
-#include "fs/vfs.h"
+#include "fs/anon/pipe.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT)
 

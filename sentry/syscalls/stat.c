@@ -2,12 +2,12 @@
 #include <linux/securebits.h>
 
 #include "abi/fs.h"
-#include "fs/memfs.h"
+#include "fs/memfs/memfs.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
 

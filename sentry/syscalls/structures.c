@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "sentry/mm/mm.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 int extensible_in(struct task *t, void *to, size_t known_size, gaddr_t from, size_t size)
 {

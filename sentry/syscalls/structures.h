@@ -4,7 +4,7 @@
  * Calls return 0 or a negative errno. Sleeping: never.
  */
 #pragma once
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* Reads a structure that grows with Linux's versions: missing fields are zero, and unknown ones must be (-E2BIG). */
 MUST_CHECK int extensible_in(struct task *t, void *to, size_t known_size, gaddr_t from, size_t size);

@@ -5,12 +5,12 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* What UNAME26 shows programs that cannot read a version above 2.6. */
 #define OLD_STYLE_RELEASE "2.6.78-glovebox"

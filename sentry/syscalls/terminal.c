@@ -3,7 +3,7 @@
 #include <linux/capability.h>
 
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 SYSCALL(vhangup)
 {

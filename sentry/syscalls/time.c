@@ -4,7 +4,7 @@
 
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 #include "sentry/time/clocks.h"
 
 SYSCALL(clock_gettime, clockid_t, id, gaddr_t, result)

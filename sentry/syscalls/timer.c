@@ -1,7 +1,7 @@
 /* Syscalls on timers that send signals. */
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 #include "sentry/time/timers.h"
 
 SYSCALL(alarm, unsigned, seconds)

@@ -10,7 +10,7 @@
 #include "lib/text.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/table.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define MOST_BYTES 32
 #define MOST_STRING_BYTES 256

@@ -1,16 +1,16 @@
 /* Extended attributes. Each call comes in four forms: by name, by a link's name, by descriptor, and *at. */
-#include "fs/xattr.h"
+#include "fs/vfs/xattr.h"
 
 #include <sys/xattr.h>
 
 #include "abi/fs.h"
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* The file that a call is about. With AT_EMPTY_PATH and no name, it is the open file fd. */
 struct target {

@@ -1,9 +1,9 @@
 /* The calling task, as the layers below the sentry see it. */
 #include "kernel/caller.h"
 
-#include "fs/vfs.h"
-#include "sentry/deputy.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/mm/mm.h"
+#include "sentry/task/acting.h"
 #include "sentry/task/identity.h"
 
 /* Its first reference is never dropped. */

@@ -1,8 +1,8 @@
-#include "sentry/cgroup.h"
+#include "sentry/task/cgroup.h"
 
-#include "lib/charge.h"
-#include "lib/clock.h"
 #include "lib/log.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/mm/mm.h"
 
 #define TICKS_PER_PERIOD 4

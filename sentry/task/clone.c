@@ -3,17 +3,17 @@
 #include <linux/sched.h>
 #include <string.h>
 
-#include "fs/fdtable.h"
-#include "fs/vfs.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "sentry/cgroup.h"
-#include "sentry/ipc.h"
+#include "runtime/charge.h"
+#include "sentry/debug/ptrace.h"
+#include "sentry/ipc/ipc.h"
 #include "sentry/mm/mm.h"
-#include "sentry/pidfd.h"
-#include "sentry/ptrace.h"
 #include "sentry/syscalls/descriptors.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/pidfd.h"
 #include "sentry/task/seccomp.h"
 
 static const struct {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/charge.h"
-#include "sentry/spawn.h"
+#include "runtime/charge.h"
 #include "sentry/task/identity.h"
+#include "sentry/task/spawn.h"
 
 /* The capabilities that follow the filesystem user. */
 #define FILESYSTEM_CAPABILITIES \

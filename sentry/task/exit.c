@@ -1,9 +1,9 @@
 /* How threads and processes end, and what becomes of their children. */
-#include "fs/file.h"
-#include "sentry/cgroup.h"
-#include "sentry/futex.h"
+#include "fs/vfs/file.h"
+#include "sentry/debug/ptrace.h"
+#include "sentry/futex/futex.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/lifecycle.h"
 
 void task_kill(struct task *t, int status)

@@ -1,5 +1,5 @@
 /* Process groups and sessions. Each keeps its number taken for as long as anything refers to it. */
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/task/lifecycle.h"
 
 struct session *session_get(struct session *session)

@@ -6,7 +6,7 @@
 #pragma once
 #include <linux/capability.h>
 
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 #define KEEP_ID UINT32_MAX
 #define MAX_GROUPS 65536

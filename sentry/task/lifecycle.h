@@ -6,7 +6,7 @@
  * Sleeping: only where a comment says so.
  */
 #pragma once
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 struct stop;
 

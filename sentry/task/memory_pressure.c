@@ -16,14 +16,14 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "fs/memfs.h"
-#include "fs/vfs.h"
-#include "fs/workspace.h"
+#include "fs/memfs/memfs.h"
+#include "fs/vfs/vfs.h"
+#include "fs/workspace/workspace.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
 #include "lib/log.h"
-#include "sentry/cgroup.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/lifecycle.h"
 
 /* How many pauses a fault spends waiting for processes that are ending already. */

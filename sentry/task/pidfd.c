@@ -1,11 +1,11 @@
-#include "sentry/pidfd.h"
+#include "sentry/task/pidfd.h"
 
 #include <sys/ioctl.h>
 
-#include "fs/special.h"
+#include "fs/vfs/special.h"
 #include "kernel/caller.h"
 #include "lib/text.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 static uint32_t pidfd_poll(struct file *file)
 {

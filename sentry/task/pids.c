@@ -1,9 +1,9 @@
 /* Namespaces, and finding tasks by number. */
 #include <stdio.h>
 
-#include "lib/charge.h"
-#include "sentry/spawn.h"
+#include "runtime/charge.h"
 #include "sentry/task/lifecycle.h"
+#include "sentry/task/spawn.h"
 
 /* Numbers start again from here, as on Linux. */
 #define PID_AFTER_WRAP 300

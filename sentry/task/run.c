@@ -1,12 +1,12 @@
 /* A task's life on its fiber: run guest code, serve what stopped it, take signals, and again. */
 #include <sys/syscall.h>
 
-#include "fs/workspace.h"
+#include "fs/workspace/workspace.h"
 #include "lib/log.h"
-#include "sentry/cgroup.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace.h"
 #include "sentry/syscalls/table.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/lifecycle.h"
 #include "sentry/task/seccomp.h"
 

@@ -6,10 +6,10 @@
 #include <sys/syscall.h>
 
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/refcount.h"
+#include "runtime/charge.h"
+#include "runtime/refcount.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace.h"
 
 /* Linux's bound on all of a task's filters together, and what each counts for beyond its instructions. */
 #define MOST_INSTRUCTIONS 32768

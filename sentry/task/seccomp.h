@@ -9,7 +9,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 struct stop;
 

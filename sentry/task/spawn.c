@@ -1,11 +1,11 @@
 /* Starting a process from nothing, for the control side. */
-#include "sentry/spawn.h"
+#include "sentry/task/spawn.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "fs/fdtable.h"
-#include "fs/vfs.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/exec/exec.h"
 #include "sentry/syscalls/table.h"
 #include "sentry/task/lifecycle.h"

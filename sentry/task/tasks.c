@@ -4,12 +4,12 @@
 #include <sched.h>
 #include <string.h>
 
-#include "fs/fdtable.h"
-#include "fs/vfs.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "sentry/cgroup.h"
+#include "fs/vfs/fdtable.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/mm/mm.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/lifecycle.h"
 #include "sentry/task/seccomp.h"
 

@@ -1,9 +1,9 @@
 /* Telling a parent or tracer that a child changed, and waiting to be told. */
 #include <sys/wait.h>
 
-#include "sentry/ptrace.h"
+#include "sentry/debug/ptrace.h"
 #include "sentry/task/lifecycle.h"
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 enum verdict { NO_MATCH, NOTHING_YET, FOUND };
 

@@ -3,7 +3,7 @@
 #include <linux/capability.h>
 
 #include "sentry/mm/mm.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 
 /* A negative clock number holds the complement of a pid, above these bits. */
 #define CPU_CLOCK_MEASURE 3

@@ -4,7 +4,7 @@
  * Ownership: a clock borrows its task or process. Hold it to keep it across a sleep. Sleeping: never.
  */
 #pragma once
-#include "sentry/time.h"
+#include "sentry/time/time.h"
 
 enum clock_source { SOURCE_MONOTONIC, SOURCE_REALTIME, SOURCE_CPU, SOURCE_USER_CPU };
 

@@ -6,7 +6,7 @@
  * Ownership: the embedder keeps the clock, process and thread alive. Sleeping: never.
  */
 #pragma once
-#include "lib/timer.h"
+#include "runtime/timer.h"
 #include "sentry/signal/queue.h"
 #include "sentry/time/clocks.h"
 

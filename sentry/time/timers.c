@@ -2,8 +2,8 @@
 
 #include <limits.h>
 
-#include "lib/charge.h"
 #include "lib/text.h"
+#include "runtime/charge.h"
 #include "sentry/signal/internal.h"
 
 /* In the whole sandbox, whatever RLIMIT_SIGPENDING says: all of them may come due at once. */

@@ -2,9 +2,9 @@
 #include "sentry/tty/console.h"
 
 #include "control/console.h"
-#include "lib/charge.h"
-#include "lib/loop.h"
-#include "sentry/cgroup.h"
+#include "runtime/charge.h"
+#include "runtime/loop.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/tty/tty.h"
 
 struct console {

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/rootfs.h"
-#include "fs/special.h"
-#include "sentry/cgroup.h"
+#include "fs/root/rootfs.h"
+#include "fs/vfs/special.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/tty/console.h"
 #include "sentry/tty/tty.h"
 

@@ -2,7 +2,7 @@
 #include <linux/capability.h>
 #include <linux/tty.h>
 
-#include "fs/fdtable.h"
+#include "fs/vfs/fdtable.h"
 #include "kernel/caller.h"
 #include "sentry/tty/tty.h"
 

@@ -2,8 +2,8 @@
 #include <linux/capability.h>
 
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/clock.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "sentry/tty/tty.h"
 
 #define NS_PER_VTIME (NS_PER_SEC / 10)

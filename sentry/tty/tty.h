@@ -8,10 +8,10 @@
 #pragma once
 #include <string.h>
 
-#include "fs/tty/discipline.h"
-#include "fs/vfs.h"
-#include "lib/refcount.h"
-#include "sentry/task.h"
+#include "fs/vfs/vfs.h"
+#include "runtime/refcount.h"
+#include "sentry/task/task.h"
+#include "sentry/tty/discipline.h"
 
 #define PTY_SLAVE_MAJOR 136
 #define MAX_PTYS 4096

@@ -16,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 import hosts  # noqa: E402
 
 SCRATCH = [Path(name) for name in ("/dev/shm", "/run", "/var/tmp", "/tmp") if Path(name).is_dir()]

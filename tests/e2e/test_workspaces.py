@@ -333,7 +333,7 @@ def test_a_commit_syncs_before_and_after_its_switch(box):
 @pytest.mark.parametrize("version", [1, 2])
 def test_each_format_still_opens(one_box, version):
     box = one_box
-    files = {**tree(ROOT / "tests/fixtures/vault-1"), **tree(ROOT / f"tests/fixtures/vault-{version}")}
+    files = {**tree(ROOT / "tests/fixtures/home-1"), **tree(ROOT / f"tests/fixtures/home-{version}")}
     for name, data in files.items():
         box.write(f"home/{name}", data, 0o600)
     env = {"GLOVEBOX_HOME": str(box.folder / "home")}

@@ -6,9 +6,9 @@
  */
 #include <string.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/config.h"
 #include "host/container/container.h"
-#include "host/descriptor.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_accepted(const struct container_config *config)

@@ -1,15 +1,15 @@
 /*
  * What a context's driver prints, whole and in pieces. Every event must be sound, and the pieces must not matter.
  *
- * Covers: host/interpreter/scanner.c host/interpreter/utf8.c host/mcp/excerpt.c
+ * Covers: host/interpreter/scanner.c host/interpreter/utf8.c host/cmd/mcp/excerpt.c
  * Options: -max_len=1024
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/cmd/mcp/excerpt.h"
 #include "host/interpreter/scanner.h"
-#include "host/mcp/excerpt.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"
 

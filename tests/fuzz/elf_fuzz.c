@@ -2,7 +2,7 @@
  * The input is a program: it is loaded, touches its memory and crashes, so that its symbols and unwind tables are
  * read and its core is written. Its last bytes also say where it crashes and what is on its stack.
  *
- * Covers: sentry/exec/elf.c sentry/exec/image.c sentry/autopsy
+ * Covers: sentry/exec/elf.c sentry/exec/image.c sentry/debug
  * Options: -max_len=2048
  */
 #include <signal.h>
@@ -10,7 +10,7 @@
 
 #include "lib/util.h"
 #include "sentry/mm/mm.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/guest.h"
 

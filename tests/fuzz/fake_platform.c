@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
 #include "lib/util.h"
 #include "platform/backend.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
 #include "tests/fuzz/fuzz.h"
 
 struct fake_context {

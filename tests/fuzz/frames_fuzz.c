@@ -7,12 +7,12 @@
 #include <linux/tcp.h>
 #include <stdlib.h>
 
-#include "lib/charge.h"
 #include "lib/cursor.h"
 #include "net/stack/checksum.h"
 #include "net/stack/internal.h"
+#include "runtime/charge.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 #include "tests/unit/simulation.h"
 
 enum { KEPT_FRAMES = 8, KEPT_BYTES = 1600, MOST_FRAMES = 400, IPV6_BYTES = 40 };

@@ -3,15 +3,15 @@
 #include <elf.h>
 #include <stdlib.h>
 
-#include "fs/devices.h"
-#include "fs/memfs.h"
-#include "fs/rootfs.h"
-#include "lib/charge.h"
+#include "fs/dev/devices.h"
+#include "fs/memfs/memfs.h"
+#include "fs/root/rootfs.h"
 #include "lib/log.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
-#include "sentry/spawn.h"
 #include "sentry/syscalls/table.h"
+#include "sentry/task/spawn.h"
 #include "sentry/tty/console.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/teardown.h"

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "fs/memfs/image.h"
-#include "fs/mount.h"
 #include "fs/vfs/dentry.h"
-#include "host/descriptor.h"
+#include "fs/vfs/mount.h"
+#include "host/base/descriptor.h"
 #include "host/image/draft.h"
 #include "tests/fuzz/fuzz.h"
 

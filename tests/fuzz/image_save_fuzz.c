@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "host/image/save_stream.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"

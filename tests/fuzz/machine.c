@@ -11,12 +11,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/fiber.h"
 #include "lib/log.h"
-#include "lib/loop.h"
-#include "lib/random.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
+#include "runtime/random.h"
 #include "tests/fuzz/fake_platform.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/watchdog.h"

@@ -1,13 +1,13 @@
 /*
  * What an MCP client sends, in pieces. No line gets more than one response, and every answer is JSON-RPC.
  *
- * Covers: host/mcp/rpc.c
+ * Covers: host/cmd/mcp/rpc.c
  * Options: -max_len=1024
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/mcp/rpc.h"
+#include "host/cmd/mcp/rpc.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -18,8 +18,8 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "host/base/descriptor.h"
 #include "host/confine/launch.h"
-#include "host/descriptor.h"
 #include "host/monitor/monitor.h"
 #include "host/monitor/output.h"
 #include "host/net/addresses.h"

@@ -1,13 +1,13 @@
 /*
  * Reads a form twice, in pieces of different sizes, and expects the same parts. The first line is the Content-Type.
  *
- * Covers: host/serve/multipart.c
+ * Covers: host/cmd/serve/http/multipart.c
  * Options: -max_len=4096
  */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/serve/multipart.h"
+#include "host/cmd/serve/http/multipart.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"

@@ -7,9 +7,9 @@
 #include <linux/netlink.h>
 #include <sys/socket.h>
 
-#include "lib/charge.h"
 #include "lib/util.h"
-#include "net/interface.h"
+#include "net/interface/interface.h"
+#include "runtime/charge.h"
 #include "tests/fuzz/arguments.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/guest.h"

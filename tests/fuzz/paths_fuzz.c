@@ -2,7 +2,7 @@
  * Guest processes use, make and move names in memory, in a lower layer and in shared host folders, all with links
  * that lead out. The host must see no use of the folder outside, and no change to those that are read-only.
  *
- * Covers: fs/vfs fs/memfs fs/hostfs fs/rootfs.c
+ * Covers: fs/vfs fs/memfs fs/hostfs fs/root/rootfs.c
  * Options: -max_len=384 -len_control=0 -entropic=0
  */
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
-#include "fs/rootfs.h"
+#include "fs/root/rootfs.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/steps.h"

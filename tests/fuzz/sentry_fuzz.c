@@ -16,9 +16,9 @@
 
 #include "control/errand.h"
 #include "control/pod.h"
-#include "lib/charge.h"
-#include "lib/fiber.h"
 #include "lib/util.h"
+#include "runtime/charge.h"
+#include "runtime/fiber.h"
 #include "sentry/control/control.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/steps.h"

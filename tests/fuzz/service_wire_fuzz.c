@@ -1,13 +1,13 @@
 /*
  * The service's small parsers, each given the same input: RPC frames, a guest's response head, and encoded text.
  *
- * Covers: host/serve/wire.c
+ * Covers: host/cmd/serve/http/wire.c
  * Options: -max_len=4096
  */
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "host/serve/wire.h"
+#include "host/cmd/serve/http/wire.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"

@@ -3,7 +3,7 @@
  * monitor's real code serves the watches, and also gets requests made of raw bytes. Each lock is taken on a twin file
  * too, by the host alone, and must fare the same there. In the end the host must hold no lock or watch for the guest.
  *
- * Covers: fs/locks.c fs/notify.c fs/hostfs/locks.c fs/hostfs/watch.c fs/hostfs/sync.c host/monitor/watches.c
+ * Covers: fs/vfs/locks.c fs/vfs/notify.c fs/hostfs/locks.c fs/hostfs/watch.c fs/hostfs/sync.c host/monitor/watches.c
  * Options: -max_len=384 -len_control=0
  */
 #include <fcntl.h>
@@ -16,13 +16,13 @@
 
 #include "control/host_watch.h"
 #include "fs/hostfs/watch.h"
-#include "fs/rootfs.h"
+#include "fs/root/rootfs.h"
 #include "host/confine/steps.h"
 #include "host/monitor/internal.h"
 #include "host/monitor/watches.h"
-#include "lib/fiber.h"
-#include "lib/loop.h"
-#include "sentry/task.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
+#include "sentry/task/task.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/guest.h"
 #include "tests/fuzz/wrap.h"

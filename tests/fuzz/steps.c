@@ -13,10 +13,10 @@
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/table.h"
-#include "sentry/task.h"
+#include "sentry/task/task.h"
 #include "tests/fuzz/arguments.h"
 
 enum { SYSCALL_NUMBERS = 512, HANDLER_ADDRESS = 0x400010, HAS_RESTORER = 0x4000000 };

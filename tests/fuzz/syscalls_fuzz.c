@@ -2,7 +2,7 @@
  * Guest processes make any syscalls, fault, and run short of memory. Afterwards all memory must come back.
  *
  * Covers: fs sentry/exec sentry/futex sentry/ipc sentry/mm sentry/procfs sentry/signal sentry/syscalls sentry/task
- * Covers: sentry/time sentry/tty net/inet net/unix net/socket.c net/options.c
+ * Covers: sentry/time sentry/tty net/inet net/unix net/socket/socket.c net/socket/options.c
  * Options: -max_len=512 -len_control=0 -entropic=0
  */
 #include "tests/fuzz/fuzz.h"

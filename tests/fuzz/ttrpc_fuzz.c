@@ -2,14 +2,14 @@
  * The shim's server reads the input in pieces, and must answer every whole frame once. The arguments are parsed as
  * the Task service's are, but then only sent back. The first byte sets the size of a piece.
  *
- * Covers: host/shim/wire.c host/shim/ttrpc.c host/shim/options.c
+ * Covers: host/cmd/shim/wire.c host/cmd/shim/ttrpc.c host/cmd/shim/options.c
  * Options: -max_len=2048
  */
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "host/shim/options.h"
-#include "host/shim/tasks.h"
+#include "host/cmd/shim/options.h"
+#include "host/cmd/shim/tasks.h"
 #include "tests/fuzz/fuzz.h"
 #include "ttrpc.pb-c.h"
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "fs/hostfs/syscall.h"
-#include "lib/fiber.h"
 #include "lib/log.h"
+#include "runtime/fiber.h"
 #include "tests/fuzz/wrap.h"
 
 void fiber_switch(void **save_stack, void *load_stack);

@@ -1,7 +1,7 @@
 /* wire: turns a fuzzer's input into what passes between a monitor and a sentry, mostly well formed. */
 #pragma once
+#include "control/network.h"
 #include "lib/cursor.h"
-#include "lib/network_protocol.h"
 
 /* The one host address that a sandbox under test is allowed. It is reserved for examples, and never dialled. */
 #define WIRE_ALLOWED_RULE "192.0.2.1:80"

@@ -1,15 +1,15 @@
 /*
  * Sends the monitor a sentry's workspace requests, then checks that the tree is whole and that none of it has leaked.
  *
- * Covers: host/vault/requests.c host/vault/names.c host/vault/contents.c host/vault/index.c host/vault/records.c
- * Options: -max_len=2048
+ * Covers: host/workspace/requests.c host/workspace/names.c host/workspace/contents.c host/workspace/index.c
+ * host/workspace/records.c Options: -max_len=2048
  */
 #include <dirent.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "host/vault/nodes.h"
-#include "host/vault/requests.h"
+#include "host/workspace/nodes.h"
+#include "host/workspace/requests.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "host/archive/unpack.h"
-#include "host/library/internal.h"
+#include "host/client/internal.h"
 #include "tests/library/support.h"
 
 static int take_entry_from(struct errand_reply head, const void *body, size_t size, struct glovebox_entry *entry)

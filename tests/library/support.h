@@ -4,7 +4,7 @@
 #include <poll.h>
 
 #include "glovebox/glovebox.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NO_OPTIONS ((const char *const[]){NULL})

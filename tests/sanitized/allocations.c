@@ -10,12 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/charge.h"
-#include "lib/hash.h"
 #include "lib/log.h"
-#include "lib/loop.h"
 #include "lib/tree.h"
 #include "platform/platform.h"
+#include "runtime/charge.h"
+#include "runtime/hash.h"
+#include "runtime/loop.h"
 #include "sentry/control/control.h"
 #include "tests/fuzz/teardown.h"
 #include "tests/fuzz/watchdog.h"

@@ -4,10 +4,8 @@ SECTIONS
 	.keeps_spares :
 	{
 		keeps_spares_start = .;
-		*asan/platform/*/*.c.o(.text .text.*)
-		*asan/platform/changes.c.o(.text .text.*)
-		*asan/lib/fiber.c.o(.text .text.*)
-		*asan/platform/pool.c.o(.text .text.*)
+		EXCLUDE_FILE(*/host_file.c.o) *asan/platform/*/*.c.o(.text .text.*)
+		*asan/runtime/fiber.c.o(.text .text.*)
 		keeps_spares_end = .;
 	}
 }

@@ -1,10 +1,10 @@
-#include "fs/byte_queue.h"
+#include "runtime/byte_queue.h"
 
 #include <stdlib.h>
 
-#include "lib/charge.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 
 #define MOST (1 << 19)
 

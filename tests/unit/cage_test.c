@@ -7,7 +7,7 @@
 
 #include "tests/fuzz/cage.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 TEST(a_fuzzer_reaches_only_its_scratch_folder)
 {

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "host/cli/environment.h"
-#include "host/cli/text_file.h"
-#include "host/cli/units.h"
-#include "host/descriptor.h"
-#include "host/users.h"
+#include "host/base/descriptor.h"
+#include "host/base/text_file.h"
+#include "host/base/units.h"
+#include "host/base/users.h"
+#include "host/sandbox/environment.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static int64_t size_of(const char *text)
 {

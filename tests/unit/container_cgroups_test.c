@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/container/cgroups.h"
 #include "host/container/container.h"
-#include "host/descriptor.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static void put(const char *name, const char *contents)
 {

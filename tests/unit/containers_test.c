@@ -1,11 +1,11 @@
 #include <stdlib.h>
 
-#include "lib/charge.h"
 #include "lib/cursor.h"
-#include "lib/hash.h"
 #include "lib/text.h"
 #include "lib/tree.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "runtime/hash.h"
+#include "tests/support/harness.h"
 
 enum { ITEMS = 600, STEPS = 20000, KEYS = 400 };
 

@@ -1,9 +1,9 @@
 /* A meter without a clock, whose readings the test sets. */
-#include "lib/cpu_time.h"
+#include "runtime/cpu_time.h"
 
 #include <stdlib.h>
 
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct cpu_meter meter = {.accounts = LIST_INIT(meter.accounts)};
 

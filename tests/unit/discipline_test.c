@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fs/tty/discipline.h"
 #include "lib/text.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "sentry/tty/discipline.h"
+#include "tests/support/harness.h"
 
 static struct discipline ours;
 static int master, slave;

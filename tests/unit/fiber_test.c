@@ -1,8 +1,8 @@
-#include "lib/clock.h"
-#include "lib/loop.h"
-#include "lib/wait.h"
-#include "lib/worker.h"
-#include "tests/harness.h"
+#include "runtime/clock.h"
+#include "runtime/loop.h"
+#include "runtime/wait.h"
+#include "runtime/worker.h"
+#include "tests/support/harness.h"
 
 static struct waitq queue = WAITQ_INIT(queue);
 static int result = 1, ran_meanwhile;

@@ -13,7 +13,7 @@
 
 #include "lib/util.h"
 #include "sentry/control/control.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define EVERY_FEATURE (FILTER_COMBINATIONS - 1)
 #define X32_SYSCALL_BIT 0x40000000

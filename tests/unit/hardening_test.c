@@ -2,11 +2,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "lib/fiber.h"
 #include "lib/list.h"
-#include "lib/refcount.h"
-#include "platform/pool.h"
-#include "tests/harness.h"
+#include "platform/memory/pool.h"
+#include "runtime/fiber.h"
+#include "runtime/refcount.h"
+#include "tests/support/harness.h"
 
 /* Returns true in a child whose standard error *from reads. */
 static bool in_child(int *from, pid_t *child)

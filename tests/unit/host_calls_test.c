@@ -10,7 +10,7 @@
 #include "platform/stub/filter.h"
 #include "sentry/control/control.h"
 #include "sentry_filters.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define X32_SYSCALL_BIT 0x40000000U
 #define NUMBERS 1024

@@ -1,10 +1,10 @@
 /* A process that lives on, as the service does, makes no new data with a key whose file is gone. */
-#include "host/vault/key.h"
+#include "host/workspace/key.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 TEST(key_is_checked_again_before_new_data)
 {

@@ -4,15 +4,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/fiber.h"
-#include "lib/loop.h"
-#include "lib/timer.h"
 #include "lib/util.h"
 #include "platform/kvm/layout.h"
 #include "platform/platform.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
+#include "runtime/timer.h"
+#include "tests/support/harness.h"
 
 #define CODE 0x400000UL
 #define DATA 0x40000000UL

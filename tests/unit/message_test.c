@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "lib/message.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static int ends[2];
 static struct message message;

@@ -6,7 +6,7 @@
 
 #include "host/net/addresses.h"
 #include "host/net/service.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct events *events;
 static struct service *service;

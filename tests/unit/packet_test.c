@@ -1,8 +1,8 @@
 /* The packet stack below TCP: checksums, neighbours, fragments, ICMP and UDP. */
-#include "lib/charge.h"
 #include "net/stack/checksum.h"
 #include "net/stack/internal.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 #include "tests/unit/simulation.h"
 
 #define MORE_FRAGMENTS 0x2000

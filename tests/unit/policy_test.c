@@ -4,7 +4,7 @@
 #include "host/net/addresses.h"
 #include "host/net/dns.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct policy policy;
 

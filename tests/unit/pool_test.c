@@ -1,10 +1,10 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "lib/charge.h"
 #include "lib/util.h"
-#include "platform/changes.h"
-#include "tests/harness.h"
+#include "platform/memory/changes.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 
 #define LIMIT (16UL << 20)
 

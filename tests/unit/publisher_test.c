@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "host/descriptor.h"
-#include "host/shim/publisher.h"
-#include "host/shim/wire.h"
-#include "tests/harness.h"
+#include "host/base/descriptor.h"
+#include "host/cmd/shim/publisher.h"
+#include "host/cmd/shim/wire.h"
+#include "tests/support/harness.h"
 #include "ttrpc.pb-c.h"
 
 enum { EXITS = 2000 };

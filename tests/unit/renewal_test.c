@@ -5,7 +5,7 @@
 
 #include "host/net/network.h"
 #include "host/net/routes.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define NAME "example.test"
 

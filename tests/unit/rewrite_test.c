@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "platform/rewrite.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define TEXT 0x400000UL
 #define TRAMPOLINE 0x3ff000UL

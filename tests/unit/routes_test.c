@@ -8,7 +8,7 @@
 #include "host/net/addresses.h"
 #include "host/net/routes.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define ETHERNET IFF_BROADCAST
 #define TUNNEL IFF_POINTOPOINT

@@ -1,4 +1,4 @@
-#include "host/screen_filter.h"
+#include "host/terminal/screen_filter.h"
 
 #include <locale.h>
 #include <regex.h>
@@ -7,7 +7,7 @@
 
 #include "lib/text.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 #define BAD "\xef\xbf\xbd"
 

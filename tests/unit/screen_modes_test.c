@@ -1,5 +1,5 @@
-#include "host/screen_filter.h"
-#include "tests/harness.h"
+#include "host/terminal/screen_filter.h"
+#include "tests/support/harness.h"
 
 /* Byte by byte, since output may be split anywhere. */
 static const char *undo_after(const char *output)

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "lib/charge.h"
 #include "net/stack/checksum.h"
 #include "net/stack/internal.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 
 #define MTU 1500
 #define CLIENT_PORT 40000

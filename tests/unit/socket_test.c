@@ -3,11 +3,11 @@
 #include <netinet/tcp.h>
 #include <sys/un.h>
 
-#include "lib/charge.h"
-#include "lib/clock.h"
-#include "lib/timer.h"
-#include "net/family.h"
-#include "tests/harness.h"
+#include "net/socket/family.h"
+#include "runtime/charge.h"
+#include "runtime/clock.h"
+#include "runtime/timer.h"
+#include "tests/support/harness.h"
 
 #define SLOTS 10
 #define STEPS 40000

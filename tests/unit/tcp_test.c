@@ -1,8 +1,8 @@
 /* The packet stack's TCP against itself, in the simulation. */
 #include "net/stack/tcp.h"
 
-#include "lib/charge.h"
-#include "tests/harness.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 #include "tests/unit/simulation.h"
 
 #define SECONDS(count) ((count)*NS_PER_SEC)

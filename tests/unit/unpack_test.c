@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "host/archive/links.h"
-#include "host/descriptor.h"
+#include "host/base/descriptor.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct text archive;
 static struct cursor unread;

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "lib/util.h"
-#include "sentry/autopsy/unwind_table.h"
+#include "sentry/debug/unwind_table.h"
 #include "sentry/mm/mm.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct __attribute__((packed)) memory {
 	uint64_t stack[8];

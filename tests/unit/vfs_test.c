@@ -3,13 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/memfs.h"
-#include "fs/notify.h"
-#include "fs/rootfs.h"
+#include "fs/memfs/memfs.h"
+#include "fs/root/rootfs.h"
+#include "fs/vfs/notify.h"
 #include "fs/vfs/walk.h"
-#include "lib/charge.h"
-#include "platform/mappable.h"
-#include "tests/harness.h"
+#include "platform/memory/mappable.h"
+#include "runtime/charge.h"
+#include "tests/support/harness.h"
 
 enum { SEEDS = 12, CALLS = 1500, MOST_BYTES = 600 << 10, OPEN_FILES = 24, DESCRIPTOR_BUDGET = 64 };
 

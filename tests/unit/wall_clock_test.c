@@ -3,12 +3,12 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "fs/timerfd.h"
+#include "fs/anon/timerfd.h"
 #include "kernel/iter.h"
-#include "lib/deadline.h"
-#include "lib/loop.h"
-#include "lib/timer.h"
-#include "tests/harness.h"
+#include "runtime/deadline.h"
+#include "runtime/loop.h"
+#include "runtime/timer.h"
+#include "tests/support/harness.h"
 
 enum { HOUR = 3600 };
 static time_t stepped_seconds;

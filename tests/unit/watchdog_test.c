@@ -3,11 +3,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "lib/fiber.h"
 #include "lib/log.h"
-#include "lib/loop.h"
+#include "runtime/fiber.h"
+#include "runtime/loop.h"
 #include "tests/fuzz/watchdog.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static void compute(void *yields)
 {

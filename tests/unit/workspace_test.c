@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "host/vault/nodes.h"
-#include "host/vault/requests.h"
+#include "host/workspace/nodes.h"
+#include "host/workspace/requests.h"
 #include "lib/util.h"
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct problem problem;
 static struct session session;

@@ -1,7 +1,7 @@
 /* The errand that joins its stream to a guest's TCP port. */
 #include <sys/socket.h>
 
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/control/errands/dial.h"
 #include "sentry/control/errands/errands.h"
 

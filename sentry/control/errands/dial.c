@@ -1,6 +1,6 @@
 #include "sentry/control/errands/dial.h"
 
-#include "net/socket.h"
+#include "net/socket/socket.h"
 
 int dial_begin(int family, uint16_t port, struct file **connection)
 {

@@ -4,7 +4,7 @@
  * Sleeping: only closing the file.
  */
 #pragma once
-#include "fs/file.h"
+#include "fs/vfs/file.h"
 
 /* Starts to connect. The file polls as writable, or with an error, once that is settled. 0 or a negative errno. */
 MUST_CHECK int dial_begin(int family, uint16_t port, struct file **connection);

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "fs/memfs.h"
-#include "lib/charge.h"
+#include "fs/memfs/memfs.h"
 #include "platform/platform.h"
-#include "sentry/deputy.h"
-#include "sentry/spawn.h"
+#include "runtime/charge.h"
+#include "sentry/task/acting.h"
+#include "sentry/task/spawn.h"
 
 static struct list all_errands = LIST_INIT(all_errands);
 static struct waitq one_ended = WAITQ_INIT(one_ended);

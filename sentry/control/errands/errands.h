@@ -6,10 +6,10 @@
  */
 #pragma once
 #include "control/errand.h"
-#include "fs/vfs.h"
+#include "fs/vfs/vfs.h"
 #include "sentry/control/accounts.h"
 #include "sentry/control/control.h"
-#include "sentry/control/endpoint.h"
+#include "sentry/control/host_stream.h"
 
 /* Begins the name of a file that a write has not finished. Watches leave these out. */
 #define UPLOAD_DRAFT_PREFIX ".glovebox-upload-"

@@ -1,5 +1,5 @@
 /* Errands that describe and read files. */
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/control/errands/errands.h"
 
 static uint32_t mode_behind_link(const struct path *start, const char *name)

@@ -1,5 +1,5 @@
 /* Errands that make, move and remove names, and the reading of folders. */
-#include "lib/charge.h"
+#include "runtime/charge.h"
 #include "sentry/control/errands/errands.h"
 
 struct name_sink {

@@ -1,7 +1,7 @@
 /* The errand that reports changes below a folder, through an inotify file of its own. */
-#include "fs/notify.h"
-#include "lib/charge.h"
+#include "fs/vfs/notify.h"
 #include "lib/tree.h"
+#include "runtime/charge.h"
 #include "sentry/control/errands/errands.h"
 
 #define ARRIVALS (IN_CREATE | IN_MOVED_TO)

@@ -9,12 +9,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "fs/memfs.h"
-#include "fs/notify.h"
-#include "fs/xattr.h"
+#include "fs/memfs/memfs.h"
+#include "fs/vfs/notify.h"
+#include "fs/vfs/xattr.h"
 #include "kernel/caller.h"
-#include "lib/charge.h"
-#include "lib/random.h"
+#include "runtime/charge.h"
+#include "runtime/random.h"
 #include "sentry/control/errands/errands.h"
 
 #define MAX_LINKS 40

@@ -1,0 +1,257 @@
+/* Making a sandbox from a request and the operator's options. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/client/internal.h"
+#include "host/cmd/serve/api/routes.h"
+#include "host/cmd/serve/api/volumes.h"
+#include "host/cmd/serve/state/hosted.h"
+#include "host/cmd/serve/state/settings.h"
+#include "host/cmd/serve/state/turns.h"
+#include "host/image/store.h"
+
+#define DEFAULT_TEMPLATE "base"
+#define STOCK_USER "user"
+/* The oldest that is known to send allowPublicTraffic only when asked to. */
+#define EXACT_PYTHON_SDK "2.68.1"
+
+static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
+{
+	return words_add(options, problem, "%s", name) && words_add(options, problem, "%s", value);
+}
+
+static bool add_operator_options(struct words *options, const char *image, struct problem *problem)
+{
+	bool ok = true;
+	for (size_t i = 0; ok && i < serve_settings.sandbox_options.count; i++)
+		ok = words_add(options, problem, "%s", serve_settings.sandbox_options.all[i]);
+	if (image)
+		return ok && add_option(options, "--image", image, problem);
+	return ok && (serve_settings.names_user || serve_settings.names_image ||
+		      add_option(options, "--user", STOCK_USER, problem));
+}
+
+static struct glovebox *start_sandbox(const struct words *options, struct glovebox_error *error)
+{
+	return glovebox_create(&(struct glovebox_config){sizeof(struct glovebox_config), (const char **)options->all},
+			       error);
+}
+
+bool try_sandbox_options(struct problem *problem)
+{
+	struct words options = {0};
+	struct glovebox_error error = {0};
+	struct glovebox_info info = {.size = sizeof info};
+	struct glovebox_usage usage = {.size = sizeof usage};
+	struct glovebox *trial = add_operator_options(&options, NULL, problem) ? start_sandbox(&options, &error) : NULL;
+	bool ok = trial && glovebox_info(trial, &info, &error) == 0 && glovebox_usage(trial, &usage, &error) == 0;
+	glovebox_close(trial);
+	words_free(&options);
+	serve_settings.sandbox_memory = info.memory_limit;
+	serve_settings.sandbox_disk = info.disk_limit;
+	serve_settings.sandbox_cpus = usage.cpus;
+	if (ok && serve_settings.max_memory && serve_settings.max_memory < info.memory_limit)
+		return problem_set(problem, "--max-memory is less than one sandbox's --memory; change either");
+	return ok || problem_set(problem, "%s", error.message);
+}
+
+bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds)
+{
+	return json_count_at(body, "timeout", serve_settings.max_seconds, seconds) ||
+	       reply_error(request, 400,
+			   "timeout must be whole seconds, and at most the service's --max-timeout of %llu",
+			   (unsigned long long)serve_settings.max_seconds);
+}
+
+static bool is_given(const json_t *value)
+{
+	return value && !json_is_null(value);
+}
+
+static bool check_order(struct request *request, const json_t *order)
+{
+	const json_t *template = json_object_get(order, "templateID"), *mounts = json_object_get(order, "volumeMounts");
+	if (json_is_true(json_object_get(order, "autoPause")) ||
+	    json_is_true(json_object_get(json_object_get(order, "autoResume"), "enabled")))
+		return reply_error(request, 501, "glovebox does not offer pausing and resuming");
+	if (is_given(json_object_get(order, "mcp")))
+		return reply_error(request, 501, "glovebox does not offer E2B's MCP gateway; see 'glovebox mcp'");
+	if (is_given(json_object_get(order, "iam")))
+		return reply_error(request, 501, "glovebox does not offer identity tokens");
+	if (is_given(template) && !json_is_string(template))
+		return reply_error(request, 400, "templateID must be a string");
+	if (is_given(mounts) && !json_is_array(mounts))
+		return reply_error(request, 400, "volumeMounts must be a list");
+	if (!json_is_text_map(json_object_get(order, "metadata")))
+		return reply_error(request, 400, "metadata must map names to strings");
+	if (!json_is_variables(json_object_get(order, "envVars")))
+		return reply_error(request, 400, "envVars must map names without '=' to strings");
+	return apply_network_rules(request, json_object_get(order, "allow_internet_access"),
+				   json_object_get(order, "network"), NULL);
+}
+
+/* Only a stored image will do: --image would also take a host folder. */
+static bool find_template(struct request *request, const char *name, struct image_version *image)
+{
+	struct problem problem = {0};
+	if (store_check_name(name, &(struct problem){0}) && !store_find(name, image, &problem))
+		return reply_host_failure(request, 500, "the template cannot be read", problem.line);
+	return image->is_held || strcmp(name, DEFAULT_TEMPLATE) == 0 || strcmp(name, "code-interpreter-v1") == 0 ||
+	       reply_error(request, 404,
+			   "there is no template '%s'; the operator adds one with 'glovebox image import'", name);
+}
+
+static bool add_request_options(struct request *request, struct hosted *sandbox, struct words *options,
+				struct problem *problem)
+{
+	const json_t *order = sandbox->order;
+	const char *name;
+	json_t *value;
+	size_t index;
+	json_object_foreach(json_object_get(order, "envVars"), name, value)
+	{
+		if (!words_add(options, problem, "--env=%s=%s", name, json_string_value(value)))
+			return false;
+	}
+	json_array_foreach(json_object_get(order, "volumeMounts"), index, value)
+	{
+		char id[VOLUME_ID_SIZE];
+		const char *path = json_text_at(value, "path");
+		if (!path || path[0] != '/' || strchr(path, ':'))
+			return reply_error(request, 400, "a volume's path must be absolute, and hold no ':'");
+		if (!find_free_volume(request, json_text_at(value, "name"), id) ||
+		    !words_add(&sandbox->volumes, problem, "%s", id) ||
+		    !words_add(options, problem, "--workspace=" VOLUME_PREFIX "%s:%s:rw", id, path))
+			return false;
+	}
+	return words_add(options, problem, "--workspace-growth=%" PRIu64, serve_settings.volume_growth);
+}
+
+static bool start_for_request(struct request *request, struct hosted *sandbox, const struct image_version *image)
+{
+	struct words options = {0};
+	struct problem problem = {0};
+	struct glovebox_error error = {0};
+	if (add_operator_options(&options, image->is_held ? sandbox->template_name : NULL, &problem) &&
+	    add_request_options(request, sandbox, &options, &problem))
+		sandbox->handle = start_sandbox(&options, &error);
+	words_free(&options);
+	/* Another request may have taken or removed a volume since it was found free. */
+	const json_t *mounts = json_object_get(sandbox->order, "volumeMounts");
+	for (size_t i = 0; !sandbox->handle && !request->status && i < sandbox->volumes.count; i++)
+		(void)!find_free_volume(request, json_text_at(json_array_get(mounts, i), "name"),
+					(char[VOLUME_ID_SIZE]){0});
+	if (request->status)
+		return false;
+	if (error.code == EINVAL &&
+	    (sandbox->volumes.count || json_object_size(json_object_get(sandbox->order, "envVars"))))
+		return reply_host_failure(
+			request, 400,
+			"the sandbox could not be made; check its envVars, and that each volume is free and "
+			"mounted once, at a path of its own below /",
+			error.message);
+	if (!sandbox->handle)
+		return reply_host_failure(request, 500, "the sandbox could not be made",
+					  error.code ? error.message : problem.line);
+	sandbox->handle->wait = await_sandbox;
+	sandbox->handle->hides_failure = true;
+	return !image->is_held || store_is_current(sandbox->template_name, image) ||
+	       reply_error(request, 503, "the template has just changed; try again");
+}
+
+/* Older Python SDKs add "allowPublicTraffic": true to any other network setting, whether or not they were asked to. */
+static bool wants_public_ports(struct request *request, const json_t *network)
+{
+	const json_t *wish = json_object_get(network, "allowPublicTraffic");
+	bool may_be_sdk_default = json_is_true(wish) && json_object_size(network) > 1 &&
+				  strcmp(http_header(request, "lang") ?: "", "python") == 0 &&
+				  strverscmp(http_header(request, "package_version") ?: "", EXACT_PYTHON_SDK) < 0;
+	return json_is_boolean(wish) && !may_be_sdk_default ? json_is_true(wish) : serve_settings.public_ports;
+}
+
+static bool furnish(struct request *request, struct hosted *sandbox, uint64_t seconds)
+{
+	struct glovebox_error error;
+	json_t *network = json_object_get(sandbox->order, "network");
+	sandbox->has_public_ports = wants_public_ports(request, network);
+	sandbox->network = json_is_object(network) ? json_copy(network) : json_object();
+	json_object_set_new(sandbox->network, "allowPublicTraffic", json_boolean(sandbox->has_public_ports));
+	sandbox->internet_access = json_incref(json_object_get(sandbox->order, "allow_internet_access"));
+	sandbox->user.size = sizeof sandbox->user;
+	sandbox->started_ms = realtime_ms();
+	if (glovebox_find_user(sandbox->handle, NULL, &sandbox->user, &error) < 0 ||
+	    hosted_share_disk(sandbox, &error) < 0 || hosted_set_lifetime(sandbox, seconds, false, &error) < 0)
+		return reply_host_failure(request, 500, "the sandbox could not be made", error.message);
+	return (!network && !sandbox->internet_access) ||
+	       apply_network_rules(request, sandbox->internet_access, network, sandbox->handle);
+}
+
+json_t *describe_handle(const struct hosted *sandbox)
+{
+	return json_pack("{ss ss ss ss ss ss so}", "sandboxID", sandbox->id, "templateID", sandbox->template_name,
+			 "clientID", "glovebox", "envdVersion", AGENT_VERSION, "envdAccessToken", sandbox->token,
+			 "trafficAccessToken", sandbox->traffic_token, "domain", json_lossy(serve_settings.domain));
+}
+
+static bool was_made_by_same_request(const struct hosted *sandbox, void *context)
+{
+	struct request *request = context;
+	return sandbox->tenant == request->tenant && sandbox->idempotency_key &&
+	       strcmp(sandbox->idempotency_key, http_header(request, "Idempotency-Key")) == 0;
+}
+
+static bool take_place(struct request *request)
+{
+	const struct tenant *tenant = request->tenant;
+	for (enum resource resource = SHARE_MEMORY; resource <= SHARE_PROCESSES; resource++)
+		if (!share_room(tenant, resource))
+			return reply_share_used(request, resource);
+	if (share_take(tenant, SHARE_SANDBOXES, 1))
+		return true;
+	uint64_t capacity = share_capacity(SHARE_SANDBOXES);
+	if (share_held(tenant, SHARE_SANDBOXES) < capacity)
+		return reply_error(request, 429,
+				   "you have as many sandboxes as your share or the service's --max-per-tenant allows; "
+				   "kill one first");
+	return reply_error(request, 429, "the service has as many sandboxes as its %s allows; kill one first",
+			   capacity < serve_settings.max_sandboxes ? "--max-memory" : "--max-sandboxes");
+}
+
+void create_sandbox(struct request *request)
+{
+	uint64_t seconds = serve_settings.default_seconds;
+	request->body_limit = MIN(request->body_limit, MAX_ORDER_BYTES);
+	json_auto_t *order = receive_json(request);
+	if (!order || !check_order(request, order) || !take_lifetime(request, order, &seconds))
+		return;
+	const char *key = http_header(request, "Idempotency-Key");
+	AUTO_TURN struct turn turn = {TURN_CREATE, key};
+	if (key && !turn_take(&turn, request))
+		return;
+	if (key && (request->sandbox = hosted_search(was_made_by_same_request, request))) {
+		reply_json(request, 201, describe_handle(request->sandbox));
+		return;
+	}
+	if (!take_place(request))
+		return;
+	struct hosted *sandbox = request->sandbox = hosted_create(request->tenant);
+	if (!sandbox) {
+		reply_unread(request, -ENOMEM);
+		return;
+	}
+	sandbox->order = json_incref(order);
+	sandbox->template_name = json_text_at(order, "templateID") ?: DEFAULT_TEMPLATE;
+	sandbox->idempotency_key = key ? strdup(key) : NULL;
+	struct image_version image = {0};
+	bool is_made = find_template(request, sandbox->template_name, &image) &&
+		       start_for_request(request, sandbox, &image) && furnish(request, sandbox, seconds);
+	store_release(&image);
+	/* Without a key, the client cannot ask for this sandbox again, and nobody would use it. */
+	if (is_made && !key && http_wait(request, NULL, 0, 0) < 0)
+		reply_error(request, STATUS_ABANDONED, "the client has left");
+	else if (is_made && hosted_publish(sandbox))
+		reply_json(request, 201, describe_handle(sandbox));
+	else if (is_made)
+		reply_error(request, 503, "the service is shutting down, or cannot start a thread");
+}
