@@ -21,7 +21,7 @@
 #define TURN (500 * NS_PER_US)
 /* Keeps what the loop spends on spinning from paying for a turn that lost its processor much later. */
 #define SETTLING_INTERVAL (10 * NS_PER_MS)
-enum { MOST_SPARE_STACKS = 16, SAVED_REGISTERS = 6 };
+enum { MAX_SPARE_STACKS = 16, SAVED_REGISTERS = 6 };
 
 /* A second stack, for FIBER_LOCAL. Nothing that uses it recurses, so the guest cannot fill it. */
 struct locals {
@@ -39,7 +39,7 @@ struct fiber {
 	struct cpu_account account;
 	uint64_t sleeps;
 	void (*run)(void *argument);
-	void *argument, *owner, *deputy;
+	void *argument, *owner, *acting;
 	struct locals locals;
 };
 
@@ -47,7 +47,7 @@ void fiber_switch(void **save_stack, void *load_stack);
 void fiber_entry(void);
 
 static struct list runnable = LIST_INIT(runnable);
-static struct fiber *spare[MOST_SPARE_STACKS];
+static struct fiber *spare[MAX_SPARE_STACKS];
 static int spare_count;
 static struct fiber *current;
 static void *loop_stack_pointer;
@@ -123,7 +123,7 @@ static void return_stack(struct fiber *fiber)
 	cpu_account_move(&fiber->account, NULL);
 	ASAN_UNPOISON_MEMORY_REGION(fiber->stack, STACK_BYTES);
 	ASAN_UNPOISON_MEMORY_REGION(&fiber->locals, sizeof fiber->locals);
-	if (spare_count < MOST_SPARE_STACKS) {
+	if (spare_count < MAX_SPARE_STACKS) {
 		spare[spare_count++] = fiber;
 		return;
 	}
@@ -166,14 +166,14 @@ void *fiber_current_owner(void)
 	return current ? current->owner : NULL;
 }
 
-void fiber_set_deputy(struct fiber *fiber, void *deputy)
+void fiber_set_acting(struct fiber *fiber, void *acting)
 {
-	fiber->deputy = deputy;
+	fiber->acting = acting;
 }
 
-void *fiber_current_deputy(void)
+void *fiber_current_acting(void)
 {
-	return current ? current->deputy : NULL;
+	return current ? current->acting : NULL;
 }
 
 void fiber_park(void)

@@ -19,8 +19,8 @@ struct fiber *fiber_current(void);
 void fiber_set_owner(struct fiber *fiber, void *owner);
 void *fiber_current_owner(void);
 /* The same for whom a fiber without a task stands in for. */
-void fiber_set_deputy(struct fiber *fiber, void *deputy);
-void *fiber_current_deputy(void);
+void fiber_set_acting(struct fiber *fiber, void *acting);
+void *fiber_current_acting(void);
 
 /* Sleeps until fiber_wake, whatever interrupts are pending. */
 void fiber_park(void);

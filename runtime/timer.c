@@ -1,7 +1,7 @@
 #include "runtime/timer.h"
 
 /* So that timers which re-arm themselves in the past cannot hold the loop. */
-enum { MOST_FIRED_AT_ONCE = 256 };
+enum { MAX_FIRED_AT_ONCE = 256 };
 
 static struct tree timers;
 static ktime_t earliest = NO_DEADLINE; /* never later than the first timer */
@@ -33,7 +33,7 @@ void timer_cancel(struct timer *timer)
 
 ktime_t timers_fire(ktime_t now)
 {
-	for (int fired = 0; earliest <= now && fired < MOST_FIRED_AT_ONCE; fired++) {
+	for (int fired = 0; earliest <= now && fired < MAX_FIRED_AT_ONCE; fired++) {
 		struct timer *timer = container_of(tree_first(&timers), struct timer, node);
 		timer_cancel(timer);
 		timer->fire(timer);

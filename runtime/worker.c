@@ -8,7 +8,7 @@
 #include "runtime/fiber.h"
 #include "runtime/loop.h"
 
-enum { MOST_THREADS = 4, THREAD_STACK_BYTES = 128 * 1024 };
+enum { MAX_THREADS = 4, THREAD_STACK_BYTES = 128 * 1024 };
 
 struct job {
 	struct list link;
@@ -79,7 +79,7 @@ void worker_run(void (*run)(void *argument), void *argument)
 {
 	FIBER_LOCAL(struct job, job);
 	*job = (struct job){.run = run, .argument = argument, .fiber = fiber_current()};
-	if (job->fiber && completion.fd >= 0 && jobs_in_flight >= thread_count && thread_count < MOST_THREADS)
+	if (job->fiber && completion.fd >= 0 && jobs_in_flight >= thread_count && thread_count < MAX_THREADS)
 		add_thread();
 	if (!job->fiber || !thread_count) {
 		run(argument);

@@ -6,7 +6,7 @@
 
 #define STEP_BYTES (128 * 1024UL)
 
-/* Folders, and files such as an eventfd whose reads are records, take no part. */
+/* Directories, and files such as an eventfd whose reads are records, take no part. */
 static bool carries_bytes(const struct file *file)
 {
 	uint32_t mode = file->inode->mode;

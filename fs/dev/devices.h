@@ -10,8 +10,8 @@
 MUST_CHECK int devices_register(void);
 
 /*
- * Fills an empty folder as /dev: the basic devices, nodes for tty and ptmx, the links fd, stdin, stdout and stderr,
- * and empty folders pts, shm and mqueue to mount on. Returns 0 or a negative errno.
+ * Fills an empty directory as /dev: the basic devices, nodes for tty and ptmx, the links fd, stdin, stdout and stderr,
+ * and empty directories pts, shm and mqueue to mount on. Returns 0 or a negative errno.
  */
 MUST_CHECK int devices_populate(const struct path *dev);
 

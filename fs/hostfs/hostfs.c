@@ -40,8 +40,8 @@ struct override {
 };
 
 static struct list host_filesystems = LIST_INIT(host_filesystems);
-static const struct inode_ops folder_ops, file_ops, other_ops;
-static const struct file_ops folder_file_ops;
+static const struct inode_ops directory_ops, file_ops, other_ops;
+static const struct file_ops directory_file_ops;
 
 static struct hostfs *filesystem_of(const struct inode *inode)
 {
@@ -103,7 +103,7 @@ static int change_host_owner(struct inode *inode, uint32_t uid, uint32_t gid)
 {
 	struct host_node *node = node_of(inode);
 	HOST_PLACE(place, node);
-	struct host_node *near = node->file ? node : place.folder;
+	struct host_node *near = node->file ? node : place.directory;
 	int fd = host_node_open(near, false);
 	if (fd >= 0)
 		fd = (int)HOST_SYSCALL(near, fchownat, fd, near == node ? "" : place.name, uid, gid,
@@ -127,7 +127,7 @@ static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_
 		return 0;
 	struct host_node *node = node_of(inode);
 	HOST_PLACE(place, node);
-	ktime_t birth = node->file ? birth_of(node, "", node->ino) : birth_of(place.folder, place.name, node->ino);
+	ktime_t birth = node->file ? birth_of(node, "", node->ino) : birth_of(place.directory, place.name, node->ino);
 	struct override *override = find_override(fs, inode->ino);
 	if (!override) {
 		override = heap_alloc(sizeof *override);
@@ -199,10 +199,10 @@ static struct inode *make_inode(struct hostfs *fs, struct host_node *node, const
 	bool is_regular = S_ISREG(status->st_mode);
 	struct inode *inode = &self->inode;
 	inode_init(inode, &fs->sb, status->st_mode,
-		   is_regular	     ? &file_ops
-		   : node->is_folder ? &folder_ops
-				     : &other_ops);
-	inode->file_ops = is_regular ? &hostfs_file_ops : node->is_folder ? &folder_file_ops : NULL;
+		   is_regular		? &file_ops
+		   : node->is_directory ? &directory_ops
+					: &other_ops);
+	inode->file_ops = is_regular ? &hostfs_file_ops : node->is_directory ? &directory_file_ops : NULL;
 	inode->ino = host_tree_number(&fs->shared->tree, status->st_dev, status->st_ino);
 	self->node = node;
 	node->is_exact = true;
@@ -269,21 +269,21 @@ static bool hostfs_revalidate(struct inode *dir, struct dentry *entry)
 }
 
 /* For calls that go by name, on behalf of a descriptor: another file may have taken the name since. */
-static int open_folder_of(struct host_node *node, const struct host_place *place)
+static int open_directory_of(struct host_node *node, const struct host_place *place)
 {
 	struct stat status;
-	int error = node->parent ? host_node_stat_child(place->folder, place->name, &status) : 0;
+	int error = node->parent ? host_node_stat_child(place->directory, place->name, &status) : 0;
 	if (!error && node->parent && !host_node_is(node, &status))
 		error = -ESTALE;
-	return error ?: host_node_open(place->folder, false);
+	return error ?: host_node_open(place->directory, false);
 }
 
 static int hostfs_readlink(struct inode *inode, struct text *target)
 {
 	struct host_node *node = node_of(inode);
 	HOST_PLACE(place, node);
-	int fd = open_folder_of(node, &place);
-	return fd < 0 ? fd : host_node_readlink(place.folder, place.name, target);
+	int fd = open_directory_of(node, &place);
+	return fd < 0 ? fd : host_node_readlink(place.directory, place.name, target);
 }
 
 static int hostfs_list(struct file *file, struct dir_sink *sink)
@@ -304,23 +304,23 @@ static int hostfs_list(struct file *file, struct dir_sink *sink)
 }
 
 /* Returns the new descriptor for a regular file: its mode may forbid opening it again. */
-static int create_on_host(struct host_node *folder, const char *name, const struct inode_spec *spec)
+static int create_on_host(struct host_node *directory, const char *name, const struct inode_spec *spec)
 {
-	int dir_fd = host_node_open(folder, false);
+	int dir_fd = host_node_open(directory, false);
 	if (dir_fd < 0)
 		return dir_fd;
 	uint32_t mode = spec->mode & (ACCESSPERMS | S_ISVTX);
 	switch (spec->mode & S_IFMT) {
 	case S_IFREG:
-		return (int)HOST_SYSCALL(folder, openat, dir_fd, name,
+		return (int)HOST_SYSCALL(directory, openat, dir_fd, name,
 					 O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, mode);
 	case S_IFDIR:
-		return (int)HOST_SYSCALL(folder, mkdirat, dir_fd, name, mode);
+		return (int)HOST_SYSCALL(directory, mkdirat, dir_fd, name, mode);
 	case S_IFLNK:
-		return (int)HOST_SYSCALL(folder, symlinkat, spec->target, dir_fd, name);
+		return (int)HOST_SYSCALL(directory, symlinkat, spec->target, dir_fd, name);
 	case S_IFIFO:
 	case S_IFSOCK:
-		return (int)HOST_SYSCALL(folder, mknodat, dir_fd, name, (spec->mode & S_IFMT) | mode, 0);
+		return (int)HOST_SYSCALL(directory, mknodat, dir_fd, name, (spec->mode & S_IFMT) | mode, 0);
 	default:
 		return -EPERM;
 	}
@@ -360,17 +360,17 @@ static int between(struct dentry *from, struct dentry *to, unsigned flags, bool 
 {
 	if (!from->parent || !from->linked)
 		return -ENOENT;
-	struct host_node *from_folder = node_of(from->parent->inode);
-	int from_fd = host_node_open(from_folder, false);
+	struct host_node *from_directory = node_of(from->parent->inode);
+	int from_fd = host_node_open(from_directory, false);
 	if (from_fd < 0)
 		return from_fd;
-	struct host_file *kept = host_file_get(from_folder->file);
-	struct host_node *to_folder = node_of(to->parent->inode);
-	int result = host_node_open(to_folder, false);
+	struct host_file *kept = host_file_get(from_directory->file);
+	struct host_node *to_directory = node_of(to->parent->inode);
+	int result = host_node_open(to_directory, false);
 	/* Replacing a file frees it, and some filesystems first flush the one that takes its place. */
 	bool is_large = to->inode && MAX(to->inode->size, from->inode->size) >= LARGE_FILE_BYTES;
 	if (result >= 0)
-		result = (int)host_syscall(to_folder, is_large ? HOST_WAIT_ALWAYS : HOST_WAIT_IF_SLOW,
+		result = (int)host_syscall(to_directory, is_large ? HOST_WAIT_ALWAYS : HOST_WAIT_IF_SLOW,
 					   is_rename ? SYS_renameat2 : SYS_linkat,
 					   HOST_ARGUMENTS(from_fd, from->name, result, to->name, flags, 0));
 	host_file_put(kept);
@@ -433,8 +433,8 @@ static int hostfs_rename(struct dentry *from, struct dentry *to, unsigned flags)
 static int open_by_name(struct host_node *node, int flags)
 {
 	HOST_PLACE(place, node);
-	int fd = open_folder_of(node, &place);
-	return fd < 0 ? fd : (int)HOST_SYSCALL(place.folder, openat, fd, place.name, flags | O_NOFOLLOW | O_CLOEXEC);
+	int fd = open_directory_of(node, &place);
+	return fd < 0 ? fd : (int)HOST_SYSCALL(place.directory, openat, fd, place.name, flags | O_NOFOLLOW | O_CLOEXEC);
 }
 
 /* Hosts before Linux 6.6 change a mode without following links only through a file that is really open. */
@@ -455,10 +455,10 @@ static int change_mode(struct inode *inode, uint32_t mode)
 	struct host_node *node = node_of(inode);
 	bool is_setgid = mode & S_ISGID;
 	mode &= ACCESSPERMS | S_ISVTX;
-	int error = node->is_folder && is_setgid ? host_setgid_directory(node, mode) : -ENOTCONN;
+	int error = node->is_directory && is_setgid ? host_setgid_directory(node, mode) : -ENOTCONN;
 	if (error != -ENOTCONN)
 		return error;
-	if (node->file && !node->is_folder)
+	if (node->file && !node->is_directory)
 		return (int)HOST_SYSCALL(node, fchmod, host_file_fd(node->file), mode);
 	int fd = open_by_name(node, O_PATH);
 	if (fd < 0)
@@ -480,11 +480,11 @@ static int change_times(struct host_node *node, const struct attributes *change)
 {
 	struct timespec times[] = {time_for_host(change, ATTR_ATIME, change->atime),
 				   time_for_host(change, ATTR_MTIME, change->mtime)};
-	if (node->file && !node->is_folder)
+	if (node->file && !node->is_directory)
 		return (int)HOST_SYSCALL(node, utimensat, host_file_fd(node->file), NULL, times, 0);
 	HOST_PLACE(place, node);
-	int fd = open_folder_of(node, &place);
-	return fd < 0 ? fd : (int)HOST_SYSCALL(place.folder, utimensat, fd, place.name, times, AT_SYMLINK_NOFOLLOW);
+	int fd = open_directory_of(node, &place);
+	return fd < 0 ? fd : (int)HOST_SYSCALL(place.directory, utimensat, fd, place.name, times, AT_SYMLINK_NOFOLLOW);
 }
 
 static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
@@ -510,7 +510,7 @@ static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
 	return 0;
 }
 
-static const struct inode_ops folder_ops = {
+static const struct inode_ops directory_ops = {
 	.lookup = hostfs_lookup,
 	.revalidate = hostfs_revalidate,
 	.refresh = hostfs_refresh,
@@ -538,7 +538,7 @@ static const struct inode_ops other_ops = {
 	.destroy = hostfs_destroy,
 };
 
-static const struct file_ops folder_file_ops = {
+static const struct file_ops directory_file_ops = {
 	.seek = dir_seek,
 	.list = hostfs_list,
 	.sync = hostfs_sync,
@@ -627,7 +627,7 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 int hostfs_allow_writing(struct superblock *sb, int fd)
 {
 	struct host_node *top = node_of(sb->root->inode);
-	int result = host_node_supply(top, fd, !top->is_folder);
+	int result = host_node_supply(top, fd, !top->is_directory);
 	if (result < 0)
 		return result;
 	host_nodes_close_all(); /* Those below were opened through the read-only mount. */

@@ -1,5 +1,5 @@
 /*
- * hostfs: a host folder or file shared with the guest. Changes pass both ways, so every use of a name asks the host.
+ * hostfs: a host directory or file shared with the guest. Changes pass both ways, so every use of a name asks the host.
  *
  * It acts as the invoking user. Owners and setuid and setgid bits that the guest sets stay in the sentry's memory,
  * and device nodes cannot be made. With host_owners_are_real, owners do reach the host.
@@ -12,10 +12,10 @@
 /* Makes a detached mount. Takes fd over, even on failure. Returns 0 or a negative errno. */
 MUST_CHECK int hostfs_create(int fd, bool writable, struct mount **mount);
 
-/* Makes a read-only folder writable, through another descriptor for it. Takes fd over. Returns as above. */
+/* Makes a read-only directory writable, through another descriptor for it. Takes fd over. Returns as above. */
 MUST_CHECK int hostfs_allow_writing(struct superblock *sb, int fd);
 
-/* The rest is for this folder's own files. */
+/* The rest is for this directory's own files. */
 
 struct hostfs {
 	struct superblock sb;
@@ -56,7 +56,7 @@ void hostfs_close_if_unused(struct hostfs_inode *self);
 void hostfs_set_size(struct hostfs_inode *self, int64_t size);
 /* Before an open node's contents change: clears the setuid and setgid bits, on the host whoever the caller is. */
 MUST_CHECK int hostfs_drop_privilege(struct hostfs_inode *self);
-/* A file_ops.sync for files and folders. */
+/* A file_ops.sync for files and directories. */
 MUST_CHECK int hostfs_sync(struct file *file, bool data_only);
 /* A superblock.sync. */
 MUST_CHECK int hostfs_sync_filesystem(struct superblock *sb);

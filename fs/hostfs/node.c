@@ -49,14 +49,14 @@ void host_nodes_close_all(void)
 
 void host_nodes_close_removed(void)
 {
-	AUTO_FREE struct host_node **folders = heap_array(open_count, sizeof(struct host_node *));
+	AUTO_FREE struct host_node **directories = heap_array(open_count, sizeof(struct host_node *));
 	size_t count = 0;
 	list_for_each (node, &closable, struct host_node, by_age) {
-		if (folders && node->is_folder)
-			folders[count++] = host_node_get(node);
+		if (directories && node->is_directory)
+			directories[count++] = host_node_get(node);
 	}
 	while (count--) {
-		AUTO_HOST_NODE struct host_node *node = folders[count];
+		AUTO_HOST_NODE struct host_node *node = directories[count];
 		struct stat status;
 		if (node->file && host_node_stat(node, &status) == 0 && !status.st_nlink)
 			host_node_close(node);
@@ -115,7 +115,7 @@ struct host_node *host_node_create(struct host_node *parent, const char *name, c
 	if (parent)
 		refcount_get(&parent->refs);
 	list_init(&node->by_age);
-	node->is_folder = S_ISDIR(status->st_mode);
+	node->is_directory = S_ISDIR(status->st_mode);
 	node->is_public_only = parent && parent->is_public_only;
 	node->others_may = status->st_mode & S_IRWXO;
 	node->device = status->st_dev;
@@ -141,7 +141,7 @@ int host_node_adopt(int fd, bool writable, struct stat *status, struct host_node
 	}
 	top->holds = 1;
 	held_count++;
-	if (host_node_supply(top, fd, writable && !top->is_folder) < 0) {
+	if (host_node_supply(top, fd, writable && !top->is_directory) < 0) {
 		host_node_put(top);
 		return -ENOMEM;
 	}
@@ -189,14 +189,14 @@ bool host_node_is(const struct host_node *node, const struct stat *status)
 
 void host_place_init(struct host_place *place, struct host_node *node)
 {
-	place->folder = host_node_get(node->parent ?: node);
+	place->directory = host_node_get(node->parent ?: node);
 	const char *name = node->parent ? node->name : ".";
 	memcpy(place->name, name, strlen(name) + 1);
 }
 
 void host_place_end(struct host_place *place)
 {
-	host_node_put(place->folder);
+	host_node_put(place->directory);
 }
 
 static bool is_open(const struct host_node *node, bool writable)
@@ -205,18 +205,18 @@ static bool is_open(const struct host_node *node, bool writable)
 }
 
 /*
- * Gives a new descriptor for a node whose folder is open. The name was a regular file when it was looked up. If the
+ * Gives a new descriptor for a node whose directory is open. The name was a regular file when it was looked up. If the
  * host has put a FIFO there since, this does not wait.
  */
 static int open_at_place(struct host_node *node, const struct host_place *place, bool writable, struct stat *status)
 {
-	int flags = node->is_folder ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
-	mark_used(place->folder);
-	int fd = (int)HOST_SYSCALL(place->folder, openat, host_file_fd(place->folder->file), place->name,
+	int flags = node->is_directory ? O_PATH | O_DIRECTORY : (writable ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
+	mark_used(place->directory);
+	int fd = (int)HOST_SYSCALL(place->directory, openat, host_file_fd(place->directory->file), place->name,
 				   flags | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && (!node->is_folder || node->is_exact) &&
+	if (fd >= 0 && (!node->is_directory || node->is_exact) &&
 	    (HOST_SYSCALL(node, newfstatat, fd, "", status, AT_EMPTY_PATH) ||
-	     (!node->is_folder && !S_ISREG(status->st_mode)) || (node->is_exact && !host_node_is(node, status)))) {
+	     (!node->is_directory && !S_ISREG(status->st_mode)) || (node->is_exact && !host_node_is(node, status)))) {
 		close(fd);
 		return -ESTALE;
 	}
@@ -225,14 +225,14 @@ static int open_at_place(struct host_node *node, const struct host_place *place,
 
 static int open_below_parent(struct host_node *node, bool writable)
 {
-	if (host_node_denies(node, node->is_folder ? S_IXOTH : S_IROTH))
+	if (host_node_denies(node, node->is_directory ? S_IXOTH : S_IROTH))
 		return -EACCES;
 	HOST_PLACE(place, node);
 	struct stat status = {.st_size = node->size};
 	int fd = open_at_place(node, &place, writable, &status);
 	/* Another fiber may have opened it meanwhile, or moved it: then the caller tries again. */
 	if (is_open(node, writable) ||
-	    (fd < 0 && (node->parent != place.folder || strcmp(node->name, place.name) != 0))) {
+	    (fd < 0 && (node->parent != place.directory || strcmp(node->name, place.name) != 0))) {
 		if (fd >= 0)
 			close(fd);
 		return 0;
@@ -264,18 +264,18 @@ int host_node_open_again(struct host_node *node)
 {
 	HOST_PLACE(place, node);
 	struct stat status;
-	int fd = host_node_open(place.folder, false);
+	int fd = host_node_open(place.directory, false);
 	return fd < 0 ? fd : open_at_place(node, &place, false, &status);
 }
 
 int host_node_get_file(struct host_node *node, bool writable, struct host_file **file)
 {
 	int fd = host_node_open(node, writable);
-	if (fd >= 0 && node->is_folder)
+	if (fd >= 0 && node->is_directory)
 		fd = (int)HOST_SYSCALL(node, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return fd == -EMFILE ? -ENFILE : fd;
-	*file = node->is_folder ? host_file_adopt(fd, false) : host_file_get(node->file);
+	*file = node->is_directory ? host_file_adopt(fd, false) : host_file_get(node->file);
 	if (!*file)
 		close(fd);
 	return *file ? 0 : -ENOMEM;
@@ -311,19 +311,20 @@ bool host_node_forbids_exec(struct host_node *node)
 }
 
 /* A host procfs inside a granted tree would show the sentry itself, memory and all. */
-static int check_filesystem(struct host_node *folder, const char *name, dev_t device)
+static int check_filesystem(struct host_node *directory, const char *name, dev_t device)
 {
 	static dev_t last_allowed;
 	if (device == last_allowed)
 		return 0;
-	int fd = host_node_open(folder, false);
-	fd = fd < 0 ? fd : (int)HOST_SYSCALL(folder, openat, fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	int fd = host_node_open(directory, false);
+	fd = fd < 0 ? fd : (int)HOST_SYSCALL(directory, openat, fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return fd;
 	struct stat status;
 	struct statfs filesystem;
 	bool is_allowed = stat_descriptor(fd, &status) == 0 && status.st_dev == device &&
-			  HOST_SYSCALL(folder, fstatfs, fd, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC;
+			  HOST_SYSCALL(directory, fstatfs, fd, &filesystem) == 0 &&
+			  filesystem.f_type != PROC_SUPER_MAGIC;
 	close(fd);
 	if (!is_allowed)
 		return -EACCES;
@@ -332,11 +333,11 @@ static int check_filesystem(struct host_node *folder, const char *name, dev_t de
 	return 0;
 }
 
-int host_node_stat_child(struct host_node *folder, const char *name, struct stat *status)
+int host_node_stat_child(struct host_node *directory, const char *name, struct stat *status)
 {
-	int fd = host_node_open(folder, false);
-	int error = fd < 0 ? fd : (int)HOST_SYSCALL(folder, newfstatat, fd, name, status, AT_SYMLINK_NOFOLLOW);
-	return error || status->st_dev == folder->device ? error : check_filesystem(folder, name, status->st_dev);
+	int fd = host_node_open(directory, false);
+	int error = fd < 0 ? fd : (int)HOST_SYSCALL(directory, newfstatat, fd, name, status, AT_SYMLINK_NOFOLLOW);
+	return error || status->st_dev == directory->device ? error : check_filesystem(directory, name, status->st_dev);
 }
 
 int host_node_stat(struct host_node *node, struct stat *status)
@@ -344,15 +345,15 @@ int host_node_stat(struct host_node *node, struct stat *status)
 	if (node->file)
 		return (int)HOST_SYSCALL(node, newfstatat, host_file_fd(node->file), "", status, AT_EMPTY_PATH);
 	HOST_PLACE(place, node);
-	int error = host_node_stat_child(place.folder, place.name, status);
+	int error = host_node_stat_child(place.directory, place.name, status);
 	return !error && !host_node_is(node, status) ? -ESTALE : error;
 }
 
-int host_node_readlink(struct host_node *folder, const char *name, struct text *target)
+int host_node_readlink(struct host_node *directory, const char *name, struct text *target)
 {
 	char text[PATH_MAX];
-	int fd = host_node_open(folder, false);
-	long length = fd < 0 ? fd : HOST_SYSCALL(folder, readlinkat, fd, name, text, sizeof text - 1);
+	int fd = host_node_open(directory, false);
+	long length = fd < 0 ? fd : HOST_SYSCALL(directory, readlinkat, fd, name, text, sizeof text - 1);
 	if (length <= 0)
 		return (int)length ?: -ENOENT;
 	text_append(target, text, length);

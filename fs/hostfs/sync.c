@@ -88,7 +88,7 @@ int hostfs_sync_filesystem(struct superblock *sb)
 
 int hostfs_add_submount(struct hostfs *fs, struct host_node *node)
 {
-	if (!node->is_folder || !node->parent || node->parent->device == node->device)
+	if (!node->is_directory || !node->parent || node->parent->device == node->device)
 		return 0;
 	list_for_each (known, &fs->submounts, struct submount, link) {
 		if (known->node->device == node->device) {

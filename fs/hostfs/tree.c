@@ -64,13 +64,13 @@ void host_tree_show(const struct host_tree *tree, const struct stat *status, str
 	inode->btime = (struct timespec){0};
 }
 
-static int read_records(struct host_node *folder, int fd, struct text *records)
+static int read_records(struct host_node *directory, int fd, struct text *records)
 {
 	AUTO_FREE char *batch = heap_alloc_raw(LISTING_BATCH_BYTES);
 	if (!batch)
 		return -ENOMEM;
 	long size = 0;
-	while (!records->failed && (size = HOST_SYSCALL(folder, getdents64, fd, batch, LISTING_BATCH_BYTES)) > 0) {
+	while (!records->failed && (size = HOST_SYSCALL(directory, getdents64, fd, batch, LISTING_BATCH_BYTES)) > 0) {
 		const struct linux_dirent64 *record;
 		for (long at = 0; at < size; at += record->size) {
 			record = (const void *)(batch + at);
@@ -82,13 +82,13 @@ static int read_records(struct host_node *folder, int fd, struct text *records)
 }
 
 /* Another thread may use the listing while this one sleeps, so it is replaced only at the end. */
-int host_listing_load(struct host_listing *listing, struct host_node *folder)
+int host_listing_load(struct host_listing *listing, struct host_node *directory)
 {
-	int fd = host_node_denies(folder, S_IROTH) ? -EACCES : host_node_open(folder, false);
+	int fd = host_node_denies(directory, S_IROTH) ? -EACCES : host_node_open(directory, false);
 	if (fd >= 0)
-		fd = (int)HOST_SYSCALL(folder, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+		fd = (int)HOST_SYSCALL(directory, openat, fd, ".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	struct text records = {0};
-	int error = fd < 0 ? fd : read_records(folder, fd, &records);
+	int error = fd < 0 ? fd : read_records(directory, fd, &records);
 	if (fd >= 0)
 		close(fd);
 	host_listing_free(listing);
@@ -115,12 +115,12 @@ void host_listing_free(struct host_listing *listing)
 	*listing = (struct host_listing){0};
 }
 
-int host_listing_of_file(struct file *file, struct host_node *folder, struct host_listing **listing)
+int host_listing_of_file(struct file *file, struct host_node *directory, struct host_listing **listing)
 {
 	*listing = file->state = file->state ?: heap_alloc(sizeof **listing);
 	if (!*listing)
 		return -ENOMEM;
-	return (*listing)->is_loaded && file->position ? 0 : host_listing_load(*listing, folder);
+	return (*listing)->is_loaded && file->position ? 0 : host_listing_load(*listing, directory);
 }
 
 void host_listing_release(struct file *file)

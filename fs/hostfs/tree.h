@@ -27,19 +27,19 @@ uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_in
 /* Copies the mode, owners, link count, size and times. */
 void host_tree_show(const struct host_tree *tree, const struct stat *status, struct inode *inode);
 
-/* A folder's entries as they were at one moment, without "." and "..". A zeroed one is not loaded. */
+/* A directory's entries as they were at one moment, without "." and "..". A zeroed one is not loaded. */
 struct host_listing {
 	struct text records;
 	bool is_loaded;
 	size_t index, offset; /* of the record last asked for */
 };
 
-MUST_CHECK int host_listing_load(struct host_listing *listing, struct host_node *folder);
+MUST_CHECK int host_listing_load(struct host_listing *listing, struct host_node *directory);
 /* NULL past the end. Quick for indexes in order. */
 const struct linux_dirent64 *host_listing_at(struct host_listing *listing, size_t index);
 void host_listing_free(struct host_listing *listing);
 
-/* The listing that an open folder keeps in file->state, loaded anew when the folder is read from its start. */
-MUST_CHECK int host_listing_of_file(struct file *file, struct host_node *folder, struct host_listing **listing);
-/* A file_ops.release for such a folder. */
+/* The listing that an open directory keeps in file->state, loaded anew when the directory is read from its start. */
+MUST_CHECK int host_listing_of_file(struct file *file, struct host_node *directory, struct host_listing **listing);
+/* A file_ops.release for such a directory. */
 void host_listing_release(struct file *file);

@@ -234,7 +234,7 @@ static int ask_for_watch(struct inode *inode)
 	bool can_open = S_ISREG(inode->mode) || S_ISDIR(inode->mode);
 	HOST_PLACE(place, node);
 	struct host_file *file;
-	int result = host_node_get_file(can_open ? node : place.folder, false, &file);
+	int result = host_node_get_file(can_open ? node : place.directory, false, &file);
 	if (result)
 		return result == -ESTALE ? -ENOENT : result;
 	struct {

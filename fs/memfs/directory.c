@@ -1,4 +1,4 @@
-/* In-memory folders. A listing gives ".", "..", the origin's names, then the others in the order they came. */
+/* In-memory directories. A listing gives ".", "..", the origin's names, then the others in the order they came. */
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,42 +7,42 @@
 #include "fs/vfs/dentry.h"
 #include "runtime/charge.h"
 
-enum { FIRST_LOWER_POSITION = 2, FIRST_UPPER_POSITION = 1 << 30, MOST_LINKS_TO_A_FILE = 65000 };
+enum { FIRST_LOWER_POSITION = 2, FIRST_UPPER_POSITION = 1 << 30, MAX_LINKS_TO_A_FILE = 65000 };
 
-static struct memfs_inode *folder_of(const struct dentry *entry)
+static struct memfs_inode *directory_of(const struct dentry *entry)
 {
 	return memfs_inode(entry->parent->inode);
 }
 
-/* The position of a name in the entry's folder, or 0 for one that the origin lists. */
+/* The position of a name in the entry's directory, or 0 for one that the origin lists. */
 static uint64_t position_of(struct dentry *entry)
 {
 	if (entry->hides)
 		return 0;
-	return entry->listed.height ? entry->listed.key : FIRST_UPPER_POSITION + folder_of(entry)->last_position++;
+	return entry->listed.height ? entry->listed.key : FIRST_UPPER_POSITION + directory_of(entry)->last_position++;
 }
 
 static void unlist(struct dentry *entry)
 {
 	if (entry->listed.height)
-		tree_remove(&folder_of(entry)->listed, &entry->listed);
+		tree_remove(&directory_of(entry)->listed, &entry->listed);
 }
 
-static void list_at(struct dentry *entry, struct memfs_inode *folder, uint64_t position)
+static void list_at(struct dentry *entry, struct memfs_inode *directory, uint64_t position)
 {
 	if (position)
-		tree_insert(&folder->listed, &entry->listed, position);
+		tree_insert(&directory->listed, &entry->listed, position);
 }
 
-/* A host folder may not count its subfolders, so a count never falls below an empty folder's. */
-static void changed_folder(struct dentry *folder, const struct inode *added, const struct inode *removed)
+/* A host directory may not count its subdirectories, so a count never falls below an empty directory's. */
+static void changed_directory(struct dentry *directory, const struct inode *added, const struct inode *removed)
 {
-	struct inode *dir = folder->inode;
+	struct inode *dir = directory->inode;
 	if (added && S_ISDIR(added->mode))
 		dir->nlink++;
 	if (removed && S_ISDIR(removed->mode) && dir->nlink > 2)
 		dir->nlink--;
-	folder->pinned = true;
+	directory->pinned = true;
 	inode_touch(dir);
 }
 
@@ -50,8 +50,8 @@ static void add_entry(struct dentry *entry, struct inode *inode)
 {
 	dentry_attach(entry, inode);
 	entry->pinned = true;
-	list_at(entry, folder_of(entry), position_of(entry));
-	changed_folder(entry->parent, inode, NULL);
+	list_at(entry, directory_of(entry), position_of(entry));
+	changed_directory(entry->parent, inode, NULL);
 }
 
 static int memfs_make(struct inode *dir, struct dentry *entry, const struct inode_spec *spec)
@@ -83,7 +83,7 @@ static int memfs_make(struct inode *dir, struct dentry *entry, const struct inod
 static int memfs_link(struct inode *dir, struct dentry *entry, struct dentry *existing)
 {
 	struct inode *inode = existing->inode;
-	if (inode->nlink >= MOST_LINKS_TO_A_FILE)
+	if (inode->nlink >= MAX_LINKS_TO_A_FILE)
 		return -EMLINK;
 	int error = inode->nlink ? memfs_add_record(memfs_inode(inode)) : 0;
 	if (error)
@@ -95,9 +95,9 @@ static int memfs_link(struct inode *dir, struct dentry *entry, struct dentry *ex
 	return 0;
 }
 
-static struct dentry *cached_entry(struct dentry *folder, const struct linux_dirent64 *record)
+static struct dentry *cached_entry(struct dentry *directory, const struct linux_dirent64 *record)
 {
-	return dentry_cached(folder, (struct name){record->name, strlen(record->name)});
+	return dentry_cached(directory, (struct name){record->name, strlen(record->name)});
 }
 
 static int check_empty(struct dentry *entry)
@@ -126,7 +126,7 @@ static int memfs_remove(struct inode *dir, struct dentry *entry)
 	if (error)
 		return error;
 	unlist(entry);
-	changed_folder(entry->parent, NULL, inode);
+	changed_directory(entry->parent, NULL, inode);
 	inode->nlink = S_ISDIR(inode->mode) || !inode->nlink ? 0 : inode->nlink - 1;
 	inode->ctime = dir->ctime;
 	memfs_drop_record(memfs_inode(inode));
@@ -144,13 +144,13 @@ static int memfs_rename(struct dentry *from, struct dentry *to, unsigned flags)
 		return error;
 	unlist(from);
 	unlist(to);
-	list_at(from, folder_of(to), to_position);
-	changed_folder(to->parent, from->inode, exchange ? to->inode : NULL);
-	changed_folder(from->parent, exchange ? to->inode : NULL, from->inode);
+	list_at(from, directory_of(to), to_position);
+	changed_directory(to->parent, from->inode, exchange ? to->inode : NULL);
+	changed_directory(from->parent, exchange ? to->inode : NULL, from->inode);
 	from->pinned = true;
 	from->inode->ctime = from->parent->inode->ctime;
 	if (exchange && to->inode) {
-		list_at(to, folder_of(from), from_position);
+		list_at(to, directory_of(from), from_position);
 		to->pinned = true;
 		to->inode->ctime = from->inode->ctime;
 	}
@@ -181,7 +181,7 @@ static bool list_origin(struct file *file, struct dir_sink *sink, struct host_li
 	return true;
 }
 
-/* An open folder keeps its origin's listing, and loads it anew when it is read from its start. */
+/* An open directory keeps its origin's listing, and loads it anew when it is read from its start. */
 static int listing_of(struct file *file, struct host_listing **listing)
 {
 	*listing = file->state = file->state ?: heap_alloc(sizeof **listing);
@@ -206,16 +206,16 @@ static int memfs_list(struct file *file, struct dir_sink *sink)
 	return 0;
 }
 
-const struct file_ops memfs_folder_file_ops = {
+const struct file_ops memfs_directory_file_ops = {
 	.seek = dir_seek,
 	.list = memfs_list,
 	.sync = memfs_sync,
 	.release = host_listing_release,
 };
 
-#define FOLDER_OPS \
+#define DIRECTORY_OPS \
 	.setattr = memfs_setattr, .create = memfs_make, .link = memfs_link, .remove = memfs_remove, \
 	.rename = memfs_rename, .destroy = memfs_inode_destroy
 
-const struct inode_ops memfs_folder_ops = {FOLDER_OPS};
-const struct inode_ops memfs_lower_folder_ops = {FOLDER_OPS, .lookup = lower_lookup};
+const struct inode_ops memfs_directory_ops = {DIRECTORY_OPS};
+const struct inode_ops memfs_lower_directory_ops = {DIRECTORY_OPS, .lookup = lower_lookup};

@@ -71,44 +71,44 @@ static int show(struct memfs_inode *self, uint32_t number, const struct image_in
 	return load_xattrs(index, stored, inode);
 }
 
-/* Every folder's node is the image's own host folder. */
-static int describe(struct memfs_inode *self, const struct origin *folder, uint32_t number,
+/* Every directory's node is the image's own host directory. */
+static int describe(struct memfs_inode *self, const struct origin *directory, uint32_t number,
 		    const struct image_inode *stored)
 {
 	struct stat status = {.st_mode = stored->mode, .st_size = (off_t)stored->size};
 	struct host_node *node = NULL;
 	if (S_ISDIR(stored->mode)) {
-		node = folder->node;
+		node = directory->node;
 		refcount_get(&node->refs);
 	} else if (S_ISREG(stored->mode) && stored->size) {
-		node = host_node_create(folder->node, image_file_name(stored->data).text, &status);
+		node = host_node_create(directory->node, image_file_name(stored->data).text, &status);
 		if (!node)
 			return -ENOMEM;
 	}
-	if (lower_set_origin(self, folder->layer, node, &status)) {
+	if (lower_set_origin(self, directory->layer, node, &status)) {
 		host_node_put(node);
 		return -ENOMEM;
 	}
 	return show(self, number, stored);
 }
 
-int image_layer_lookup(const struct origin *folder, const char *name, struct inode **found)
+int image_layer_lookup(const struct origin *directory, const char *name, struct inode **found)
 {
-	struct layer *layer = folder->layer;
-	uint32_t number = folder->image_number;
+	struct layer *layer = directory->layer;
+	uint32_t number = directory->image_number;
 	struct image_inode stored;
 	int error = image_index_inode(&layer->image->index, number, &stored)
 			    ?: image_index_step(&layer->image->index, name, &number, &stored);
 	if (error)
 		return checked(layer, error);
-	uint64_t ino = host_tree_number(&layer->tree, folder->node->device, number);
+	uint64_t ino = host_tree_number(&layer->tree, directory->node->device, number);
 	bool is_linked = !S_ISDIR(stored.mode) && stored.nlink > 1;
 	if (is_linked && (*found = lower_find_linked(layer, ino)))
 		return 0;
-	struct memfs_inode *self = memfs_inode_create(memfs_of(&folder->owner->inode), stored.mode);
+	struct memfs_inode *self = memfs_inode_create(memfs_of(&directory->owner->inode), stored.mode);
 	if (!self)
 		return -ENOMEM;
-	error = describe(self, folder, number, &stored);
+	error = describe(self, directory, number, &stored);
 	if (error) {
 		inode_put(&self->inode);
 		return checked(layer, error);
@@ -130,12 +130,12 @@ static void add_record(struct text *records, const struct image_name *entry)
 	text_append(records, bytes, record->size);
 }
 
-int image_layer_list(const struct origin *folder, struct host_listing *listing)
+int image_layer_list(const struct origin *directory, struct host_listing *listing)
 {
-	struct image_index *index = &folder->layer->image->index;
+	struct image_index *index = &directory->layer->image->index;
 	struct image_inode stored;
 	host_listing_free(listing);
-	int error = image_index_inode(index, folder->image_number, &stored);
+	int error = image_index_inode(index, directory->image_number, &stored);
 	for (uint64_t position = 0; !error && position < stored.size; position++) {
 		struct image_name entry;
 		error = image_index_entry(index, &stored, position, &entry);
@@ -145,16 +145,16 @@ int image_layer_list(const struct origin *folder, struct host_listing *listing)
 			error = -ENOMEM;
 	}
 	listing->is_loaded = !error;
-	return checked(folder->layer, error);
+	return checked(directory->layer, error);
 }
 
 int image_layer_adopt(struct memfs_inode *root)
 {
 	struct origin *origin = root->origin;
-	int folder = host_node_open(origin->node, false);
-	if (folder < 0)
-		return folder;
-	int fd = openat(folder, IMAGE_INDEX_NAME, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC);
+	int directory = host_node_open(origin->node, false);
+	if (directory < 0)
+		return directory;
+	int fd = openat(directory, IMAGE_INDEX_NAME, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
 	struct image_layer *image = origin->layer->image = heap_alloc(sizeof *image);

@@ -7,11 +7,11 @@
 #pragma once
 #include "fs/memfs/internal.h"
 
-/* Makes a folder that was just grafted show the image in its host folder, rather than that folder itself. */
+/* Makes a directory that was just grafted show the image in its host directory, rather than that directory itself. */
 MUST_CHECK int image_layer_adopt(struct memfs_inode *root);
 void image_layer_free(struct image_layer *image); /* accepts NULL */
 
-MUST_CHECK int image_layer_lookup(const struct origin *folder, const char *name, struct inode **found);
-MUST_CHECK int image_layer_list(const struct origin *folder, struct host_listing *listing);
+MUST_CHECK int image_layer_lookup(const struct origin *directory, const char *name, struct inode **found);
+MUST_CHECK int image_layer_list(const struct origin *directory, struct host_listing *listing);
 /* Tells the user, once. Returns -EIO. */
 int image_layer_damaged(struct layer *layer);

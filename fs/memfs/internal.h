@@ -1,7 +1,7 @@
 /*
  * What the parts of memfs share.
  *
- * A folder's entries are its pinned dentries, plus the names in its origin: the host folder that it started as.
+ * A directory's entries are its pinned dentries, plus the names in its origin: the host directory that it started as.
  * Until an entry from an origin is changed it is only cached. A changed one is pinned, and a removed one leaves a
  * pinned, empty dentry. A regular file reads from its origin until its first change copies it into memory.
  */
@@ -32,7 +32,7 @@ struct layer {
 
 struct origin {
 	struct layer *layer;
-	struct host_node *node;	    /* for a folder, and for a regular file until it is copied */
+	struct host_node *node;	    /* for a directory, and for a regular file until it is copied */
 	struct hash_node by_number; /* if is_indexed */
 	struct list kept;	    /* holds a reference to owner */
 	struct memfs_inode *owner;
@@ -68,7 +68,7 @@ static inline struct memfs *memfs_of(const struct inode *inode)
 	return container_of(inode->sb, struct memfs, sb);
 }
 
-/* The host file or folder that it still reads from, or NULL. */
+/* The host file or directory that it still reads from, or NULL. */
 static inline struct host_node *lower_node(const struct memfs_inode *self)
 {
 	return self->origin ? self->origin->node : NULL;
@@ -85,13 +85,13 @@ uint64_t memfs_page_room(const struct memfs_inode *self);
 void memfs_count_pages(struct memfs_inode *self, uint64_t before);
 MUST_CHECK int memfs_add_record(struct memfs_inode *self);
 void memfs_drop_record(struct memfs_inode *self);
-/* A file_ops.sync for files and folders. */
+/* A file_ops.sync for files and directories. */
 int memfs_sync(struct file *file, bool data_only);
 
-/* folder.c */
+/* directory.c */
 
-extern const struct inode_ops memfs_folder_ops, memfs_lower_folder_ops;
-extern const struct file_ops memfs_folder_file_ops;
+extern const struct inode_ops memfs_directory_ops, memfs_lower_directory_ops;
+extern const struct file_ops memfs_directory_file_ops;
 
 /* contents.c */
 
@@ -112,7 +112,7 @@ MUST_CHECK int lower_set_origin(struct memfs_inode *self, struct layer *layer, s
 /* With is_linked, lower_find_linked then gives new references to it. */
 void lower_set_number(struct memfs_inode *self, uint64_t number, bool is_linked);
 MUST_CHECK struct inode *lower_find_linked(struct layer *layer, uint64_t number);
-MUST_CHECK int lower_list(const struct origin *folder, struct host_listing *listing);
+MUST_CHECK int lower_list(const struct origin *directory, struct host_listing *listing);
 MUST_CHECK int lower_lookup(struct inode *dir, const char *name, struct inode **found);
 MUST_CHECK int lower_open(struct file *file);
 void lower_release(struct file *file);

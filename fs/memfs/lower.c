@@ -27,7 +27,7 @@ int lower_set_origin(struct memfs_inode *self, struct layer *layer, struct host_
 	self->origin = origin;
 	host_tree_show(&layer->tree, status, &self->inode);
 	if (S_ISDIR(status->st_mode)) {
-		self->inode.ops = &memfs_lower_folder_ops;
+		self->inode.ops = &memfs_lower_directory_ops;
 	} else if (S_ISREG(status->st_mode)) {
 		self->contents.size = status->st_size;
 		self->contents.immutable = node;
@@ -80,45 +80,47 @@ struct inode *lower_find_linked(struct layer *layer, uint64_t number)
 	return NULL;
 }
 
-static int describe(struct memfs_inode *self, const struct origin *folder, const char *name, const struct stat *status)
+static int describe(struct memfs_inode *self, const struct origin *directory, const char *name,
+		    const struct stat *status)
 {
 	if (S_ISLNK(status->st_mode)) {
 		AUTO_TEXT struct text target = {0};
-		int error = host_node_readlink(folder->node, name, &target);
+		int error = host_node_readlink(directory->node, name, &target);
 		self->inode.target = error ? NULL : heap_strndup(target.bytes, target.size);
 		if (!self->inode.target)
 			return error ?: -ENOMEM;
 	}
 	bool has_contents = S_ISDIR(status->st_mode) || S_ISREG(status->st_mode);
-	struct host_node *node = has_contents ? host_node_create(folder->node, name, status) : NULL;
-	int error = has_contents && !node ? -ENOMEM : lower_set_origin(self, folder->layer, node, status);
+	struct host_node *node = has_contents ? host_node_create(directory->node, name, status) : NULL;
+	int error = has_contents && !node ? -ENOMEM : lower_set_origin(self, directory->layer, node, status);
 	if (error)
 		host_node_put(node);
 	return error;
 }
 
-int lower_list(const struct origin *folder, struct host_listing *listing)
+int lower_list(const struct origin *directory, struct host_listing *listing)
 {
-	return folder->image_number ? image_layer_list(folder, listing) : host_listing_load(listing, folder->node);
+	return directory->image_number ? image_layer_list(directory, listing)
+				       : host_listing_load(listing, directory->node);
 }
 
 int lower_lookup(struct inode *dir, const char *name, struct inode **found)
 {
-	const struct origin *folder = memfs_inode(dir)->origin;
-	if (folder->image_number)
-		return image_layer_lookup(folder, name, found);
+	const struct origin *directory = memfs_inode(dir)->origin;
+	if (directory->image_number)
+		return image_layer_lookup(directory, name, found);
 	struct stat status;
-	int error = host_node_stat_child(folder->node, name, &status);
+	int error = host_node_stat_child(directory->node, name, &status);
 	if (error)
 		return error;
-	uint64_t number = host_tree_number(&folder->layer->tree, status.st_dev, status.st_ino);
+	uint64_t number = host_tree_number(&directory->layer->tree, status.st_dev, status.st_ino);
 	bool is_linked = !S_ISDIR(status.st_mode) && status.st_nlink > 1;
-	if (is_linked && (*found = lower_find_linked(folder->layer, number)))
+	if (is_linked && (*found = lower_find_linked(directory->layer, number)))
 		return 0;
 	struct memfs_inode *self = memfs_inode_create(memfs_of(dir), status.st_mode);
 	if (!self)
 		return -ENOMEM;
-	error = describe(self, folder, name, &status);
+	error = describe(self, directory, name, &status);
 	if (error) {
 		inode_put(&self->inode);
 		return error;
@@ -256,8 +258,8 @@ int lower_graft(struct dentry *entry, int fd)
 	int error = host_node_adopt(fd, false, &status, &node);
 	if (error)
 		return error;
-	bool fits = node->is_folder ? inode->ops == &memfs_folder_ops && list_empty(&entry->children)
-				    : inode->ops->open == lower_open && !inode->size && !memfs_inode(inode)->origin;
+	bool fits = node->is_directory ? inode->ops == &memfs_directory_ops && list_empty(&entry->children)
+				       : inode->ops->open == lower_open && !inode->size && !memfs_inode(inode)->origin;
 	struct layer *layer = fits ? heap_alloc(sizeof *layer) : NULL;
 	if (layer) {
 		list_init(&layer->kept);

@@ -101,8 +101,8 @@ struct memfs_inode *memfs_inode_create(struct memfs *fs, uint32_t mode)
 	if (S_ISREG(mode)) {
 		memfs_contents_init(self);
 	} else if (S_ISDIR(mode)) {
-		self->inode.ops = &memfs_folder_ops;
-		self->inode.file_ops = &memfs_folder_file_ops;
+		self->inode.ops = &memfs_directory_ops;
+		self->inode.file_ops = &memfs_directory_file_ops;
 		self->inode.size = PAGE_BYTES;
 	}
 	return self;

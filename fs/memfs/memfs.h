@@ -10,7 +10,7 @@
 MUST_CHECK int memfs_create(uint32_t mode, unsigned mount_flags, struct mount **mount);
 
 /*
- * Makes a file of zeros in no folder, open for reading and writing, that shows as "/NAME (deleted)".
+ * Makes a file of zeros in no directory, open for reading and writing, that shows as "/NAME (deleted)".
  * It is memory, not disk: only the memory limit bounds it.
  */
 MUST_CHECK int memfs_create_unlinked(const char *name, uint64_t size, struct file **file);

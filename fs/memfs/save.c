@@ -12,16 +12,16 @@
 
 enum { RUN_BYTES = 64 << 10 };
 
-struct open_folder {
+struct open_directory {
 	struct dentry *entry, *child; /* both held; child is the cached one last sent */
-	struct host_listing listing;  /* of a host folder, whose names come first */
+	struct host_listing listing;  /* of a host directory, whose names come first */
 	size_t position;
 };
 
 struct saver {
 	struct save_sink *sink;
 	struct tree sent; /* the files with several names, by inode number */
-	struct open_folder folders[SAVE_MAX_DEPTH];
+	struct open_directory directories[SAVE_MAX_DEPTH];
 	size_t depth, used;
 	char buffer[RUN_BYTES], contents[RUN_BYTES];
 };
@@ -96,23 +96,23 @@ static bool reads_host_tree(const struct memfs_inode *self)
 	return lower_node(self) && !base_of(self);
 }
 
-static int open_folder(struct saver *saver, struct dentry *entry)
+static int open_directory(struct saver *saver, struct dentry *entry)
 {
-	if (saver->depth == ARRAY_SIZE(saver->folders))
+	if (saver->depth == ARRAY_SIZE(saver->directories))
 		return -ENAMETOOLONG;
-	struct open_folder *folder = &saver->folders[saver->depth++];
-	*folder = (struct open_folder){.entry = dentry_get(entry)};
+	struct open_directory *directory = &saver->directories[saver->depth++];
+	*directory = (struct open_directory){.entry = dentry_get(entry)};
 	struct memfs_inode *self = memfs_inode(entry->inode);
-	int error = reads_host_tree(self) ? host_listing_load(&folder->listing, lower_node(self)) : 0;
+	int error = reads_host_tree(self) ? host_listing_load(&directory->listing, lower_node(self)) : 0;
 	return error == -EACCES ? 0 : error;
 }
 
-static void close_folder(struct saver *saver)
+static void close_directory(struct saver *saver)
 {
-	struct open_folder *folder = &saver->folders[--saver->depth];
-	host_listing_free(&folder->listing);
-	dentry_put(folder->child);
-	dentry_put(folder->entry);
+	struct open_directory *directory = &saver->directories[--saver->depth];
+	host_listing_free(&directory->listing);
+	dentry_put(directory->child);
+	dentry_put(directory->entry);
 }
 
 static void collect_xattr(void *all, const char *name, const void *value, size_t size)
@@ -143,7 +143,7 @@ static int add_inode(struct saver *saver, struct inode *inode, struct dentry *en
 	if (inode->target)
 		return add(saver, inode->target, record.inode.size);
 	if (entry && S_ISDIR(inode->mode))
-		return open_folder(saver, entry);
+		return open_directory(saver, entry);
 	return record.has_contents ? add_contents(saver, self) : 0;
 }
 
@@ -189,10 +189,10 @@ static int add_entry(struct saver *saver, struct dentry *entry)
 	return add_linked(saver, inode, entry);
 }
 
-static int add_host_name(struct saver *saver, struct dentry *folder, const char *name)
+static int add_host_name(struct saver *saver, struct dentry *directory, const char *name)
 {
 	struct dentry *found;
-	int error = dentry_lookup(folder, (struct name){name, strlen(name)}, &found);
+	int error = dentry_lookup(directory, (struct name){name, strlen(name)}, &found);
 	if (error)
 		return error == -ENOENT || error == -EACCES ? 0 : error;
 	AUTO_DENTRY struct dentry *entry = dentry_get(found);
@@ -201,28 +201,28 @@ static int add_host_name(struct saver *saver, struct dentry *folder, const char 
 
 static int add_next(struct saver *saver)
 {
-	struct open_folder *folder = &saver->folders[saver->depth - 1];
-	const struct linux_dirent64 *record = host_listing_at(&folder->listing, folder->position);
+	struct open_directory *directory = &saver->directories[saver->depth - 1];
+	const struct linux_dirent64 *record = host_listing_at(&directory->listing, directory->position);
 	if (record) {
-		folder->position++;
-		return add_host_name(saver, folder->entry, record->name);
+		directory->position++;
+		return add_host_name(saver, directory->entry, record->name);
 	}
-	struct list *next = folder->child ? folder->child->sibling.next : folder->entry->children.next;
-	if (next == &folder->entry->children) {
-		close_folder(saver);
+	struct list *next = directory->child ? directory->child->sibling.next : directory->entry->children.next;
+	if (next == &directory->entry->children) {
+		close_directory(saver);
 		return add_record(saver, (struct save_record){SAVE_END}, NULL);
 	}
 	struct dentry *child = dentry_get(container_of(next, struct dentry, sibling));
-	dentry_put(folder->child);
-	folder->child = child;
-	return folder->listing.is_loaded && child->hides ? 0 : add_entry(saver, child);
+	dentry_put(directory->child);
+	directory->child = child;
+	return directory->listing.is_loaded && child->hides ? 0 : add_entry(saver, child);
 }
 
 int memfs_save(struct dentry *root, struct save_sink *sink)
 {
 	/* This must work when the guest has filled its memory. */
 	static struct saver saver;
-	if (root->inode->file_ops != &memfs_folder_file_ops)
+	if (root->inode->file_ops != &memfs_directory_file_ops)
 		return -EXDEV;
 	saver.sink = sink;
 	saver.used = 0;
@@ -232,7 +232,7 @@ int memfs_save(struct dentry *root, struct save_sink *sink)
 	for (; !error && saver.depth; fiber_yield_if_due())
 		error = add_next(&saver);
 	while (saver.depth)
-		close_folder(&saver);
+		close_directory(&saver);
 	for (struct tree_node *note; (note = saver.sent.root); heap_free(note))
 		tree_remove(&saver.sent, note);
 	return error ?: flush(&saver);

@@ -1,7 +1,7 @@
 /*
  * save: tells how an in-memory filesystem differs from the image below it, as a save stream (control/image_format.h).
  *
- * What is mounted on it is left out. Host folders other than an image are sent whole, but for what cannot be read.
+ * What is mounted on it is left out. Host directories other than an image are sent whole, but for what cannot be read.
  * Sleeping: as the sink does. Nothing may change the filesystem meanwhile, and one save runs at a time.
  */
 #pragma once

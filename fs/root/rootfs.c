@@ -7,12 +7,12 @@
 #include "fs/memfs/image.h"
 #include "fs/vfs/walk.h"
 
-enum { FOLDER_MODE = 0755, FILE_MODE = 0644 };
+enum { DIRECTORY_MODE = 0755, FILE_MODE = 0644 };
 
 int rootfs_create(struct mount_namespace **namespace)
 {
 	struct mount *root;
-	int error = memfs_create(FOLDER_MODE, 0, &root);
+	int error = memfs_create(DIRECTORY_MODE, 0, &root);
 	if (error)
 		return error;
 	*namespace = mount_namespace_create(root);
@@ -40,7 +40,7 @@ int rootfs_make_parents(const char *path)
 	for (size_t i = 0; path[i]; i++) {
 		prefix[i] = '\0';
 		bool ends_parent = i && path[i] == '/' && path[i + strspn(path + i, "/")];
-		int error = ends_parent ? vfs_mkdir(NULL, prefix, FOLDER_MODE) : 0;
+		int error = ends_parent ? vfs_mkdir(NULL, prefix, DIRECTORY_MODE) : 0;
 		if (error && error != -EEXIST)
 			return error;
 		prefix[i] = path[i];
@@ -48,23 +48,23 @@ int rootfs_make_parents(const char *path)
 	return 0;
 }
 
-/* Finds path, making an empty folder or file there if need be. */
-static int provide(const char *path, bool is_folder, struct path *found)
+/* Finds path, making an empty directory or file there if need be. */
+static int provide(const char *path, bool is_directory, struct path *found)
 {
 	int error = vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 	if (error != -ENOENT)
 		return error;
 	error = rootfs_make_parents(path);
 	if (!error)
-		error = is_folder ? vfs_mkdir(NULL, path, FOLDER_MODE)
-				  : vfs_mknod(NULL, path, S_IFREG | FILE_MODE, 0, NULL);
+		error = is_directory ? vfs_mkdir(NULL, path, DIRECTORY_MODE)
+				     : vfs_mknod(NULL, path, S_IFREG | FILE_MODE, 0, NULL);
 	return error ?: vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 }
 
-static int graft(const char *path, bool is_folder, int host_fd)
+static int graft(const char *path, bool is_directory, int host_fd)
 {
 	AUTO_PATH struct path place = {0};
-	int error = provide(path, is_folder, &place);
+	int error = provide(path, is_directory, &place);
 	if (error)
 		close(host_fd);
 	return error ?: lower_graft(place.dentry, host_fd);
@@ -75,10 +75,10 @@ int rootfs_graft(const char *path, int host_fd)
 	return graft(path, true, host_fd);
 }
 
-int rootfs_graft_public(const char *path, bool is_folder, int host_fd)
+int rootfs_graft_public(const char *path, bool is_directory, int host_fd)
 {
 	AUTO_PATH struct path place = {0};
-	int error = graft(path, is_folder, host_fd) ?: provide(path, is_folder, &place);
+	int error = graft(path, is_directory, host_fd) ?: provide(path, is_directory, &place);
 	if (!error)
 		memfs_inode(path_inode(&place))->origin->node->is_public_only = true;
 	return error;
@@ -109,7 +109,7 @@ int rootfs_cover_file(const char *path, const char *contents)
 	AUTO_PATH struct path place = {0};
 	struct mount *holder = NULL;
 	int error = vfs_lookup(NULL, path, 0, &place) ? provide(path, false, &place) : 0;
-	error = error ?: memfs_create(FOLDER_MODE, 0, &holder) ?: cover(&place, holder, basename(path), contents);
+	error = error ?: memfs_create(DIRECTORY_MODE, 0, &holder) ?: cover(&place, holder, basename(path), contents);
 	mount_put(holder);
 	return error;
 }
@@ -146,7 +146,7 @@ int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags)
 	return mount ? rootfs_attach(path, mount) : -ENOMEM;
 }
 
-int rootfs_add_folder(const char *path, uint32_t mode)
+int rootfs_add_directory(const char *path, uint32_t mode)
 {
 	AUTO_PATH struct path place = {0};
 	int error = provide(path, true, &place);

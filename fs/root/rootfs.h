@@ -1,9 +1,9 @@
 /*
  * rootfs: builds a sandbox's tree of files at boot.
  *
- * Paths are absolute, in the caller's root, and missing folders on the way are made. No umask applies.
+ * Paths are absolute, in the caller's root, and missing directories on the way are made. No umask applies.
  * Functions give 0 or a negative errno.
- * Trust:     a host descriptor is a folder (O_PATH serves), or a regular file that is really open: for reading,
+ * Trust:     a host descriptor is a directory (O_PATH serves), or a regular file that is really open: for reading,
  *            and for writing too if it is a writable mount. Nothing above it is ever reached.
  * Ownership: host descriptors are taken over, even on failure.
  * Sleeping:  never.
@@ -22,11 +22,11 @@ void rootfs_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid,
 /* How many host descriptors the filesystems may hold. The default, 512, fits the usual RLIMIT_NOFILE. */
 void rootfs_set_descriptor_budget(uint32_t count);
 
-/* Shows a host tree in an empty folder, as part of the in-memory filesystem: changes stay in memory. */
+/* Shows a host tree in an empty directory, as part of the in-memory filesystem: changes stay in memory. */
 MUST_CHECK int rootfs_graft(const char *path, int host_fd);
-/* The same for a folder or a regular file of the default world, where only what every host user may read opens. */
-MUST_CHECK int rootfs_graft_public(const char *path, bool is_folder, int host_fd);
-/* The same for the stored image that a host folder holds. */
+/* The same for a directory or a regular file of the default world, where only what every host user may read opens. */
+MUST_CHECK int rootfs_graft_public(const char *path, bool is_directory, int host_fd);
+/* The same for the stored image that a host directory holds. */
 MUST_CHECK int rootfs_graft_image(const char *path, int host_fd);
 /* Takes a detached mount over, even on failure. */
 MUST_CHECK int rootfs_attach(const char *path, struct mount *mount);
@@ -40,5 +40,5 @@ MUST_CHECK int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mou
 MUST_CHECK int rootfs_mount(const char *path, struct superblock *sb, unsigned mount_flags);
 
 MUST_CHECK int rootfs_make_parents(const char *path);
-/* A folder that exists just gets the mode. */
-MUST_CHECK int rootfs_add_folder(const char *path, uint32_t mode);
+/* A directory that exists just gets the mode. */
+MUST_CHECK int rootfs_add_directory(const char *path, uint32_t mode);

@@ -1,4 +1,4 @@
-/* A task's root, working folder and umask. */
+/* A task's root, working directory and umask. */
 #include <linux/capability.h>
 
 #include "fs/vfs/walk.h"
@@ -50,27 +50,27 @@ void fs_context_put(struct fs_context *context)
 	heap_free(context);
 }
 
-static int may_enter(const struct path *folder)
+static int may_enter(const struct path *directory)
 {
-	struct inode *inode = path_inode(folder);
+	struct inode *inode = path_inode(directory);
 	return S_ISDIR(inode->mode) ? inode_permission(inode, caller_cred(), X_OK) : -ENOTDIR;
 }
 
-int fs_context_chdir(struct fs_context *context, const struct path *folder)
+int fs_context_chdir(struct fs_context *context, const struct path *directory)
 {
-	int error = may_enter(folder);
+	int error = may_enter(directory);
 	if (!error)
-		path_assign(&context->cwd, folder);
+		path_assign(&context->cwd, directory);
 	return error;
 }
 
-int fs_context_chroot(struct fs_context *context, const struct path *folder)
+int fs_context_chroot(struct fs_context *context, const struct path *directory)
 {
-	int error = may_enter(folder);
+	int error = may_enter(directory);
 	if (error)
 		return error;
 	if (!cred_capable(caller_cred(), CAP_SYS_CHROOT))
 		return -EPERM;
-	path_assign(&context->root, folder);
+	path_assign(&context->root, directory);
 	return 0;
 }

@@ -7,7 +7,7 @@
 #include "runtime/charge.h"
 
 enum {
-	MOST_UNUSED = 1 << 17,
+	MAX_UNUSED = 1 << 17,
 	/* An entry with its inode takes under 1 KiB, so the cache keeps to a sixteenth of the memory limit. */
 	LIMIT_BYTES_PER_UNUSED = 16 << 10,
 };
@@ -164,7 +164,7 @@ struct dentry *dentry_cached(struct dentry *parent, struct name name)
 static int ask_filesystem(struct dentry *parent, struct name name, struct dentry **found)
 {
 	const struct inode_ops *ops = parent->inode->ops;
-	evict_down_to(MIN(MOST_UNUSED, charge_usage()->limit / LIMIT_BYTES_PER_UNUSED));
+	evict_down_to(MIN(MAX_UNUSED, charge_usage()->limit / LIMIT_BYTES_PER_UNUSED));
 	AUTO_DENTRY struct dentry *entry = dentry_create(parent, name);
 	if (!entry)
 		return -ENOMEM;
@@ -180,7 +180,7 @@ static int ask_filesystem(struct dentry *parent, struct name name, struct dentry
 	return error;
 }
 
-/* The way to a locked mount is never forgotten: a folder that was looked up anew would show what it covers. */
+/* The way to a locked mount is never forgotten: a directory that was looked up anew would show what it covers. */
 static bool forget_if_outdated(struct dentry *cached)
 {
 	struct inode *dir = cached->parent->inode;
@@ -316,7 +316,7 @@ bool dentry_is_within(const struct dentry *entry, const struct dentry *ancestor)
 
 bool dentry_destroy_tree(struct dentry *root, size_t count)
 {
-	/* Cached entries below a folder that was forgotten cannot be reached from the root. */
+	/* Cached entries below a directory that was forgotten cannot be reached from the root. */
 	evict_down_to(0);
 	for (struct dentry *at = root; at != root || !list_empty(&root->children);) {
 		struct dentry *child = list_first(&at->children, struct dentry, sibling), *parent = at->parent;

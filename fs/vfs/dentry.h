@@ -56,7 +56,7 @@ MUST_CHECK struct dentry *dentry_reserve(struct dentry *parent, struct name name
 /* Takes the reservation back if no file came of it. The caller keeps its reference. */
 void dentry_end_reservation(struct dentry *entry);
 
-/* Takes an entry out of its folder. It is freed here if nobody holds it. */
+/* Takes an entry out of its directory. It is freed here if nobody holds it. */
 void dentry_unlink(struct dentry *entry);
 
 /* What it takes to remove or move an entry, got ahead so that the change itself cannot fail. */

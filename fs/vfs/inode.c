@@ -100,10 +100,10 @@ int inode_mode_permission(const struct inode *inode, const struct cred *cred, in
 		granted >>= 3;
 	if (likely(!(access & ~granted)))
 		return 0;
-	bool is_folder = S_ISDIR(inode->mode);
-	if (cred_capable(cred, CAP_DAC_READ_SEARCH) && (is_folder ? !(access & W_OK) : access == R_OK))
+	bool is_directory = S_ISDIR(inode->mode);
+	if (cred_capable(cred, CAP_DAC_READ_SEARCH) && (is_directory ? !(access & W_OK) : access == R_OK))
 		return 0;
-	bool can_override = is_folder || !(access & X_OK) || (inode->mode & (S_IXUSR | S_IXGRP | S_IXOTH));
+	bool can_override = is_directory || !(access & X_OK) || (inode->mode & (S_IXUSR | S_IXGRP | S_IXOTH));
 	return can_override && cred_capable(cred, CAP_DAC_OVERRIDE) ? 0 : -EACCES;
 }
 

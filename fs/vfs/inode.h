@@ -33,7 +33,7 @@ struct superblock {
 	const struct notify_ops *notify; /* if the host shares its files */
 	/* Optional: fills in the counts of blocks and files. */
 	int (*statfs)(struct superblock *sb, struct statfs *usage);
-	/* Optional, for files that are in no folder: appends the name that /proc shows. */
+	/* Optional, for files that are in no directory: appends the name that /proc shows. */
 	void (*print_name)(const struct dentry *entry, struct text *out);
 	/* Optional: the last mount and every dentry are gone. */
 	void (*destroy)(struct superblock *sb);
@@ -96,7 +96,7 @@ struct inode_ops {
 	/* These fill the empty entry with dentry_attach. For O_TMPFILE, create gets an entry that is not linked. */
 	int (*create)(struct inode *dir, struct dentry *entry, const struct inode_spec *spec);
 	int (*link)(struct inode *dir, struct dentry *entry, struct dentry *existing);
-	/* Removes a file or an empty folder and lowers the link counts. The VFS then unlinks the entry. */
+	/* Removes a file or an empty directory and lowers the link counts. The VFS then unlinks the entry. */
 	int (*remove)(struct inode *dir, struct dentry *entry);
 	/* to may be empty. flags are RENAME_*. The VFS then swaps the entries, and unlinks `to` unless exchanging. */
 	int (*rename)(struct dentry *from, struct dentry *to, unsigned flags);
@@ -133,7 +133,7 @@ struct inode {
 	void *bound_socket;
 };
 
-/* A name in a folder. */
+/* A name in a directory. */
 struct dentry {
 	struct hash_node node;
 	struct dentry *parent; /* NULL for a filesystem's root */
@@ -145,9 +145,9 @@ struct dentry {
 	bool linked; /* false once removed */
 	bool pinned; /* it is the only record of itself, so the cache must keep it */
 	bool used;   /* since the cache last looked */
-	bool hides;  /* the host folder under an in-memory one has this name too */
+	bool hides;  /* the host directory under an in-memory one has this name too */
 	struct list unused, sibling, children;
-	struct tree_node listed; /* in an in-memory folder's order */
+	struct tree_node listed; /* in an in-memory directory's order */
 	char first_name[];
 };
 
@@ -156,7 +156,7 @@ void superblock_init(struct superblock *sb, const char *type, uint32_t magic);
 /* Gives sb its root, taking over the reference to the inode even on failure. Returns 0 or -ENOMEM. */
 MUST_CHECK int superblock_set_root(struct superblock *sb, struct inode *root);
 
-/* Readies a zeroed inode: one reference, one link (two for a folder), a fresh number, root's, made just now. */
+/* Readies a zeroed inode: one reference, one link (two for a directory), a fresh number, root's, made just now. */
 void inode_init(struct inode *inode, struct superblock *sb, uint32_t mode, const struct inode_ops *ops);
 /* The same on the heap. ops may be NULL. NULL without memory. */
 MUST_CHECK struct inode *inode_create(struct superblock *sb, uint32_t mode, const struct inode_ops *ops);
@@ -190,5 +190,5 @@ void dentry_attach(struct dentry *entry, struct inode *inode);
 
 /* For file_ops.list: lists "." and ".." at positions 0 and 1. Returns false if the sink is full. */
 bool dir_list_dots(struct file *file, struct dir_sink *sink);
-/* A file_ops.seek for folders. */
+/* A file_ops.seek for directories. */
 int64_t dir_seek(struct file *file, int64_t offset, int whence);

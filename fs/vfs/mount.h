@@ -31,7 +31,7 @@ struct mount {
 	uint32_t writers; /* regular files open for writing through it */
 	uint32_t id;
 	unsigned flags; /* MOUNT_* */
-	bool is_locked; /* it guards part of a shared host folder, so nothing may uncover that */
+	bool is_locked; /* it guards part of a shared host directory, so nothing may uncover that */
 	struct superblock *sb;
 	struct dentry *root;
 	struct path point; /* what it covers; empty for a namespace's root and while detached */

@@ -6,12 +6,12 @@
 #include "fs/vfs/walk.h"
 #include "kernel/caller.h"
 
-static int may_add(struct dentry *folder)
+static int may_add(struct dentry *directory)
 {
-	return folder->inode->nlink ? inode_permission(folder->inode, caller_cred(), W_OK | X_OK) : -ENOENT;
+	return directory->inode->nlink ? inode_permission(directory->inode, caller_cred(), W_OK | X_OK) : -ENOENT;
 }
 
-static int may_remove(struct dentry *entry, bool as_folder)
+static int may_remove(struct dentry *entry, bool as_directory)
 {
 	const struct cred *cred = caller_cred();
 	struct inode *dir = entry->parent->inode;
@@ -20,8 +20,8 @@ static int may_remove(struct dentry *entry, bool as_folder)
 		return error;
 	if ((dir->mode & S_ISVTX) && dir->uid != cred->fsuid && !inode_is_owner(entry->inode, cred))
 		return -EPERM;
-	if (as_folder != S_ISDIR(entry->inode->mode))
-		return as_folder ? -ENOTDIR : -EISDIR;
+	if (as_directory != S_ISDIR(entry->inode->mode))
+		return as_directory ? -ENOTDIR : -EISDIR;
 	return 0;
 }
 
@@ -39,17 +39,17 @@ static void choose_owner_and_mode(const struct inode *dir, struct inode_spec *sp
 		spec->mode &= ~vfs_context()->umask;
 }
 
-static int may_create(const struct path *folder, const struct inode_spec *spec, bool is_named)
+static int may_create(const struct path *directory, const struct inode_spec *spec, bool is_named)
 {
-	if (path_is_read_only(folder))
+	if (path_is_read_only(directory))
 		return -EROFS;
-	int error = may_add(folder->dentry);
+	int error = may_add(directory->dentry);
 	if (error)
 		return error;
 	bool is_whiteout = S_ISCHR(spec->mode) && !spec->rdev;
 	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout && !cred_capable(caller_cred(), CAP_MKNOD))
 		return -EPERM;
-	if (path_inode(folder)->ops->create)
+	if (path_inode(directory)->ops->create)
 		return 0;
 	return !is_named ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
 }
@@ -61,32 +61,32 @@ static struct dentry *create_nameless(struct dentry *parent)
 	return dentry_create(parent, (struct name){name, snprintf(name, sizeof name, "#%lu", ++last_number)});
 }
 
-int vfs_create_in(const struct path *folder, const struct name *name, struct inode_spec spec, struct path *made)
+int vfs_create_in(const struct path *directory, const struct name *name, struct inode_spec spec, struct path *made)
 {
-	AUTO_UNLOCK struct mutex *names = mutex_lock(&folder->mount->sb->names);
-	int error = may_create(folder, &spec, name);
+	AUTO_UNLOCK struct mutex *names = mutex_lock(&directory->mount->sb->names);
+	int error = may_create(directory, &spec, name);
 	if (error)
 		return error;
-	struct inode *dir = path_inode(folder);
+	struct inode *dir = path_inode(directory);
 	choose_owner_and_mode(dir, &spec);
 	AUTO_DENTRY struct dentry *entry =
-		name ? dentry_reserve(folder->dentry, *name) : create_nameless(folder->dentry);
+		name ? dentry_reserve(directory->dentry, *name) : create_nameless(directory->dentry);
 	if (!entry)
 		return -ENOMEM;
 	error = entry->inode ? -EEXIST : dir->ops->create(dir, entry, &spec);
 	dentry_end_reservation(entry);
 	if (error)
 		return error;
-	path_changed_mode(&(struct path){folder->mount, entry});
+	path_changed_mode(&(struct path){directory->mount, entry});
 	if (name)
-		notify_folder(entry, IN_CREATE, 0);
+		notify_directory(entry, IN_CREATE, 0);
 	if (made)
-		*made = path_get(&(struct path){folder->mount, entry});
+		*made = path_get(&(struct path){directory->mount, entry});
 	return 0;
 }
 
-/* Walks to the folder of a name that must not exist. */
-static int walk_to_new(struct walk *walk, const struct path *start, const char *name, bool is_folder)
+/* Walks to the directory of a name that must not exist. */
+static int walk_to_new(struct walk *walk, const struct path *start, const char *name, bool is_directory)
 {
 	int error = walk_begin(walk, caller_cred(), start, name, 0);
 	if (error)
@@ -95,7 +95,7 @@ static int walk_to_new(struct walk *walk, const struct path *start, const char *
 	error = walk->kind == COMPONENT_NAME ? dentry_lookup(walk->at.dentry, walk->name, &existing) : 0;
 	if (error != -ENOENT)
 		return error ?: -EEXIST;
-	return walk->trailing_slash && !is_folder ? -ENOENT : 0;
+	return walk->trailing_slash && !is_directory ? -ENOENT : 0;
 }
 
 static int create(const struct path *start, const char *name, struct inode_spec spec, struct path *made)
@@ -133,19 +133,19 @@ static bool is_protected(struct inode *inode)
 	       (!S_ISREG(inode->mode) || gives_privilege || inode_permission(inode, cred, R_OK | W_OK));
 }
 
-static int may_link(const struct path *folder, const struct path *existing)
+static int may_link(const struct path *directory, const struct path *existing)
 {
 	struct inode *inode = path_inode(existing);
-	if (path_is_read_only(folder))
+	if (path_is_read_only(directory))
 		return -EROFS;
-	if (folder->mount != existing->mount)
+	if (directory->mount != existing->mount)
 		return -EXDEV;
 	if (is_protected(inode))
 		return -EPERM;
-	int error = may_add(folder->dentry);
+	int error = may_add(directory->dentry);
 	if (error)
 		return error;
-	if (!path_inode(folder)->ops->link || S_ISDIR(inode->mode))
+	if (!path_inode(directory)->ops->link || S_ISDIR(inode->mode))
 		return -EPERM;
 	return inode->nlink || inode->linkable ? 0 : -ENOENT;
 }
@@ -170,21 +170,21 @@ int vfs_link(const struct path *start, const char *name, const struct path *exis
 		return error;
 	entry->inode->linkable = false;
 	notify_inode(entry->inode, IN_ATTRIB);
-	notify_folder(entry, IN_CREATE, 0);
+	notify_directory(entry, IN_CREATE, 0);
 	return 0;
 }
 
-/* A file's watchers hear of its end when its last user lets go; a folder's watchers are among its users. */
+/* A file's watchers hear of its end when its last user lets go; a directory's watchers are among its users. */
 static void notify_unlinked(struct inode *inode)
 {
 	notify_inode(inode, S_ISDIR(inode->mode) ? IN_DELETE_SELF : IN_ATTRIB);
 }
 
-static int remove_entry(struct dentry *found, bool as_folder)
+static int remove_entry(struct dentry *found, bool as_directory)
 {
 	AUTO_DENTRY struct dentry *entry = dentry_get(found);
 	struct inode *dir = entry->parent->inode;
-	int error = may_remove(entry, as_folder);
+	int error = may_remove(entry, as_directory);
 	if (error)
 		return error;
 	if (!dir->ops->remove)
@@ -199,11 +199,11 @@ static int remove_entry(struct dentry *found, bool as_folder)
 	notify_unlinked(entry->inode);
 	if (!entry->inode->nlink && entry->refs == 1)
 		notify_inode(entry->inode, IN_DELETE_SELF);
-	notify_folder(entry, IN_DELETE, 0);
+	notify_directory(entry, IN_DELETE, 0);
 	return 0;
 }
 
-static int remove_name(const struct path *start, const char *name, bool as_folder)
+static int remove_name(const struct path *start, const char *name, bool as_directory)
 {
 	static const int rmdir_errors[] = {
 		[COMPONENT_DOT] = -EINVAL, [COMPONENT_DOT_DOT] = -ENOTEMPTY, [COMPONENT_NONE] = -EBUSY};
@@ -212,7 +212,7 @@ static int remove_name(const struct path *start, const char *name, bool as_folde
 	if (error)
 		return error;
 	if (walk.kind != COMPONENT_NAME)
-		return as_folder ? rmdir_errors[walk.kind] : -EISDIR;
+		return as_directory ? rmdir_errors[walk.kind] : -EISDIR;
 	if (path_is_read_only(&walk.at))
 		return -EROFS;
 	AUTO_UNLOCK struct mutex *names = mutex_lock(&walk.at.mount->sb->names);
@@ -220,9 +220,9 @@ static int remove_name(const struct path *start, const char *name, bool as_folde
 	error = dentry_lookup_locked(walk.at.dentry, walk.name, &entry);
 	if (error)
 		return error;
-	if (walk.trailing_slash && !as_folder)
+	if (walk.trailing_slash && !as_directory)
 		return S_ISDIR(entry->inode->mode) ? -EISDIR : -ENOTDIR;
-	return remove_entry(entry, as_folder);
+	return remove_entry(entry, as_directory);
 }
 
 int vfs_unlink(const struct path *start, const char *name)
@@ -235,7 +235,7 @@ int vfs_rmdir(const struct path *start, const char *name)
 	return remove_name(start, name, true);
 }
 
-/* A folder that changes its parent has its ".." rewritten. */
+/* A directory that changes its parent has its ".." rewritten. */
 static int may_reparent(struct dentry *entry, const struct dentry *other)
 {
 	bool rewrites = S_ISDIR(entry->inode->mode) && entry->parent != other->parent;
@@ -250,10 +250,10 @@ static bool is_fixed(const struct dentry *entry)
 
 static int may_rename(struct dentry *from, struct dentry *to, bool exchange)
 {
-	bool is_folder = S_ISDIR(from->inode->mode);
-	int error = may_remove(from, is_folder);
+	bool is_directory = S_ISDIR(from->inode->mode);
+	int error = may_remove(from, is_directory);
 	if (!error && to->inode)
-		error = may_remove(to, exchange ? S_ISDIR(to->inode->mode) : is_folder);
+		error = may_remove(to, exchange ? S_ISDIR(to->inode->mode) : is_directory);
 	else if (!error)
 		error = may_add(to->parent);
 	if (error)
@@ -271,10 +271,10 @@ static void notify_moved(struct dentry *from, struct dentry *to)
 		return;
 	last_cookie = last_cookie + 1 ?: 1;
 	if (from->parent == to->parent)
-		notify_folder(from, NOTIFY_RENAME, 0);
-	notify_folder(from, IN_MOVED_FROM, last_cookie);
-	notify_folder(&(struct dentry){.parent = to->parent, .inode = from->inode, .name = to->name}, IN_MOVED_TO,
-		      last_cookie);
+		notify_directory(from, NOTIFY_RENAME, 0);
+	notify_directory(from, IN_MOVED_FROM, last_cookie);
+	notify_directory(&(struct dentry){.parent = to->parent, .inode = from->inode, .name = to->name}, IN_MOVED_TO,
+			 last_cookie);
 	notify_inode(from->inode, IN_MOVE_SELF);
 }
 

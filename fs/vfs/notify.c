@@ -24,10 +24,11 @@ struct inode_watch {
 	struct tree_node by_number;
 	struct list on_inode;
 	struct inotify *owner;
-	struct file *folder; /* for F_NOTIFY, in the place of owner */
+	struct file *directory; /* for F_NOTIFY, in the place of owner */
 	struct inode_watches *among;
 	struct inode *inode;
-	struct path held; /* the mount, and for a folder its entry: one that left the cache would return as another */
+	struct path
+		held; /* the mount, and for a directory its entry: one that left the cache would return as another */
 	uint32_t mask;
 };
 
@@ -136,7 +137,7 @@ static void deliver(struct inode_watches *watches, uint32_t event, uint32_t cook
 		if (wanted && watch->owner)
 			enqueue(watch, event, cookie, name);
 		else if (wanted)
-			file_signal_owner(watch->folder, POLL_MSG);
+			file_signal_owner(watch->directory, POLL_MSG);
 		if (event == IN_DELETE_SELF || event == IN_IGNORED || (wanted && (watch->mask & IN_ONESHOT)))
 			end_watch(watch);
 	}
@@ -158,7 +159,7 @@ void notify_host_overflowed(void)
 				watch->owner->overflowed = true;
 				waitq_wake(&watch->owner->readiness, POLL_READABLE);
 			} else {
-				file_signal_owner(watch->folder, POLL_MSG);
+				file_signal_owner(watch->directory, POLL_MSG);
 			}
 		}
 	}
@@ -198,7 +199,7 @@ void notify_watchers(struct dentry *entry, uint32_t event, bool by_open_file)
 	broadcast(entry->inode, event, 0, NULL, unless);
 }
 
-void notify_folder(struct dentry *entry, uint32_t event, uint32_t cookie)
+void notify_directory(struct dentry *entry, uint32_t event, uint32_t cookie)
 {
 	broadcast(entry->parent->inode, with_type(entry, event), cookie, entry->name, 0);
 }
@@ -316,13 +317,13 @@ bool file_is_inotify(const struct file *file)
 	return file->ops == &inotify_ops;
 }
 
-static struct inode_watch *find_watch(struct inode *inode, const struct inotify *owner, const struct file *folder)
+static struct inode_watch *find_watch(struct inode *inode, const struct inotify *owner, const struct file *directory)
 {
 	struct inode_watches *watches = watches_of(inode);
 	if (!watches)
 		return NULL;
 	list_for_each (watch, &watches->all, struct inode_watch, on_inode) {
-		if (watch->owner == owner && watch->folder == folder)
+		if (watch->owner == owner && watch->directory == directory)
 			return watch;
 	}
 	return NULL;
@@ -420,31 +421,31 @@ int inotify_unwatch(struct file *file, int number)
 	return 0;
 }
 
-void dnotify_clear(struct file *folder)
+void dnotify_clear(struct file *directory)
 {
-	struct inode_watch *watch = find_watch(folder->inode, NULL, folder);
+	struct inode_watch *watch = find_watch(directory->inode, NULL, directory);
 	if (watch)
 		detach(watch);
 }
 
-int dnotify_set(struct file *folder, uint32_t events, bool multishot)
+int dnotify_set(struct file *directory, uint32_t events, bool multishot)
 {
 	if (!events) {
-		dnotify_clear(folder);
+		dnotify_clear(directory);
 		return 0;
 	}
-	if (!S_ISDIR(folder->inode->mode) || !folder->opened_by_vfs)
+	if (!S_ISDIR(directory->inode->mode) || !directory->opened_by_vfs)
 		return -ENOTDIR;
 	AUTO_HOST_WATCH struct host_watch *host = NULL;
-	int error = watch_on_host(folder->inode, &host);
+	int error = watch_on_host(directory->inode, &host);
 	if (error)
 		return error;
-	struct inode_watch *watch = find_watch(folder->inode, NULL, folder);
+	struct inode_watch *watch = find_watch(directory->inode, NULL, directory);
 	if (!watch) {
-		error = add_watch(&folder->path, &host, &watch);
+		error = add_watch(&directory->path, &host, &watch);
 		if (error)
 			return error;
-		watch->folder = folder;
+		watch->directory = directory;
 		watch->mask = IN_ONESHOT;
 	}
 	watch->mask = (watch->mask | events) & ~(multishot ? IN_ONESHOT : 0);

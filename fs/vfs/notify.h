@@ -14,7 +14,7 @@
 
 enum { INOTIFY_MAX_QUEUED = 16384, INOTIFY_MAX_INSTANCES = 128, INOTIFY_MAX_WATCHES = 524288 };
 
-/* An event for F_NOTIFY alone: a rename within one folder. */
+/* An event for F_NOTIFY alone: a rename within one directory. */
 #define NOTIFY_RENAME 0x1000
 
 /* With an event: it did not reach the host. */
@@ -41,7 +41,7 @@ extern uint32_t notify_watch_count;
 
 void notify_watchers(struct dentry *entry, uint32_t event, bool by_open_file);
 
-/* Tells those who watch the file or its folder. */
+/* Tells those who watch the file or its directory. */
 static inline void notify_entry(struct dentry *entry, uint32_t event)
 {
 	if (unlikely(notify_watch_count))
@@ -55,8 +55,8 @@ static inline void notify_file(struct file *file, uint32_t event)
 		notify_watchers(file->path.dentry, event, true);
 }
 
-/* Tells those who watch the entry's folder that it came or went. cookie pairs the halves of a rename. */
-void notify_folder(struct dentry *entry, uint32_t event, uint32_t cookie);
+/* Tells those who watch the entry's directory that it came or went. cookie pairs the halves of a rename. */
+void notify_directory(struct dentry *entry, uint32_t event, uint32_t cookie);
 /* Tells those who watch the inode itself. IN_DELETE_SELF ends their watches. */
 void notify_inode(struct inode *inode, uint32_t event);
 
@@ -67,6 +67,6 @@ bool file_is_inotify(const struct file *file);
 MUST_CHECK int inotify_watch(struct file *file, const struct path *path, uint32_t mask);
 MUST_CHECK int inotify_unwatch(struct file *file, int number);
 
-/* F_NOTIFY: events in an open folder signal its owner. They add to those asked for before; none at all clears. */
-MUST_CHECK int dnotify_set(struct file *folder, uint32_t events, bool multishot);
-void dnotify_clear(struct file *folder);
+/* F_NOTIFY: events in an open directory signal its owner. They add to those asked for before; none at all clears. */
+MUST_CHECK int dnotify_set(struct file *directory, uint32_t events, bool multishot);
+void dnotify_clear(struct file *directory);

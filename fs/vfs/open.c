@@ -120,10 +120,10 @@ int vfs_open_path(const struct path *path, int flags, struct file **file)
 }
 
 /* name is NULL for O_TMPFILE. */
-static int open_new(const struct path *folder, const struct name *name, int flags, uint32_t mode, struct file **file)
+static int open_new(const struct path *directory, const struct name *name, int flags, uint32_t mode, struct file **file)
 {
 	AUTO_PATH struct path made = {0};
-	int error = vfs_create_in(folder, name, (struct inode_spec){.mode = S_IFREG | (mode & ALLPERMS)}, &made);
+	int error = vfs_create_in(directory, name, (struct inode_spec){.mode = S_IFREG | (mode & ALLPERMS)}, &made);
 	if (error)
 		return error;
 	path_inode(&made)->linkable = !name && !(flags & O_EXCL);

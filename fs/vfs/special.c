@@ -26,7 +26,7 @@ int char_device_open(struct file *file)
 	return -ENXIO;
 }
 
-/* A filesystem with no folders, and its one mount, which is in no namespace and never ends. */
+/* A filesystem with no directories, and its one mount, which is in no namespace and never ends. */
 static struct pseudo_filesystem {
 	const char *type, *prefix;
 	uint32_t magic, mode;

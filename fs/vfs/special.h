@@ -1,5 +1,5 @@
 /*
- * special: files whose behaviour comes from elsewhere: devices, FIFOs, and files with no name in any folder.
+ * special: files whose behaviour comes from elsewhere: devices, FIFOs, and files with no name in any directory.
  *
  * An open function gets a new file, sets its ops, state and readiness, and returns 0 or a negative errno.
  * After a failure, release is not called.

@@ -1,11 +1,11 @@
 /*
  * vfs: finds files by name, and makes, changes and removes them, with the caller's credentials.
  *
- * A name is resolved from `start`, or from the caller's working folder if that is NULL, within the caller's
+ * A name is resolved from `start`, or from the caller's working directory if that is NULL, within the caller's
  * root. Functions that return int give 0 or a negative errno.
  * Trust:     names are any bytes up to a NUL, shorter than PATH_MAX, already copied into sentry memory.
  * Ownership: a path or file that is handed out is a new reference. On failure nothing is handed out.
- * Sleeping:  whatever takes a name or asks a filesystem may sleep, since a host folder or a workspace can be slow.
+ * Sleeping:  whatever takes a name or asks a filesystem may sleep, since a host directory or a workspace can be slow.
  *            `start` need last only until then; hold any other path that you pass.
  */
 #pragma once
@@ -32,8 +32,8 @@ MUST_CHECK struct fs_context *fs_context_copy(const struct fs_context *context);
 struct fs_context *fs_context_get(struct fs_context *context);
 void fs_context_put(struct fs_context *context); /* accepts NULL */
 /* These check as chdir and chroot do. */
-MUST_CHECK int fs_context_chdir(struct fs_context *context, const struct path *folder);
-MUST_CHECK int fs_context_chroot(struct fs_context *context, const struct path *folder);
+MUST_CHECK int fs_context_chdir(struct fs_context *context, const struct path *directory);
+MUST_CHECK int fs_context_chroot(struct fs_context *context, const struct path *directory);
 
 /* The calling task's, borrowed; the sentry defines it. NULL off a task's fiber: then the first root serves. */
 struct fs_context *caller_fs(void);

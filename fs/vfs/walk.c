@@ -7,7 +7,7 @@
 
 #define LOOKUP_CONFINED (LOOKUP_BENEATH | LOOKUP_IN_ROOT)
 
-enum { MOST_CLIMBED = 1 << 22 }; /* a guest can nest folders very deep */
+enum { MAX_CLIMBED = 1 << 22 }; /* a guest can nest directories very deep */
 
 static int move_to(struct walk *walk, const struct path *place)
 {
@@ -29,13 +29,13 @@ static void cross_mounts(struct path *place)
 		*place = (struct path){mount, mount->root};
 }
 
-/* A folder may have been moved out from under a mount that shows only part of its filesystem. */
+/* A directory may have been moved out from under a mount that shows only part of its filesystem. */
 static int check_within_mount(struct walk *walk, const struct path *place)
 {
 	for (const struct dentry *at = place->dentry; at != place->mount->root; at = at->parent) {
 		if (!at)
 			return -ENOENT;
-		if (++walk->climbed > MOST_CLIMBED)
+		if (++walk->climbed > MAX_CLIMBED)
 			return -ELOOP;
 	}
 	return 0;
@@ -81,7 +81,8 @@ static int read_target(struct followed_link *link)
 
 bool protected_symlinks = true;
 
-/* In a folder like /tmp, a link that ends a path is followed only if it is the caller's or the folder's owner's. */
+/* In a directory like /tmp, a link that ends a path is followed only if it is the caller's or the directory's owner's.
+ */
 static bool is_protected(const struct walk *walk, const struct inode *link)
 {
 	const struct inode *dir = path_inode(&walk->at);
@@ -93,7 +94,7 @@ static int follow_link(struct walk *walk, struct inode *inode)
 {
 	if (is_protected(walk, inode))
 		return -EACCES;
-	if (walk->links == MOST_LINKS || (walk->flags & LOOKUP_NO_SYMLINKS))
+	if (walk->links == MAX_LINKS || (walk->flags & LOOKUP_NO_SYMLINKS))
 		return -ELOOP;
 	struct followed_link *link = &walk->followed[walk->links++];
 	*link = (struct followed_link){.inode = inode_get(inode)};
@@ -172,8 +173,8 @@ int walk_to_parent(struct walk *walk)
 int walk_last(struct walk *walk)
 {
 	int result = step(walk, walk->trailing_slash || (walk->flags & LOOKUP_FOLLOW));
-	bool needs_folder = walk->trailing_slash || (walk->flags & LOOKUP_DIRECTORY);
-	return !result && needs_folder && !S_ISDIR(path_inode(&walk->at)->mode) ? -ENOTDIR : result;
+	bool needs_directory = walk->trailing_slash || (walk->flags & LOOKUP_DIRECTORY);
+	return !result && needs_directory && !S_ISDIR(path_inode(&walk->at)->mode) ? -ENOTDIR : result;
 }
 
 int walk_begin(struct walk *walk, const struct cred *cred, const struct path *start, const char *name, unsigned flags)

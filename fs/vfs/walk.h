@@ -1,15 +1,15 @@
 /*
  * walk: resolves a name one component at a time, and what the parts of the VFS share.
  *
- * A walk sleeps where a filesystem must be asked, so it holds the folder that it stands in and the links that it is
- * following. That folder may be moved meanwhile: as on Linux, a confined walk then refuses ".." with -EAGAIN.
+ * A walk sleeps where a filesystem must be asked, so it holds the directory that it stands in and the links that it is
+ * following. That directory may be moved meanwhile: as on Linux, a confined walk then refuses ".." with -EAGAIN.
  * Whoever changes a name takes the filesystem's `names` first, and looks at the last component under it.
  */
 #pragma once
 #include "fs/vfs/dentry.h"
 #include "fs/vfs/vfs.h"
 
-enum { MOST_LINKS = 40 };
+enum { MAX_LINKS = 40 };
 /* walk_last met a symbolic link: go on with walk_to_parent. */
 enum { WALK_AGAIN = 1 };
 
@@ -29,11 +29,11 @@ struct walk {
 	bool trailing_slash;
 
 	unsigned depth, links, climbed;
-	const char *pending[MOST_LINKS]; /* what follows each link that is being resolved */
+	const char *pending[MAX_LINKS]; /* what follows each link that is being resolved */
 	struct followed_link {
 		struct inode *inode;
 		char *target;
-	} followed[MOST_LINKS]; /* keeps those strings alive */
+	} followed[MAX_LINKS]; /* keeps those strings alive */
 };
 
 void walk_end(struct walk *walk);
@@ -46,9 +46,9 @@ void walk_end(struct walk *walk);
 /* These return 0 or a negative errno. Begins and goes on as walk_to_parent. */
 MUST_CHECK int walk_begin(struct walk *walk, const struct cred *cred, const struct path *start, const char *name,
 			  unsigned flags);
-/* Stops in the folder that holds the last component. */
+/* Stops in the directory that holds the last component. */
 MUST_CHECK int walk_to_parent(struct walk *walk);
-/* Steps onto the last component. May also return WALK_AGAIN. On failure the walk stays in the folder. */
+/* Steps onto the last component. May also return WALK_AGAIN. On failure the walk stays in the directory. */
 MUST_CHECK int walk_last(struct walk *walk);
 
 /* The caller's, or else one at the first root, with no umask. */
@@ -67,6 +67,6 @@ static inline bool path_is_read_only(const struct path *path)
 	return path->mount->flags & MOUNT_READ_ONLY;
 }
 
-/* Makes a file after a lookup missed its name, or with name NULL one in no folder. -EEXIST if one came since. */
-MUST_CHECK int vfs_create_in(const struct path *folder, const struct name *name, struct inode_spec spec,
+/* Makes a file after a lookup missed its name, or with name NULL one in no directory. -EEXIST if one came since. */
+MUST_CHECK int vfs_create_in(const struct path *directory, const struct name *name, struct inode_spec spec,
 			     struct path *made);

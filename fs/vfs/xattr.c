@@ -9,7 +9,7 @@
 #include "kernel/caller.h"
 #include "runtime/charge.h"
 
-enum { MOST_PER_INODE = 1024 }; /* they are searched in turn */
+enum { MAX_PER_INODE = 1024 }; /* they are searched in turn */
 
 struct xattrs {
 	struct xattrs *next;
@@ -121,7 +121,7 @@ int xattr_set(const struct path *path, const char *name, const void *value, size
 	struct xattrs **link = find(path_inode(path), name, &before);
 	if (flags & (*link ? XATTR_CREATE : XATTR_REPLACE))
 		return *link ? -EEXIST : -ENODATA;
-	struct xattrs *attribute = before < MOST_PER_INODE ? create(name, value, size) : NULL;
+	struct xattrs *attribute = before < MAX_PER_INODE ? create(name, value, size) : NULL;
 	return attribute ? replace(path, name, attribute, flags) : -ENOSPC;
 }
 
@@ -164,7 +164,7 @@ int xattr_restore(struct inode *inode, const char *name, const void *value, size
 {
 	size_t before;
 	struct xattrs **link = find(inode, name, &before);
-	if (before >= MOST_PER_INODE)
+	if (before >= MAX_PER_INODE)
 		return -E2BIG;
 	*link = *link ?: create(name, value, size);
 	return *link ? 0 : -ENOMEM;

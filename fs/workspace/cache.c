@@ -18,7 +18,7 @@
 #include "runtime/clock.h"
 
 #define LEAST_BUDGET (8 * CHUNK_BYTES)
-#define MOST_BUDGET (64UL << 20)
+#define MAX_BUDGET (64UL << 20)
 #define UNMAPPING_TIME (2 * NS_PER_MS) /* for an address space to let go of its pages */
 
 enum {
@@ -195,7 +195,7 @@ static bool memory_is_short(void)
 
 static bool is_over_budget(void)
 {
-	size_t budget = MIN(MIN(charge_usage()->limit / LIMIT_PER_BUDGET, MOST_BUDGET), charge_room());
+	size_t budget = MIN(MIN(charge_usage()->limit / LIMIT_PER_BUDGET, MAX_BUDGET), charge_room());
 	return cached_bytes > MAX(budget, LEAST_BUDGET);
 }
 
@@ -220,7 +220,7 @@ static void evict(struct chunk *chunk)
 static bool reclaim(void)
 {
 	size_t before = cached_bytes, evicted = 0, unmapped = 0;
-	size_t most_unmapped = memory_is_short() ? MIN(cached_bytes / CHUNK_BYTES / 2, MAX_RECLAIMED_AT_ONCE) : 0;
+	size_t max_unmapped = memory_is_short() ? MIN(cached_bytes / CHUNK_BYTES / 2, MAX_RECLAIMED_AT_ONCE) : 0;
 	list_for_each (chunk, &chunks_by_age, struct chunk, by_age) {
 		if (!is_over_budget() || evicted == MAX_RECLAIMED_AT_ONCE)
 			break;
@@ -228,7 +228,7 @@ static bool reclaim(void)
 		if (!is_in_use(chunk)) {
 			evict(chunk);
 			evicted++;
-		} else if (!chunk->users && !chunk->request.is_pending && unmapped < most_unmapped) {
+		} else if (!chunk->users && !chunk->request.is_pending && unmapped < max_unmapped) {
 			mappable_changed(&chunk->owner->contents, first, first + CHUNK_PAGES, false);
 			unmapped++;
 		}

@@ -1,4 +1,4 @@
-/* Folders. The monitor makes each change first, and the inodes here then follow it. */
+/* Directories. The monitor makes each change first, and the inodes here then follow it. */
 #include <limits.h>
 #include <stdio.h>
 
@@ -8,7 +8,7 @@
 
 enum { FIRST_POSITION = 2 };
 
-/* The names that a folder had when a listing began. */
+/* The names that a directory had when a listing began. */
 struct listing {
 	struct text entries;
 	int64_t position; /* of the entry at offset */
@@ -187,14 +187,14 @@ static int remote_list(struct file *file, struct dir_sink *sink)
 	return 0;
 }
 
-const struct file_ops remote_folder_file_ops = {
+const struct file_ops remote_directory_file_ops = {
 	.seek = dir_seek,
 	.list = remote_list,
 	.sync = remote_sync,
 	.release = release_listing,
 };
 
-const struct inode_ops remote_folder_ops = {
+const struct inode_ops remote_directory_ops = {
 	.lookup = remote_lookup,
 	.revalidate = stays_valid,
 	.setattr = remote_setattr,

@@ -57,8 +57,8 @@ struct node_status remote_status(const struct inode *inode)
 static void fill(struct remote_inode *self, struct remote_fs *fs, const struct node_status *status)
 {
 	struct inode *inode = &self->inode;
-	inode_init(inode, &fs->sb, status->mode, S_ISDIR(status->mode) ? &remote_folder_ops : &other_ops);
-	inode->file_ops = S_ISDIR(inode->mode)	 ? &remote_folder_file_ops
+	inode_init(inode, &fs->sb, status->mode, S_ISDIR(status->mode) ? &remote_directory_ops : &other_ops);
+	inode->file_ops = S_ISDIR(inode->mode)	 ? &remote_directory_file_ops
 			  : S_ISREG(inode->mode) ? &remote_file_ops
 						 : NULL;
 	inode->ino = status->number;

@@ -155,10 +155,10 @@ MUST_CHECK int remote_store_xattr(struct inode *inode, const char *name, const v
 /* With the inode's `writing` held. */
 MUST_CHECK int remote_drop_capabilities(struct inode *inode);
 
-/* folder.c and file.c */
+/* directory.c and file.c */
 
-extern const struct inode_ops remote_folder_ops;
-extern const struct file_ops remote_folder_file_ops, remote_file_ops;
+extern const struct inode_ops remote_directory_ops;
+extern const struct file_ops remote_directory_file_ops, remote_file_ops;
 /* With the inode's `writing` held. */
 MUST_CHECK int remote_truncate(struct remote_inode *self, int64_t size);
 

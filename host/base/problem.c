@@ -10,7 +10,7 @@
 #include "host/base/mask.h"
 #include "lib/log.h"
 
-#define PATIENCE_MS 1000
+#define TIMEOUT_MS 1000
 
 /* Controls, line separators, and the marks that reorder text on a screen. */
 static bool is_steering(uint32_t point)
@@ -114,8 +114,8 @@ void tell_user(const char *format, ...)
 	tell_user_copy(line, size);
 
 	/* A reader that has stalled once is not waited for again. */
-	static _Atomic int patience = PATIENCE_MS;
-	if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, patience) != 1 ||
+	static _Atomic int timeout = TIMEOUT_MS;
+	if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, timeout) != 1 ||
 	    write(STDERR_FILENO, line, size) < 0)
-		patience = 0;
+		timeout = 0;
 }

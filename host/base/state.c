@@ -42,7 +42,7 @@ static int print_runtime(const char *name, char path[PATH_MAX])
 	return snprintf(path, PATH_MAX, SHARED_RUNTIME "%u/%s", geteuid(), name);
 }
 
-static int print_lasting(enum state_kind kind, const char *name, char path[PATH_MAX])
+static int print_stored(enum state_kind kind, const char *name, char path[PATH_MAX])
 {
 	const char *base = absolute_variable(kind == STATE_DATA ? "XDG_DATA_HOME" : "XDG_CONFIG_HOME");
 	if (base)
@@ -58,7 +58,7 @@ bool state_path(enum state_kind kind, const char *name, char path[PATH_MAX], str
 	if (home && home[0])
 		length = print_chosen(home, name, path);
 	else
-		length = kind == STATE_RUNTIME ? print_runtime(name, path) : print_lasting(kind, name, path);
+		length = kind == STATE_RUNTIME ? print_runtime(name, path) : print_stored(kind, name, path);
 	return (length >= 0 && length < PATH_MAX) || problem_set(problem, "there is no place for %s; " ADVICE, name);
 }
 

@@ -103,7 +103,7 @@ static bool give_up_rights(const struct child *child, struct problem *problem)
 	       problem_set(problem, "cannot apply Landlock: %m");
 }
 
-/* Waits for the monitor's word that the ids are mapped, or the warden is ready. */
+/* Waits for the monitor's word that the ids are mapped, or the seccomp supervisor is ready. */
 static int prepare_files(void *argument)
 {
 	struct child *child = argument;
@@ -142,7 +142,7 @@ static bool isolate(struct child *child, struct problem *problem)
 static bool try_the_host(const struct child *child)
 {
 	bool has_namespaces = child->launch->has_namespaces;
-	int result = has_namespaces ? mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) : warden_refer_calls();
+	int result = has_namespaces ? mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) : supervisor_refer_calls();
 	struct outgoing verdict = {.id = result < 0 ? errno : 0, .fds = &result};
 	verdict.fd_count = !has_namespaces && result >= 0;
 	return message_send(child->status, &verdict) == 0 && result >= 0;
@@ -244,7 +244,7 @@ static bool start_in_namespaces(struct launch *launch, int program, struct probl
 					 "cannot map user ids in /proc: %s", strerror(map_error));
 }
 
-static bool start_with_warden(struct launch *launch, int program, const char *refusal, struct problem *problem)
+static bool start_with_supervisor(struct launch *launch, int program, const char *refusal, struct problem *problem)
 {
 	launch->has_namespaces = false;
 	launch->enforces_public_root = launch->spare_id;
@@ -266,14 +266,14 @@ static bool start_with_warden(struct launch *launch, int program, const char *re
 				   "this host offers neither user namespaces (%s) nor seccomp notifications (%m). "
 				   "For namespaces, " HOW_TO_GET_NAMESPACES,
 				   refusal);
-	return warden_start(launch, listener, problem);
+	return supervisor_start(launch, listener, problem);
 }
 
 bool launch_sentry(struct launch *launch, struct problem *problem)
 {
 	const struct sandbox_config *config = launch->config;
 	launch->pidfd = launch->status = -1;
-	launch->warden = NULL;
+	launch->supervisor = NULL;
 	AUTO_CLOSE int program = open(config->sentry_path, O_PATH | O_CLOEXEC);
 	if (program < 0)
 		return problem_set(problem, "cannot find %s (%m); it belongs beside glovebox", config->sentry_path);
@@ -284,7 +284,7 @@ bool launch_sentry(struct launch *launch, struct problem *problem)
 	public_trees_close(launch);
 	if (!started && !problem->exit_code) {
 		discard_child(launch);
-		started = start_with_warden(launch, program, refusal.line, problem);
+		started = start_with_supervisor(launch, program, refusal.line, problem);
 	}
 	return started &&
 	       (send(launch->status, "", 1, MSG_NOSIGNAL) == 1 || problem_set(problem, "cannot start the sentry: %m"));

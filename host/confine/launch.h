@@ -6,7 +6,7 @@
  * filter. It dies with the thread that launched it, and takes every process of the sandbox along.
  *
  * Where the host refuses namespaces, or mounts in them, the child stays in the host's. Then Landlock alone bounds its
- * files, and a warden (warden.h) does the rest. With neither, the launch fails.
+ * files, and a seccomp supervisor (seccomp supervisor.h) does the rest. With neither, the launch fails.
  */
 #pragma once
 #include "host/base/events.h"
@@ -17,15 +17,16 @@ struct launch {
 	const struct sandbox_config *config;
 	int monitor_end, sentry_end; /* of the control socket; borrowed */
 	int log;		     /* borrowed; becomes the sentry's descriptor 2 */
-	struct events *events;	     /* for a warden; it must keep running while the sentry works */
+	struct events *events;	     /* for a seccomp supervisor; it must keep running while the sentry works */
 
-	/* Results. Even after a failure, the caller closes these, reaps the process and finishes the warden. */
+	/* Results. Even after a failure, the caller closes these, reaps the process and finishes the seccomp
+	 * supervisor. */
 	pid_t pid;
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */
 	bool has_namespaces;
-	struct warden *warden;	   /* NULL with namespaces */
-	bool enforces_public_root; /* the host lets the sentry read only what everyone may, in the default world */
+	struct supervisor *supervisor; /* NULL with namespaces */
+	bool enforces_public_root;     /* the host lets the sentry read only what everyone may, in the default world */
 
 	/* For the steps of the launch. */
 	uint32_t spare_id; /* the user and group that the sentry becomes; 0 if it stays the invoking user */

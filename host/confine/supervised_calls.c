@@ -62,7 +62,7 @@ static size_t place_of(int fd, char place[static PATH_MAX])
 	return length;
 }
 
-bool referral_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable)
+bool supervised_call_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable)
 {
 	char place[PATH_MAX], top[PATH_MAX];
 	size_t length = place_of(file, place);
@@ -93,7 +93,7 @@ static int open_target(const struct bounds *bounds, int fd, const char *name)
 		AUTO_CLOSE int folder = file;
 		file = strchr(name, '/') ? -1 : openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	}
-	if (file >= 0 && !referral_is_in_mount(bounds, file, true))
+	if (file >= 0 && !supervised_call_is_in_mount(bounds, file, true))
 		close_fd(&file);
 	return file;
 }
@@ -120,7 +120,7 @@ static int change_times(const struct bounds *bounds, int fd, uint64_t name_addre
 	return file < 0 ? -EPERM : outcome(utimensat(file, "", times, AT_EMPTY_PATH));
 }
 
-int referral_serve(const struct bounds *bounds, const struct seccomp_data *call)
+int supervised_call_serve(const struct bounds *bounds, const struct seccomp_data *call)
 {
 	int first = (int)call->args[0], second = (int)call->args[1], third = (int)call->args[2];
 	switch (call->nr) {

@@ -1,5 +1,5 @@
 /*
- * referral: makes a host call on the sentry's behalf, if its target is the sandbox's own.
+ * supervised_calls: makes a host call on the sentry's behalf, if its target is the sandbox's own.
  *
  * Trust: the call and the sentry's memory are hostile. A file is opened here first, and that descriptor is what is
  *        checked and then changed, so the sentry cannot swap it in between.
@@ -21,6 +21,6 @@ struct bounds {
 };
 
 /* Returns 0 or a negative errno. */
-int referral_serve(const struct bounds *bounds, const struct seccomp_data *call);
+int supervised_call_serve(const struct bounds *bounds, const struct seccomp_data *call);
 /* Whether the file lies in one of the sandbox's mounts. */
-bool referral_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable);
+bool supervised_call_is_in_mount(const struct bounds *bounds, int file, bool must_be_writable);

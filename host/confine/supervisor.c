@@ -17,7 +17,7 @@
 #include "host/confine/supervised_calls.h"
 #include "lib/util.h"
 
-struct warden {
+struct supervisor {
 	struct events *events;
 	struct event_watch calls, death;
 	int lifeline[2];
@@ -32,7 +32,7 @@ struct warden {
 	UNLESS_IT_IS(number, 4), LOAD(args[argument]), UNLESS_IT_IS(0, 1), GIVE(SECCOMP_RET_ALLOW), GIVE(verdict)
 
 /* The sentry's and the stubs' allow-lists come on top. They refuse other architectures, and their refusals win. */
-int warden_refer_calls(void)
+int supervisor_refer_calls(void)
 {
 	static struct sock_filter steps[] = {
 		LOAD(nr),
@@ -54,12 +54,13 @@ int warden_refer_calls(void)
 /* Neither ioctl waits: a call that was withdrawn since it woke us is ENOENT. */
 static void serve_call(struct event_watch *watch, uint32_t epoll_events)
 {
-	struct warden *warden = container_of(watch, struct warden, calls);
+	struct supervisor *supervisor = container_of(watch, struct supervisor, calls);
 	struct seccomp_notif call = {0};
 	if (!(epoll_events & EPOLLIN)) {
-		events_unwatch(warden->events, watch);
+		events_unwatch(supervisor->events, watch);
 	} else if (ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
-		struct seccomp_notif_resp answer = {call.id, .error = referral_serve(&warden->bounds, &call.data)};
+		struct seccomp_notif_resp answer = {call.id,
+						    .error = supervised_call_serve(&supervisor->bounds, &call.data)};
 		ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 	}
 }
@@ -68,27 +69,27 @@ static void serve_call(struct event_watch *watch, uint32_t epoll_events)
  * When either end of this pipe closes, the host sends the other's signal. Only we hold them, so however we die, the
  * sandbox's process group gets SIGKILL.
  */
-static bool tie_lifeline(struct warden *warden)
+static bool tie_lifeline(struct supervisor *supervisor)
 {
-	bool ok = pipe2(warden->lifeline, O_CLOEXEC) == 0;
+	bool ok = pipe2(supervisor->lifeline, O_CLOEXEC) == 0;
 	for (int i = 0; ok && i < 2; i++)
-		ok = fcntl(warden->lifeline[i], F_SETOWN, -warden->bounds.sentry) == 0 &&
-		     fcntl(warden->lifeline[i], F_SETSIG, SIGKILL) == 0 &&
-		     fcntl(warden->lifeline[i], F_SETFL, O_ASYNC) == 0;
+		ok = fcntl(supervisor->lifeline[i], F_SETOWN, -supervisor->bounds.sentry) == 0 &&
+		     fcntl(supervisor->lifeline[i], F_SETSIG, SIGKILL) == 0 &&
+		     fcntl(supervisor->lifeline[i], F_SETFL, O_ASYNC) == 0;
 	return ok;
 }
 
-static void end_sandbox(struct warden *warden)
+static void end_sandbox(struct supervisor *supervisor)
 {
-	close_fd(&warden->lifeline[0]);
-	close_fd(&warden->lifeline[1]);
-	events_unwatch(warden->events, &warden->calls);
-	events_unwatch(warden->events, &warden->death);
+	close_fd(&supervisor->lifeline[0]);
+	close_fd(&supervisor->lifeline[1]);
+	events_unwatch(supervisor->events, &supervisor->calls);
+	events_unwatch(supervisor->events, &supervisor->death);
 }
 
 static void sentry_died(struct event_watch *watch, uint32_t epoll_events)
 {
-	end_sandbox(container_of(watch, struct warden, death));
+	end_sandbox(container_of(watch, struct supervisor, death));
 }
 
 static bool open_bounds(struct bounds *bounds, const struct launch *launch, struct problem *problem)
@@ -108,43 +109,44 @@ static bool open_bounds(struct bounds *bounds, const struct launch *launch, stru
 	return true;
 }
 
-bool warden_start(struct launch *launch, int listener, struct problem *problem)
+bool supervisor_start(struct launch *launch, int listener, struct problem *problem)
 {
-	struct warden *warden = launch->warden = malloc(sizeof *warden);
-	if (!warden) {
+	struct supervisor *supervisor = launch->supervisor = malloc(sizeof *supervisor);
+	if (!supervisor) {
 		close(listener);
 		return problem_set(problem, "out of memory");
 	}
-	*warden = (struct warden){
+	*supervisor = (struct supervisor){
 		.events = launch->events,
 		.calls = {listener, serve_call},
 		.death = {fcntl(launch->pidfd, F_DUPFD_CLOEXEC, 0), sentry_died},
 		.lifeline = {-1, -1},
 		.bounds = {.sentry = launch->pid, .process = -1},
 	};
-	if (warden->death.fd < 0 || !tie_lifeline(warden) || prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L) < 0 ||
-	    events_watch(warden->events, &warden->calls, EPOLLIN) < 0 ||
-	    events_watch(warden->events, &warden->death, EPOLLIN) < 0)
+	if (supervisor->death.fd < 0 || !tie_lifeline(supervisor) ||
+	    prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L) < 0 ||
+	    events_watch(supervisor->events, &supervisor->calls, EPOLLIN) < 0 ||
+	    events_watch(supervisor->events, &supervisor->death, EPOLLIN) < 0)
 		return problem_set(problem, "cannot watch over the sentry: %m");
-	return open_bounds(&warden->bounds, launch, problem);
+	return open_bounds(&supervisor->bounds, launch, problem);
 }
 
-bool warden_is_in_mount(const struct warden *warden, int file, bool must_be_writable)
+bool supervisor_is_in_mount(const struct supervisor *supervisor, int file, bool must_be_writable)
 {
-	return referral_is_in_mount(&warden->bounds, file, must_be_writable);
+	return supervised_call_is_in_mount(&supervisor->bounds, file, must_be_writable);
 }
 
-void warden_finish(struct warden *warden)
+void supervisor_finish(struct supervisor *supervisor)
 {
-	if (!warden)
+	if (!supervisor)
 		return;
-	end_sandbox(warden);
-	while (TEMP_FAILURE_RETRY(waitpid(-warden->bounds.sentry, NULL, __WALL)) > 0)
+	end_sandbox(supervisor);
+	while (TEMP_FAILURE_RETRY(waitpid(-supervisor->bounds.sentry, NULL, __WALL)) > 0)
 		continue;
-	close_fd(&warden->calls.fd);
-	close_fd(&warden->death.fd);
-	close_fd(&warden->bounds.process);
-	for (size_t i = 0; i < warden->bounds.mount_count; i++)
-		close(warden->bounds.mounts[i].fd);
-	free(warden);
+	close_fd(&supervisor->calls.fd);
+	close_fd(&supervisor->death.fd);
+	close_fd(&supervisor->bounds.process);
+	for (size_t i = 0; i < supervisor->bounds.mount_count; i++)
+		close(supervisor->bounds.mounts[i].fd);
+	free(supervisor);
 }

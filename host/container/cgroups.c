@@ -25,7 +25,7 @@
 /* By this pause, those in the cgroup have had about a second to end. */
 #define EVICTION_PAUSE_US 300000
 enum { HOST_TASKS_PER_TASK = 4, SPARE_HOST_TASKS = 256, HIGHEST_PIDS_MAX = 1 << 22 };
-enum { LEAST_SHARES = 2, MOST_SHARES = 262144, USUAL_SHARES = 1024, USUAL_WEIGHT = 100, MOST_WEIGHT = 10000 };
+enum { LEAST_SHARES = 2, MAX_SHARES = 262144, USUAL_SHARES = 1024, USUAL_WEIGHT = 100, MAX_WEIGHT = 10000 };
 
 static bool read_setting(const char *folder, const char *name, struct text *value)
 {
@@ -275,8 +275,8 @@ static bool limit_cpu(json_t *place, const struct resources *resources, struct p
 		return set_number(place, "cpu.shares", resources->cpu_shares, NULL, problem) &&
 		       set_number(place, "cpu.cfs_period_us", limits->cpu_period_us, NULL, problem) &&
 		       set_number(place, "cpu.cfs_quota_us", limits->cpu_quota_us, "-1", problem);
-	uint64_t shares = MIN(MAX(resources->cpu_shares, LEAST_SHARES), MOST_SHARES);
-	uint64_t weight = MIN(MAX(shares * USUAL_WEIGHT / USUAL_SHARES, 1), MOST_WEIGHT); /* as Linux converts them */
+	uint64_t shares = MIN(MAX(resources->cpu_shares, LEAST_SHARES), MAX_SHARES);
+	uint64_t weight = MIN(MAX(shares * USUAL_WEIGHT / USUAL_SHARES, 1), MAX_WEIGHT); /* as Linux converts them */
 	return set_number(place, "cpu.weight", resources->cpu_shares ? weight : 0, NULL, problem) &&
 	       limit_unified_quota(place, limits, problem);
 }
@@ -322,8 +322,9 @@ pid_t cgroups_fork(json_t *place, struct problem *problem)
 	return pid;
 }
 
-/* The stand-in of an exec may be stopped, or hold output that nobody reads. Its pidfd is taken before it is checked. */
-static void evict_stand_ins(const char *folder)
+/* The proxy process of an exec may be stopped, or hold output that nobody reads. Its pidfd is taken before it is
+ * checked. */
+static void evict_proxies(const char *folder)
 {
 	AUTO_TEXT struct text members = {0};
 	char *rest = read_setting(folder, "cgroup.procs", &members) ? members.bytes : "";
@@ -332,7 +333,7 @@ static void evict_stand_ins(const char *folder)
 		AUTO_TEXT struct text name = {0};
 		char process[32];
 		snprintf(process, sizeof process, "/proc/%ld", pid);
-		if (read_setting(process, "comm", &name) && strcmp(name.bytes, STAND_IN_NAME "\n") == 0)
+		if (read_setting(process, "comm", &name) && strcmp(name.bytes, PROXY_NAME "\n") == 0)
 			pidfd_kill(pidfd);
 	}
 }
@@ -350,7 +351,7 @@ bool cgroups_remove(json_t *place, struct problem *problem)
 			if (pause > LONGEST_REMOVAL_PAUSE_US)
 				return problem_set(problem, "cannot remove the cgroup %s: %m", folder);
 			if (pause > EVICTION_PAUSE_US)
-				evict_stand_ins(folder);
+				evict_proxies(folder);
 			usleep(pause);
 		}
 	}

@@ -13,5 +13,5 @@ MUST_CHECK bool cgroups_make(json_t *place, struct problem *problem);
 MUST_CHECK bool cgroups_limit(json_t *place, const struct resources *resources, struct problem *problem);
 /* As fork, with the child in the place. If the child cannot get there, it finds the problem set. */
 MUST_CHECK pid_t cgroups_fork(json_t *place, struct problem *problem);
-/* Waits a little for processes that are ending, and then kills the stand-ins among them. */
+/* Waits a little for processes that are ending, and then kills the proxy processes among them. */
 MUST_CHECK bool cgroups_remove(json_t *place, struct problem *problem);

@@ -6,7 +6,7 @@
 #include "host/base/descriptor.h"
 #include "host/container/internal.h"
 
-#define PATIENCE_SECONDS 20
+#define TIMEOUT_SECONDS 20
 
 /* By descriptor, since the folder's own path may be too long for an address. */
 struct sockaddr_un pod_address(int folder)
@@ -21,19 +21,18 @@ static bool report_error(int error, struct problem *problem)
 	if (error == EPIPE || error == ECONNRESET || error == ECONNREFUSED || error == ENOENT)
 		return fail_as(problem, CONTAINER_NOT_RUNNING, "container not running");
 	if (error == EAGAIN)
-		return problem_set(problem, "the pod's kernel has not answered for %d seconds", PATIENCE_SECONDS);
+		return problem_set(problem, "the pod's kernel has not answered for %d seconds", TIMEOUT_SECONDS);
 	return problem_set(problem, "cannot talk to the pod's kernel: %s", strerror(error));
 }
 
 bool client_connect(struct client *client, int folder, uint32_t container, struct problem *problem)
 {
 	struct sockaddr_un address = pod_address(folder);
-	struct timeval patience = {PATIENCE_SECONDS};
+	struct timeval timeout = {TIMEOUT_SECONDS};
 	client->container = container;
 	client->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	return (client->socket >= 0 &&
-		!setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) &&
-		!setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) &&
+	return (client->socket >= 0 && !setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) &&
+		!setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) &&
 		!connect(client->socket, (struct sockaddr *)&address, sizeof address)) ||
 	       report_error(errno, problem);
 }

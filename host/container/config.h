@@ -10,7 +10,7 @@
 #include "host/container/fields.h"
 
 struct process_spec {
-	struct pod_spawn spawn; /* but for the stand-in, the counts and merges_errors */
+	struct pod_spawn spawn; /* but for the proxy process, the counts and merges_errors */
 	const char *workdir;
 	json_t *arguments, *environment;
 	uint32_t groups[POD_MAX_GROUPS], group_count;

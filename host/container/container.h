@@ -2,13 +2,13 @@
  * container: runs OCI bundles in sandboxes, for glovebox-oci and the containerd shim.
  *
  * A pod is one sentry and its keeper. A container joins the pod that its annotations or its namespace paths name,
- * and otherwise founds one. Every process that is started here has a stand-in: a host process, a child of the caller,
- * that lives in the container's cgroup and namespaces, carries its streams, passes signals on to it, and ends
- * as it ends. The stand-in's death kills the guest process. All that outlives a call is on disk, below the root.
+ * and otherwise founds one. Every process that is started here has a proxy process: a host process, a child of the
+ * caller, that lives in the container's cgroup and namespaces, carries its streams, passes signals on to it, and ends
+ * as it ends. The proxy process's death kills the guest process. All that outlives a call is on disk, below the root.
  *
  * Trust:     the bundle is the operator's; the sentry may have been taken over. No call waits for it for long.
- * Threads:   the caller has one thread, since stand-ins are forked, and does not ignore SIGCHLD.
- * Ownership: arguments are borrowed. The caller reaps each stand-in, and closes the descriptors that it is given.
+ * Threads:   the caller has one thread, since proxy processes are forked, and does not ignore SIGCHLD.
+ * Ownership: arguments are borrowed. The caller reaps each proxy process, and closes the descriptors that it is given.
  */
 #pragma once
 #include <jansson.h>
@@ -32,12 +32,12 @@ struct container_io {
 	 * does. With a terminal, keys come from streams[0], the screen goes to streams[1], and streams[2] is unused.
 	 */
 	int streams[3];
-	bool adopts_terminal; /* streams[0] is a raw pty slave: the stand-in follows its size and its hang-up */
+	bool adopts_terminal; /* streams[0] is a raw pty slave: the proxy process follows its size and its hang-up */
 	bool dies_with_caller;
 };
 
 struct container_process {
-	pid_t pid;   /* the stand-in's. It exits with the guest's status, or 128 and the signal */
+	pid_t pid;   /* the proxy process's. It exits with the guest's status, or 128 and the signal */
 	int pidfd;   /* readable once it has ended */
 	int console; /* for container_resize; -1 without a terminal */
 };
@@ -56,7 +56,8 @@ MUST_CHECK bool container_start(const struct container_runtime *runtime, const c
 MUST_CHECK bool container_exec(const struct container_runtime *runtime, const char *id, json_t *description,
 			       const struct container_io *io, struct container_process *process,
 			       struct problem *problem);
-/* As signalling its stand-in does, but SIGSTOP too reaches the guest. The stand-in must not have been reaped. */
+/* As signalling its proxy process does, but SIGSTOP too reaches the guest. The proxy process must not have been reaped.
+ */
 MUST_CHECK bool container_signal_process(const struct container_process *process, int signal, struct problem *problem);
 void container_resize(const struct container_process *process, uint16_t columns, uint16_t rows);
 
@@ -88,7 +89,7 @@ MUST_CHECK bool container_stats(const struct container_runtime *runtime, const c
 MUST_CHECK bool container_processes(const struct container_runtime *runtime, const char *id,
 				    struct pod_process **entries, size_t *count, struct problem *problem);
 
-/* Returns a descriptor to poll, or -1. A kill for memory shows there before the stand-in of its victim ends. */
+/* Returns a descriptor to poll, or -1. A kill for memory shows there before the proxy process of its victim ends. */
 MUST_CHECK int container_watch(const struct container_runtime *runtime, const char *id, struct problem *problem);
 enum container_event { CONTAINER_QUIET, CONTAINER_OUT_OF_MEMORY, CONTAINER_ENDED };
 /* Does not block. After CONTAINER_ENDED, close the descriptor. */

@@ -13,7 +13,7 @@
 #include "lib/util.h"
 
 struct creation {
-	struct stand_in stand_in;
+	struct proxy proxy;
 	const struct container_runtime *runtime;
 	struct container_config config;
 	struct record record;
@@ -43,7 +43,7 @@ static bool join_pod_of(struct creation *c, const struct record *member, struct 
 	return true;
 }
 
-/* Returns the stand-in's pid if path is /proc/PID/ns/... of a container here, whose pod is then joined. Else 0. */
+/* Returns the proxy process's pid if path is /proc/PID/ns/... of a container here, whose pod is then joined. Else 0. */
 static pid_t join_by_path(struct creation *c, const char *path, struct problem *problem)
 {
 	char *end = NULL;
@@ -126,13 +126,13 @@ static bool found_pod(struct creation *c, int folder, struct client *client, str
 	set_host_oom_score(c->config.process.spawn.oom_score_adjust);
 	bool started = enter_network(c->config.namespace_paths[NAMESPACE_NETWORK], problem) &&
 		       pod_keeper_start(c->runtime->platform, folder, &c->keeper, client, problem);
-	c->stand_in.keeper = c->keeper.pid;
+	c->proxy.keeper = c->keeper.pid;
 	return started;
 }
 
-static bool connect_first(struct stand_in *stand_in, struct client *client, struct problem *problem)
+static bool connect_first(struct proxy *proxy, struct client *client, struct problem *problem)
 {
-	struct creation *c = container_of(stand_in, struct creation, stand_in);
+	struct creation *c = container_of(proxy, struct creation, proxy);
 	AUTO_RECORD struct record founder = NO_RECORD;
 	if (!record_open(&(struct container_runtime){c->root}, *c->pod ? c->pod : c->record.id, &founder, problem))
 		return false;
@@ -144,10 +144,10 @@ static bool connect_first(struct stand_in *stand_in, struct client *client, stru
 	return client_connect(client, founder.folder, 0, problem);
 }
 
-static bool enter_first(struct stand_in *stand_in, struct client *client, struct problem *problem)
+static bool enter_first(struct proxy *proxy, struct client *client, struct problem *problem)
 {
-	struct creation *c = container_of(stand_in, struct creation, stand_in);
-	client->container = stand_in->pid;
+	struct creation *c = container_of(proxy, struct creation, proxy);
+	client->container = proxy->pid;
 	if (!furnish(client, &c->config, c->bundle, problem)) {
 		if (problem->exit_code == CONTAINER_NOT_RUNNING && !*c->pod)
 			pod_keeper_explain(&c->keeper, problem);
@@ -155,7 +155,7 @@ static bool enter_first(struct stand_in *stand_in, struct client *client, struct
 	}
 	char folder[PATH_MAX + NAME_MAX + 2];
 	snprintf(folder, sizeof folder, "%s/%s", c->root, c->record.id);
-	return namespaces_create(&c->config, c->bundle, folder, stand_in->launcher, problem);
+	return namespaces_create(&c->config, c->bundle, folder, proxy->launcher, problem);
 }
 
 static json_t *present_time(void)
@@ -175,15 +175,15 @@ static bool save_plan(struct creation *c, json_t *document, struct problem *prob
 	const struct resources *resources = &config->resources;
 	bool is_alone = !*c->pod && !config->is_sandbox;
 	bool needs_cgroup = is_alone && (resources->cpu_shares || resources->cpus || resources->memory_nodes);
-	c->stand_in.cgroups = cgroups_locate(config->cgroups_path ?: needs_cgroup ? c->record.id : NULL, problem);
-	if (!c->stand_in.cgroups)
+	c->proxy.cgroups = cgroups_locate(config->cgroups_path ?: needs_cgroup ? c->record.id : NULL, problem);
+	if (!c->proxy.cgroups)
 		return false;
 	json_t *rootfs =
 		*config->root == '/' ? json_string(config->root) : json_sprintf("%s/%s", c->bundle, config->root);
-	json_t *plan = json_pack("{so sb so ss so ss sO sO* sO* ss*}", "cgroups", c->stand_in.cgroups, "limits_host",
-				 is_alone && json_object_size(c->stand_in.cgroups), "rootfs", rootfs, "bundle",
-				 c->bundle, "created", present_time(), "pod", *c->pod ? c->pod : c->record.id,
-				 "process", json_object_get(document, "process"), "hooks", config->hooks, "annotations",
+	json_t *plan = json_pack("{so sb so ss so ss sO sO* sO* ss*}", "cgroups", c->proxy.cgroups, "limits_host",
+				 is_alone && json_object_size(c->proxy.cgroups), "rootfs", rootfs, "bundle", c->bundle,
+				 "created", present_time(), "pod", *c->pod ? c->pod : c->record.id, "process",
+				 json_object_get(document, "process"), "hooks", config->hooks, "annotations",
 				 config->annotations, "network", config->namespace_paths[NAMESPACE_NETWORK]);
 	if (json_object_update_new(c->record.json, plan) < 0)
 		return problem_set(problem, "the bundle's path %s is not valid UTF-8", c->bundle);
@@ -197,27 +197,27 @@ static bool make_cgroups(struct creation *c, struct problem *problem)
 {
 	c->config.create.limits = c->config.resources.limits;
 	c->config.create.host_limits_cpu = record_limits_host(&c->record);
-	return cgroups_make(c->stand_in.cgroups, problem) &&
-	       (!record_limits_host(&c->record) || cgroups_limit(c->stand_in.cgroups, &c->config.resources, problem));
+	return cgroups_make(c->proxy.cgroups, problem) &&
+	       (!record_limits_host(&c->record) || cgroups_limit(c->proxy.cgroups, &c->config.resources, problem));
 }
 
 static bool build(struct creation *c, struct container_process *init, struct problem *problem)
 {
 	if (!realpath(c->runtime->root, c->root))
 		return problem_set(problem, "cannot open %s: %m", c->runtime->root);
-	c->stand_in.has_private_root = root_is_private(record_string(&c->record, "rootfs"));
-	bool started = stand_in_start(&c->stand_in, init, problem);
-	if (c->stand_in.keeper)
-		record_set_process(&c->record, "keeper", c->stand_in.keeper);
+	c->proxy.has_private_root = root_is_private(record_string(&c->record, "rootfs"));
+	bool started = proxy_start(&c->proxy, init, problem);
+	if (c->proxy.keeper)
+		record_set_process(&c->record, "keeper", c->proxy.keeper);
 	if (!started)
 		return false;
 	record_set_process(&c->record, "stand_in", init->pid);
 	if (record_save(&c->record, problem) && hooks_run(c->runtime, &c->record, "prestart", "creating", problem) &&
 	    hooks_run(c->runtime, &c->record, "createRuntime", "creating", problem)) {
-		stand_in_release(&c->stand_in);
+		proxy_release(&c->proxy);
 		return true;
 	}
-	stand_in_abandon(&c->stand_in, init);
+	proxy_abandon(&c->proxy, init);
 	(void)!hooks_run(c->runtime, &c->record, "poststop", "stopped", &(struct problem){0});
 	return false;
 }
@@ -227,7 +227,7 @@ bool container_create(const struct container_runtime *runtime, const char *id, c
 {
 	if (geteuid() != 0)
 		return problem_set(problem, "containers need root; without it, use 'glovebox run'");
-	struct creation c = {.stand_in = {&c.config.process, io, .connect = connect_first, .enter = enter_first},
+	struct creation c = {.proxy = {&c.config.process, io, .connect = connect_first, .enter = enter_first},
 			     runtime,
 			     .record = NO_RECORD};
 	json_t *document = NULL;
@@ -242,15 +242,15 @@ bool container_create(const struct container_runtime *runtime, const char *id, c
 }
 
 struct execution {
-	struct stand_in stand_in;
+	struct proxy proxy;
 	char root[PATH_MAX];
 	const char *id;
 	int first; /* a pidfd */
 };
 
-static bool connect_another(struct stand_in *stand_in, struct client *client, struct problem *problem)
+static bool connect_another(struct proxy *proxy, struct client *client, struct problem *problem)
 {
-	struct execution *e = container_of(stand_in, struct execution, stand_in);
+	struct execution *e = container_of(proxy, struct execution, proxy);
 	AUTO_RECORD struct record record = NO_RECORD;
 	if (!record_open(&(struct container_runtime){e->root}, e->id, &record, problem))
 		return false;
@@ -258,10 +258,10 @@ static bool connect_another(struct stand_in *stand_in, struct client *client, st
 	return client_open(client, &record, problem);
 }
 
-static bool enter_another(struct stand_in *stand_in, struct client *client, struct problem *problem)
+static bool enter_another(struct proxy *proxy, struct client *client, struct problem *problem)
 {
-	AUTO_CLOSE int first = container_of(stand_in, struct execution, stand_in)->first;
-	return namespaces_join(first, stand_in->spec, stand_in->launcher, problem);
+	AUTO_CLOSE int first = container_of(proxy, struct execution, proxy)->first;
+	return namespaces_join(first, proxy->spec, proxy->launcher, problem);
 }
 
 /* What the description leaves out is the container's, as with runc. */
@@ -300,9 +300,9 @@ bool container_exec(const struct container_runtime *runtime, const char *id, jso
 			      .id = id};
 	if (!realpath(runtime->root, e.root))
 		return problem_set(problem, "cannot open %s: %m", runtime->root);
-	if (!stand_in_start(&e.stand_in, process, problem))
+	if (!proxy_start(&e.proxy, process, problem))
 		return false;
-	stand_in_release(&e.stand_in);
+	proxy_release(&e.proxy);
 	return true;
 }
 

@@ -180,14 +180,14 @@ static bool hand_over(struct survey *survey, int namespace, const struct record 
 
 bool interface_take_over(const struct record *record, struct client *client, struct problem *problem)
 {
-	AUTO_CLOSE int stand_in = record_open_process(record, "stand_in"), netlink = -1;
-	if (!make_sockets_in(stand_in, &netlink, NULL, NULL))
+	AUTO_CLOSE int proxy = record_open_process(record, "stand_in"), netlink = -1;
+	if (!make_sockets_in(proxy, &netlink, NULL, NULL))
 		return problem_set(problem, "cannot enter the container's network namespace: %m");
 	struct survey survey = {netlink};
 	bool ok = take_each(&survey, RTM_GETADDR, take_address, problem) &&
 		  (!survey.index || (take_each(&survey, RTM_GETLINK, take_link, problem) &&
 				     take_each(&survey, RTM_GETROUTE, take_route, problem) &&
-				     hand_over(&survey, stand_in, record, client, problem)));
+				     hand_over(&survey, proxy, record, client, problem)));
 	text_free(&survey.taken);
 	return ok;
 }

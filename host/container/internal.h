@@ -28,7 +28,7 @@ static inline void client_close(struct client *client)
 struct sockaddr_un pod_address(int folder);
 /* Connects to the pod whose founder has this folder. */
 MUST_CHECK bool client_connect(struct client *client, int folder, uint32_t container, struct problem *problem);
-/* The same for a container that exists. It is CONTAINER_NOT_RUNNING once its stand-in has ended. */
+/* The same for a container that exists. It is CONTAINER_NOT_RUNNING once its proxy process has ended. */
 MUST_CHECK bool client_open(struct client *client, const struct record *record, struct problem *problem);
 /* Sends a request, whose id it sets. The answer's body is then in client->answer.rest. */
 MUST_CHECK bool client_call(struct client *client, struct outgoing *request, struct problem *problem);
@@ -53,39 +53,39 @@ MUST_CHECK bool furnish(struct client *client, const struct container_config *co
 MUST_CHECK int detach_copy(int folder, const char *path, unsigned flags);
 
 /*
- * namespaces.c: takes a stand-in, which must have one thread, out of the host's namespaces and root for good.
- * launcher is a process that has not been reaped yet, and will be before anyone learns the stand-in's pid.
+ * namespaces.c: takes a proxy process, which must have one thread, out of the host's namespaces and root for good.
+ * launcher is a process that has not been reaped yet, and will be before anyone learns the proxy process's pid.
  */
 /* workbench is any folder that holds none of the container's trees. */
 MUST_CHECK bool namespaces_create(const struct container_config *config, const char *bundle, const char *workbench,
 				  pid_t launcher, struct problem *problem);
-/* first is a pidfd of the container's first stand-in, or -1 if that has ended. */
+/* first is a pidfd of the container's first proxy process, or -1 if that has ended. */
 MUST_CHECK bool namespaces_join(int first, const struct process_spec *spec, pid_t launcher, struct problem *problem);
 
-/* stand_in.c */
-#define STAND_IN_NAME "glovebox-guest"
+/* proxy.c */
+#define PROXY_NAME "glovebox-guest"
 
-struct stand_in {
+struct proxy {
 	const struct process_spec *spec;
 	const struct container_io *io;
 	json_t *cgroups;
 	/* Runs in the launcher, which has none of the caller's descriptors. May set keeper. */
-	bool (*connect)(struct stand_in *stand_in, struct client *client, struct problem *problem);
-	/* Runs in the stand-in, which inherits from the launcher. Ends in the container's namespaces. */
-	bool (*enter)(struct stand_in *stand_in, struct client *client, struct problem *problem);
+	bool (*connect)(struct proxy *proxy, struct client *client, struct problem *problem);
+	/* Runs in the proxy process, which inherits from the launcher. Ends in the container's namespaces. */
+	bool (*enter)(struct proxy *proxy, struct client *client, struct problem *problem);
 	bool has_private_root;
 	pid_t launcher, pid; /* as the host numbers them, for enter */
 	pid_t keeper;	     /* comes back to the caller, even after a failure */
-	int leash;	     /* the stand-in gives up if this closes before stand_in_release */
+	int leash;	     /* the proxy process gives up if this closes before proxy_release */
 };
 
-/* Returns once the guest process is loaded. After a failure the stand-in is gone. */
-MUST_CHECK bool stand_in_start(struct stand_in *stand_in, struct container_process *process, struct problem *problem);
+/* Returns once the guest process is loaded. After a failure the proxy process is gone. */
+MUST_CHECK bool proxy_start(struct proxy *proxy, struct container_process *process, struct problem *problem);
 /* One of these follows a start. */
-void stand_in_release(struct stand_in *stand_in);
-void stand_in_abandon(struct stand_in *stand_in, struct container_process *process);
+void proxy_release(struct proxy *proxy);
+void proxy_abandon(struct proxy *proxy, struct container_process *process);
 
-/* relay.c: the rest of a stand-in's life, with the guest's streams as descriptors 0 to 2. console may be -1. */
+/* relay.c: the rest of a proxy process's life, with the guest's streams as descriptors 0 to 2. console may be -1. */
 struct relay;
 /* Fills in the descriptors that follow the strings in a POD_SPAWN, for the caller to close. own_fds is /proc/self/fd.
  */

@@ -44,13 +44,13 @@ bool container_start(const struct container_runtime *runtime, const char *id, st
 	    hooks_run(runtime, &record, "poststart", "running", problem))
 		return true;
 	/* Engines cannot remove a container that stays created. */
-	AUTO_CLOSE int stand_in = record_open_process(&record, "stand_in");
-	if (pidfd_kill(stand_in))
-		pidfd_await(stand_in, KILL_MS);
+	AUTO_CLOSE int proxy = record_open_process(&record, "stand_in");
+	if (pidfd_kill(proxy))
+		pidfd_await(proxy, KILL_MS);
 	return false;
 }
 
-/* SIGKILL always works: if the sentry is stuck or lies, or only the last output is stuck, the stand-in gets it. */
+/* SIGKILL always works: if the sentry is stuck or lies, or only the last output is stuck, the proxy process gets it. */
 bool container_kill(const struct container_runtime *runtime, const char *id, int signal, bool all,
 		    struct problem *problem)
 {
@@ -58,13 +58,13 @@ bool container_kill(const struct container_runtime *runtime, const char *id, int
 	struct pod_signal body = {signal, all};
 	if (!record_open(runtime, id, &record, problem))
 		return false;
-	AUTO_CLOSE int stand_in = signal == SIGKILL ? record_open_process(&record, "stand_in") : -1;
+	AUTO_CLOSE int proxy = signal == SIGKILL ? record_open_process(&record, "stand_in") : -1;
 	if (ask(&record, &(struct outgoing){POD_KILL, .body = &body, .body_size = sizeof body}, problem)) {
-		if (stand_in >= 0 && !pidfd_await(stand_in, OBEY_MS))
-			pidfd_kill(stand_in);
+		if (proxy >= 0 && !pidfd_await(proxy, OBEY_MS))
+			pidfd_kill(proxy);
 		return true;
 	}
-	if (!pidfd_kill(stand_in) && !(all && problem->exit_code == CONTAINER_NOT_RUNNING))
+	if (!pidfd_kill(proxy) && !(all && problem->exit_code == CONTAINER_NOT_RUNNING))
 		return false;
 	*problem = (struct problem){0};
 	return true;

@@ -1,11 +1,12 @@
 /*
- * What an engine finds through a stand-in's pid. Podman and nerdctl copy files by entering its mount namespace or
+ * What an engine finds through a proxy process's pid. Podman and nerdctl copy files by entering its mount namespace or
  * by way of /proc/PID/root, as root, so it must hold nothing of the host's but the container's own trees.
  *
- * The stand-in's root is therefore the container's, with the same bind mounts. Nothing on it can be executed, since
- * that would run the image outside the sandbox. What only the sentry has (/proc, /dev, a tmpfs) is covered, so that
- * a copy fails rather than find it empty or fill a folder that the container never sees. Permissions do not stop
- * root, so the cover is the /proc folder of the stand-in's launcher: once that is reaped, every use of it is ESRCH.
+ * The proxy process's root is therefore the container's, with the same bind mounts. Nothing on it can be executed,
+ * since that would run the image outside the sandbox. What only the sentry has (/proc, /dev, a tmpfs) is covered, so
+ * that a copy fails rather than find it empty or fill a folder that the container never sees. Permissions do not stop
+ * root, so the cover is the /proc folder of the proxy process's launcher: once that is reaped, every use of it is
+ * ESRCH.
  */
 #include <fcntl.h>
 #include <linux/capability.h>

@@ -1,10 +1,10 @@
 /*
- * Starts a stand-in, and has it spawn its guest process.
+ * Starts a proxy process, and has it spawn its guest process.
  *
- * A stand-in has a pid namespace of its own, so that nobody who enters it sees the host's processes. A pod's keeper
- * must outlive it, and so cannot be its child. The caller therefore forks a launcher, which connects to the pod or
- * founds it, clones the stand-in as its own sibling, reports that pid and exits. The caller tells the stand-in its
- * pid, awaits its verdict, and only then reaps the launcher (see namespaces.c).
+ * A proxy process has a pid namespace of its own, so that nobody who enters it sees the host's processes. A pod's
+ * keeper must outlive it, and so cannot be its child. The caller therefore forks a launcher, which connects to the pod
+ * or founds it, clones the proxy process as its own sibling, reports that pid and exits. The caller tells the proxy
+ * process its pid, awaits its verdict, and only then reaps the launcher (see namespaces.c).
  */
 #include <fcntl.h>
 #include <sched.h>
@@ -22,11 +22,11 @@
 #include "host/container/internal.h"
 #include "lib/log.h"
 
-/* The stand-in's descriptors, after the three streams. The last two are /dev/null without a terminal. */
+/* The proxy process's descriptors, after the three streams. The last two are /dev/null without a terminal. */
 enum { LEASH_FD = 3, CONSOLE_FD, SENTRY_CONSOLE_FD, KEPT_FDS };
 
 struct verdict {
-	pid_t keeper, stand_in;
+	pid_t keeper, proxy;
 	struct problem problem;
 };
 
@@ -45,9 +45,9 @@ static bool keep_only(const int wanted[KEPT_FDS])
 /* Every signal stays blocked, for the relay to pass on. */
 static bool leave_the_caller(const struct container_io *io, struct problem *problem)
 {
-	prctl(PR_SET_NAME, STAND_IN_NAME, 0L, 0L, 0L);
+	prctl(PR_SET_NAME, PROXY_NAME, 0L, 0L, 0L);
 	if (setsid() < 0 || (io->dies_with_caller && prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0))
-		return problem_set(problem, "cannot start a stand-in: %m");
+		return problem_set(problem, "cannot start a proxy process: %m");
 	return !io->adopts_terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0 ||
 	       problem_set(problem, "cannot adopt the terminal: %m");
 }
@@ -77,14 +77,14 @@ static int pack_strings(const struct process_spec *spec, struct pod_spawn *body,
 	return fd;
 }
 
-static struct relay *spawn_guest(struct stand_in *self, struct client *client, struct problem *problem)
+static struct relay *spawn_guest(struct proxy *self, struct client *client, struct problem *problem)
 {
 	AUTO_CLOSE int own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (!leave_the_caller(self->io, problem) || !self->enter(self, client, problem))
 		return NULL;
 	const struct process_spec *spec = self->spec;
 	struct pod_spawn body = spec->spawn;
-	body.stand_in = self->pid;
+	body.proxy = self->pid;
 	int fds[] = {pack_strings(spec, &body, problem), body.terminal ? SENTRY_CONSOLE_FD : -1, -1, -1};
 	struct relay *relay =
 		fds[0] < 0 ? NULL : relay_create(body.terminal ? CONSOLE_FD : -1, own_fds, &body, fds + 1, problem);
@@ -98,7 +98,7 @@ static struct relay *spawn_guest(struct stand_in *self, struct client *client, s
 	return spawned ? relay : NULL;
 }
 
-__attribute__((noreturn)) static void be_stand_in(struct stand_in *self, struct client *client)
+__attribute__((noreturn)) static void be_proxy(struct proxy *self, struct client *client)
 {
 	struct verdict verdict = {self->keeper};
 	if (recv(LEASH_FD, &self->pid, sizeof self->pid, 0) != sizeof self->pid)
@@ -112,8 +112,7 @@ __attribute__((noreturn)) static void be_stand_in(struct stand_in *self, struct 
 	relay_run(relay, client->socket, self->has_private_root);
 }
 
-__attribute__((noreturn)) static void be_launcher(struct stand_in *self, const int fds[KEPT_FDS],
-						  struct verdict *verdict)
+__attribute__((noreturn)) static void be_launcher(struct proxy *self, const int fds[KEPT_FDS], struct verdict *verdict)
 {
 	struct client client = {-1};
 	if (!keep_only(fds) || chdir("/") < 0)
@@ -122,19 +121,19 @@ __attribute__((noreturn)) static void be_launcher(struct stand_in *self, const i
 		signal(number, SIG_DFL);
 	self->launcher = getpid();
 	if (!verdict->problem.exit_code && self->connect(self, &client, &verdict->problem)) {
-		verdict->stand_in =
+		verdict->proxy =
 			(pid_t)syscall(SYS_clone, (long)(CLONE_PARENT | CLONE_NEWPID | SIGCHLD), 0L, 0L, 0L, 0L);
-		if (verdict->stand_in == 0)
-			be_stand_in(self, &client);
-		if (verdict->stand_in < 0)
-			problem_set(&verdict->problem, "cannot start a stand-in: %m");
+		if (verdict->proxy == 0)
+			be_proxy(self, &client);
+		if (verdict->proxy < 0)
+			problem_set(&verdict->problem, "cannot start a proxy process: %m");
 	}
 	verdict->keeper = self->keeper;
 	send(LEASH_FD, verdict, sizeof *verdict, MSG_NOSIGNAL);
 	_exit(EXIT_SUCCESS);
 }
 
-static pid_t fork_launcher(struct stand_in *self, int leash, const int console[2])
+static pid_t fork_launcher(struct proxy *self, int leash, const int console[2])
 {
 	const int *streams = self->io->streams;
 	const int fds[KEPT_FDS] = {streams[0], streams[1], console[0] < 0 ? streams[2] : -1,
@@ -150,18 +149,18 @@ static pid_t fork_launcher(struct stand_in *self, int leash, const int console[2
 	return pid;
 }
 
-static bool await_verdict(struct stand_in *self, struct problem *problem)
+static bool await_verdict(struct proxy *self, struct problem *problem)
 {
 	struct verdict verdict;
 	if (TEMP_FAILURE_RETRY(recv(self->leash, &verdict, sizeof verdict, 0)) != sizeof verdict)
-		return problem_set(problem, "the container's stand-in was killed as it started");
+		return problem_set(problem, "the container's proxy process was killed as it started");
 	self->keeper = verdict.keeper;
-	self->pid = self->pid ?: verdict.stand_in;
+	self->pid = self->pid ?: verdict.proxy;
 	*problem = verdict.problem;
 	return !problem->exit_code;
 }
 
-bool stand_in_start(struct stand_in *self, struct container_process *process, struct problem *problem)
+bool proxy_start(struct proxy *self, struct container_process *process, struct problem *problem)
 {
 	int leash[2] = {-1, -1}, console[2] = {-1, -1};
 	bool has_sockets =
@@ -174,26 +173,27 @@ bool stand_in_start(struct stand_in *self, struct container_process *process, st
 	self->leash = leash[0];
 	close_fd(&leash[1]);
 	close_fd(&console[1]);
-	bool ok = launcher < 0 ? problem_set(problem, "cannot start a stand-in: %m") : await_verdict(self, problem);
+	bool ok =
+		launcher < 0 ? problem_set(problem, "cannot start a proxy process: %m") : await_verdict(self, problem);
 	*process = (struct container_process){self->pid, ok ? (int)syscall(SYS_pidfd_open, (long)self->pid, 0L) : -1,
 					      console[0]};
 	if (ok && (process->pidfd < 0 || send(self->leash, &self->pid, sizeof self->pid, MSG_NOSIGNAL) < 0))
-		ok = problem_set(problem, "cannot start a stand-in: %m");
+		ok = problem_set(problem, "cannot start a proxy process: %m");
 	ok = ok && await_verdict(self, problem);
 	if (launcher > 0)
 		TEMP_FAILURE_RETRY(waitpid(launcher, NULL, 0));
 	if (!ok)
-		stand_in_abandon(self, process);
+		proxy_abandon(self, process);
 	return ok;
 }
 
-void stand_in_release(struct stand_in *self)
+void proxy_release(struct proxy *self)
 {
 	send(self->leash, "", 1, MSG_NOSIGNAL);
 	close_fd(&self->leash);
 }
 
-void stand_in_abandon(struct stand_in *self, struct container_process *process)
+void proxy_abandon(struct proxy *self, struct container_process *process)
 {
 	if (process->pid > 0) {
 		kill(process->pid, SIGKILL);

@@ -1,4 +1,4 @@
-/* A stand-in at work: it carries the guest's streams or terminal, passes signals on, and ends as the guest did. */
+/* A proxy process at work: it carries the guest's streams or terminal, passes signals on, and ends as the guest did. */
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>

@@ -3,8 +3,8 @@
  *
  * The sentry may be hostile, and a setuid program on the host is a way to root for whoever can reach it. So a file
  * gets them only on the container's root filesystem, and only if no other host user can reach it by any name: that of
- * the root, of another mount of it, of its overlay's upper directory, or of a hard link. This runs in a stand-in, whose
- * root is the container's.
+ * the root, of another mount of it, of its overlay's upper directory, or of a hard link. This runs in a proxy process,
+ * whose root is the container's.
  */
 #include <fcntl.h>
 #include <limits.h>

@@ -5,7 +5,7 @@
 #include "host/container/internal.h"
 
 /* More than a pod can have, so that a sentry cannot keep us listing. */
-#define MOST_PROCESSES 65536
+#define MAX_PROCESSES 65536
 
 bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem)
 {
@@ -16,7 +16,7 @@ bool client_stats(struct client *client, struct pod_stats *stats, struct problem
 	       problem_set(problem, "the pod's kernel sent malformed figures");
 }
 
-/* While its stand-in lives, a container whose sentry does not answer counts as running. */
+/* While its proxy process lives, a container whose sentry does not answer counts as running. */
 const char *record_status(const struct record *record)
 {
 	static const char *const names[] = {
@@ -68,7 +68,7 @@ bool container_stats(const struct container_runtime *runtime, const char *id, st
 
 static bool list_processes(struct client *client, struct pod_process **entries, size_t *count, struct problem *problem)
 {
-	while (*count < MOST_PROCESSES) {
+	while (*count < MAX_PROCESSES) {
 		uint32_t after = *count ? (*entries)[*count - 1].pid : 0;
 		if (!client_call(client, &(struct outgoing){POD_PROCESSES, .body = &after, .body_size = sizeof after},
 				 problem))

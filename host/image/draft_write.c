@@ -10,7 +10,7 @@
 #include "lib/util.h"
 
 /* Past this many new files, one sync of the filesystem beats one of each. */
-enum { MOST_FILES_SYNCED_SINGLY = 256 };
+enum { MAX_FILES_SYNCED_SINGLY = 256 };
 
 struct writer {
 	struct draft *draft;
@@ -174,7 +174,7 @@ bool draft_write(struct draft *draft)
 {
 	struct writer writer = {.draft = draft, .header = {.version = IMAGE_VERSION, .created = time(NULL)}};
 	memcpy(writer.header.magic, IMAGE_MAGIC, sizeof writer.header.magic);
-	bool syncs_singly = draft->files <= MOST_FILES_SYNCED_SINGLY;
+	bool syncs_singly = draft->files <= MAX_FILES_SYNCED_SINGLY;
 	bool written = number_nodes(&writer) && settle_files(&writer, syncs_singly) && lay_out(&writer) &&
 		       write_index(&writer) && (syncs_singly ? fsync(draft->folder) : syncfs(draft->folder)) == 0;
 	if (!written)

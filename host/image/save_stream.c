@@ -28,7 +28,7 @@ static bool receive(struct receiver *receiver, void *bytes, size_t size)
 {
 	const struct save_source *source = receiver->source;
 	receiver->received += size;
-	if (receiver->received > source->most_bytes)
+	if (receiver->received > source->max_bytes)
 		return draft_fail(receiver->draft, "the sentry sent more than the sandbox could hold");
 	for (size_t done = 0, count; done < size; done += count)
 		if (!(count = source->receive(source->context, (char *)bytes + done, size - done)))

@@ -10,7 +10,7 @@ struct save_source {
 	/* Returns how many bytes it read; 0 at the end or after a failure. */
 	size_t (*receive)(void *context, void *bytes, size_t size);
 	void *context;
-	uint64_t most_bytes; /* of the whole stream */
+	uint64_t max_bytes; /* of the whole stream */
 };
 
 /* Returns false after setting the draft's problem. */

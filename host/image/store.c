@@ -20,7 +20,7 @@
 #define DEFAULT_TAG ":latest"
 #define STORED_SLASH '%'
 
-enum { MAX_NAME_BYTES = 200, FOLDERS_OPEN_AT_ONCE = 8, MOST_ATTEMPTS = 100 };
+enum { MAX_NAME_BYTES = 200, FOLDERS_OPEN_AT_ONCE = 8, MAX_ATTEMPTS = 100 };
 
 struct file_name {
 	char text[NAME_MAX + 1];
@@ -132,7 +132,7 @@ bool store_find(const char *name, struct image_version *version, struct problem 
 		return true;
 	if (!path_in_store(link_name(name).text, link, problem))
 		return false;
-	for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
 		struct file_name folder;
 		if (!read_link(AT_FDCWD, link, &folder))
 			return errno == ENOENT || problem_set(problem, "cannot read %s: %m", link);

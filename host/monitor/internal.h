@@ -33,7 +33,7 @@ struct monitor {
 	struct outcome outcome;
 	ktime_t start_time;
 	pid_t sentry; /* also names the session and process group of the whole sandbox */
-	struct warden *warden;
+	struct supervisor *supervisor;
 	struct watches *watches; /* NULL if it shares no host files */
 	bool enforces_public_root;
 

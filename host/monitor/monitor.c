@@ -248,7 +248,7 @@ static bool start_sentry(struct monitor *monitor)
 	bool launched = launch_sentry(&launch, &monitor->outcome.problem);
 	AUTO_CLOSE int status = launch.status;
 	monitor->sentry = launch.pid;
-	monitor->warden = launch.warden;
+	monitor->supervisor = launch.supervisor;
 	monitor->enforces_public_root = launch.enforces_public_root;
 	monitor->death.fd = launch.pidfd;
 	if (launched && events_watch(monitor->events, &monitor->death, EPOLLIN) < 0)
@@ -259,8 +259,8 @@ static bool start_sentry(struct monitor *monitor)
 static void note_confinement(struct monitor *monitor)
 {
 	const char *layers[MAX_LAYERS];
-	for (size_t i = 0, count = launch_layers(!monitor->warden, monitor->enforces_public_root, layers); i < count;
-	     i++)
+	for (size_t i = 0, count = launch_layers(!monitor->supervisor, monitor->enforces_public_root, layers);
+	     i < count; i++)
 		json_array_append_new(monitor->outcome.confinement, json_string(layers[i]));
 }
 
@@ -402,7 +402,7 @@ static void reap_sentry(struct monitor *monitor, bool expected)
 	if (monitor->death.active || !monitor->sealed)
 		kill_sentry(monitor);
 	TEMP_FAILURE_RETRY(syscall(SYS_waitid, (long)P_PIDFD, (long)monitor->death.fd, &end, (long)WEXITED, &usage));
-	warden_finish(monitor->warden);
+	supervisor_finish(monitor->supervisor);
 	/* The host leaves out stubs that the sentry had not yet reaped. Without a meter, the sentry's word helps. */
 	struct outcome *outcome = &monitor->outcome;
 	ktime_t at_least = outcome->cpu_time ?: (ktime_t)MIN(outcome->used.cpu_ns, INT64_MAX);

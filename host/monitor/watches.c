@@ -88,11 +88,11 @@ static int open_sentrys_file(struct watches *watches, int fd, bool is_for_chmod)
 	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", file);
 	ok = ok && read_proc(AT_FDCWD, path, &ours);
 	long long flags = number_after(&theirs, "\nflags:", 8);
-	const struct warden *warden = watches->monitor->warden;
+	const struct supervisor *supervisor = watches->monitor->supervisor;
 	if (ok && (is_for_chmod || !(flags & (O_PATH | O_WRONLY))) &&
 	    number_after(&theirs, "\nmnt_id:", 10) == number_after(&ours, "\nmnt_id:", 10) &&
 	    number_after(&theirs, "\nino:", 10) == number_after(&ours, "\nino:", 10) &&
-	    (!warden || warden_is_in_mount(warden, file, is_for_chmod)))
+	    (!supervisor || supervisor_is_in_mount(supervisor, file, is_for_chmod)))
 		return file;
 	close(file);
 	return -EACCES;

@@ -405,7 +405,7 @@ bool options_parse(struct run_options *options, char **words, struct problem *pr
 	       (options->help || take_program(options, options->arguments, problem));
 }
 
-bool options_parse_lasting(struct run_options *options, char **words, struct problem *problem)
+bool options_parse_staying_up(struct run_options *options, char **words, struct problem *problem)
 {
 	if (!take_options(options, words, 0, problem))
 		return false;

@@ -23,6 +23,6 @@ struct run_options {
 /* words ends with NULL. Free the options afterwards, also on failure. */
 MUST_CHECK bool options_parse(struct run_options *options, char **words, struct problem *problem);
 /* The same for a sandbox that stays up: it has no program, and no timeout unless one is given. */
-MUST_CHECK bool options_parse_lasting(struct run_options *options, char **words, struct problem *problem);
+MUST_CHECK bool options_parse_staying_up(struct run_options *options, char **words, struct problem *problem);
 void options_free(struct run_options *options);
 void options_print_help(FILE *to);

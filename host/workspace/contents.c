@@ -104,7 +104,7 @@ static size_t without_last_zeros(const uint8_t *bytes, size_t size)
 
 static int store_chunk(struct workspace *workspace, const struct index_key *key, const uint8_t *bytes, size_t length)
 {
-	uint8_t value[MOST_VALUE_BYTES] = {CHUNK_INLINE};
+	uint8_t value[MAX_VALUE_BYTES] = {CHUNK_INLINE};
 	if (!length)
 		return record_delete(workspace, key);
 	if (length < sizeof value) {

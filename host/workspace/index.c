@@ -13,8 +13,8 @@ enum {
 	PAGE_SIZE_LIMIT = 8192,
 	PAGE_HEADER_BYTES = 1,
 	ITEM_HEADER_BYTES = 4,
-	MOST_ITEMS = PAGE_SIZE_LIMIT / 12,
-	MOST_PAGES = 1024,
+	MAX_ITEMS = PAGE_SIZE_LIMIT / 12,
+	MAX_PAGES = 1024,
 };
 
 struct item {
@@ -27,7 +27,7 @@ struct page {
 	struct object_ref stored; /* none once it has changed */
 	uint8_t level;		  /* 0 for a leaf */
 	size_t count, size;
-	struct item *items[MOST_ITEMS + 1];
+	struct item *items[MAX_ITEMS + 1];
 };
 
 static size_t item_size(const struct item *item)
@@ -116,8 +116,8 @@ static bool parse_item(struct index *index, struct page *page, struct cursor *by
 	size_t size = cursor_le16(bytes);
 	struct cursor key = cursor_take(bytes, key_size);
 	struct cursor value = cursor_take(bytes, size);
-	if (bytes->bad || page->count == MOST_ITEMS || key_size > MOST_KEY_BYTES ||
-	    (page->level ? size != sizeof(struct object_ref) : size > MOST_VALUE_BYTES))
+	if (bytes->bad || page->count == MAX_ITEMS || key_size > MAX_KEY_BYTES ||
+	    (page->level ? size != sizeof(struct object_ref) : size > MAX_VALUE_BYTES))
 		return false;
 	struct item *item = item_create(index, key.at, key_size, value.at, size);
 	if (item)
@@ -181,7 +181,7 @@ int index_flush(struct index *index)
 /* Every operation starts here, which is where memory is given back. NULL on failure. */
 static struct page *top_page(struct index *index)
 {
-	if (index->page_count > index->most_pages && (index->top->stored.size || !index->objects->error)) {
+	if (index->page_count > index->max_pages && (index->top->stored.size || !index->objects->error)) {
 		if (page_flush(index, index->top))
 			return NULL;
 		index->stored = index->top->stored;
@@ -259,7 +259,7 @@ int index_get(struct index *index, const struct index_key *key, struct record *f
 
 static bool is_too_large(const struct page *page)
 {
-	return page->size > PAGE_SIZE_LIMIT || page->count >= MOST_ITEMS;
+	return page->size > PAGE_SIZE_LIMIT || page->count >= MAX_ITEMS;
 }
 
 static int split_child(struct index *index, struct page *parent, size_t at)
@@ -286,7 +286,7 @@ static int merge_child(struct index *index, struct page *parent, size_t at)
 	struct page *left = child_at(index, parent, at), *right = child_at(index, parent, at + 1);
 	if (!left || !right)
 		return index->objects->error; /* a damaged neighbour is left alone */
-	if (left->size + right->size - PAGE_HEADER_BYTES > PAGE_SIZE_LIMIT || left->count + right->count >= MOST_ITEMS)
+	if (left->size + right->size - PAGE_HEADER_BYTES > PAGE_SIZE_LIMIT || left->count + right->count >= MAX_ITEMS)
 		return 0;
 	mark_changed(index, left);
 	mark_changed(index, right);
@@ -372,7 +372,7 @@ int index_delete(struct index *index, const struct index_key *key)
 
 void index_init(struct index *index, struct objects *objects, const struct object_ref *stored)
 {
-	*index = (struct index){.objects = objects, .stored = *stored, .most_pages = MOST_PAGES};
+	*index = (struct index){.objects = objects, .stored = *stored, .max_pages = MAX_PAGES};
 }
 
 void index_destroy(struct index *index)

@@ -9,26 +9,26 @@
 #pragma once
 #include "host/workspace/objects.h"
 
-enum { MOST_KEY_BYTES = 9 + NAME_MAX, MOST_VALUE_BYTES = 1025 };
+enum { MAX_KEY_BYTES = 9 + NAME_MAX, MAX_VALUE_BYTES = 1025 };
 
 /* Keys are ordered as memcmp orders them, shorter ones first. */
 struct index_key {
 	size_t size;
-	uint8_t bytes[MOST_KEY_BYTES + 1]; /* with room to append a byte, which gives the next key */
+	uint8_t bytes[MAX_KEY_BYTES + 1]; /* with room to append a byte, which gives the next key */
 };
 
 struct record {
 	struct index_key key;
 	size_t size;
-	uint8_t value[MOST_VALUE_BYTES];
+	uint8_t value[MAX_VALUE_BYTES];
 };
 
 struct index {
 	struct objects *objects;
 	struct object_ref stored; /* the top page as of the last flush; none for an empty index */
 	struct page *top;
-	size_t page_count, most_pages; /* in memory */
-	size_t changed_pages;	       /* those of them that the next flush writes */
+	size_t page_count, max_pages; /* in memory */
+	size_t changed_pages;	      /* those of them that the next flush writes */
 };
 
 void index_init(struct index *index, struct objects *objects, const struct object_ref *stored);

@@ -35,7 +35,7 @@ struct survey {
 };
 
 /* Looks through what is stored until it finds a file that the key sealed. key may be NULL. */
-static bool survey(const struct vault_key *key, struct survey *found, struct problem *problem)
+static bool survey(const struct user_key *key, struct survey *found, struct problem *problem)
 {
 	static const char *const folders[] = {SECRETS_FOLDER, WORKSPACES_FOLDER, VOLUMES_FOLDER};
 	char paths[ARRAY_SIZE(folders)][PATH_MAX], *roots[ARRAY_SIZE(folders) + 1] = {0};
@@ -94,7 +94,7 @@ static const char *skip(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
 }
 
-static bool derive(struct vault_key *key, const char *text, struct problem *problem)
+static bool derive(struct user_key *key, const char *text, struct problem *problem)
 {
 	text = skip(skip(text, BYTE_ORDER_MARK), KEY_PREFIX);
 	if (skip(text, KEY_FAMILY) != text)
@@ -115,7 +115,7 @@ static bool derive(struct vault_key *key, const char *text, struct problem *prob
 			   key->path);
 }
 
-static bool read_key(struct vault_key *key, int fd, struct problem *problem)
+static bool read_key(struct user_key *key, int fd, struct problem *problem)
 {
 	char text[256] = "";
 	size_t size = 0;
@@ -128,14 +128,14 @@ static bool read_key(struct vault_key *key, int fd, struct problem *problem)
 	return ok;
 }
 
-static bool load_named(struct vault_key *key, const char *path, struct problem *problem)
+static bool load_named(struct user_key *key, const char *path, struct problem *problem)
 {
 	snprintf(key->path, sizeof key->path, "%s", path);
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 	return fd < 0 ? problem_set(problem, "GLOVEBOX_KEY_FILE=%s: %m", path) : read_key(key, fd, problem);
 }
 
-static bool load_own(struct vault_key *key, bool may_create, struct problem *problem)
+static bool load_own(struct user_key *key, bool may_create, struct problem *problem)
 {
 	if (!state_path(STATE_CONFIG, KEY_FOLDER "/" KEY_NAME, key->path, problem))
 		return false;
@@ -151,11 +151,11 @@ static bool load_own(struct vault_key *key, bool may_create, struct problem *pro
 	return read_key(key, fd, problem);
 }
 
-static struct vault_key *load(bool may_create, struct problem *problem)
+static struct user_key *load(bool may_create, struct problem *problem)
 {
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0});
 	/* This memory is never swapped out. */
-	struct vault_key *key = sodium_init() < 0 ? NULL : sodium_malloc(sizeof *key);
+	struct user_key *key = sodium_init() < 0 ? NULL : sodium_malloc(sizeof *key);
 	if (!key) {
 		problem_set(problem, "cannot start libsodium: %m");
 		return NULL;
@@ -168,16 +168,16 @@ static struct vault_key *load(bool may_create, struct problem *problem)
 }
 
 /* A service outlives its reading of the key. What it encrypted after the file was lost would be lost too. */
-static bool is_still_stored(const struct vault_key *key, struct problem *problem)
+static bool is_still_stored(const struct user_key *key, struct problem *problem)
 {
-	struct vault_key *now = key->is_from_pipe ? NULL : load(false, problem);
+	struct user_key *now = key->is_from_pipe ? NULL : load(false, problem);
 	bool is_same = key->is_from_pipe || (now && memcmp(now->id, key->id, sizeof key->id) == 0);
 	sodium_free(now);
 	return is_same || problem_set(problem, "the key %s has changed since glovebox started; put it back, or restart",
 				      key->path);
 }
 
-static bool suits_stored_data(const struct vault_key *key, struct problem *problem)
+static bool suits_stored_data(const struct user_key *key, struct problem *problem)
 {
 	struct survey found = {0};
 	return survey(key, &found, problem) &&
@@ -188,12 +188,12 @@ static bool suits_stored_data(const struct vault_key *key, struct problem *probl
 			    found.example, key->path));
 }
 
-const struct vault_key *key_load(bool for_new_data, struct problem *problem)
+const struct user_key *key_load(bool for_new_data, struct problem *problem)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static struct vault_key *loaded;
+	static struct user_key *loaded;
 	pthread_mutex_lock(&lock);
-	const struct vault_key *earlier = loaded, *key = loaded = loaded ?: load(for_new_data, problem);
+	const struct user_key *earlier = loaded, *key = loaded = loaded ?: load(for_new_data, problem);
 	pthread_mutex_unlock(&lock);
 	if (!key || !for_new_data)
 		return key;

@@ -11,7 +11,7 @@
 
 enum { KEY_BYTES = 32, KEY_ID_BYTES = 16 };
 
-struct vault_key {
+struct user_key {
 	uint8_t files[KEY_BYTES];   /* for sealed files */
 	uint8_t objects[KEY_BYTES]; /* for a workspace's objects */
 	uint8_t id[KEY_ID_BYTES];   /* public: tells a wrong key from damage */
@@ -24,4 +24,4 @@ struct vault_key {
  * must be one that the stored data uses. It is made only if nothing is stored and GLOVEBOX_KEY_FILE is not set.
  * NULL on failure.
  */
-MUST_CHECK const struct vault_key *key_load(bool for_new_data, struct problem *problem);
+MUST_CHECK const struct user_key *key_load(bool for_new_data, struct problem *problem);

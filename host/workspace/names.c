@@ -6,7 +6,7 @@
 #include "host/workspace/nodes.h"
 #include "lib/cursor.h"
 
-enum { NAMELESS_LIST = 0, MOST_LINKS = 65000, FOLDER_SIZE = 4096 };
+enum { NAMELESS_LIST = 0, MAX_LINKS = 65000, FOLDER_SIZE = 4096 };
 
 static struct index_key entry_key(uint64_t folder, const char *name)
 {
@@ -158,7 +158,7 @@ int node_link(struct workspace *workspace, uint64_t folder, const char *name, ui
 	error = error ?: node_stat(workspace, node, &status);
 	if (error)
 		return error;
-	if (S_ISDIR(status.mode) || status.links >= MOST_LINKS)
+	if (S_ISDIR(status.mode) || status.links >= MAX_LINKS)
 		return S_ISDIR(status.mode) ? -EPERM : -EMLINK;
 	if (!status.links++)
 		error = delete_entry(workspace, nameless_key(node));

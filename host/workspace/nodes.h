@@ -12,10 +12,10 @@
 #include "host/workspace/index.h"
 #include "host/workspace/workspace.h"
 
-enum { MOST_WORKSPACE_NAME_BYTES = 100 };
+enum { MAX_WORKSPACE_NAME_BYTES = 100 };
 
 struct workspace {
-	char name[sizeof VOLUME_PREFIX + MOST_WORKSPACE_NAME_BYTES];
+	char name[sizeof VOLUME_PREFIX + MAX_WORKSPACE_NAME_BYTES];
 	pthread_mutex_t mutex;
 	int folder, lock;
 	uint64_t next_number;

@@ -34,7 +34,7 @@ void objects_init(struct objects *objects, int folder, bool writable)
 {
 	objects->folder = folder;
 	objects->writable = writable;
-	objects->most_bytes = UINT64_MAX;
+	objects->max_bytes = UINT64_MAX;
 	for (size_t i = 0; i < OPEN_PACKS; i++)
 		objects->packs[i].fd = -1;
 }
@@ -104,7 +104,7 @@ static void start_next_pack(struct objects *objects)
 int object_write(struct objects *objects, const void *bytes, size_t size, bool doubled, struct object_ref *ref)
 {
 	size_t padded = align_up(size, BLOCK_BYTES), total = padded << doubled;
-	if (objects->stored_bytes + total > objects->most_bytes)
+	if (objects->stored_bytes + total > objects->max_bytes)
 		return objects_fail(objects, -EDQUOT);
 	if (objects->end % PACK_BYTES + total >= PACK_BYTES)
 		start_next_pack(objects);
@@ -198,8 +198,8 @@ int objects_sync(struct objects *objects)
 int objects_reserve(struct objects *objects, uint64_t bytes)
 {
 	/* An object that does not fit into a pack leaves the rest of it unused. */
-	uint64_t packs_ended = (objects->end % PACK_BYTES + bytes + MOST_OBJECT_BYTES) / PACK_BYTES;
-	uint64_t goal = objects->end + bytes + packs_ended * MOST_OBJECT_BYTES;
+	uint64_t packs_ended = (objects->end % PACK_BYTES + bytes + MAX_OBJECT_BYTES) / PACK_BYTES;
+	uint64_t goal = objects->end + bytes + packs_ended * MAX_OBJECT_BYTES;
 	for (uint64_t at; (at = MAX(objects->reserved_end, objects->end)) < goal;) {
 		uint64_t size = MIN(goal - at, PACK_BYTES - at % PACK_BYTES);
 		int fd = open_pack(objects, at / PACK_BYTES, O_CREAT);

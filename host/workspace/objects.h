@@ -14,7 +14,7 @@
 #include "host/workspace/key.h"
 #include "lib/text.h"
 
-enum { MOST_OBJECT_BYTES = WORKSPACE_CHUNK_BYTES, OPEN_PACKS = 8 };
+enum { MAX_OBJECT_BYTES = WORKSPACE_CHUNK_BYTES, OPEN_PACKS = 8 };
 
 struct __attribute__((packed)) object_ref {
 	uint64_t address;
@@ -29,13 +29,13 @@ struct garbage {
 };
 
 struct objects {
-	const struct vault_key *key;
+	const struct user_key *key;
 	int folder;
 	bool writable;
 	uint64_t generation; /* of the last commit */
 	uint64_t committed_end, end, reserved_end;
 	uint64_t stored_bytes; /* of the objects in use */
-	uint64_t most_bytes;   /* past which writes fail with -EDQUOT */
+	uint64_t max_bytes;    /* past which writes fail with -EDQUOT */
 	struct text garbage;   /* of struct garbage */
 	int error;
 	int read_error; /* the first; -EBADMSG for damage */
@@ -44,7 +44,7 @@ struct objects {
 		uint64_t number;
 		int fd;
 	} packs[OPEN_PACKS];
-	uint8_t buffer[MOST_OBJECT_BYTES];
+	uint8_t buffer[MAX_OBJECT_BYTES];
 };
 
 /* Readies a zeroed one. It borrows the folder. */
@@ -53,7 +53,7 @@ void objects_destroy(struct objects *objects);
 /* Notes an error, if it is the first, and returns it. */
 int objects_fail(struct objects *objects, int error);
 
-/* size is from 1 to MOST_OBJECT_BYTES, or to half of that for one that is doubled. */
+/* size is from 1 to MAX_OBJECT_BYTES, or to half of that for one that is doubled. */
 MUST_CHECK int object_write(struct objects *objects, const void *bytes, size_t size, bool doubled,
 			    struct object_ref *ref);
 /* The bytes last until the next read or write. NULL on failure. */

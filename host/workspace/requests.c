@@ -277,7 +277,7 @@ void session_limit_growth(struct session *session, uint64_t bytes)
 {
 	struct objects *objects = &session->workspace->objects;
 	session->ceiling = session->max_bytes = objects->stored_bytes + MIN(bytes, INT64_MAX / 2);
-	objects->most_bytes = session->max_bytes + MAX_OVERDRAFT;
+	objects->max_bytes = session->max_bytes + MAX_OVERDRAFT;
 }
 
 void session_set_room(struct session *session, uint64_t bytes)
@@ -287,7 +287,7 @@ void session_set_room(struct session *session, uint64_t bytes)
 	uint64_t most = (bytes ? session->ceiling : session->max_bytes) ?: UINT64_MAX;
 	session->max_bytes = MIN(objects->stored_bytes + MIN(bytes, INT64_MAX / 2), most) ?: 1;
 	/* What was granted before must still fit. */
-	objects->most_bytes = MAX(session->max_bytes, objects->stored_bytes + bytes_owed(session)) + MAX_OVERDRAFT;
+	objects->max_bytes = MAX(session->max_bytes, objects->stored_bytes + bytes_owed(session)) + MAX_OVERDRAFT;
 }
 
 bool session_is_unsettled(const struct session *session)

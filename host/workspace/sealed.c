@@ -12,7 +12,7 @@
 
 #define SEALED_MAGIC "glovebox"
 
-enum { MOST_SEALED_BYTES = 1 << 30, TAG_BYTES = crypto_aead_xchacha20poly1305_ietf_ABYTES };
+enum { MAX_SEALED_BYTES = 1 << 30, TAG_BYTES = crypto_aead_xchacha20poly1305_ietf_ABYTES };
 
 struct sealed_header {
 	char magic[sizeof SEALED_MAGIC - 1];
@@ -68,7 +68,7 @@ int sealed_write(const struct sealed_file *file, const void *bytes, size_t size)
 	uint32_t version = file->version ?: 1;
 	describe(file, version, &label);
 	size_t total = sizeof(struct sealed_header) + size + TAG_BYTES;
-	if (total > MOST_SEALED_BYTES)
+	if (total > MAX_SEALED_BYTES)
 		return -EFBIG;
 	struct sealed_header *header = label.failed ? NULL : malloc(total);
 	if (!header)
@@ -121,7 +121,7 @@ static bool unseal(const struct sealed_file *file, struct text *contents, struct
 bool sealed_read(const struct sealed_file *file, struct text *contents, struct problem *problem)
 {
 	AUTO_CLOSE int fd = openat(file->folder, file->file_name, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || !read_all(fd, contents, MOST_SEALED_BYTES))
+	if (fd < 0 || !read_all(fd, contents, MAX_SEALED_BYTES))
 		return problem_set(problem, "cannot read %s '%s': %m", file->kind, file->name);
 	return unseal(file, contents, problem);
 }

@@ -12,7 +12,7 @@
 #define DRAFT_PREFIX ".draft-" /* of a file that has not got its name yet */
 
 struct sealed_file {
-	const struct vault_key *key;
+	const struct user_key *key;
 	int folder;
 	const char *file_name;
 	const char *kind, *name; /* such as "secret" and "TOKEN". The file opens under no others */

@@ -43,7 +43,7 @@ bool secret_set(const char *name, const char *value, size_t size, struct problem
 {
 	if (!size)
 		return problem_set(problem, "the value for secret '%s' is empty; give it on standard input", name);
-	if (size > MOST_SECRET_BYTES || memchr(value, 0, size))
+	if (size > MAX_SECRET_BYTES || memchr(value, 0, size))
 		return problem_set(problem, "a secret is text of up to 64K; keep a file that is not in a workspace");
 	AUTO_CLOSE int folder = open_folder_for(name, problem);
 	struct sealed_file file = {folder < 0 ? NULL : key_load(true, problem), folder, name, "secret", name};

@@ -4,7 +4,7 @@
 #include "lib/text.h"
 
 #define SECRETS_FOLDER "secrets"
-#define MOST_SECRET_BYTES 65536
+#define MAX_SECRET_BYTES 65536
 
 /* The value has no NUL. It replaces any earlier one. */
 MUST_CHECK bool secret_set(const char *name, const char *value, size_t size, struct problem *problem);

@@ -20,7 +20,7 @@
 #define DISK_CHECK_INTERVAL (NS_PER_SEC / 2)
 #define MAX_COMMIT_WAIT (120 * NS_PER_SEC)
 
-enum { MOST_WORKSPACES = 16, NS_PER_BYTE = 100 };
+enum { MAX_WORKSPACES = 16, NS_PER_BYTE = 100 };
 
 struct attachment {
 	char *name, *guest_path;
@@ -41,7 +41,7 @@ struct workspaces {
 	const char *sandbox_id;
 	uint64_t growth;
 	size_t count;
-	struct attachment all[MOST_WORKSPACES]; /* an outer one comes before those inside it */
+	struct attachment all[MAX_WORKSPACES]; /* an outer one comes before those inside it */
 };
 
 static struct workspaces *workspaces_of(struct service *service)
@@ -268,8 +268,8 @@ bool workspace_service_add(struct service *service, const char *name, const char
 			   struct problem *problem)
 {
 	struct workspaces *self = workspaces_of(service);
-	if (self->count == MOST_WORKSPACES)
-		return problem_set(problem, "a sandbox can have at most %d workspaces", MOST_WORKSPACES);
+	if (self->count == MAX_WORKSPACES)
+		return problem_set(problem, "a sandbox can have at most %d workspaces", MAX_WORKSPACES);
 	for (size_t i = 0; i < self->count; i++)
 		if (strcmp(self->all[i].guest_path, guest_path) == 0)
 			return problem_set(problem,

@@ -47,7 +47,7 @@ static bool is_valid_name(const char *name)
 	for (size_t i = 0; i < length; i++)
 		if (name[i] == '/' || name[i] == ':' || iscntrl((unsigned char)name[i]))
 			return false;
-	return length && length <= MOST_WORKSPACE_NAME_BYTES && name[0] != '.' && name[0] != '-';
+	return length && length <= MAX_WORKSPACE_NAME_BYTES && name[0] != '.' && name[0] != '-';
 }
 
 static bool say_missing(const char *name, struct problem *problem)
@@ -117,7 +117,7 @@ static struct workspace *acquire(const char *name, bool writable, bool may_creat
 		problem_set(
 			problem,
 			"'%s' cannot name a workspace: use up to %d bytes without '/' or ':', and no '.' or '-' first",
-			name, MOST_WORKSPACE_NAME_BYTES);
+			name, MAX_WORKSPACE_NAME_BYTES);
 		errno = EINVAL;
 		return NULL;
 	}

@@ -4,7 +4,7 @@
  * The keeper accepts connections to the pod's socket and hands each to the sentry, as POD_CONNECTION on the service's
  * channel. The sentry closes that channel once no connection is left. On a connection, requests are framed as in
  * protocol.h and answered one at a time, by POD_DONE or POD_FAILED. The header's id names the container: it is the
- * host pid of the stand-in of its first process.
+ * host pid of the proxy process of its first process.
  *
  * Trust: as in protocol.h. The sentry sends no descriptor.
  */
@@ -102,7 +102,7 @@ struct pod_mount {
  * console's channel, or else an input socket and pipes for the output and, unless they are merged, for errors.
  */
 struct pod_spawn {
-	uint32_t stand_in;
+	uint32_t proxy;
 	uint32_t uid, gid, umask;
 	uint32_t argument_count, variable_count, string_bytes;
 	int32_t oom_score_adjust;
@@ -137,7 +137,7 @@ struct pod_stats {
 
 struct pod_process {
 	uint32_t pid, parent, uid; /* as the guest sees them */
-	uint32_t stand_in;	   /* 0 for a process that the guest made */
+	uint32_t proxy;		   /* 0 for a process that the guest made */
 	uint64_t cpu_ns;
 	char name[16];
 };

@@ -1,7 +1,7 @@
 /*
  * caller: what fs/ and net/ may know of the task whose syscall they serve.
  *
- * On a fiber that is no task's, the caller has pid 0 and no limits, and is root unless it is a deputy.
+ * On a fiber that is no task's, the caller has pid 0 and no limits, and is root unless it has acting credentials.
  * Sleeping: never.
  */
 #pragma once

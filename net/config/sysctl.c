@@ -77,7 +77,7 @@ int net_setting_store(const struct net_setting *setting, const char *text)
 	if (setting->value) {
 		if (have_same_words(setting->value, text))
 			return 0;
-		note_unsupported("changing net.%s.%s", setting->folder, setting->name);
+		note_unsupported("changing net.%s.%s", setting->directory, setting->name);
 		return -EPERM;
 	}
 	uint32_t numbers[2], count = 0;
@@ -88,8 +88,8 @@ int net_setting_store(const struct net_setting *setting, const char *text)
 		if (count == setting->count || !isdigit((unsigned char)*text))
 			return -EINVAL;
 		if (number < setting->lowest || number > setting->highest) {
-			note_unsupported("net.%s.%s outside %u to %u", setting->folder, setting->name, setting->lowest,
-					 setting->highest);
+			note_unsupported("net.%s.%s outside %u to %u", setting->directory, setting->name,
+					 setting->lowest, setting->highest);
 			return -EINVAL;
 		}
 		numbers[count++] = number;

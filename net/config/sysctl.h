@@ -13,13 +13,13 @@ struct net_sysctls {
 extern struct net_sysctls net_sysctls;
 
 struct net_setting {
-	const char *folder, *name;
+	const char *directory, *name;
 	const char *value; /* of one that is fixed, without a newline */
 	uint32_t *numbers; /* of one that is not */
 	uint32_t count, lowest, highest;
 };
 
-/* Sorted by folder. A NULL name ends the table. */
+/* Sorted by directory. A NULL name ends the table. */
 extern const struct net_setting net_settings[];
 
 void net_setting_show(const struct net_setting *setting, struct text *out);

@@ -345,9 +345,9 @@ static int start_connecting(struct tcp_socket *self, const struct socket_address
 static int await_connection(struct tcp_socket *self, bool nonblocking, int unfinished)
 {
 	struct socket *socket = &self->inet.socket;
-	struct patience patience = patience_to_send(socket, nonblocking);
+	struct timeout timeout = timeout_to_send(socket, nonblocking);
 	while (self->state == STATE_SYN_SENT) {
-		int error = socket_wait(&socket->readiness, POLLOUT, &patience);
+		int error = socket_wait(&socket->readiness, POLLOUT, &timeout);
 		if (error)
 			return error == -EAGAIN ? unfinished : error;
 	}

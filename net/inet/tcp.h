@@ -58,8 +58,8 @@ static inline struct tcp_socket *tcp_of(struct socket *socket)
 struct connection_status tcp_socket_status(const struct tcp_socket *self, bool exact);
 
 /* tcp_transfer.c */
-ssize_t tcp_socket_send(struct socket *socket, struct message *message);
-ssize_t tcp_socket_receive(struct socket *socket, struct message *message);
+ssize_t tcp_socket_send(struct socket *socket, struct socket_message *message);
+ssize_t tcp_socket_receive(struct socket *socket, struct socket_message *message);
 uint32_t tcp_socket_poll(struct socket *socket);
 long tcp_socket_measure(struct socket *socket, unsigned request);
 

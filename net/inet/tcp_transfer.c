@@ -28,7 +28,7 @@ static int check_control(const struct control *control)
 	return more;
 }
 
-ssize_t tcp_socket_send(struct socket *socket, struct message *message)
+ssize_t tcp_socket_send(struct socket *socket, struct socket_message *message)
 {
 	struct tcp_socket *self = tcp_of(socket);
 	if (message->flags & MSG_FASTOPEN) {
@@ -37,7 +37,7 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 	}
 	if (message->control.size && check_control(&message->control))
 		return -EINVAL;
-	struct patience patience = patience_to_send(socket, message->flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_send(socket, message->flags & MSG_DONTWAIT);
 	ssize_t sent = 0, result;
 	do {
 		if (self->state == STATE_SYN_SENT) {
@@ -54,7 +54,7 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 				break;
 		}
 		if (result == -EAGAIN)
-			result = socket_wait(&socket->readiness, POLLOUT, &patience);
+			result = socket_wait(&socket->readiness, POLLOUT, &timeout);
 		else if (result > 0 && !message_goes_on(message, sent, result))
 			break;
 	} while (result >= 0);
@@ -62,7 +62,7 @@ ssize_t tcp_socket_send(struct socket *socket, struct message *message)
 	return sent ? sent : result;
 }
 
-static ssize_t receive_urgent(struct tcp_socket *self, struct message *message)
+static ssize_t receive_urgent(struct tcp_socket *self, struct socket_message *message)
 {
 	struct connection *connection = self->connection;
 	if (!connection || !connection->ops->receive_urgent || self->inet.socket.options.urgent_inline)
@@ -94,20 +94,20 @@ static bool more_may_come(const struct tcp_socket *self)
 }
 
 /* A peek cannot gather its bytes piece by piece, so it waits until all are there. */
-static int await_peekable(struct tcp_socket *self, size_t wanted, struct patience *patience)
+static int await_peekable(struct tcp_socket *self, size_t wanted, struct timeout *timeout)
 {
 	for (;;) {
 		struct connection_status status = tcp_socket_status(self, true);
 		if (status.readable >= wanted || status.is_full || status.urgent || !more_may_come(self))
 			return 0;
-		int error = socket_wait(&self->inet.socket.readiness, POLLIN, patience);
+		int error = socket_wait(&self->inet.socket.readiness, POLLIN, timeout);
 		if (error)
 			return status.readable ? 0 : error;
 	}
 }
 
-static ssize_t receive_stream(struct tcp_socket *self, struct message *message, size_t wanted,
-			      struct patience *patience)
+static ssize_t receive_stream(struct tcp_socket *self, struct socket_message *message, size_t wanted,
+			      struct timeout *timeout)
 {
 	ssize_t received = 0;
 	for (;;) {
@@ -133,12 +133,12 @@ static ssize_t receive_stream(struct tcp_socket *self, struct message *message, 
 		if (received && ((size_t)received >= wanted || !more_may_come(self)))
 			return received;
 		if (result != -EAGAIN || (result = end_of_stream(self)) != -EAGAIN ||
-		    (result = socket_wait(&self->inet.socket.readiness, POLLIN, patience)))
+		    (result = socket_wait(&self->inet.socket.readiness, POLLIN, timeout)))
 			return received ? received : result;
 	}
 }
 
-ssize_t tcp_socket_receive(struct socket *socket, struct message *message)
+ssize_t tcp_socket_receive(struct socket *socket, struct socket_message *message)
 {
 	struct tcp_socket *self = tcp_of(socket);
 	if (message->flags & MSG_ERRQUEUE)
@@ -147,14 +147,14 @@ ssize_t tcp_socket_receive(struct socket *socket, struct message *message)
 		return -ENOTCONN;
 	if (message->flags & MSG_OOB)
 		return receive_urgent(self, message);
-	struct patience patience = patience_to_receive(socket, message->flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_receive(socket, message->flags & MSG_DONTWAIT);
 	size_t wanted = message->data.left;
 	if (!(message->flags & MSG_WAITALL))
 		wanted = MIN(wanted, (size_t)socket->options.receive_low_water);
 	bool peeks = message->flags & MSG_PEEK;
-	ssize_t received = peeks && wanted > 1 ? await_peekable(self, wanted, &patience) : 0;
+	ssize_t received = peeks && wanted > 1 ? await_peekable(self, wanted, &timeout) : 0;
 	if (!received)
-		received = receive_stream(self, message, peeks ? 1 : wanted, &patience);
+		received = receive_stream(self, message, peeks ? 1 : wanted, &timeout);
 	if (received > 0 && !peeks)
 		self->bytes_received += received;
 	if (received > 0)

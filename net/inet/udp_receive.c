@@ -135,7 +135,7 @@ static struct sock_extended_err explain(const struct datagram *report)
 					  is_refusal ? ICMP6_DST_UNREACH_NOPORT : ICMP6_DST_UNREACH_ADDR};
 }
 
-static ssize_t receive_error(struct udp_socket *self, struct message *message)
+static ssize_t receive_error(struct udp_socket *self, struct socket_message *message)
 {
 	struct socket *socket = &self->inet.socket;
 	struct datagram *report = datagram_first(&self->errors);
@@ -163,7 +163,7 @@ static ssize_t receive_error(struct udp_socket *self, struct message *message)
 	return result < 0 ? result : (ssize_t)fits;
 }
 
-ssize_t udp_socket_receive(struct socket *socket, struct message *message)
+ssize_t udp_socket_receive(struct socket *socket, struct socket_message *message)
 {
 	struct udp_socket *self = udp_of(socket);
 	if (message->flags & MSG_ERRQUEUE)

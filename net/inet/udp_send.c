@@ -96,7 +96,7 @@ static int choose_destination(const struct inet_socket *inet, const struct socke
 }
 
 /* Fills in where a message goes, and how. */
-static int address_outgoing(const struct inet_socket *inet, const struct message *message, struct outgoing *out)
+static int address_outgoing(const struct inet_socket *inet, const struct socket_message *message, struct outgoing *out)
 {
 	struct datagram_header *header = &out->header;
 	const struct ip_address *to = &header->destination.ip, *from = &header->source.ip;
@@ -173,7 +173,7 @@ int udp_transmit(struct udp_socket *self)
 }
 
 /* Adds the message's bytes to self->corked, which starts as a copy of *out. On failure the datagram is lost. */
-static int gather(struct udp_socket *self, const struct outgoing *out, struct message *message)
+static int gather(struct udp_socket *self, const struct outgoing *out, struct socket_message *message)
 {
 	size_t before = out->size, added = message->data.left;
 	int error = before + added > largest_payload(out) ? -EMSGSIZE : 0;
@@ -192,7 +192,7 @@ static int gather(struct udp_socket *self, const struct outgoing *out, struct me
 	return error;
 }
 
-ssize_t udp_socket_send(struct socket *socket, struct message *message)
+ssize_t udp_socket_send(struct socket *socket, struct socket_message *message)
 {
 	struct udp_socket *self = udp_of(socket);
 	size_t size = message->data.left;

@@ -195,7 +195,7 @@ static void serve_request(struct netlink_socket *self, const struct nlmsghdr *re
 		conclude(answer, NLMSG_ERROR, error, body);
 }
 
-static ssize_t netlink_send(struct socket *socket, struct message *message)
+static ssize_t netlink_send(struct socket *socket, struct socket_message *message)
 {
 	size_t size = message->data.left;
 	if (message->flags & MSG_OOB)
@@ -223,7 +223,7 @@ static ssize_t netlink_send(struct socket *socket, struct message *message)
 	}
 }
 
-static ssize_t netlink_receive(struct socket *socket, struct message *message)
+static ssize_t netlink_receive(struct socket *socket, struct socket_message *message)
 {
 	struct netlink_socket *self = netlink_of(socket);
 	if (message->flags & MSG_OOB)

@@ -39,15 +39,15 @@ void datagram_remove(struct datagram_queue *queue, struct datagram *datagram)
 
 int datagram_wait(const struct datagram_queue *queue, struct socket *socket, int flags)
 {
-	struct patience patience = patience_to_receive(socket, flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_receive(socket, flags & MSG_DONTWAIT);
 	for (;;) {
 		if (socket->error)
 			return socket_take_error(socket);
 		if (datagram_first(queue))
 			return 1;
-		if (socket->shut & SHUT_READS && patience.timeout)
+		if (socket->shut & SHUT_READS && timeout.timeout)
 			return 0;
-		int error = socket_wait(&socket->readiness, POLLIN, &patience);
+		int error = socket_wait(&socket->readiness, POLLIN, &timeout);
 		if (error)
 			return error;
 	}

@@ -28,8 +28,8 @@ struct socket_ops {
 	int (*bind)(struct socket *socket, const struct socket_address *address);
 	int (*connect)(struct socket *socket, const struct socket_address *address, bool nonblocking);
 	int (*name)(struct socket *socket, bool of_peer, struct socket_address *address);
-	ssize_t (*send)(struct socket *socket, struct message *message);
-	ssize_t (*receive)(struct socket *socket, struct message *message);
+	ssize_t (*send)(struct socket *socket, struct socket_message *message);
+	ssize_t (*receive)(struct socket *socket, struct socket_message *message);
 	uint32_t (*poll)(struct socket *socket);
 	void (*close)(struct socket *socket);
 
@@ -109,20 +109,20 @@ static inline uint32_t socket_state_events(const struct socket *socket)
 }
 
 /* One call's waiting. Make it before the call first looks at the socket. The clock is read only when it sleeps. */
-struct patience {
+struct timeout {
 	const struct socket *socket;
 	uint32_t wakes_seen;
 	ktime_t timeout, deadline;
 };
 
-static inline struct patience patience_to_send(const struct socket *socket, bool nonblocking)
+static inline struct timeout timeout_to_send(const struct socket *socket, bool nonblocking)
 {
-	return (struct patience){socket, socket->wakes, nonblocking ? 0 : socket->options.send_timeout};
+	return (struct timeout){socket, socket->wakes, nonblocking ? 0 : socket->options.send_timeout};
 }
 
-static inline struct patience patience_to_receive(const struct socket *socket, bool nonblocking)
+static inline struct timeout timeout_to_receive(const struct socket *socket, bool nonblocking)
 {
-	return (struct patience){socket, socket->wakes, nonblocking ? 0 : socket->options.receive_timeout};
+	return (struct timeout){socket, socket->wakes, nonblocking ? 0 : socket->options.receive_timeout};
 }
 
 /*
@@ -130,23 +130,23 @@ static inline struct patience patience_to_receive(const struct socket *socket, b
  * as when the attempt itself found a reset, this returns at once so that it looks again.
  * Returns 0, -EAGAIN, -EINTR or -ERESTARTSYS.
  */
-MUST_CHECK int socket_wait(struct waitq *queue, uint32_t events, struct patience *patience);
+MUST_CHECK int socket_wait(struct waitq *queue, uint32_t events, struct timeout *timeout);
 
 /*
  * For a transfer that has just moved `moved` of its `total` bytes: lets others run at the end of each step. Threads
  * that share a socket therefore never mix smaller writes. Returns false if the caller was killed meanwhile.
  */
-static inline bool message_goes_on(const struct message *message, size_t total, size_t moved)
+static inline bool message_goes_on(const struct socket_message *message, size_t total, size_t moved)
 {
 	return (total - moved) / ITER_STEP_BYTES == total / ITER_STEP_BYTES || iter_next_step(&message->data);
 }
 
 /* Copies exactly size bytes. Returns 0 or -EFAULT. */
-MUST_CHECK int message_get(struct message *message, void *to, size_t size);
+MUST_CHECK int message_get(struct socket_message *message, void *to, size_t size);
 /* Gives a receiver as much of a datagram as fits. Returns what the call should, or -EFAULT. */
-MUST_CHECK ssize_t message_put_datagram(struct message *message, const void *bytes, size_t size);
+MUST_CHECK ssize_t message_put_datagram(struct socket_message *message, const void *bytes, size_t size);
 /* Adds the time of arrival, if the socket asks for it. 0 stands for now. */
-void message_put_timestamp(struct message *message, const struct socket *socket, ktime_t arrival);
+void message_put_timestamp(struct socket_message *message, const struct socket *socket, ktime_t arrival);
 
 /* Each returns as socket_create does. */
 MUST_CHECK int unix_create(int type, int protocol, struct socket **socket);

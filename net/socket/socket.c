@@ -100,14 +100,14 @@ int socket_accept(struct socket *socket, bool nonblocking, struct socket **accep
 	if (!socket->ops->accept)
 		return -EOPNOTSUPP;
 	struct socket_address ignored;
-	struct patience patience = patience_to_receive(socket, nonblocking);
+	struct timeout timeout = timeout_to_receive(socket, nonblocking);
 	for (;;) {
 		int error = socket->ops->accept(socket, accepted, peer ? peer : &ignored);
 		if (error != -EAGAIN)
 			return error;
 		if (socket->shut & SHUT_READS && !nonblocking)
 			return -EINVAL;
-		error = socket_wait(&socket->readiness, POLLIN, &patience);
+		error = socket_wait(&socket->readiness, POLLIN, &timeout);
 		if (error)
 			return error;
 	}
@@ -127,7 +127,7 @@ int socket_name(struct socket *socket, bool of_peer, struct socket_address *addr
 	return socket->ops->name(socket, of_peer, address);
 }
 
-ssize_t socket_send(struct socket *socket, struct message *message)
+ssize_t socket_send(struct socket *socket, struct socket_message *message)
 {
 	ssize_t sent = socket->ops->send(socket, message);
 	if (sent == -EPIPE && socket->type == SOCK_STREAM && socket->file && !(message->flags & MSG_NOSIGNAL))
@@ -135,7 +135,7 @@ ssize_t socket_send(struct socket *socket, struct message *message)
 	return sent;
 }
 
-ssize_t socket_receive(struct socket *socket, struct message *message)
+ssize_t socket_receive(struct socket *socket, struct socket_message *message)
 {
 	if (message->address)
 		message->address->size = 0;
@@ -161,31 +161,31 @@ struct waitq *socket_readiness(struct socket *socket)
 	return &socket->readiness;
 }
 
-int socket_wait(struct waitq *queue, uint32_t events, struct patience *patience)
+int socket_wait(struct waitq *queue, uint32_t events, struct timeout *timeout)
 {
-	if (patience->wakes_seen != patience->socket->wakes) {
-		patience->wakes_seen = patience->socket->wakes;
+	if (timeout->wakes_seen != timeout->socket->wakes) {
+		timeout->wakes_seen = timeout->socket->wakes;
 		return 0;
 	}
-	if (!patience->timeout)
+	if (!timeout->timeout)
 		return -EAGAIN;
-	bool is_timed = patience->timeout != NO_DEADLINE;
-	if (!patience->deadline)
-		patience->deadline = is_timed ? deadline_after(patience->timeout) : NO_DEADLINE;
-	int error = waitq_sleep(queue, events | POLLERR | POLLHUP, patience->deadline);
-	patience->wakes_seen = patience->socket->wakes;
+	bool is_timed = timeout->timeout != NO_DEADLINE;
+	if (!timeout->deadline)
+		timeout->deadline = is_timed ? deadline_after(timeout->timeout) : NO_DEADLINE;
+	int error = waitq_sleep(queue, events | POLLERR | POLLHUP, timeout->deadline);
+	timeout->wakes_seen = timeout->socket->wakes;
 	if (error == -ETIMEDOUT)
 		return -EAGAIN;
 	/* A restart would start the timeout afresh. */
 	return error && is_timed ? -EINTR : error;
 }
 
-int message_get(struct message *message, void *to, size_t size)
+int message_get(struct socket_message *message, void *to, size_t size)
 {
 	return !size || iter_get(&message->data, to, size) == (ssize_t)size ? 0 : -EFAULT;
 }
 
-ssize_t message_put_datagram(struct message *message, const void *bytes, size_t size)
+ssize_t message_put_datagram(struct socket_message *message, const void *bytes, size_t size)
 {
 	size_t fits = MIN(size, message->data.left);
 	if (iter_put_record(&message->data, bytes, fits))
@@ -195,7 +195,7 @@ ssize_t message_put_datagram(struct message *message, const void *bytes, size_t 
 	return (ssize_t)(message->flags & MSG_TRUNC ? size : fits);
 }
 
-void message_put_timestamp(struct message *message, const struct socket *socket, ktime_t arrival)
+void message_put_timestamp(struct socket_message *message, const struct socket *socket, ktime_t arrival)
 {
 	if (!socket->options.timestamp_us && !socket->options.timestamp_ns)
 		return;

@@ -51,7 +51,7 @@ MUST_CHECK struct passed_files *passed_files_create(size_t capacity);
 /* Drops the references and frees the set and those chained to it, without recursion. Accepts NULL. May sleep. */
 void passed_files_free(struct passed_files *set);
 
-struct message {
+struct socket_message {
 	struct iter data;
 	int flags; /* MSG_* */
 	/* Sending: the destination, or NULL. Receiving: gets the source, unless NULL. */
@@ -86,8 +86,8 @@ MUST_CHECK int socket_accept(struct socket *socket, bool nonblocking, struct soc
 			     struct socket_address *peer);
 MUST_CHECK int socket_shutdown(struct socket *socket, int how);
 MUST_CHECK int socket_name(struct socket *socket, bool of_peer, struct socket_address *address);
-MUST_CHECK ssize_t socket_send(struct socket *socket, struct message *message);
-MUST_CHECK ssize_t socket_receive(struct socket *socket, struct message *message);
+MUST_CHECK ssize_t socket_send(struct socket *socket, struct socket_message *message);
+MUST_CHECK ssize_t socket_receive(struct socket *socket, struct socket_message *message);
 
 /* An option's value. Getting lowers size to what was stored, or raises it with -ERANGE. */
 struct option_value {

@@ -18,7 +18,7 @@ static ssize_t socket_read(struct file *file, struct iter *to, int64_t *position
 	struct socket *socket = file->state;
 	if (io_flags & IO_HURRIED && socket->family == AF_UNIX && socket->type == SOCK_STREAM)
 		io_flags |= IO_NONBLOCK;
-	struct message message = {.data = *to, .flags = message_flags(io_flags)};
+	struct socket_message message = {.data = *to, .flags = message_flags(io_flags)};
 	ssize_t received = socket_receive(socket, &message);
 	*to = message.data;
 	if (message.files)
@@ -28,7 +28,7 @@ static ssize_t socket_read(struct file *file, struct iter *to, int64_t *position
 
 static ssize_t socket_write(struct file *file, struct iter *from, int64_t *position, unsigned io_flags)
 {
-	struct message message = {.data = *from, .flags = message_flags(io_flags)};
+	struct socket_message message = {.data = *from, .flags = message_flags(io_flags)};
 	ssize_t sent = socket_send(file->state, &message);
 	*from = message.data;
 	return sent;

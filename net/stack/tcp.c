@@ -297,7 +297,7 @@ void tcp_release(struct tcp *tcp, bool reset)
 	queue_fin(tcp);
 	tcp->receive.early_count = 0;
 	stream_buffer_free(&tcp->receive.buffer);
-	tcp_timer_start(tcp, TIMER_EXPIRE, tcp->state == STATE_FIN_WAIT_2 ? TCP_TIME_WAIT : TCP_ORPHAN_PATIENCE);
+	tcp_timer_start(tcp, TIMER_EXPIRE, tcp->state == STATE_FIN_WAIT_2 ? TCP_TIME_WAIT : TCP_ORPHAN_TIMEOUT);
 	settle(tcp);
 }
 

@@ -191,7 +191,7 @@ static void take_ack(struct tcp *tcp, const struct segment *segment)
 	stream_buffer_release(&send->buffer, before, data_acked, data_acked == send->end);
 	tcp->soft_error = 0;
 	if (!tcp->owned)
-		tcp_timer_set(tcp, TIMER_EXPIRE, TCP_ORPHAN_PATIENCE);
+		tcp_timer_set(tcp, TIMER_EXPIRE, TCP_ORPHAN_TIMEOUT);
 	if (send->unacked != send->end + 1)
 		return;
 	if (tcp->state == STATE_LAST_ACK)

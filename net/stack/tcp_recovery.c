@@ -249,11 +249,11 @@ void recovery_find_losses(struct tcp *tcp)
 	tcp_timer_clear(tcp, TIMER_REORDER);
 	if (!tcp->uses_sack || (!recovery->sacked_bytes && !recovery->recovering))
 		return;
-	ktime_t patience = recovery->arrived_rtt + reordering_window(tcp);
+	ktime_t timeout = recovery->arrived_rtt + reordering_window(tcp);
 	list_for_each (flight, &tcp->recovery.flights.items, struct flight, link) {
 		if (flight->sacked || flight->lost || !sent_before_last_arrival(recovery, flight))
 			continue;
-		ktime_t lost_at = flight->sent_at + patience;
+		ktime_t lost_at = flight->sent_at + timeout;
 		if (lost_at <= tcp->stack->now) {
 			mark(tcp, flight, false, true);
 			enter_recovery(tcp);

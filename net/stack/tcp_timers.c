@@ -5,7 +5,7 @@
 #define MAX_RETRIES 15
 
 /* The user's timeout, where there is one, stands in for the count. */
-static bool patience_is_over(const struct tcp *tcp, ktime_t since, unsigned tries, unsigned most)
+static bool timeout_is_over(const struct tcp *tcp, ktime_t since, unsigned tries, unsigned most)
 {
 	uint32_t timeout_ms = tcp->options.user_timeout_ms;
 	return timeout_ms ? tries && tcp->stack->now - since >= timeout_ms * NS_PER_MS : tries >= most;
@@ -22,7 +22,7 @@ static void on_retransmit(struct tcp *tcp)
 	unsigned most = !tcp_is_opening(tcp) ? MAX_RETRIES : tcp->owned ? tcp->options.syn_count : MAX_SYN_ACK_RETRIES;
 	/* A peer that answers, but has shut its window on what we sent, is alive. */
 	bool shut_out = !tcp_is_opening(tcp) && !tcp->send.window && !tcp->unanswered_probes;
-	if (!shut_out && patience_is_over(tcp, recovery->progress_at, recovery->timeouts, most)) {
+	if (!shut_out && timeout_is_over(tcp, recovery->progress_at, recovery->timeouts, most)) {
 		tcp_close(tcp, timeout_error(tcp));
 		return;
 	}
@@ -46,7 +46,7 @@ static void on_persist(struct tcp *tcp)
 {
 	if (tcp_force_segment(tcp))
 		return;
-	if (patience_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, MAX_RETRIES)) {
+	if (timeout_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, MAX_RETRIES)) {
 		tcp_close(tcp, timeout_error(tcp));
 		return;
 	}
@@ -68,7 +68,7 @@ static void on_ack(struct tcp *tcp)
 
 static void on_keep_alive(struct tcp *tcp)
 {
-	if (patience_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, tcp->options.keep_count)) {
+	if (timeout_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, tcp->options.keep_count)) {
 		tcp_abort(tcp, timeout_error(tcp));
 		return;
 	}

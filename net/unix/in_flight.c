@@ -1,5 +1,5 @@
 /*
- * Files in flight, and the collection of sockets that only parcels still refer to.
+ * Files in flight, and the collection of sockets that only messages still refer to.
  *
  * A socket can be sent over itself, or round a ring, and then no count ever falls to zero. The collector finds
  * the sockets whose every reference lies in the queue of another such socket, and drops those queues' files.
@@ -68,9 +68,9 @@ static struct unix_socket *unix_of_file(const struct file *file)
 	return socket && socket->family == AF_UNIX ? unix_of(socket) : NULL;
 }
 
-int unix_files_depart(struct parcel *parcel, struct unix_socket *receiver)
+int unix_files_depart(struct unix_message *queued, struct unix_socket *receiver)
 {
-	struct passed_files *set = parcel->files;
+	struct passed_files *set = queued->files;
 	const struct cred *cred = caller_cred();
 	if (flying_files + set->count > MAX_FLYING_FILES ||
 	    (flying_files > caller_rlimit(RLIMIT_NOFILE) && !cred_capable(cred, CAP_SYS_RESOURCE) &&
@@ -80,7 +80,7 @@ int unix_files_depart(struct parcel *parcel, struct unix_socket *receiver)
 	}
 	flying_files += set->count;
 	set->receiver = receiver;
-	set->slot = &parcel->files;
+	set->slot = &queued->files;
 	list_append(&flying_sets, &set->in_flight);
 	for (uint32_t i = 0; i < set->count; i++) {
 		struct unix_socket *passed = unix_of_file(set->files[i]);

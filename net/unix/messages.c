@@ -5,7 +5,7 @@
 #include "runtime/clock.h"
 
 /* The largest block that the heap serves from its per-thread cache. */
-#define STREAM_PARCEL_BYTES (32768 - sizeof(struct parcel))
+#define STREAM_MESSAGE_BYTES (32768 - sizeof(struct unix_message))
 /* Linux keeps this much of the send buffer back from one datagram. */
 #define DATAGRAM_RESERVE 32
 #define OVERFLOW_ID 65534
@@ -28,7 +28,7 @@ static int check_claim(const struct ucred *claim)
 }
 
 /* Gives the credentials that the caller may and does claim, or else nobody's. */
-static int read_credentials(const struct message *message, struct ucred *credentials)
+static int read_credentials(const struct socket_message *message, struct ucred *credentials)
 {
 	*credentials = (struct ucred){0, OVERFLOW_ID, OVERFLOW_ID};
 	struct cursor rest = cursor_over(message->control.bytes, message->control.size);
@@ -60,37 +60,37 @@ static bool has_send_room(const struct unix_socket *self)
 }
 
 /* Queues the next size bytes of the message, with its files. Returns 0 or a negative errno. */
-static int post(struct unix_socket *self, struct unix_socket *receiver, struct message *message, size_t size,
+static int post(struct unix_socket *self, struct unix_socket *receiver, struct socket_message *message, size_t size,
 		const struct ucred *credentials)
 {
-	struct parcel *parcel = heap_alloc_raw(sizeof *parcel + size);
-	if (!parcel)
+	struct unix_message *queued = heap_alloc_raw(sizeof *queued + size);
+	if (!queued)
 		return -ENOBUFS;
-	*parcel = (struct parcel){.files = message->files, .credentials = *credentials, .size = size};
+	*queued = (struct unix_message){.files = message->files, .credentials = *credentials, .size = size};
 	/* A receiver that is not accepted yet has had no chance to ask for them. */
 	if (!credentials->pid &&
 	    (self->socket.options.pass_credentials || receiver->socket.options.pass_credentials || receiver->listener))
-		parcel->credentials = (struct ucred){caller_pid(), caller_cred()->uid, caller_cred()->gid};
-	int error = message_get(message, parcel->bytes, size);
-	if (!error && parcel->files)
-		error = unix_files_depart(parcel, receiver);
+		queued->credentials = (struct ucred){caller_pid(), caller_cred()->uid, caller_cred()->gid};
+	int error = message_get(message, queued->bytes, size);
+	if (!error && queued->files)
+		error = unix_files_depart(queued, receiver);
 	if (error) {
-		heap_free(parcel);
+		heap_free(queued);
 		return error;
 	}
 	message->files = NULL;
 	if (receiver->socket.options.timestamp_us || receiver->socket.options.timestamp_ns)
-		parcel->arrival = clock_realtime();
-	parcel->sender = unix_get(self);
+		queued->arrival = clock_realtime();
+	queued->sender = unix_get(self);
 	self->unread_cost += size + MESSAGE_OVERHEAD;
-	list_append(&receiver->parcels, &parcel->link);
-	receiver->parcel_count++;
+	list_append(&receiver->messages, &queued->link);
+	receiver->message_count++;
 	receiver->queued_bytes += size;
 	socket_wake(&receiver->socket, POLL_READABLE);
 	return 0;
 }
 
-ssize_t unix_send_stream(struct socket *socket, struct message *message)
+ssize_t unix_send_stream(struct socket *socket, struct socket_message *message)
 {
 	struct unix_socket *self = unix_of(socket);
 	struct ucred credentials;
@@ -103,15 +103,15 @@ ssize_t unix_send_stream(struct socket *socket, struct message *message)
 		return self->peer ? -EISCONN : -EOPNOTSUPP;
 	if (!self->peer)
 		return -ENOTCONN;
-	struct patience patience = patience_to_send(socket, message->flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_send(socket, message->flags & MSG_DONTWAIT);
 	size_t total = message->data.left, sent = 0;
 	do {
-		/* Half the buffer at most, so that one parcel can be read while the next is written. */
-		size_t size = MIN(total - sent, MIN(STREAM_PARCEL_BYTES, (size_t)socket->options.send_buffer / 2));
+		/* Half the buffer at most, so that one message can be read while the next is written. */
+		size_t size = MIN(total - sent, MIN(STREAM_MESSAGE_BYTES, (size_t)socket->options.send_buffer / 2));
 		if (socket->shut & SHUT_WRITES)
-			error = patience.deadline && socket->error && !sent ? socket_take_error(socket) : -EPIPE;
+			error = timeout.deadline && socket->error && !sent ? socket_take_error(socket) : -EPIPE;
 		else if (size && !has_send_room(self))
-			error = socket_wait(&socket->readiness, POLLOUT, &patience);
+			error = socket_wait(&socket->readiness, POLLOUT, &timeout);
 		else if (size && !(error = post(self, self->peer, message, size, &credentials)))
 			error = (sent += size) == total || message_goes_on(message, sent, size) ? 0 : -EINTR;
 	} while (!error && sent < total);
@@ -119,7 +119,7 @@ ssize_t unix_send_stream(struct socket *socket, struct message *message)
 }
 
 /* Stores a new reference to the socket that a datagram is for. */
-static int find_receiver(struct unix_socket *self, const struct message *message, struct unix_socket **receiver)
+static int find_receiver(struct unix_socket *self, const struct socket_message *message, struct unix_socket **receiver)
 {
 	if (self->socket.type == SOCK_DGRAM && message->address && message->address->size)
 		return unix_find(message->address, SOCK_DGRAM, receiver);
@@ -143,7 +143,7 @@ static int check_receiver(struct unix_socket *self, struct unix_socket *receiver
 	return receiver->socket.shut & SHUT_READS ? -EPIPE : 0;
 }
 
-ssize_t unix_send_datagram(struct socket *socket, struct message *message)
+ssize_t unix_send_datagram(struct socket *socket, struct socket_message *message)
 {
 	struct unix_socket *self = unix_of(socket);
 	struct ucred credentials;
@@ -155,7 +155,7 @@ ssize_t unix_send_datagram(struct socket *socket, struct message *message)
 	size_t size = message->data.left;
 	if (size > (size_t)socket->options.send_buffer - DATAGRAM_RESERVE)
 		return -EMSGSIZE;
-	struct patience patience = patience_to_send(socket, message->flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_send(socket, message->flags & MSG_DONTWAIT);
 	error = unix_name_for_credentials(self);
 	while (!error) {
 		if (socket->error)
@@ -167,46 +167,46 @@ ssize_t unix_send_datagram(struct socket *socket, struct message *message)
 		if (error)
 			return error;
 		if (!has_send_room(self))
-			error = socket_wait(&socket->readiness, POLLOUT, &patience);
+			error = socket_wait(&socket->readiness, POLLOUT, &timeout);
 		else if (unix_is_full_for(receiver, self))
-			error = socket_wait(&receiver->room, POLLOUT, &patience);
+			error = socket_wait(&receiver->room, POLLOUT, &timeout);
 		else if (!(error = post(self, receiver, message, size, &credentials)))
 			return (ssize_t)size;
 	}
 	return error;
 }
 
-static struct passed_files *take_files(struct parcel *parcel)
+static struct passed_files *take_files(struct unix_message *queued)
 {
-	struct passed_files *files = parcel->files;
+	struct passed_files *files = queued->files;
 	if (files)
 		unix_files_arrive(files);
-	parcel->files = NULL;
+	queued->files = NULL;
 	return files;
 }
 
-/* The parcel's files are gone already. */
-static void remove_parcel(struct unix_socket *self, struct parcel *parcel)
+/* The message's files are gone already. */
+static void remove_message(struct unix_socket *self, struct unix_message *queued)
 {
-	struct unix_socket *sender = parcel->sender;
-	list_remove(&parcel->link);
-	self->queued_bytes -= parcel->size - parcel->consumed;
-	if (self->parcel_count-- > UNIX_MAX_DATAGRAMS)
+	struct unix_socket *sender = queued->sender;
+	list_remove(&queued->link);
+	self->queued_bytes -= queued->size - queued->consumed;
+	if (self->message_count-- > UNIX_MAX_DATAGRAMS)
 		waitq_wake(&self->room, POLLOUT);
 	bool was_writable = unix_is_writable(sender);
-	sender->unread_cost -= parcel->size + MESSAGE_OVERHEAD;
+	sender->unread_cost -= queued->size + MESSAGE_OVERHEAD;
 	if (!was_writable && unix_is_writable(sender))
 		socket_wake(&sender->socket, SOCKET_WRITABLE);
 	unix_put(sender);
-	heap_free(parcel);
+	heap_free(queued);
 }
 
-void unix_discard_parcels(struct unix_socket *self)
+void unix_discard_messages(struct unix_socket *self)
 {
 	struct passed_files *doomed = NULL;
-	list_for_each (parcel, &self->parcels, struct parcel, link) {
-		struct passed_files *files = take_files(parcel);
-		remove_parcel(self, parcel);
+	list_for_each (queued, &self->messages, struct unix_message, link) {
+		struct passed_files *files = take_files(queued);
+		remove_message(self, queued);
 		if (files) {
 			files->next_to_free = doomed;
 			doomed = files;
@@ -215,14 +215,14 @@ void unix_discard_parcels(struct unix_socket *self)
 	passed_files_free(doomed);
 }
 
-/* Hands the receiver a parcel's files; a peek gets references of its own. */
-static void give_files(struct parcel *parcel, struct message *message)
+/* Hands the receiver a message's files; a peek gets references of its own. */
+static void give_files(struct unix_message *queued, struct socket_message *message)
 {
-	const struct passed_files *files = parcel->files;
+	const struct passed_files *files = queued->files;
 	if (!files)
 		return;
 	if (!(message->flags & MSG_PEEK)) {
-		message->files = take_files(parcel);
+		message->files = take_files(queued);
 		return;
 	}
 	message->files = passed_files_create(files->count);
@@ -234,24 +234,25 @@ static void give_files(struct parcel *parcel, struct message *message)
 		message->files->files[message->files->count++] = file_get(files->files[i]);
 }
 
-static void describe_sender(const struct socket *socket, const struct parcel *parcel, struct message *message)
+static void describe_sender(const struct socket *socket, const struct unix_message *queued,
+			    struct socket_message *message)
 {
-	if (message->address && parcel->sender->name.size)
-		unix_address(parcel->sender, message->address);
+	if (message->address && queued->sender->name.size)
+		unix_address(queued->sender, message->address);
 	if (socket->options.pass_credentials)
-		control_put(&message->control, SOL_SOCKET, SCM_CREDENTIALS, &parcel->credentials,
-			    sizeof parcel->credentials);
+		control_put(&message->control, SOL_SOCKET, SCM_CREDENTIALS, &queued->credentials,
+			    sizeof queued->credentials);
 }
 
-/* The parcel where a receive starts, and the offset in it. A peek skips what SO_PEEK_OFF says. */
-static struct parcel *first_unread(struct unix_socket *self, int flags, size_t *offset)
+/* The message where a receive starts, and the offset in it. A peek skips what SO_PEEK_OFF says. */
+static struct unix_message *first_unread(struct unix_socket *self, int flags, size_t *offset)
 {
 	size_t skip = flags & MSG_PEEK ? MAX(self->socket.options.peek_offset, 0) : 0;
-	list_for_each (parcel, &self->parcels, struct parcel, link) {
-		size_t unread = parcel->size - parcel->consumed;
+	list_for_each (queued, &self->messages, struct unix_message, link) {
+		size_t unread = queued->size - queued->consumed;
 		if (!skip || skip < unread) {
-			*offset = parcel->consumed + skip;
-			return parcel;
+			*offset = queued->consumed + skip;
+			return queued;
 		}
 		skip -= unread;
 	}
@@ -267,35 +268,35 @@ static void move_peek_offset(struct socket *socket, int flags, size_t size)
 	socket->options.peek_offset = (int)MIN(MAX(offset, 0), INT32_MAX);
 }
 
-ssize_t unix_receive_datagram(struct socket *socket, struct message *message)
+ssize_t unix_receive_datagram(struct socket *socket, struct socket_message *message)
 {
 	struct unix_socket *self = unix_of(socket);
 	if (socket->type == SOCK_SEQPACKET && !self->peer)
 		return -ENOTCONN;
 	if (message->flags & MSG_OOB)
 		return refuse_urgent_data(socket);
-	struct patience patience = patience_to_receive(socket, message->flags & MSG_DONTWAIT);
-	struct parcel *parcel;
+	struct timeout timeout = timeout_to_receive(socket, message->flags & MSG_DONTWAIT);
+	struct unix_message *queued;
 	size_t offset;
 	for (;;) {
 		if (socket->error)
 			return socket_take_error(socket);
-		if ((parcel = first_unread(self, message->flags, &offset)))
+		if ((queued = first_unread(self, message->flags, &offset)))
 			break;
-		if (socket->shut & SHUT_READS && (socket->type == SOCK_SEQPACKET || patience.timeout))
+		if (socket->shut & SHUT_READS && (socket->type == SOCK_SEQPACKET || timeout.timeout))
 			return 0;
-		int error = socket_wait(&socket->readiness, POLLIN, &patience);
+		int error = socket_wait(&socket->readiness, POLLIN, &timeout);
 		if (error)
 			return error;
 	}
-	size_t fits = MIN(parcel->size - offset, message->data.left);
-	ssize_t result = message_put_datagram(message, parcel->bytes + offset, parcel->size - offset);
-	message_put_timestamp(message, socket, parcel->arrival);
-	describe_sender(socket, parcel, message);
-	give_files(parcel, message);
-	move_peek_offset(socket, message->flags, message->flags & MSG_PEEK ? fits : parcel->size);
+	size_t fits = MIN(queued->size - offset, message->data.left);
+	ssize_t result = message_put_datagram(message, queued->bytes + offset, queued->size - offset);
+	message_put_timestamp(message, socket, queued->arrival);
+	describe_sender(socket, queued, message);
+	give_files(queued, message);
+	move_peek_offset(socket, message->flags, message->flags & MSG_PEEK ? fits : queued->size);
 	if (!(message->flags & MSG_PEEK))
-		remove_parcel(self, parcel);
+		remove_message(self, queued);
 	return result;
 }
 
@@ -308,42 +309,42 @@ struct reading {
 };
 
 /* Copies what is queued now. Returns 0 or -EFAULT. */
-static int read_parcels(struct unix_socket *self, struct message *message, struct reading *reading)
+static int read_messages(struct unix_socket *self, struct socket_message *message, struct reading *reading)
 {
 	size_t offset, before = reading->copied;
-	struct parcel *parcel = first_unread(self, message->flags, &offset);
+	struct unix_message *queued = first_unread(self, message->flags, &offset);
 	reading->is_paused = false;
-	for (struct parcel *next; parcel && !reading->at_boundary; parcel = next, offset = 0) {
-		next = list_next(&self->parcels, parcel, struct parcel, link);
+	for (struct unix_message *next; queued && !reading->at_boundary; queued = next, offset = 0) {
+		next = list_next(&self->messages, queued, struct unix_message, link);
 		reading->is_paused = reading->copied - before >= ITER_STEP_BYTES && !(message->flags & MSG_PEEK);
 		if (reading->is_paused)
 			break;
 		if (reading->copied && self->socket.options.pass_credentials &&
-		    memcmp(&reading->writer, &parcel->credentials, sizeof reading->writer) != 0) {
+		    memcmp(&reading->writer, &queued->credentials, sizeof reading->writer) != 0) {
 			reading->at_boundary = true;
 			break;
 		}
-		size_t size = MIN(parcel->size - offset, message->data.left);
-		if (size && iter_put(&message->data, parcel->bytes + offset, size) != (ssize_t)size)
+		size_t size = MIN(queued->size - offset, message->data.left);
+		if (size && iter_put(&message->data, queued->bytes + offset, size) != (ssize_t)size)
 			return -EFAULT;
 		if (!reading->copied)
-			describe_sender(&self->socket, parcel, message);
-		reading->writer = parcel->credentials;
+			describe_sender(&self->socket, queued, message);
+		reading->writer = queued->credentials;
 		reading->copied += size;
-		reading->at_boundary = parcel->files || !message->data.left;
-		give_files(parcel, message);
+		reading->at_boundary = queued->files || !message->data.left;
+		give_files(queued, message);
 		move_peek_offset(&self->socket, message->flags, size);
 		if (message->flags & MSG_PEEK)
 			continue;
-		parcel->consumed += size;
+		queued->consumed += size;
 		self->queued_bytes -= size;
-		if (parcel->consumed == parcel->size)
-			remove_parcel(self, parcel);
+		if (queued->consumed == queued->size)
+			remove_message(self, queued);
 	}
 	return 0;
 }
 
-ssize_t unix_receive_stream(struct socket *socket, struct message *message)
+ssize_t unix_receive_stream(struct socket *socket, struct socket_message *message)
 {
 	struct unix_socket *self = unix_of(socket);
 	if (!self->peer)
@@ -353,17 +354,17 @@ ssize_t unix_receive_stream(struct socket *socket, struct message *message)
 	size_t wanted = message->flags & MSG_WAITALL ? SIZE_MAX : (size_t)socket->options.receive_low_water;
 	if (message->flags & MSG_PEEK)
 		wanted = 1;
-	struct patience patience = patience_to_receive(socket, message->flags & MSG_DONTWAIT);
+	struct timeout timeout = timeout_to_receive(socket, message->flags & MSG_DONTWAIT);
 	struct reading reading = {0};
 	int error;
-	while (!(error = read_parcels(self, message, &reading)) && !reading.at_boundary) {
+	while (!(error = read_messages(self, message, &reading)) && !reading.at_boundary) {
 		if (reading.is_paused && iter_next_step(&message->data))
 			continue;
 		if (reading.is_paused || reading.copied >= wanted)
 			break;
 		if (socket->error && !reading.copied)
 			return socket_take_error(socket);
-		if (socket->shut & SHUT_READS || (error = socket_wait(&socket->readiness, POLLIN, &patience)))
+		if (socket->shut & SHUT_READS || (error = socket_wait(&socket->readiness, POLLIN, &timeout)))
 			break;
 	}
 	return reading.copied ? (ssize_t)reading.copied : error;

@@ -63,7 +63,7 @@ static int enter_backlog(struct unix_socket *self, struct unix_socket *listener)
 static int connect_to_listener(struct socket *socket, const struct socket_address *address, bool nonblocking)
 {
 	struct unix_socket *self = unix_of(socket);
-	struct patience patience = patience_to_send(socket, nonblocking);
+	struct timeout timeout = timeout_to_send(socket, nonblocking);
 	int error = unix_name_for_credentials(self);
 	while (!error) {
 		AUTO_UNIX struct unix_socket *listener = NULL;
@@ -74,7 +74,7 @@ static int connect_to_listener(struct socket *socket, const struct socket_addres
 			return -ECONNREFUSED;
 		if (listener->unaccepted_count <= listener->backlog)
 			return enter_backlog(self, listener);
-		error = socket_wait(&listener->room, POLLOUT, &patience);
+		error = socket_wait(&listener->room, POLLOUT, &timeout);
 	}
 	return error;
 }
@@ -116,14 +116,14 @@ void unix_redirect(struct unix_socket *self, struct unix_socket *peer)
 	if (peer)
 		waitq_add(&peer->room, &self->peer_room);
 	socket_wake(&self->socket, SOCKET_WRITABLE);
-	if (!former || former == peer || !self->parcel_count)
+	if (!former || former == peer || !self->message_count)
 		return;
 	/* What the former peer sent is lost, so tell it. */
 	if (former->peer == self) {
 		former->socket.error = ECONNRESET;
 		socket_wake(&former->socket, POLLERR);
 	}
-	unix_discard_parcels(self);
+	unix_discard_messages(self);
 }
 
 static int connect_datagrams(struct socket *socket, const struct socket_address *address, bool nonblocking)
@@ -174,7 +174,7 @@ static uint32_t unix_poll(struct socket *socket)
 {
 	const struct unix_socket *self = unix_of(socket);
 	uint32_t events = socket_state_events(socket);
-	if (self->parcel_count || self->unaccepted_count)
+	if (self->message_count || self->unaccepted_count)
 		events |= POLL_READABLE;
 	if (socket->listening)
 		return events;
@@ -196,7 +196,7 @@ static long unix_measure(struct socket *socket, unsigned request)
 		return -EINVAL;
 	if (socket->type != SOCK_DGRAM)
 		return (long)self->queued_bytes;
-	const struct parcel *first = list_first(&self->parcels, struct parcel, link);
+	const struct unix_message *first = list_first(&self->messages, struct unix_message, link);
 	return first ? first->size : 0;
 }
 
@@ -210,7 +210,7 @@ static void unix_close(struct socket *socket)
 	shut(self, SHUT_BOTH);
 	waitq_remove(&self->peer_room);
 	if (peer && socket->type != SOCK_DGRAM) {
-		if (self->parcel_count)
+		if (self->message_count)
 			peer->socket.error = ECONNRESET;
 		shut(peer, SHUT_BOTH);
 	}
@@ -221,7 +221,7 @@ static void unix_close(struct socket *socket)
 		socket_close(&served->socket);
 		fiber_yield_if_due();
 	}
-	unix_discard_parcels(self);
+	unix_discard_messages(self);
 	unix_put(self);
 	unix_collect_soon();
 }
@@ -275,7 +275,7 @@ int unix_create(int type, int protocol, struct socket **socket)
 	self->refs = 1;
 	self->peer_room = (struct waiter){.events = POLLOUT, .notify = on_peer_room};
 	list_init(&self->peer_room.link);
-	list_init(&self->parcels);
+	list_init(&self->messages);
 	list_init(&self->unaccepted);
 	list_init(&self->in_listener);
 	list_init(&self->in_collector);

@@ -1,10 +1,10 @@
 /*
  * unix: AF_UNIX sockets. Private to net/.
  *
- * A send makes parcels on the receiver's queue. They count against the sender's buffer until they are read.
- * Ownership: counted. The owner, a connected peer, each parcel sent and each sleeping sender hold a reference.
+ * A send makes messages on the receiver's queue. They count against the sender's buffer until they are read.
+ * Ownership: counted. The owner, a connected peer, each message sent and each sleeping sender hold a reference.
  *            A closed socket that is still referred to keeps only its name.
- * Sleeping:  freeing a parcel that carries files may sleep, so it is unlinked first. Looking up or making a path
+ * Sleeping:  freeing a message that carries files may sleep, so it is unlinked first. Looking up or making a path
  *            may sleep too, so both sockets' states are checked after it.
  */
 #pragma once
@@ -29,9 +29,9 @@ struct unix_socket {
 	bool closed;
 	struct unix_socket *peer;
 
-	struct list parcels;
-	size_t parcel_count, queued_bytes;
-	size_t unread_cost; /* of the parcels it sent */
+	struct list messages;
+	size_t message_count, queued_bytes;
+	size_t unread_cost; /* of the messages it sent */
 
 	struct list unaccepted, in_listener;
 	struct unix_socket *listener; /* while it waits to be accepted */
@@ -45,13 +45,13 @@ struct unix_socket {
 	struct hash_node by_name;
 	struct path node; /* of a socket that was bound to a path */
 
-	uint32_t in_flight; /* how many references to its file are in parcels */
+	uint32_t in_flight; /* how many references to its file are in messages */
 	uint32_t held_from_outside;
 	struct list in_collector;
 	struct passed_files *held_sets; /* during a collection: those that it keeps alive, by next_held */
 };
 
-struct parcel {
+struct unix_message {
 	struct list link;
 	struct unix_socket *sender;
 	struct passed_files *files;
@@ -93,7 +93,7 @@ static inline bool unix_hears(const struct unix_socket *receiver, const struct u
 
 static inline bool unix_is_full_for(const struct unix_socket *receiver, const struct unix_socket *sender)
 {
-	return receiver->peer != sender && receiver->parcel_count > UNIX_MAX_DATAGRAMS;
+	return receiver->peer != sender && receiver->message_count > UNIX_MAX_DATAGRAMS;
 }
 
 static inline bool unix_is_writable(const struct unix_socket *self)
@@ -113,16 +113,16 @@ void unix_unbind(struct unix_socket *self);
 MUST_CHECK int unix_find(const struct socket_address *address, int type, struct unix_socket **found);
 void unix_address(const struct unix_socket *self, struct socket_address *address);
 
-/* parcels.c */
-ssize_t unix_send_stream(struct socket *socket, struct message *message);
-ssize_t unix_send_datagram(struct socket *socket, struct message *message);
-ssize_t unix_receive_stream(struct socket *socket, struct message *message);
-ssize_t unix_receive_datagram(struct socket *socket, struct message *message);
+/* messages.c */
+ssize_t unix_send_stream(struct socket *socket, struct socket_message *message);
+ssize_t unix_send_datagram(struct socket *socket, struct socket_message *message);
+ssize_t unix_receive_stream(struct socket *socket, struct socket_message *message);
+ssize_t unix_receive_datagram(struct socket *socket, struct socket_message *message);
 /* May sleep. */
-void unix_discard_parcels(struct unix_socket *self);
+void unix_discard_messages(struct unix_socket *self);
 
-/* in_flight.c: call these as files enter and leave a parcel. The first returns 0 or -ETOOMANYREFS. */
-MUST_CHECK int unix_files_depart(struct parcel *parcel, struct unix_socket *receiver);
+/* in_flight.c: call these as files enter and leave a message. The first returns 0 or -ETOOMANYREFS. */
+MUST_CHECK int unix_files_depart(struct unix_message *queued, struct unix_socket *receiver);
 void unix_files_arrive(struct passed_files *set);
-/* Has the sockets that only parcels refer to closed soon. */
+/* Has the sockets that only messages refer to closed soon. */
 void unix_collect_soon(void);

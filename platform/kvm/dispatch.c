@@ -4,17 +4,17 @@
 #include "runtime/loop.h"
 
 /* How long a ready context waits for another to block and hand over its vCPU, when no processor is free. */
-#define HAND_OVER_PATIENCE (80 * NS_PER_US)
+#define HAND_OVER_TIMEOUT (80 * NS_PER_US)
 /* While more contexts are ready than there may be vCPUs. */
 #define TIME_SLICE (3 * NS_PER_MS)
 /* How long a recalled vCPU has to leave of its own accord. */
-#define RECALL_PATIENCE (200 * NS_PER_US)
+#define RECALL_TIMEOUT (200 * NS_PER_US)
 /* Only a guest that hides in our code is found there so many times in a row. */
-enum { MOST_REPRIEVES = 1000 };
+enum { MAX_REPRIEVES = 1000 };
 
 static struct list inside = LIST_INIT(inside), outside = LIST_INIT(outside); /* vCPUs; the latter latest first */
 static struct list waiting = LIST_INIT(waiting);			     /* contexts */
-static unsigned host_cpus, most_vcpus, vcpu_count, inside_count, running_count;
+static unsigned host_cpus, max_vcpus, vcpu_count, inside_count, running_count;
 static bool is_short_of_vcpus, hand_over_pending;
 static struct timer time_slice;
 
@@ -38,7 +38,7 @@ static void recall(struct vcpu *vcpu)
 		vcpu_kick(vcpu);
 	} else {
 		WRITE_ONCE(vcpu->mailbox->state, MAIL_LEAVE);
-		timer_arm(&vcpu->recall_timer, deadline_after(RECALL_PATIENCE), kick_late);
+		timer_arm(&vcpu->recall_timer, deadline_after(RECALL_TIMEOUT), kick_late);
 	}
 }
 
@@ -95,9 +95,9 @@ static void note_exit(struct vcpu *vcpu)
 	struct vm_space *space = vcpu->space;
 	space->vcpus_behind -= vcpu->behind_since != 0;
 	vcpu->behind_since = 0;
-	if (vcpu->is_running && exit_is_untimely(vcpu) && vcpu->reprieves++ < MOST_REPRIEVES) {
+	if (vcpu->is_running && exit_is_untimely(vcpu) && vcpu->reprieves++ < MAX_REPRIEVES) {
 		if (vcpu->is_recalled)
-			timer_arm(&vcpu->recall_timer, deadline_after(RECALL_PATIENCE), kick_late);
+			timer_arm(&vcpu->recall_timer, deadline_after(RECALL_TIMEOUT), kick_late);
 		vcpu_continue(vcpu);
 		return;
 	}
@@ -135,7 +135,7 @@ static bool awaits_answer(const struct vcpu *vcpu)
 
 static struct vcpu *add_vcpu(void)
 {
-	struct vcpu *vcpu = vcpu_count < most_vcpus ? vcpu_create(vcpu_count) : NULL;
+	struct vcpu *vcpu = vcpu_count < max_vcpus ? vcpu_create(vcpu_count) : NULL;
 	vcpu_count += vcpu != NULL;
 	return vcpu;
 }
@@ -162,7 +162,7 @@ static struct vcpu *find_vcpu(struct vm_context *context, unsigned promised)
 			recall(elsewhere);
 		if (leaving > promised || elsewhere)
 			return NULL;
-		if (vm_pacing_favours_hand_over() && clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
+		if (vm_pacing_favours_hand_over() && clock_monotonic() - context->waiting_since < HAND_OVER_TIMEOUT) {
 			hand_over_pending = true;
 			return NULL;
 		}
@@ -227,12 +227,12 @@ unsigned vm_dispatch_start(void)
 	loop_set_source(&source);
 	host_cpus = vm_pacing_init();
 	/* With a few to spare, the host's scheduler lets a thread that wakes go ahead of those that compute. */
-	return most_vcpus = MIN(host_cpus + 4, MOST_VCPUS);
+	return max_vcpus = MIN(host_cpus + 4, MAX_VCPUS);
 }
 
-unsigned vm_most_vcpus(void)
+unsigned vm_max_vcpus(void)
 {
-	return most_vcpus;
+	return max_vcpus;
 }
 
 void vm_dispatch_run(struct vm_context *context, struct stop *stop)

@@ -19,7 +19,7 @@ struct range {
 	uint64_t start, end;
 };
 
-enum { MOST_RANGES = PAGE_BYTES / sizeof(struct range) };
+enum { MAX_RANGES = PAGE_BYTES / sizeof(struct range) };
 
 static struct core core;
 static struct tables tables;
@@ -80,7 +80,7 @@ void flush_note(const uint64_t *slot)
 		ranges[range_count - 1].end += sizeof *slot;
 		return;
 	}
-	if (range_count == MOST_RANGES)
+	if (range_count == MAX_RANGES)
 		touch_ranges();
 	ranges[range_count++] = (struct range){address, address + sizeof *slot};
 }

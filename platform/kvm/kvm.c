@@ -41,7 +41,7 @@ static void destroy_space(struct space *space)
 /* A context's page stays mapped, for the next thread of the same space, until the space is gone. */
 static struct vm_context *add_context(struct vm_space *space)
 {
-	struct vm_context *context = space->context_count < MOST_CONTEXTS ? heap_alloc(sizeof *context) : NULL;
+	struct vm_context *context = space->context_count < MAX_CONTEXTS ? heap_alloc(sizeof *context) : NULL;
 	pfn_t page = context ? pool_alloc(POOL_ZEROED) : 0;
 	uint64_t address = own_address(OWN_CONTEXTS + space->context_count * PAGE_BYTES);
 	if (!page || !tables_map(&space->tables, address, PAGE_BYTES, (uint64_t)page << PAGE_SHIFT, PROT_WRITE)) {

@@ -153,7 +153,7 @@ void vm_pacing_place_vcpu(struct vcpu *vcpu);
 
 /* Returns how many vCPUs there may be. */
 unsigned vm_dispatch_start(void);
-unsigned vm_most_vcpus(void);
+unsigned vm_max_vcpus(void);
 /* Sleeps until the context has stopped again. */
 void vm_dispatch_run(struct vm_context *context, struct stop *stop);
 void vm_dispatch_interrupt(struct vm_context *context);

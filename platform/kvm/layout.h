@@ -22,8 +22,8 @@
 #define OWN_STATUS 0x15000
 #define OWN_CONTEXTS 0x16000
 
-#define MOST_VCPUS 64
-#define MOST_CONTEXTS 16384
+#define MAX_VCPUS 64
+#define MAX_CONTEXTS 16384
 
 #define KERNEL_CS 0x10
 #define GUEST_CS_32 0x23
@@ -80,7 +80,7 @@ struct context_page {
 
 _Static_assert(GUEST_CEILING + OWN_MAILBOXES == 0x7fffe0010000, "entry.S knows a mailbox's address by these digits");
 _Static_assert(sizeof(struct vm_mailbox) == MAILBOX_BYTES, "MAILBOX_BYTES");
-_Static_assert(OWN_MAILBOXES + MOST_VCPUS * MAILBOX_BYTES <= OWN_CODE, "the mailboxes fit");
+_Static_assert(OWN_MAILBOXES + MAX_VCPUS * MAILBOX_BYTES <= OWN_CODE, "the mailboxes fit");
 
 /* Labels in entry.S, in their order there. */
 extern const char vm_code[], vm_vectors[], vm_toucher[], vm_toucher_done[], vm_compat_entry[];

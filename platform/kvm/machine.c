@@ -24,7 +24,7 @@
 #define HYPERVISOR_LEAVES 0x4
 #define XSTATE_LEAF 0xd
 #define ADDRESS_SIZES_LEAF 0x80000008
-enum { MOST_CPUID_LEAVES = 256, GDT_ENTRIES = 7, BREAKPOINT = 3, OVERFLOW = 4 };
+enum { MAX_CPUID_LEAVES = 256, GDT_ENTRIES = 7, BREAKPOINT = 3, OVERFLOW = 4 };
 
 struct descriptors {
 	uint64_t gdt[GDT_ENTRIES + 1];
@@ -45,7 +45,7 @@ struct core_area {
 };
 
 _Static_assert(sizeof(struct core_area) == 256, "the frame ends on a multiple of 16");
-_Static_assert(OWN_CORES + (MOST_VCPUS + 1) * sizeof(struct core_area) <= OWN_WAY_OUT, "the cores fit");
+_Static_assert(OWN_CORES + (MAX_VCPUS + 1) * sizeof(struct core_area) <= OWN_WAY_OUT, "the cores fit");
 
 struct vm_status *vm_status;
 static int vm;
@@ -58,14 +58,14 @@ static uint32_t core_pages;
 
 static struct {
 	struct kvm_cpuid2 header;
-	struct kvm_cpuid_entry2 leaves[MOST_CPUID_LEAVES];
+	struct kvm_cpuid_entry2 leaves[MAX_CPUID_LEAVES];
 } cpuid;
 
 /* The guest sees all that KVM can offer of the host's processor, but nothing of KVM itself. Returns address bits. */
 static unsigned choose_cpuid(int device)
 {
 	unsigned kept = 0, address_bits = 36;
-	cpuid.header.nent = MOST_CPUID_LEAVES;
+	cpuid.header.nent = MAX_CPUID_LEAVES;
 	if (ioctl(device, KVM_GET_SUPPORTED_CPUID, &cpuid) < 0)
 		return 0;
 	for (unsigned i = 0; i < cpuid.header.nent; i++) {
@@ -98,9 +98,9 @@ static void write_descriptors(struct descriptors *page)
 	}
 }
 
-static bool make_shared_pages(unsigned most_cores)
+static bool make_shared_pages(unsigned max_cores)
 {
-	core_pages = align_up(most_cores * sizeof(struct core_area), PAGE_BYTES) >> PAGE_SHIFT;
+	core_pages = align_up(max_cores * sizeof(struct core_area), PAGE_BYTES) >> PAGE_SHIFT;
 	uint32_t count = CORE_PAGES + core_pages;
 	first_page = pool_alloc_run(&count, POOL_ZEROED);
 	if (!first_page || count != CORE_PAGES + core_pages)
@@ -113,7 +113,7 @@ static bool make_shared_pages(unsigned most_cores)
 	return true;
 }
 
-const char *machine_start(int device, unsigned most_cores)
+const char *machine_start(int device, unsigned max_cores)
 {
 	bool is_recent = ioctl(device, KVM_GET_API_VERSION, 0) == KVM_API_VERSION &&
 			 ioctl(device, KVM_CHECK_EXTENSION, KVM_CAP_VCPU_ATTRIBUTES) > 0;
@@ -129,7 +129,7 @@ const char *machine_start(int device, unsigned most_cores)
 	/* Otherwise KVM rewrites the other vendor's hypercall instruction in place. Older hosts cannot be told. */
 	ioctl(vm, KVM_ENABLE_CAP,
 	      &(struct kvm_enable_cap){.cap = KVM_CAP_DISABLE_QUIRKS2, .args = {KVM_X86_QUIRK_FIX_HYPERCALL_INSN}});
-	if (!make_shared_pages(most_cores))
+	if (!make_shared_pages(max_cores))
 		return "the memory limit is too small to start; raise --memory";
 	return memory_start(vm, address_bits);
 }

@@ -24,7 +24,7 @@ struct exception_frame {
 };
 
 /* Takes over a descriptor of /dev/kvm. Returns NULL, or why not. */
-MUST_CHECK const char *machine_start(int device, unsigned most_cores);
+MUST_CHECK const char *machine_start(int device, unsigned max_cores);
 extern struct vm_status *vm_status;
 uint64_t machine_xstate_features(void);
 /* Maps the pages that every space has in common. Returns false without memory. */

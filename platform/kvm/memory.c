@@ -21,7 +21,7 @@
 #define HOST_VIEW_BYTES (2 * PAGE_BYTES)
 #define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 /* Each view is a host mapping, and each unused one may keep a descriptor open. */
-enum { MOST_VIEWS = 16384, MOST_UNUSED_VIEWS = 128 };
+enum { MAX_VIEWS = 16384, MAX_UNUSED_VIEWS = 128 };
 
 struct region {
 	char *host;
@@ -39,7 +39,7 @@ struct view {
 static int machine;
 static uint32_t slot_count;
 static struct region pool, files;
-static struct view *views[MOST_VIEWS]; /* the first is the void */
+static struct view *views[MAX_VIEWS]; /* the first is the void */
 static uint32_t lowest_free = 1, unused_count;
 static struct tree by_name;
 static struct list unused = LIST_INIT(unused); /* oldest first */
@@ -68,8 +68,8 @@ static bool reach(struct region *region, uint64_t end)
  */
 static bool bound_shadow_tables(void)
 {
-	enum { PAGES_PER_SHADOW = 50, FEWEST_SHADOWS = 640, MOST_SHADOWS = 16384 };
-	uint64_t count = MIN(MAX(pool.size / PAGE_BYTES / PAGES_PER_SHADOW, FEWEST_SHADOWS), MOST_SHADOWS);
+	enum { PAGES_PER_SHADOW = 50, FEWEST_SHADOWS = 640, MAX_SHADOWS = 16384 };
+	uint64_t count = MIN(MAX(pool.size / PAGE_BYTES / PAGES_PER_SHADOW, FEWEST_SHADOWS), MAX_SHADOWS);
 	return ioctl(machine, KVM_SET_NR_MMU_PAGES, count) == 0;
 }
 
@@ -79,7 +79,7 @@ const char *memory_start(int vm, unsigned address_bits)
 	INVARIANT(fstat(pool_fd(), &status) == 0);
 	machine = vm;
 	pool = (struct region){pool_base, 0, status.st_size};
-	files = (struct region){NULL, align_up(pool.size, VIEW_BYTES), MOST_VIEWS * VIEW_BYTES};
+	files = (struct region){NULL, align_up(pool.size, VIEW_BYTES), MAX_VIEWS * VIEW_BYTES};
 	if ((files.start + files.size - 1) >> address_bits)
 		return "this processor's virtual machines cannot address that much memory; lower --memory";
 	char *room = mmap(NULL, files.size + VIEW_BYTES, PROT_NONE, RESERVED, -1, 0);
@@ -177,10 +177,10 @@ static bool reach_view(uint32_t index)
 
 static struct view *add_view(struct host_file *file, uint64_t offset)
 {
-	while (lowest_free < MOST_VIEWS && views[lowest_free])
+	while (lowest_free < MAX_VIEWS && views[lowest_free])
 		lowest_free++;
 	uint32_t index = lowest_free;
-	if (index == MOST_VIEWS || !reach_view(index) || !charge(HOST_VIEW_BYTES))
+	if (index == MAX_VIEWS || !reach_view(index) || !charge(HOST_VIEW_BYTES))
 		return NULL;
 	struct view *view = heap_alloc(sizeof *view);
 	if (!view || !map_view(index, file, offset)) {
@@ -235,7 +235,7 @@ bool views_trim(uint64_t ended_epoch, bool all)
 	static uint64_t reviewed_epoch;
 	uint32_t before = unused_count;
 	for (struct view *view; (view = list_first(&unused, struct view, unused_link)) &&
-				view->last_epoch <= ended_epoch && (all || unused_count > MOST_UNUSED_VIEWS);)
+				view->last_epoch <= ended_epoch && (all || unused_count > MAX_UNUSED_VIEWS);)
 		close_view(view);
 	/* A file that the guest can write may have been deleted, and must not go on taking the host's disk. */
 	for (struct list *link = unused.prev; link != &unused;) {

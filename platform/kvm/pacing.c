@@ -16,11 +16,11 @@
 #define PURE_SPIN (20 * NS_PER_US)
 #define SENTRY_SPIN (400 * NS_PER_US)
 #define SENTRY_LINGER (60 * NS_PER_US)
-#define SHORTEST_COURTESY (4 * NS_PER_MS)
-#define LONGEST_COURTESY (256 * NS_PER_MS)
+#define SHORTEST_BACKOFF (4 * NS_PER_MS)
+#define LONGEST_BACKOFF (256 * NS_PER_MS)
 /* In time-stamp ticks, of which a microsecond has two to four thousand. */
 #define INSIDE_SPIN_TICKS 250000
-#define CROWDED_SPIN_TICKS 10000
+#define SATURATED_SPIN_TICKS 10000
 #define OUTSIDE_SPIN_TICKS 50000
 #define OUTSIDE_YIELD_TICKS 800000
 #define MOVE_INTERVAL_TICKS 500000
@@ -29,11 +29,11 @@
 
 static cpu_set_t host_cpus;
 static unsigned host_cpu_count;
-static ktime_t courtesy, courteous_until; /* how long, and until when, we leave the processors to others */
+static ktime_t backoff, contended_until; /* how long, and until when, we leave the processors to others */
 
 /* Shared with the vCPUs' threads. */
 static int sentry_cpu;
-static bool is_courteous, is_crowded, lost_slice;
+static bool is_contended, is_saturated, lost_slice;
 
 unsigned vm_pacing_init(void)
 {
@@ -43,11 +43,11 @@ unsigned vm_pacing_init(void)
 
 static void note_competition(ktime_t now)
 {
-	if (now < courteous_until)
+	if (now < contended_until)
 		return;
-	bool recurs = now - courteous_until < 8 * SHORTEST_COURTESY;
-	courtesy = recurs ? MIN(MAX(4 * courtesy, SHORTEST_COURTESY), LONGEST_COURTESY) : 0;
-	courteous_until = now + courtesy;
+	bool recurs = now - contended_until < 8 * SHORTEST_BACKOFF;
+	backoff = recurs ? MIN(MAX(4 * backoff, SHORTEST_BACKOFF), LONGEST_BACKOFF) : 0;
+	contended_until = now + backoff;
 }
 
 void vm_pacing_review(unsigned running_count, ktime_t now)
@@ -56,19 +56,19 @@ void vm_pacing_review(unsigned running_count, ktime_t now)
 		WRITE_ONCE(lost_slice, false);
 		note_competition(now);
 	}
-	bool courteous = now < courteous_until || running_count > host_cpu_count || host_cpu_count == 1;
-	bool crowded = running_count >= host_cpu_count;
-	uint32_t ticks = courteous ? 0 : crowded ? CROWDED_SPIN_TICKS : INSIDE_SPIN_TICKS;
-	if (vm_status->spin_ticks == ticks && is_courteous == courteous && is_crowded == crowded)
+	bool contended = now < contended_until || running_count > host_cpu_count || host_cpu_count == 1;
+	bool saturated = running_count >= host_cpu_count;
+	uint32_t ticks = contended ? 0 : saturated ? SATURATED_SPIN_TICKS : INSIDE_SPIN_TICKS;
+	if (vm_status->spin_ticks == ticks && is_contended == contended && is_saturated == saturated)
 		return;
 	WRITE_ONCE(vm_status->spin_ticks, ticks);
-	WRITE_ONCE(is_courteous, courteous);
-	WRITE_ONCE(is_crowded, crowded);
+	WRITE_ONCE(is_contended, contended);
+	WRITE_ONCE(is_saturated, saturated);
 }
 
 bool vm_pacing_favours_hand_over(void)
 {
-	return !is_courteous && !is_crowded;
+	return !is_contended && !is_saturated;
 }
 
 static void give_way(bool to_our_own)
@@ -95,7 +95,7 @@ bool vm_pacing_sentry_spins(const struct list *inside, ktime_t idle_for)
 		running += vcpu->is_running;
 		in_the_way |= READ_ONCE(vcpu->host_cpu) == sentry_cpu;
 	}
-	if (is_courteous || running >= host_cpu_count || idle_for > (running ? SENTRY_SPIN : SENTRY_LINGER))
+	if (is_contended || running >= host_cpu_count || idle_for > (running ? SENTRY_SPIN : SENTRY_LINGER))
 		return false;
 	if (in_the_way || idle_for > PURE_SPIN)
 		give_way(in_the_way);
@@ -114,10 +114,10 @@ void vm_pacing_sentry_sleeps(bool asleep)
 bool vm_pacing_vcpu_spins(uint64_t since)
 {
 	uint64_t waited = __rdtsc() - since;
-	if (READ_ONCE(is_courteous) || waited > OUTSIDE_YIELD_TICKS)
+	if (READ_ONCE(is_contended) || waited > OUTSIDE_YIELD_TICKS)
 		return false;
 	bool in_the_way =
-		READ_ONCE(is_crowded) || READ_ONCE(vm_status->asleep) || sched_getcpu() == READ_ONCE(sentry_cpu);
+		READ_ONCE(is_saturated) || READ_ONCE(vm_status->asleep) || sched_getcpu() == READ_ONCE(sentry_cpu);
 	if (in_the_way || waited > OUTSIDE_SPIN_TICKS)
 		give_way(in_the_way);
 	else
@@ -130,7 +130,7 @@ void vm_pacing_place_vcpu(struct vcpu *vcpu)
 {
 	static __thread uint64_t moved_at;
 	int cpu = sched_getcpu();
-	if (cpu == READ_ONCE(sentry_cpu) && !READ_ONCE(is_crowded) && !READ_ONCE(is_courteous) &&
+	if (cpu == READ_ONCE(sentry_cpu) && !READ_ONCE(is_saturated) && !READ_ONCE(is_contended) &&
 	    __rdtsc() - moved_at > MOVE_INTERVAL_TICKS) {
 		cpu_set_t others = host_cpus;
 		CPU_CLR(cpu, &others);

@@ -10,7 +10,7 @@
 #include "runtime/wait.h"
 
 /* Of a larger range of a file, only the parts in use are mapped. */
-#define MOST_MAPPED_AHEAD (128UL << 20)
+#define MAX_MAPPED_AHEAD (128UL << 20)
 
 static struct list busy = LIST_INIT(busy);
 static bool has_news;
@@ -19,7 +19,7 @@ static struct waitq epoch_ended = WAITQ_INIT(epoch_ended);
 
 static bool add_mailboxes(struct vm_space *space)
 {
-	uint32_t wanted = align_up((uint64_t)vm_most_vcpus() * MAILBOX_BYTES, PAGE_BYTES) >> PAGE_SHIFT, count = wanted;
+	uint32_t wanted = align_up((uint64_t)vm_max_vcpus() * MAILBOX_BYTES, PAGE_BYTES) >> PAGE_SHIFT, count = wanted;
 	space->mailbox_page = pool_alloc_run(&count, POOL_ZEROED);
 	if (!space->mailbox_page)
 		return false;
@@ -140,7 +140,7 @@ static void note_failure(struct vm_space *space, uint64_t address, uint64_t size
 {
 	if (space->last_fault - address >= size)
 		return;
-	if (space->tables.file_bytes > MOST_MAPPED_AHEAD)
+	if (space->tables.file_bytes > MAX_MAPPED_AHEAD)
 		unmap_files(space, is_any_page, NULL);
 	else
 		space->is_starved = true;
@@ -162,7 +162,7 @@ static void map_file_part(struct vm_space *space, const struct change *change, u
 static void map_file(struct vm_space *space, const struct change *change)
 {
 	uint64_t start = change->address, end = start + change->size;
-	if (change->size <= MOST_MAPPED_AHEAD) {
+	if (change->size <= MAX_MAPPED_AHEAD) {
 		map_file_part(space, change, start, end);
 		return;
 	}
@@ -254,11 +254,11 @@ void vm_space_sync(struct space *space)
 
 bool vm_spaces_reclaim(void)
 {
-	enum { MOST_ROUNDS = 4 };
+	enum { MAX_ROUNDS = 4 };
 	size_t used = charge_usage()->used;
 	bool waited = false;
 	vm_spaces_settle();
-	for (int round = 0; round < MOST_ROUNDS && !list_empty(&busy); round++) {
+	for (int round = 0; round < MAX_ROUNDS && !list_empty(&busy); round++) {
 		waited = true;
 		waitq_park(&epoch_ended);
 		vm_spaces_settle();

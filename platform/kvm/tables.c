@@ -15,7 +15,7 @@
 #define NO_EXECUTE (1UL << 63)
 #define ADDRESS_BITS 0x000ffffffffff000UL
 #define LOWER_HALF (1UL << 47)
-enum { ENTRIES = 512, ROOT_LEVEL = 3, MOST_SPARES = 64 };
+enum { ENTRIES = 512, ROOT_LEVEL = 3, MAX_SPARES = 64 };
 
 /* What a range is to hold: each address maps to itself plus shift, or with no flags to nothing. */
 struct target {
@@ -27,7 +27,7 @@ static struct spares {
 	struct {
 		pfn_t page;
 		uint64_t epoch;
-	} queue[MOST_SPARES];
+	} queue[MAX_SPARES];
 	unsigned first, count;
 } spares[ROOT_LEVEL + 1];
 static uint64_t last_generation, last_ended_epoch;
@@ -52,7 +52,7 @@ static pfn_t take_spare(struct spares *kind)
 	if (!kind->count || kind->queue[kind->first].epoch > last_ended_epoch)
 		return 0;
 	pfn_t page = kind->queue[kind->first].page;
-	kind->first = (kind->first + 1) % MOST_SPARES;
+	kind->first = (kind->first + 1) % MAX_SPARES;
 	kind->count--;
 	return page;
 }
@@ -78,11 +78,11 @@ static void free_table(struct tables *tables, uint64_t table, int level)
 			store(tables, &slots[i], level, 0);
 	struct spares *kind = &spares[level];
 	pfn_t page = (table & ADDRESS_BITS) >> PAGE_SHIFT;
-	if (kind->count == MOST_SPARES) {
+	if (kind->count == MAX_SPARES) {
 		changes_release(tables->releases, page, 1);
 		return;
 	}
-	unsigned last = (kind->first + kind->count++) % MOST_SPARES;
+	unsigned last = (kind->first + kind->count++) % MAX_SPARES;
 	kind->queue[last].page = page;
 	kind->queue[last].epoch = flush_epoch();
 }

@@ -19,7 +19,7 @@
 enum { THREAD_STACK_BYTES = 64 * 1024, DOORBELL_BYTES = 4096 };
 enum { OUTSIDE, OUTSIDE_ASLEEP, INSIDE };
 
-static struct vcpu vcpus[MOST_VCPUS];
+static struct vcpu vcpus[MAX_VCPUS];
 static unsigned vcpu_count;
 static pid_t own_pid;
 static int doorbell;

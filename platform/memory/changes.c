@@ -5,9 +5,9 @@
 
 enum {
 	/* With the stub's own mappings, still below the host's usual vm.max_map_count of 65,530. */
-	MOST_HOST_MAPPINGS = 48000,
+	MAX_HOST_MAPPINGS = 48000,
 	/* Another process can queue changes here without waiting for them. */
-	MOST_UNSUBMITTED = 4096,
+	MAX_UNSUBMITTED = 4096,
 	RUNS_PER_RELEASE = 24,
 	/* Host mappings are charged in batches. A space's own charge covers the first. */
 	MAPPINGS_PER_BATCH = 512,
@@ -77,7 +77,7 @@ static bool may_map_more(struct changes *queue)
 	if (likely(queue->host_mappings < MAPPINGS_PER_BATCH + queue->mapping_bytes / MAPPING_BYTES))
 		return true;
 	size_t share = MAX(charge_room() / 32, charge_usage()->limit / 200);
-	if (queue->host_mappings > MOST_HOST_MAPPINGS || queue->mapping_bytes > share || !charge(BATCH_BYTES))
+	if (queue->host_mappings > MAX_HOST_MAPPINGS || queue->mapping_bytes > share || !charge(BATCH_BYTES))
 		return false;
 	queue->mapping_bytes += BATCH_BYTES;
 	return true;
@@ -90,7 +90,7 @@ static bool unmaps_all(const struct change *change)
 
 void changes_add(struct changes *queue, const struct change *change)
 {
-	if (unmaps_all(change) || queue->backlog > MOST_UNSUBMITTED || !may_map_more(queue))
+	if (unmaps_all(change) || queue->backlog > MAX_UNSUBMITTED || !may_map_more(queue))
 		start_over(queue);
 	struct change *last = queue->unsubmitted ? queue->newest : NULL;
 	if (last && extends(last, change)) {

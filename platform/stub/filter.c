@@ -85,7 +85,7 @@ static unsigned short compile(struct sock_filter *steps, const struct rule *rule
 		size_t used = 1;
 		for (; used < ARRAY_SIZE(all) && rule->conditions[used - 1].offset; used++)
 			all[used] = rule->conditions[used - 1];
-		INVARIANT(at + 3 * used + 2 <= steps + MOST_FILTER_STEPS);
+		INVARIANT(at + 3 * used + 2 <= steps + MAX_FILTER_STEPS);
 		at = emit_all(at, all, used, allow);
 	}
 	*at++ = trap;

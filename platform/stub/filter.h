@@ -1,7 +1,7 @@
 /*
  * filter: the seccomp filters of a stub. What they do not allow raises SIGSYS.
  *
- * Each returns its length, at most MOST_FILTER_STEPS.
+ * Each returns its length, at most MAX_FILTER_STEPS.
  */
 #pragma once
 #include "platform/stub/layout.h"

@@ -18,9 +18,9 @@
 #define STUB_PROGRESS 0x3000
 #define STUB_CARRIERS 0x4000
 #define STUB_CARRIER_BYTES 0x4000 /* and their alignment */
-#define STUB_MOST_CARRIERS 256
-#define STUB_CONTEXTS (STUB_CARRIERS + STUB_MOST_CARRIERS * STUB_CARRIER_BYTES)
-#define STUB_MOST_CONTEXTS 16384
+#define STUB_MAX_CARRIERS 256
+#define STUB_CONTEXTS (STUB_CARRIERS + STUB_MAX_CARRIERS * STUB_CARRIER_BYTES)
+#define STUB_MAX_CONTEXTS 16384
 
 /* In the code page. */
 #define STUB_CONSTANTS 0xb00
@@ -93,12 +93,12 @@
 
 #include "kernel/types.h"
 
-enum { MOST_FILTER_STEPS = 140 };
+enum { MAX_FILTER_STEPS = 140 };
 
 struct stub_constants {
 	uint64_t xstate_features, one, handled_signals;
 	struct sock_fprog filter;
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 };
 
 struct stub_status {

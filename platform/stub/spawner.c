@@ -27,7 +27,7 @@ struct scaffold {
 	uint8_t initial_xstate[XSTATE_MAX_BYTES];
 	struct host_call calls[8];
 	struct sock_fprog filter;
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 };
 
 static const int handled_signals[] = {SIGSYS, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, INTERRUPT_SIGNAL};

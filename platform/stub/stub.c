@@ -201,9 +201,9 @@ static void reap(void)
 
 bool stubs_reclaim(void)
 {
-	enum { MOST_ROUNDS = 2000 };
+	enum { MAX_ROUNDS = 2000 };
 	bool waited = false;
-	for (int round = 0; round < MOST_ROUNDS && (rings_hurry_pages() || dying_count); round++) {
+	for (int round = 0; round < MAX_ROUNDS && (rings_hurry_pages() || dying_count); round++) {
 		waited = true;
 		fiber_pause(NS_PER_MS / 4);
 	}

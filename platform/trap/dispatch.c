@@ -5,20 +5,20 @@
 #include "runtime/loop.h"
 
 /* How long a ready context waits for a sibling to block and hand over its carrier, when no processor is free. */
-#define HAND_OVER_PATIENCE (6 * NS_PER_US)
+#define HAND_OVER_TIMEOUT (6 * NS_PER_US)
 /* For a space with more ready contexts than it may have carriers. */
 #define TIME_SLICE (2 * NS_PER_MS)
 #define FIRST_INTERRUPT_RETRY (50 * NS_PER_US)
 #define LAST_INTERRUPT_RETRY (5 * NS_PER_MS)
 enum {
 	/* Some ten seconds of them. Only a thread that hides in the stub ignores so many. */
-	MOST_INTERRUPTS = 2000,
+	MAX_INTERRUPTS = 2000,
 };
 
 static struct list running = LIST_INIT(running);	   /* carriers */
 static struct list just_stopped = LIST_INIT(just_stopped); /* carriers whose stop is being served */
 static struct list spaces_waiting = LIST_INIT(spaces_waiting);
-static unsigned running_count, most_carriers;
+static unsigned running_count, max_carriers;
 static bool hand_over_pending;
 
 static void start(struct carrier *carrier, struct trap_context *context)
@@ -70,11 +70,11 @@ static struct carrier *find_carrier(struct trap_space *space, struct trap_contex
 	if (idle && carrier_is_spinning(idle))
 		return idle;
 	if (space->running_carriers && pacing_favours_hand_over(running_count) &&
-	    clock_monotonic() - context->waiting_since < HAND_OVER_PATIENCE) {
+	    clock_monotonic() - context->waiting_since < HAND_OVER_TIMEOUT) {
 		hand_over_pending = true;
 		return NULL;
 	}
-	if (!idle && space->carrier_count < most_carriers && stub_has_room(&space->stub, CARRIER_PAGES + 1))
+	if (!idle && space->carrier_count < max_carriers && stub_has_room(&space->stub, CARRIER_PAGES + 1))
 		idle = carrier_create(space);
 	space->is_short_of_carriers = !idle;
 	if (!idle && !timer_is_armed(&space->time_slice))
@@ -126,7 +126,7 @@ void dispatch_start(void)
 {
 	static const struct loop_source source = {.poll = poll_guests, .spin = spin, .set_asleep = pacing_set_asleep};
 	pacing_start();
-	most_carriers = MIN(2 * CPU_COUNT(&stub_status->host_cpus) + 6, STUB_MOST_CARRIERS);
+	max_carriers = MIN(2 * CPU_COUNT(&stub_status->host_cpus) + 6, STUB_MAX_CARRIERS);
 	loop_set_source(&source);
 }
 
@@ -152,7 +152,7 @@ void dispatch_run(struct trap_context *context, struct stop *stop)
 static void send_interrupt(struct timer *timer)
 {
 	struct trap_context *context = container_of(timer, struct trap_context, interrupt_timer);
-	if (++context->interrupts_sent > MOST_INTERRUPTS) {
+	if (++context->interrupts_sent > MAX_INTERRUPTS) {
 		stub_kill(&context->carrier->space->stub);
 		return;
 	}

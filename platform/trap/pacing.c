@@ -24,21 +24,21 @@
 /* Losing the processor for this long, with no guest of ours on it, means that another program wants it. */
 #define LOST_SLICE (1500 * NS_PER_US)
 #define LOAD_WINDOW (3000 * NS_PER_US)
-#define SHORTEST_COURTESY (4 * NS_PER_MS)
-#define LONGEST_COURTESY (256 * NS_PER_MS)
+#define SHORTEST_BACKOFF (4 * NS_PER_MS)
+#define LONGEST_BACKOFF (256 * NS_PER_MS)
 /* In time-stamp ticks, of which a microsecond has two to four thousand. */
 #define CARRIER_SPIN_TICKS 15000
 #define CARRIER_YIELD_TICKS 400000
 #define MAPPER_YIELDS 3
 /* Guests crowd the sentry out once they want one part in so many of its processor. */
-enum { BECOMES_CROWDED = 5, STAYS_CROWDED = 50 };
+enum { BECOMES_SATURATED = 5, STAYS_SATURATED = 50 };
 
 static unsigned host_cpus;
 static ktime_t moved_at;
 static ktime_t window_start, computed; /* time spent in long runs of guest code since then */
-static bool is_crowded;
-static ktime_t courtesy, courteous_until; /* how long, and until when, we leave the processors to others */
-static bool is_courteous;
+static bool is_saturated;
+static ktime_t backoff, contended_until; /* how long, and until when, we leave the processors to others */
+static bool is_contended;
 
 static uint32_t current_cpu(void)
 {
@@ -53,27 +53,27 @@ static unsigned cpu_number(uint32_t cpu)
 	return cpu & 0xfff;
 }
 
-static void set_courteous(bool courteous)
+static void set_contended(bool contended)
 {
-	is_courteous = courteous;
-	stub_status->mapper_yields = courteous ? 0 : MAPPER_YIELDS;
-	stub_status->spin_ticks = courteous ? 0 : CARRIER_SPIN_TICKS;
-	stub_status->yield_ticks = courteous ? 0 : CARRIER_YIELD_TICKS;
+	is_contended = contended;
+	stub_status->mapper_yields = contended ? 0 : MAPPER_YIELDS;
+	stub_status->spin_ticks = contended ? 0 : CARRIER_SPIN_TICKS;
+	stub_status->yield_ticks = contended ? 0 : CARRIER_YIELD_TICKS;
 }
 
 void pacing_start(void)
 {
 	host_cpus = CPU_COUNT(&stub_status->host_cpus);
-	set_courteous(false);
+	set_contended(false);
 }
 
 static void note_competition(ktime_t now)
 {
-	if (now < courteous_until)
+	if (now < contended_until)
 		return;
-	bool recurs = now - courteous_until < 8 * SHORTEST_COURTESY;
-	courtesy = recurs ? MIN(MAX(4 * courtesy, SHORTEST_COURTESY), LONGEST_COURTESY) : 0;
-	courteous_until = now + courtesy;
+	bool recurs = now - contended_until < 8 * SHORTEST_BACKOFF;
+	backoff = recurs ? MIN(MAX(4 * backoff, SHORTEST_BACKOFF), LONGEST_BACKOFF) : 0;
+	contended_until = now + backoff;
 }
 
 static void count_computing(const struct carrier *carrier, ktime_t now)
@@ -95,7 +95,7 @@ static void review_load(const struct list *running, ktime_t now)
 	list_for_each (carrier, running, struct carrier, link)
 		count_computing(carrier, now);
 	ktime_t window = now - window_start, excess = computed - (host_cpus - 1) * window;
-	is_crowded = excess > window / (is_crowded ? STAYS_CROWDED : BECOMES_CROWDED);
+	is_saturated = excess > window / (is_saturated ? STAYS_SATURATED : BECOMES_SATURATED);
 	window_start = now;
 	computed = 0;
 }
@@ -106,8 +106,8 @@ static void review_load(const struct list *running, ktime_t now)
  */
 static void move_if_in_the_way(struct carrier *carrier, const struct list *running, ktime_t now)
 {
-	bool collides = !is_crowded && carrier->cpu == current_cpu();
-	if (is_crowded)
+	bool collides = !is_saturated && carrier->cpu == current_cpu();
+	if (is_saturated)
 		list_for_each (other, running, struct carrier, link)
 			collides |= other->cpu == carrier->cpu;
 	if (likely(!collides) || carrier->cpu == UNKNOWN_CPU || now - moved_at < PUSH_INTERVAL ||
@@ -115,7 +115,7 @@ static void move_if_in_the_way(struct carrier *carrier, const struct list *runni
 		return;
 	cpu_set_t free = stub_status->host_cpus;
 	CPU_CLR(cpu_number(carrier->cpu), &free);
-	if (is_crowded)
+	if (is_saturated)
 		list_for_each (other, running, struct carrier, link)
 			CPU_CLR(cpu_number(other->cpu), &free);
 	moved_at = now;
@@ -143,14 +143,14 @@ static void bring_mapper(struct trap_space *space, uint32_t cpu)
 void pacing_place(struct carrier *carrier, const struct list *running, unsigned running_count, ktime_t now)
 {
 	/* Our own guests compete too, once they outnumber the processors. */
-	bool should_be_courteous = now < courteous_until || running_count > host_cpus;
-	if (is_courteous != should_be_courteous)
-		set_courteous(should_be_courteous);
+	bool should_be_contended = now < contended_until || running_count > host_cpus;
+	if (is_contended != should_be_contended)
+		set_contended(should_be_contended);
 	if (host_cpus < 2)
 		return;
 	if (now - window_start > LOAD_WINDOW)
 		review_load(running, now);
-	if (!is_courteous)
+	if (!is_contended)
 		move_if_in_the_way(carrier, running, now);
 	if (stub_seems_behind(&carrier->space->stub))
 		bring_mapper(carrier->space, carrier_is_awake(carrier) ? carrier->cpu : UNKNOWN_CPU);
@@ -175,7 +175,7 @@ bool pacing_spin(const struct list *running, ktime_t idle_for)
 	uint32_t cpu = current_cpu();
 	if (stub_status->cpu != cpu)
 		stub_status->cpu = cpu;
-	if (is_courteous)
+	if (is_contended)
 		return false;
 	unsigned count = 0;
 	bool in_the_way = false;

@@ -16,7 +16,7 @@ static struct trap_context *trap_context_of(struct context *context)
 /* A context's page stays mapped, for the next thread of the same space, until the stub is gone. */
 static struct trap_context *add_spare_context(struct trap_space *space)
 {
-	struct trap_context *context = space->context_count < STUB_MOST_CONTEXTS ? heap_alloc(sizeof *context) : NULL;
+	struct trap_context *context = space->context_count < STUB_MAX_CONTEXTS ? heap_alloc(sizeof *context) : NULL;
 	pfn_t page = context ? pool_alloc(POOL_ZEROED) : 0;
 	if (!page) {
 		heap_free(context);

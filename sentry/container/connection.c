@@ -11,7 +11,7 @@
 #include "sentry/task/seccomp.h"
 
 struct connection {
-	struct endpoint front_end;
+	struct host_stream front_end;
 	struct container *container; /* the one that it made, spawned in or watches */
 	bool is_owner, is_watching;
 	struct guest guest;
@@ -34,7 +34,7 @@ struct exchange {
 };
 
 const struct world *pod_world;
-static struct endpoint keeper;
+static struct host_stream keeper;
 static unsigned connection_count;
 
 void connection_say(struct connection *connection, enum pod_type type, const void *body, size_t size, const char *line)
@@ -45,7 +45,7 @@ void connection_say(struct connection *connection, enum pod_type type, const voi
 	} packet;
 	packet.header = (struct control_header){CONTROL_VERSION, type};
 	memcpy(mempcpy(packet.rest, body, size), line, strlen(line));
-	(void)!endpoint_write(&connection->front_end, &packet, sizeof packet.header + size + strlen(line));
+	(void)!host_stream_write(&connection->front_end, &packet, sizeof packet.header + size + strlen(line));
 }
 
 static bool refuse_state(struct exchange *x, const char *line)
@@ -301,12 +301,12 @@ static void serve_connection(void *argument)
 	if (connection->is_watching)
 		waitq_remove(&connection->on_memory);
 	if (connection->is_owner) { /* A task may still be asleep in a write to this connection. */
-		endpoint_abandon(&connection->front_end);
+		host_stream_abandon(&connection->front_end);
 		mutex_lock(&connection->container->asking);
 		mutex_unlock(&connection->container->asking);
 	}
 	container_put(connection->container);
-	endpoint_close(&connection->front_end);
+	host_stream_close(&connection->front_end);
 	heap_free(connection);
 	connection_count--;
 	waitq_wake(&keeper.changes, WAKE_ANY);
@@ -319,13 +319,13 @@ static void admit(int fd)
 		close(fd);
 		return;
 	}
-	if (endpoint_open(&connection->front_end, fd) == 0) {
+	if (host_stream_open(&connection->front_end, fd) == 0) {
 		connection->guest.changes = &connection->front_end.changes;
 		if (fiber_start(serve_connection, connection)) {
 			connection_count++;
 			return;
 		}
-		endpoint_close(&connection->front_end);
+		host_stream_close(&connection->front_end);
 	}
 	heap_free(connection);
 }
@@ -343,7 +343,7 @@ static void serve_keeper(void *unused)
 		if (error)
 			waitq_park(&keeper.changes);
 	}
-	endpoint_close(&keeper);
+	host_stream_close(&keeper);
 }
 
 int pod_attach(int channel, const struct world *world)
@@ -351,5 +351,5 @@ int pod_attach(int channel, const struct world *world)
 	pod_world = world;
 	host_owners_are_real = true;
 	vfs_keep_set_id_bits = container_keep_set_id_bits;
-	return endpoint_open(&keeper, channel) ?: fiber_start(serve_keeper, NULL) ? 0 : -ENOMEM;
+	return host_stream_open(&keeper, channel) ?: fiber_start(serve_keeper, NULL) ? 0 : -ENOMEM;
 }

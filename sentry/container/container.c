@@ -228,11 +228,11 @@ void container_measure(struct container *container, struct pod_stats *stats)
 	};
 }
 
-static uint32_t stand_in_of(struct container *container, const struct process *process)
+static uint32_t proxy_of(struct container *container, const struct process *process)
 {
 	list_for_each (guest, &container->guests, struct guest, link)
 		if (guest->process == process)
-			return guest->stand_in;
+			return guest->proxy;
 	return 0;
 }
 
@@ -245,7 +245,7 @@ size_t container_list(struct container *container, uint32_t after, struct pod_pr
 			continue;
 		struct pod_process *entry = &entries[count++];
 		*entry = (struct pod_process){process->pid, process->parent->pid, process->leader->cred->euid,
-					      stand_in_of(container, process), process_cpu_time(process)};
+					      proxy_of(container, process), process_cpu_time(process)};
 		memcpy(entry->name, process->leader->name, sizeof entry->name);
 	}
 	return count;

@@ -100,9 +100,9 @@ static void supply_home(struct preparation *p)
 static bool prepare_context(struct preparation *p, struct refusal *refusal)
 {
 	struct container *container = p->container;
-	int error = container->first ? 0 : root_seal(container, p->command.folder);
+	int error = container->first ? 0 : root_seal(container, p->command.directory);
 	if (error)
-		return refuse(refusal, "cannot make the working folder %.400s: %s", p->command.folder,
+		return refuse(refusal, "cannot make the working folder %.400s: %s", p->command.directory,
 			      strerror(-error));
 	p->spawn.mounts = mount_namespace_get(container->mounts);
 	p->spawn.pids = container->pids;
@@ -111,15 +111,15 @@ static bool prepare_context(struct preparation *p, struct refusal *refusal)
 	if (!p->spawn.fs)
 		return refuse(refusal, NO_MEMORY);
 	p->spawn.fs->umask = p->body.umask & ACCESSPERMS;
-	struct deputy deputy = {pod_world->pids->init->leader->cred, p->spawn.fs};
-	AUTO_PATH struct path folder = {0};
-	deputy_act(&deputy);
+	struct acting_credentials acting = {pod_world->pids->init->leader->cred, p->spawn.fs};
+	AUTO_PATH struct path directory = {0};
+	act_as(&acting);
 	supply_home(p);
-	error = vfs_lookup(NULL, p->command.folder, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
-			?: fs_context_chdir(p->spawn.fs, &folder);
-	deputy_act(NULL);
-	return !error || refuse(refusal, "chdir to cwd (\"%.400s\") set in config.json failed: %s", p->command.folder,
-				strerror(-error));
+	error = vfs_lookup(NULL, p->command.directory, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &directory)
+			?: fs_context_chdir(p->spawn.fs, &directory);
+	act_as(NULL);
+	return !error || refuse(refusal, "chdir to cwd (\"%.400s\") set in config.json failed: %s",
+				p->command.directory, strerror(-error));
 }
 
 static bool prepare_streams(struct preparation *p, struct message *request, struct refusal *refusal)
@@ -188,7 +188,7 @@ static bool launch(struct preparation *p, struct refusal *refusal)
 	struct process *process = guest->process = result.process;
 	process->on_exit = mark_over;
 	process->on_exit_argument = guest;
-	guest->stand_in = p->body.stand_in;
+	guest->proxy = p->body.proxy;
 	list_append(&container->guests, &guest->link);
 	if (guest->console)
 		console_adopt(guest->console, process);
@@ -223,7 +223,7 @@ bool guest_spawn(struct guest *guest, struct container *container, struct messag
 }
 
 /* What its children write from now on is not waited for. */
-void guest_flush(struct guest *guest, const struct endpoint *front_end)
+void guest_flush(struct guest *guest, const struct host_stream *front_end)
 {
 	ktime_t deadline = guest->process->exit_status == SIGKILL ? deadline_after(KILLED_FLUSH_TIME) : NO_DEADLINE;
 	for (int i = 0; i < 2 && guest->outputs[i]; i++) {

@@ -34,7 +34,7 @@ struct container {
 /* A process that a front end spawned. A zeroed one is none. */
 struct guest {
 	struct process *process;
-	uint32_t stand_in;
+	uint32_t proxy;
 	bool is_over;
 	struct waitq *changes; /* woken when it is */
 	struct console *console;
@@ -70,8 +70,8 @@ size_t container_list(struct container *container, uint32_t after, struct pod_pr
 MUST_CHECK int root_create(struct container *container, int fd);
 MUST_CHECK int root_mount(struct container *container, const struct pod_mount *settings, const char *path, int fd);
 MUST_CHECK int root_show_console(struct container *container, const struct file *terminal);
-/* Ends the set-up: makes the working folder if it is missing, and then the root read-only if it is to be. */
-MUST_CHECK int root_seal(struct container *container, const char *working_folder);
+/* Ends the set-up: makes the working directory if it is missing, and then the root read-only if it is to be. */
+MUST_CHECK int root_seal(struct container *container, const char *working_directory);
 void root_forget_unused_trees(void);
 
 /* sysctl.c. Returns 0 or a negative errno. */
@@ -81,6 +81,6 @@ MUST_CHECK int pod_set_sysctl(char *assignment);
 MUST_CHECK bool guest_spawn(struct guest *guest, struct container *container, struct message *request,
 			    struct refusal *refusal);
 /* Once it is over: sleeps until its output has left the sentry, or the front end has. */
-void guest_flush(struct guest *guest, const struct endpoint *front_end);
+void guest_flush(struct guest *guest, const struct host_stream *front_end);
 /* Kills it if need be, and waits for that. */
 void guest_dispose(struct guest *guest);

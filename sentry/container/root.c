@@ -13,9 +13,9 @@
 #include "sentry/procfs/procfs.h"
 #include "sentry/task/acting.h"
 
-enum { FOLDER_MODE = 0755, SHARED_FOLDER_MODE = 01777, MOST_DANGLING_LINKS = 8 };
+enum { DIRECTORY_MODE = 0755, SHARED_DIRECTORY_MODE = 01777, MAX_DANGLING_LINKS = 8 };
 
-/* A host folder or file is one filesystem however many containers mount it, so its FIFOs and sockets meet. */
+/* A host directory or file is one filesystem however many containers mount it, so its FIFOs and sockets meet. */
 struct shared_tree {
 	dev_t device;
 	ino_t ino;
@@ -27,20 +27,20 @@ struct shared_tree {
 static struct list shared_trees = LIST_INIT(shared_trees);
 
 /* From here to leave_root, absolute paths are the container's. */
-static int enter_root(struct container *container, struct deputy *deputy)
+static int enter_root(struct container *container, struct acting_credentials *acting)
 {
-	*deputy = (struct deputy){caller_cred(), fs_context_create(container->mounts)};
-	if (!deputy->fs)
+	*acting = (struct acting_credentials){caller_cred(), fs_context_create(container->mounts)};
+	if (!acting->fs)
 		return -ENOMEM;
-	deputy->fs->umask = 0;
-	deputy_act(deputy);
+	acting->fs->umask = 0;
+	act_as(acting);
 	return 0;
 }
 
-static void leave_root(struct deputy *deputy)
+static void leave_root(struct acting_credentials *acting)
 {
-	deputy_act(NULL);
-	fs_context_put(deputy->fs);
+	act_as(NULL);
+	fs_context_put(acting->fs);
 }
 
 #define AUTO_LEAVE __attribute__((cleanup(leave_root)))
@@ -50,7 +50,7 @@ int root_create(struct container *container, int fd)
 {
 	struct mount *root = NULL;
 	bool is_layered = container->has_read_only_root;
-	int error = is_layered ? memfs_create(FOLDER_MODE, 0, &root) : hostfs_create(fd, true, &root);
+	int error = is_layered ? memfs_create(DIRECTORY_MODE, 0, &root) : hostfs_create(fd, true, &root);
 	if (!error) {
 		root->flags = 0;
 		container->mounts = mount_namespace_create(root);
@@ -59,8 +59,8 @@ int root_create(struct container *container, int fd)
 	}
 	if (!is_layered)
 		return error;
-	AUTO_LEAVE struct deputy deputy = {0};
-	if (error || (error = enter_root(container, &deputy))) {
+	AUTO_LEAVE struct acting_credentials acting = {0};
+	if (error || (error = enter_root(container, &acting))) {
 		close(fd);
 		return error;
 	}
@@ -135,7 +135,7 @@ static int mount_memory(const char *path, const struct pod_mount *settings)
 {
 	AUTO_PATH struct path covered = {0}, top = {0};
 	uint32_t mode =
-		vfs_lookup(NULL, path, LOOKUP_FOLLOW, &covered) ? SHARED_FOLDER_MODE : path_inode(&covered)->mode;
+		vfs_lookup(NULL, path, LOOKUP_FOLLOW, &covered) ? SHARED_DIRECTORY_MODE : path_inode(&covered)->mode;
 	int error = rootfs_mount_memory(path, (settings->has_mode ? settings->mode : mode) & ALLPERMS, 0)
 			    ?: vfs_lookup(NULL, path, LOOKUP_FOLLOW, &top);
 	if (error)
@@ -164,7 +164,7 @@ static int guard(const char *path, bool masks)
 	if (error)
 		return error == -ENOENT || error == -ENOTDIR ? 0 : error;
 	if (masks && S_ISDIR(path_inode(&place)->mode))
-		return rootfs_mount_memory(path, FOLDER_MODE, MOUNT_READ_ONLY);
+		return rootfs_mount_memory(path, DIRECTORY_MODE, MOUNT_READ_ONLY);
 	if (masks) /* Every container has this same node, so none may change its mode. */
 		return mount_from_world(path, "dev/null", MOUNT_READ_ONLY);
 	if (!(error = mount_bind(&place, &place, true)))
@@ -175,7 +175,7 @@ static int guard(const char *path, bool masks)
 /* Images have links such as /etc/resolv.conf that lead nowhere yet. The mount point is made where they lead. */
 static void follow_dangling_links(char path[PATH_MAX])
 {
-	for (int count = 0; count < MOST_DANGLING_LINKS; count++) {
+	for (int count = 0; count < MAX_DANGLING_LINKS; count++) {
 		AUTO_PATH struct path found = {0};
 		AUTO_TEXT struct text target = {0};
 		if (vfs_lookup(NULL, path, LOOKUP_FOLLOW, &found) != -ENOENT || vfs_lookup(NULL, path, 0, &found) ||
@@ -204,7 +204,7 @@ static int mount_other(const char *path, const struct pod_mount *settings)
 	case POD_MOUNT_DEVPTS:
 		return mount_from_world(path, "dev/pts", flags);
 	case POD_MOUNT_MQUEUE: /* Queues are in no filesystem, so this one stays empty. */
-		return rootfs_mount_memory(path, SHARED_FOLDER_MODE, flags | MOUNT_READ_ONLY);
+		return rootfs_mount_memory(path, SHARED_DIRECTORY_MODE, flags | MOUNT_READ_ONLY);
 	case POD_MOUNT_MASK:
 	case POD_MOUNT_READ_ONLY:
 		return guard(path, settings->kind == POD_MOUNT_MASK);
@@ -215,8 +215,8 @@ static int mount_other(const char *path, const struct pod_mount *settings)
 
 int root_mount(struct container *container, const struct pod_mount *settings, const char *path, int fd)
 {
-	AUTO_LEAVE struct deputy deputy = {0};
-	int error = (fd >= 0) == (settings->kind == POD_MOUNT_HOST) ? enter_root(container, &deputy) : -EINVAL;
+	AUTO_LEAVE struct acting_credentials acting = {0};
+	int error = (fd >= 0) == (settings->kind == POD_MOUNT_HOST) ? enter_root(container, &acting) : -EINVAL;
 	if (error) {
 		if (fd >= 0)
 			close(fd);
@@ -230,18 +230,18 @@ int root_mount(struct container *container, const struct pod_mount *settings, co
 
 int root_show_console(struct container *container, const struct file *terminal)
 {
-	AUTO_LEAVE struct deputy deputy = {0};
-	return enter_root(container, &deputy)
+	AUTO_LEAVE struct acting_credentials acting = {0};
+	return enter_root(container, &acting)
 		       ?: show("/dev/console", terminal->path.dentry, MOUNT_NOSUID | MOUNT_NOEXEC);
 }
 
-int root_seal(struct container *container, const char *working_folder)
+int root_seal(struct container *container, const char *working_directory)
 {
-	AUTO_LEAVE struct deputy deputy = {0};
+	AUTO_LEAVE struct acting_credentials acting = {0};
 	AUTO_PATH struct path found = {0};
-	int error = enter_root(container, &deputy);
-	if (!error && vfs_lookup(NULL, working_folder, LOOKUP_FOLLOW, &found) == -ENOENT)
-		error = rootfs_add_folder(working_folder, FOLDER_MODE);
+	int error = enter_root(container, &acting);
+	if (!error && vfs_lookup(NULL, working_directory, LOOKUP_FOLLOW, &found) == -ENOENT)
+		error = rootfs_add_directory(working_directory, DIRECTORY_MODE);
 	if (container->has_read_only_root) {
 		container->mounts->root->flags |= MOUNT_READ_ONLY;
 		container->mounts->root->sb->read_only = true;

@@ -1,6 +1,6 @@
 /*
  * The sentry's filter forbids it to put setuid and setgid bits on the host, so hostfs keeps them in memory. An image
- * that is committed, or a container that is restarted, needs them on the host. So the stand-in of the container's
+ * that is committed, or a container that is restarted, needs them on the host. So the proxy process of the container's
  * first process is asked to set them, which it does where that is safe (host/container/set_id_bits.c).
  */
 #include <linux/magic.h>

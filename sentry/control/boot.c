@@ -31,7 +31,7 @@ static const struct {
 	uint32_t mode;
 	bool for_user;
 	uint32_t only_with; /* a flag of the settings */
-} folders[] = {
+} directories[] = {
 	{"/root", 0700},      {"/home", 0755},
 	{"/tmp", 01777},      {"/var", 0755},
 	{"/run", 0755},	      {"/proc", 0555},
@@ -107,18 +107,19 @@ static bool exists(const char *path)
 	return vfs_lookup(NULL, path, 0, &found) == 0;
 }
 
-static void make_folders(void)
+static void make_directories(void)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
-		if (folders[i].only_with & ~world.settings.flags)
+	for (size_t i = 0; i < ARRAY_SIZE(directories); i++) {
+		if (directories[i].only_with & ~world.settings.flags)
 			continue;
-		if (!exists(folders[i].path))
-			check(rootfs_add_folder(folders[i].path, folders[i].mode), "make the sandbox's folders");
-		if (!folders[i].for_user)
+		if (!exists(directories[i].path))
+			check(rootfs_add_directory(directories[i].path, directories[i].mode),
+			      "make the sandbox's folders");
+		if (!directories[i].for_user)
 			continue;
-		AUTO_PATH struct path folder = {0};
+		AUTO_PATH struct path directory = {0};
 		struct attributes owner = {ATTR_UID | ATTR_GID, .uid = world.settings.uid, .gid = world.settings.gid};
-		check(vfs_lookup(NULL, folders[i].path, 0, &folder) ?: vfs_setattr(&folder, &owner),
+		check(vfs_lookup(NULL, directories[i].path, 0, &directory) ?: vfs_setattr(&directory, &owner),
 		      "give the user a folder");
 	}
 }
@@ -149,7 +150,7 @@ static void take_root(struct message *message)
 		check(rootfs_graft_public("/", true, message_take_fd(message)), "make the root");
 	else if (message->fd_count)
 		check(rootfs_graft("/", message_take_fd(message)), "make the root");
-	make_folders();
+	make_directories();
 	mount_kernel_filesystems();
 }
 

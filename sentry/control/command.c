@@ -32,7 +32,7 @@ int command_read(struct command *command, struct message *request, size_t size, 
 			return -EINVAL;
 		words[i > arguments ? i + 1 : i] = strings + at;
 	}
-	command->folder = words[0];
+	command->directory = words[0];
 	command->arguments = words + 1;
 	command->environment = words + arguments + 2;
 	return 0;

@@ -12,7 +12,7 @@
 #include "sentry/control/host_stream.h"
 #include "sentry/task/spawn.h"
 
-static struct endpoint monitor = {.watch.fd = SENTRY_CONTROL_FD, .changes = WAITQ_INIT(monitor.changes)};
+static struct host_stream monitor = {.watch.fd = SENTRY_CONTROL_FD, .changes = WAITQ_INIT(monitor.changes)};
 static struct waitq all_released = WAITQ_INIT(all_released);
 static unsigned holds;
 
@@ -41,7 +41,7 @@ void control_send(const struct outgoing *message)
 		memcpy(packet.rest, message->body, message->body_size);
 	if (message->tail_size)
 		memcpy(packet.rest + message->body_size, message->tail, message->tail_size);
-	if (endpoint_write(&monitor, &packet, sizeof packet.header + size) < 0)
+	if (host_stream_write(&monitor, &packet, sizeof packet.header + size) < 0)
 		_exit(EXIT_GLOVEBOX_FAILED); /* Nobody is left to work for. */
 }
 
@@ -129,7 +129,7 @@ static void serve_request(const struct world *world, struct message *request)
 
 void control_serve(void *unused)
 {
-	INVARIANT(endpoint_open(&monitor, SENTRY_CONTROL_FD) == 0);
+	INVARIANT(host_stream_open(&monitor, SENTRY_CONTROL_FD) == 0);
 	const struct world *world = boot_world();
 	for (struct message request; control_receive(&request);)
 		serve_request(world, &request);

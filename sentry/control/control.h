@@ -14,7 +14,7 @@ void control_serve(void *unused);
 /* Tells the monitor why the sandbox cannot start, and exits. */
 __attribute__((format(printf, 1, 2), noreturn)) void boot_fail(const char *format, ...);
 
-/* The rest is for the files of this folder. */
+/* The rest is for the files of this directory. */
 
 struct world {
 	struct control_configure settings;

@@ -1,5 +1,5 @@
 /*
- * Reads what a guest folder holds into an archive for the monitor, or a file or a tree for an errand.
+ * Reads what a guest directory holds into an archive for the monitor, or a file or a tree for an errand.
  *
  * Any step may sleep, and the guest may change the tree meanwhile, so all that is in use is held open.
  */
@@ -22,7 +22,7 @@ struct linked_file {
 };
 
 struct packer {
-	struct endpoint *stream;
+	struct host_stream *stream;
 	/* An image's files do not show that they have holes. But a monitor that is waiting takes silence for a hang. */
 	bool always_finds_holes;
 	struct tree linked;
@@ -34,7 +34,7 @@ struct packer {
 
 static int transmit(struct archive_encoder *encoder, const void *bytes, size_t size)
 {
-	return endpoint_write(container_of(encoder, struct packer, encoder)->stream, bytes, size);
+	return host_stream_write(container_of(encoder, struct packer, encoder)->stream, bytes, size);
 }
 
 static int take_turn(const struct packer *packer)
@@ -159,17 +159,18 @@ bool serve_get(const struct world *world, struct message *request, struct refusa
 {
 	/* Requests come one at a time, and this one must work when the guest has filled its memory. */
 	static struct packer packer;
-	static struct endpoint stream;
-	char folder[PATH_MAX];
-	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
+	static struct host_stream stream;
+	char directory[PATH_MAX];
+	if (!message_take_text(request, directory, sizeof directory) ||
+	    host_stream_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy out");
 	packer.stream = &stream;
 	archive_encoder_init(&packer.encoder, transmit);
-	int error = vfs_open(NULL, folder, O_RDONLY | O_DIRECTORY, 0, &packer.directories[0]);
+	int error = vfs_open(NULL, directory, O_RDONLY | O_DIRECTORY, 0, &packer.directories[0]);
 	packer.open_directories = !error;
 	error = finish(&packer, error == -ENOENT ? 0 : error); /* The guest may have removed it. */
-	endpoint_close(&stream);
-	return !error || refuse(refusal, "cannot copy %.400s out: %s", folder, strerror(-error));
+	host_stream_close(&stream);
+	return !error || refuse(refusal, "cannot copy %.400s out: %s", directory, strerror(-error));
 }
 
 int run_get(struct errand *errand)

@@ -12,12 +12,12 @@ static int write_file(const char *path, const char *contents)
 	return written == size ? 0 : written < 0 ? (int)written : -ENOSPC;
 }
 
-static int graft(const char *path, bool is_folder)
+static int graft(const char *path, bool is_directory)
 {
-	int fd = open(path, (is_folder ? O_PATH | O_DIRECTORY : O_RDONLY | O_NONBLOCK) | O_CLOEXEC);
+	int fd = open(path, (is_directory ? O_PATH | O_DIRECTORY : O_RDONLY | O_NONBLOCK) | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	return rootfs_graft_public(path, is_folder, fd);
+	return rootfs_graft_public(path, is_directory, fd);
 }
 
 int boot_add_node(struct message *message)

@@ -71,12 +71,12 @@ static bool prepare_context(struct preparation *p, const struct world *world, st
 	p->spawn.fs = fs_context_create(world->mounts);
 	if (!p->spawn.cred || !p->spawn.fs)
 		return refuse(refusal, "no memory is left to start the command in; raise --memory");
-	AUTO_PATH struct path folder = {0};
-	int error = vfs_lookup(NULL, p->command.folder, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &folder)
-			    ?: fs_context_chdir(p->spawn.fs, &folder);
+	AUTO_PATH struct path directory = {0};
+	int error = vfs_lookup(NULL, p->command.directory, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &directory)
+			    ?: fs_context_chdir(p->spawn.fs, &directory);
 	if (!error)
 		return true;
-	refuse(refusal, "--workdir %s: %s in the sandbox", p->command.folder, strerror(-error));
+	refuse(refusal, "--workdir %s: %s in the sandbox", p->command.directory, strerror(-error));
 	refusal->error = -error;
 	return false;
 }
@@ -235,7 +235,7 @@ bool serve_stop(const struct world *world, struct message *request, struct refus
 	struct control_stop body;
 	cursor_copy(&request->rest, &body, sizeof body);
 	if (body.explain)
-		autopsy_log_timeout(world->pids);
+		backtrace_log_timeout(world->pids);
 	/* One that is stuck in a host call runs no guest code again, and must not cost the others' work. */
 	ktime_t deadline = deadline_after(body.explain ? OVERDUE_EXIT_TIME : EXIT_TIME);
 	for (struct process *dying; (dying = kill_all(world->pids)) && clock_monotonic() < deadline;) {

@@ -1,6 +1,6 @@
 /*
- * Writes an archive into a guest folder. The monitor's replaces only an image's files, and stops at its first failure,
- * since no program will run. An errand's replaces any file, and goes on past one that fails.
+ * Writes an archive into a guest directory. The monitor's replaces only an image's files, and stops at its first
+ * failure, since no program will run. An errand's replaces any file, and goes on past one that fails.
  *
  * A file is filled without a name, or under a draft's where the filesystem needs one, and takes its place only once it
  * is whole. Any step may sleep, so all that is in use is held.
@@ -27,8 +27,8 @@ struct linked_file {
 };
 
 struct unpacker {
-	struct endpoint *stream;
-	const char *folder;
+	struct host_stream *stream;
+	const char *directory;
 	uint32_t uid, gid;
 	bool is_errand, is_one_file;
 	struct level levels[ARCHIVE_MAX_DEPTH + 1];
@@ -50,7 +50,7 @@ struct unpacker {
 static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	fiber_yield_if_due();
-	return endpoint_read(container_of(decoder, struct unpacker, decoder)->stream, bytes, size);
+	return host_stream_read(container_of(decoder, struct unpacker, decoder)->stream, bytes, size);
 }
 
 static const struct path *parent_of(const struct unpacker *self)
@@ -228,7 +228,7 @@ static void explain(struct unpacker *self, const char *path, int error)
 			 "no room for %.500s in the sandbox; raise --memory or --disk, or share it with --mount", path);
 	else
 		snprintf(self->line, sizeof self->line, "cannot copy %.500s%sinto %.400s: %s", path, *path ? " " : "",
-			 self->folder, strerror(-error));
+			 self->directory, strerror(-error));
 }
 
 static int add(struct archive_sink *sink, const struct archive_record *record, const char *bytes)
@@ -274,28 +274,29 @@ static int unpack(struct unpacker *self, int error)
 	return error;
 }
 
-static int open_folder(const char *name, struct path *folder)
+static int open_directory(const char *name, struct path *directory)
 {
 	unsigned flags = LOOKUP_FOLLOW | LOOKUP_DIRECTORY;
-	int error = vfs_lookup(NULL, name, flags, folder);
-	return error == -ENOENT ? rootfs_add_folder(name, 0755) ?: vfs_lookup(NULL, name, flags, folder) : error;
+	int error = vfs_lookup(NULL, name, flags, directory);
+	return error == -ENOENT ? rootfs_add_directory(name, 0755) ?: vfs_lookup(NULL, name, flags, directory) : error;
 }
 
 bool serve_put(const struct world *world, struct message *request, struct refusal *refusal)
 {
 	static struct unpacker unpacker; /* Requests come one at a time. */
-	static struct endpoint stream;
-	char folder[PATH_MAX];
-	if (!message_take_text(request, folder, sizeof folder) || endpoint_open(&stream, message_take_fd(request)) < 0)
+	static struct host_stream stream;
+	char directory[PATH_MAX];
+	if (!message_take_text(request, directory, sizeof directory) ||
+	    host_stream_open(&stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to copy in");
 	memset(&unpacker, 0, offsetof(struct unpacker, sink.path) + 1);
 	unpacker.stream = &stream;
-	unpacker.folder = folder;
+	unpacker.directory = directory;
 	unpacker.uid = world->settings.uid;
 	unpacker.gid = world->settings.gid;
-	int error = unpack(&unpacker, open_folder(folder, &unpacker.levels[0].path));
-	unpacker.folder = NULL;
-	endpoint_close(&stream);
+	int error = unpack(&unpacker, open_directory(directory, &unpacker.levels[0].path));
+	unpacker.directory = NULL;
+	host_stream_close(&stream);
 	return !error || refuse(refusal, "%s", unpacker.line);
 }
 
@@ -308,7 +309,7 @@ int run_put(struct errand *errand)
 	if (error)
 		return error;
 	self->stream = &errand->stream;
-	self->folder = errand->path;
+	self->directory = errand->path;
 	self->uid = errand->user.uid;
 	self->gid = errand->user.gid;
 	self->is_errand = true;

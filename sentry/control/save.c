@@ -7,22 +7,22 @@
 
 struct sender {
 	struct save_sink sink;
-	struct endpoint stream;
+	struct host_stream stream;
 };
 
 static int send_bytes(struct save_sink *sink, const void *bytes, size_t size)
 {
-	return endpoint_write(&container_of(sink, struct sender, sink)->stream, bytes, size);
+	return host_stream_write(&container_of(sink, struct sender, sink)->stream, bytes, size);
 }
 
 bool serve_save(const struct world *world, struct message *request, struct refusal *refusal)
 {
 	FIBER_LOCAL(struct sender, sender);
 	*sender = (struct sender){.sink.write = send_bytes};
-	if (endpoint_open(&sender->stream, message_take_fd(request)) < 0)
+	if (host_stream_open(&sender->stream, message_take_fd(request)) < 0)
 		return refuse(refusal, "the monitor sent a malformed request to save the image");
 	int error = memfs_save(world->mounts->root->root, &sender->sink);
-	endpoint_close(&sender->stream);
+	host_stream_close(&sender->stream);
 	const char *reason = error == -ENAMETOOLONG ? "folders nest too deep"
 			     : error == -E2BIG	    ? "a file has too many extended attributes"
 						    : strerror(-error);

@@ -15,7 +15,7 @@
 #define GATHER_BYTES 32768
 
 struct pump {
-	struct endpoint host;
+	struct host_stream host;
 	struct file *pipe;
 	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
 	uint32_t start_id;
@@ -40,7 +40,7 @@ static void end_pump(struct pump *pump)
 	list_remove(&pump->link);
 	waitq_remove(&pump->on_pipe);
 	if (pump->host.watch.fd >= 0)
-		endpoint_close(&pump->host);
+		host_stream_close(&pump->host);
 	file_put(pump->pipe);
 	heap_free(pump);
 	control_release();
@@ -55,7 +55,7 @@ static void gather(struct pump *pump, ktime_t deadline)
 
 static void drop_output(struct pump *pump)
 {
-	endpoint_close(&pump->host);
+	host_stream_close(&pump->host);
 	pump->host.watch.fd = -1;
 	for (ssize_t size = 1; size && !pump->finishing;) {
 		struct iter to = iter_sentry(pump->buffer, sizeof pump->buffer);
@@ -82,7 +82,7 @@ static void pump_output(void *argument)
 			pump->owed -= size;
 		if (size == -EAGAIN && !pump->finishing && !pump->is_cut)
 			waitq_park(&pump->host.changes);
-		else if (size <= 0 || endpoint_write(&pump->host, pump->buffer, size) < 0)
+		else if (size <= 0 || host_stream_write(&pump->host, pump->buffer, size) < 0)
 			break;
 		else
 			busy_until = deadline_after(GATHER_TIME);
@@ -125,7 +125,7 @@ static void pump_input(void *argument)
 		if (size <= 0)
 			break;
 		uint32_t taken = deliver(pump, size);
-		if (endpoint_write(&pump->host, &taken, sizeof taken) < 0)
+		if (host_stream_write(&pump->host, &taken, sizeof taken) < 0)
 			break;
 	}
 	end_pump(pump);
@@ -139,9 +139,9 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t st
 		close(host_fd);
 		return -ENOMEM;
 	}
-	int error = endpoint_open(&pump->host, host_fd);
+	int error = host_stream_open(&pump->host, host_fd);
 	if (!error && (error = pipe_create(0, ends)) < 0)
-		endpoint_close(&pump->host);
+		host_stream_close(&pump->host);
 	if (error) {
 		heap_free(pump);
 		return error;

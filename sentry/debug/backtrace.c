@@ -12,7 +12,7 @@
 
 #define MAX_INSTRUCTION_BYTES 15
 #define MAX_TIMEOUT_THREADS 3
-#define FREEZE_PATIENCE (100 * NS_PER_MS)
+#define FREEZE_TIMEOUT (100 * NS_PER_MS)
 /* Crashes of processes that the user did not start get one part in this many of the sentry's time. */
 #define CHILD_CRASH_SHARE 10
 #define SHELL_SIGNAL_STATUS 128
@@ -112,7 +112,7 @@ static void append_cause(const siginfo_t *info, struct text *out)
 	text_printf(out, "\n");
 }
 
-void autopsy_note_crash(struct task *t, const siginfo_t *info)
+void backtrace_note_crash(struct task *t, const siginfo_t *info)
 {
 	if (!is_own_doing(t, info))
 		return;
@@ -131,7 +131,7 @@ void autopsy_note_crash(struct task *t, const siginfo_t *info)
 	note.next_child_crash = began + (clock_monotonic() - began) * CHILD_CRASH_SHARE;
 }
 
-void autopsy_at_exit(const struct process *process)
+void backtrace_at_exit(const struct process *process)
 {
 	int status = process->exit_status;
 	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - SHELL_SIGNAL_STATUS;
@@ -174,7 +174,7 @@ static bool freeze(struct task *t)
 	t->signals.frozen = true;
 	if (t->in_guest)
 		signal_interrupt(t);
-	ktime_t deadline = deadline_after(FREEZE_PATIENCE);
+	ktime_t deadline = deadline_after(FREEZE_TIMEOUT);
 	while (t->in_guest && clock_monotonic() < deadline && fiber_sleep(deadline_after(NS_PER_MS)) != -ERESTARTSYS)
 		continue;
 	return !t->in_guest;
@@ -195,7 +195,7 @@ static void log_position(struct task *t)
 	log_text(&text);
 }
 
-void autopsy_log_timeout(struct pid_namespace *pids)
+void backtrace_log_timeout(struct pid_namespace *pids)
 {
 	struct task *chosen[MAX_TIMEOUT_THREADS];
 	size_t count = choose_threads(pids, chosen);

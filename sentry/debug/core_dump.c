@@ -1,5 +1,5 @@
 /*
- * Writes an ELF core file for a debugger, in the guest's working folder and with the guest's rights.
+ * Writes an ELF core file for a debugger, in the guest's working directory and with the guest's rights.
  *
  * It describes the crashed thread only. Pages that were never touched become holes.
  */
@@ -17,7 +17,7 @@
 #define CORE_NAME "core"
 #define NOTE_OWNER "CORE"
 #define NOTE_ALIGNMENT 4
-#define MOST_MAPPINGS (PN_XNUM - 2)
+#define MAX_MAPPINGS (PN_XNUM - 2)
 
 /* The bits of /proc/PID/coredump_filter. The others are for huge pages and DAX, which no mapping here has. */
 enum {
@@ -140,7 +140,7 @@ static uint64_t bytes_to_save(struct task *t, const struct mapping_info *mapping
 static void list_mappings(struct dump *dump)
 {
 	struct mapping_info mapping = {0};
-	for (int count = 0; count < MOST_MAPPINGS && mm_next_mapping(dump->task->mm, mapping.end, &mapping); count++) {
+	for (int count = 0; count < MAX_MAPPINGS && mm_next_mapping(dump->task->mm, mapping.end, &mapping); count++) {
 		Elf64_Phdr segment = {
 			.p_type = PT_LOAD,
 			.p_flags = (mapping.prot & PROT_READ ? PF_R : 0) | (mapping.prot & PROT_WRITE ? PF_W : 0) |

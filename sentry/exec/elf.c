@@ -8,8 +8,8 @@
 #include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 
-#define MOST_SEGMENTS (65536 / sizeof(Elf64_Phdr))
-#define MOST_ALIGNMENT (1UL << 32)
+#define MAX_SEGMENTS (65536 / sizeof(Elf64_Phdr))
+#define MAX_ALIGNMENT (1UL << 32)
 
 int file_read_head(struct file *file, struct file_head *head)
 {
@@ -43,7 +43,7 @@ static bool header_is_valid(const Elf64_Ehdr *header)
 	if (header->e_machine == EM_386)
 		note_unsupported("32-bit programs");
 	return header->e_machine == EM_X86_64 && header->e_phentsize == sizeof(Elf64_Phdr) && header->e_phnum > 0 &&
-	       header->e_phnum <= MOST_SEGMENTS && header->e_entry < GUEST_CEILING;
+	       header->e_phnum <= MAX_SEGMENTS && header->e_entry < GUEST_CEILING;
 }
 
 static bool segment_is_valid(const Elf64_Phdr *segment, uint64_t file_size)
@@ -76,7 +76,7 @@ static int measure(struct elf *elf)
 			continue;
 		elf->low = MIN(elf->low, align_down(segment->p_vaddr, PAGE_BYTES));
 		elf->high = MAX(elf->high, align_up(segment->p_vaddr + segment->p_memsz, PAGE_BYTES));
-		if (segment->p_align <= MOST_ALIGNMENT && (segment->p_align & (segment->p_align - 1)) == 0)
+		if (segment->p_align <= MAX_ALIGNMENT && (segment->p_align & (segment->p_align - 1)) == 0)
 			elf->alignment = MAX(elf->alignment, segment->p_align);
 	}
 	return elf->low >= elf->high || (elf->header.e_type == ET_EXEC && elf->low < GUEST_FLOOR) ? -ENOEXEC : 0;

@@ -11,7 +11,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/task/lifecycle.h"
 
-#define MOST_SCRIPTS_IN_A_CHAIN 5
+#define MAX_SCRIPTS_IN_A_CHAIN 5
 #define SECURE_STACK_LIMIT (8UL << 20)
 #define UNSAFE_PERSONALITY (READ_IMPLIES_EXEC | ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
 
@@ -53,7 +53,7 @@ int exec_open(struct exec *exec, const struct path *start, const char *name, uns
 /* Follows #! lines to the first file that has none, and reads its head. */
 static int find_binary(struct exec *exec, struct file_head *head)
 {
-	for (int scripts = 0; scripts <= MOST_SCRIPTS_IN_A_CHAIN; scripts++) {
+	for (int scripts = 0; scripts <= MAX_SCRIPTS_IN_A_CHAIN; scripts++) {
 		int error = file_read_head(exec->file, head);
 		if (error || head->bytes[0] != '#')
 			return error;

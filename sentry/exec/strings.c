@@ -6,9 +6,9 @@
 #include "sentry/mm/mm.h"
 
 /* Linux's limits. */
-#define MOST_STRING_BYTES (128UL << 10)
+#define MAX_STRING_BYTES (128UL << 10)
 #define LEAST_ALLOWANCE (128UL << 10)
-#define MOST_ALLOWANCE (6UL << 20)
+#define MAX_ALLOWANCE (6UL << 20)
 
 #define FIRST_CAPACITY 4096
 #define SCRIPT_LINE_BYTES 256
@@ -19,7 +19,7 @@ static int check_size(const struct exec *exec)
 	const struct exec_strings *strings = &exec->strings;
 	uint64_t quarter = task_rlimit(exec->task, RLIMIT_STACK) / 4;
 	size_t pointers = (strings->argument_count + strings->variable_count) * sizeof(uint64_t);
-	return strings->size + pointers >= MAX(MIN(quarter, MOST_ALLOWANCE), LEAST_ALLOWANCE) ? -E2BIG : 0;
+	return strings->size + pointers >= MAX(MIN(quarter, MAX_ALLOWANCE), LEAST_ALLOWANCE) ? -E2BIG : 0;
 }
 
 static int reserve(struct exec_strings *strings, size_t room)
@@ -38,7 +38,7 @@ static int reserve(struct exec_strings *strings, size_t room)
 static int append(struct exec_strings *strings, const char *string)
 {
 	size_t size = strlen(string) + 1;
-	int error = size > MOST_STRING_BYTES ? -E2BIG : reserve(strings, size);
+	int error = size > MAX_STRING_BYTES ? -E2BIG : reserve(strings, size);
 	if (error)
 		return error;
 	memcpy(strings->bytes + strings->size, string, size);
@@ -52,7 +52,7 @@ static int append_from_guest(struct exec_strings *strings, struct mm *mm, gaddr_
 		int error = reserve(strings, room);
 		if (error)
 			return error;
-		room = MIN(strings->capacity - strings->size, MOST_STRING_BYTES);
+		room = MIN(strings->capacity - strings->size, MAX_STRING_BYTES);
 		ssize_t length = copy_string_in(mm, strings->bytes + strings->size, string, room);
 		if (length >= 0) {
 			strings->size += length + 1;
@@ -60,7 +60,7 @@ static int append_from_guest(struct exec_strings *strings, struct mm *mm, gaddr_
 		}
 		if (length != -ENAMETOOLONG)
 			return (int)length;
-		if (room == MOST_STRING_BYTES)
+		if (room == MAX_STRING_BYTES)
 			return -E2BIG;
 	}
 }

@@ -60,15 +60,15 @@ MUST_CHECK int futex_wait_any(struct task *t, struct futex_waiter *waiters, cons
 			      struct deadline deadline);
 /* These return how many waiters they woke or moved. */
 int futex_wake(const struct futex *futex, int most, uint32_t bitset);
-int futex_requeue(const struct futex *from, const struct futex *to, int most_woken, int most_moved);
-int futex_wake_op(struct task *t, const struct futex *first, int most_first, const struct futex *second,
-		  int most_second, uint32_t operation);
+int futex_requeue(const struct futex *from, const struct futex *to, int max_woken, int max_moved);
+int futex_wake_op(struct task *t, const struct futex *first, int max_first, const struct futex *second, int max_second,
+		  uint32_t operation);
 
 /* Priority-inheriting futexes. The host schedules, so they hand locks over in order and lend no priority. */
 MUST_CHECK int futex_lock_pi(struct task *t, const struct futex *futex, bool only_try, struct deadline deadline);
 MUST_CHECK int futex_unlock_pi(struct task *t, const struct futex *futex);
 MUST_CHECK int futex_wait_requeue_pi(struct task *t, const struct futex *futex, uint32_t value,
 				     const struct futex *lock, struct deadline deadline);
-MUST_CHECK int futex_requeue_pi(struct task *t, const struct futex *from, const struct futex *lock, int most_moved);
+MUST_CHECK int futex_requeue_pi(struct task *t, const struct futex *from, const struct futex *lock, int max_moved);
 /* Hands each lock that t holds to its first claimant, marked FUTEX_OWNER_DIED. */
 void futex_abandon_pi(struct task *t);

@@ -175,12 +175,12 @@ static int move_to_lock(struct task *t, struct futex_waiter *waiter, const struc
 	return 0;
 }
 
-int futex_requeue_pi(struct task *t, const struct futex *from, const struct futex *lock, int most_moved)
+int futex_requeue_pi(struct task *t, const struct futex *from, const struct futex *lock, int max_moved)
 {
 	if (futex_is_same(from, lock))
 		return -EINVAL;
 	int count = 0;
-	for (struct futex_waiter *waiter; count <= most_moved && (waiter = futex_first(from)); count++) {
+	for (struct futex_waiter *waiter; count <= max_moved && (waiter = futex_first(from)); count++) {
 		int error = move_to_lock(t, waiter, lock);
 		if (error)
 			return error;

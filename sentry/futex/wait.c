@@ -189,16 +189,16 @@ int futex_wake(const struct futex *futex, int most, uint32_t bitset)
 	return woken + wake_on_host(futex, bitset == FUTEX_BITSET_MATCH_ANY ? most - woken : INT_MAX);
 }
 
-int futex_requeue(const struct futex *from, const struct futex *to, int most_woken, int most_moved)
+int futex_requeue(const struct futex *from, const struct futex *to, int max_woken, int max_moved)
 {
 	int count = 0;
 	for (struct futex_waiter *waiter = futex_first(from), *next; waiter; waiter = next) {
 		next = futex_next(waiter);
-		if (count - most_woken >= most_moved)
+		if (count - max_woken >= max_moved)
 			break;
 		if (is_for_lock(waiter))
 			return -EINVAL;
-		if (++count <= most_woken) {
+		if (++count <= max_woken) {
 			futex_wake_waiter(waiter);
 		} else if (!futex_is_same(from, to)) {
 			futex_dequeue(waiter);
@@ -207,7 +207,7 @@ int futex_requeue(const struct futex *from, const struct futex *to, int most_wok
 		}
 	}
 	/* The host's waiters cannot be moved, so they wake early, which a futex allows. */
-	return count + (count - most_woken < most_moved ? wake_on_host(from, INT_MAX) : 0);
+	return count + (count - max_woken < max_moved ? wake_on_host(from, INT_MAX) : 0);
 }
 
 static int32_t signed_field(uint32_t operation, int shift)
@@ -264,8 +264,8 @@ static int compare(int32_t old, uint32_t operation)
 	}
 }
 
-int futex_wake_op(struct task *t, const struct futex *first, int most_first, const struct futex *second,
-		  int most_second, uint32_t operation)
+int futex_wake_op(struct task *t, const struct futex *first, int max_first, const struct futex *second, int max_second,
+		  uint32_t operation)
 {
 	uint32_t old, *word = mm_word(t->mm, second->address, true);
 	int error = word ? apply_operation(word, operation, &old) : -EFAULT;
@@ -274,9 +274,9 @@ int futex_wake_op(struct task *t, const struct futex *first, int most_first, con
 	int holds = compare((int32_t)old, operation);
 	if (holds < 0)
 		return holds;
-	int woken = futex_wake(first, most_first, FUTEX_BITSET_MATCH_ANY);
+	int woken = futex_wake(first, max_first, FUTEX_BITSET_MATCH_ANY);
 	if (woken < 0 || !holds)
 		return woken;
-	int more = futex_wake(second, most_second, FUTEX_BITSET_MATCH_ANY);
+	int more = futex_wake(second, max_second, FUTEX_BITSET_MATCH_ANY);
 	return more < 0 ? more : woken + more;
 }

@@ -24,7 +24,7 @@
 #define COOKIE_BYTES 32
 enum { COOKIE_WOKEN = 1, COOKIE_REMOVED = 2 };
 
-struct message {
+struct queued_message {
 	struct tree_node node;
 	size_t size;
 	char text[];
@@ -95,12 +95,12 @@ static void tell_listener(struct task *sender, struct mqueue *queue)
 	dismiss_listener(queue, COOKIE_WOKEN);
 }
 
-static struct message *first_message(const struct mqueue *queue)
+static struct queued_message *first_message(const struct mqueue *queue)
 {
-	return tree_entry(tree_first(&queue->messages), struct message, node);
+	return tree_entry(tree_first(&queue->messages), struct queued_message, node);
 }
 
-static void drop_message(struct mqueue *queue, struct message *message)
+static void drop_message(struct mqueue *queue, struct queued_message *message)
 {
 	tree_remove(&queue->messages, &message->node);
 	queue->count--;
@@ -286,7 +286,7 @@ int mqueue_unlink(struct task *t, const char *name)
 	if (error || !queue)
 		return error ? error : -ENOENT;
 	struct inode *inode = path_inode(&queue->path);
-	if (!inode_is_owner(inode, t->cred)) /* as in a sticky folder */
+	if (!inode_is_owner(inode, t->cred)) /* as in a sticky directory */
 		return -EPERM;
 	inode->nlink = 0;
 	queue->linked = false;
@@ -311,10 +311,10 @@ int mqueue_send(struct task *t, struct file *file, gaddr_t text, size_t size, un
 	struct mqueue *queue = file->state;
 	if (size > queue->max_size)
 		return -EMSGSIZE;
-	struct message *message = heap_alloc_raw(sizeof *message + size);
+	struct queued_message *message = heap_alloc_raw(sizeof *message + size);
 	if (!message)
 		return -ENOMEM;
-	*message = (struct message){.size = size};
+	*message = (struct queued_message){.size = size};
 	int error = copy_in(t->mm, message->text, text, size);
 	if (!error)
 		error = await_event(file, POLLOUT, deadline);
@@ -346,7 +346,7 @@ ssize_t mqueue_receive(struct task *t, struct file *file, gaddr_t text, size_t c
 	queue->waiting_receivers--;
 	if (error)
 		return error;
-	struct message *message = first_message(queue);
+	struct queued_message *message = first_message(queue);
 	ssize_t result = copy_out(t->mm, text, message->text, message->size) ? -EFAULT : (ssize_t)message->size;
 	*priority = MQUEUE_PRIORITIES - message->node.key;
 	drop_message(queue, message);

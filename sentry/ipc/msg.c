@@ -14,7 +14,7 @@
 
 enum { MESSAGE_ARRIVED = 1, ROOM_MADE = 2 };
 
-struct message {
+struct queued_message {
 	struct list in_queue;
 	size_t size;
 	/* From here on it is the guest's struct msgbuf. */
@@ -78,7 +78,7 @@ static bool has_room(const struct message_queue *queue, size_t size)
 }
 
 /* Takes the message over on success. */
-static int enqueue(struct task *t, int id, struct message *message, int flags)
+static int enqueue(struct task *t, int id, struct queued_message *message, int flags)
 {
 	struct ipc_object *object;
 	int error = ipc_open(&queues, t, id, IPC_MAY_WRITE, &object);
@@ -103,10 +103,10 @@ long sysv_msgsnd(struct task *t, int id, gaddr_t buffer, size_t size, int flags)
 		return -EFAULT;
 	if (size > MIN(ipc_limits.msgmax, MAX_MESSAGE_BYTES) || id < 0 || type < 1)
 		return -EINVAL;
-	struct message *message = heap_alloc_raw(sizeof *message + size);
+	struct queued_message *message = heap_alloc_raw(sizeof *message + size);
 	if (!message)
 		return -ENOMEM;
-	*message = (struct message){.size = size, .type = type};
+	*message = (struct queued_message){.size = size, .type = type};
 	int error = copy_in(t->mm, message->text, gaddr_add(buffer, sizeof type), size);
 	if (!error)
 		error = enqueue(t, id, message, flags);
@@ -115,10 +115,10 @@ long sysv_msgsnd(struct task *t, int id, gaddr_t buffer, size_t size, int flags)
 	return error;
 }
 
-static struct message *lowest_type_up_to(const struct message_queue *queue, long highest)
+static struct queued_message *lowest_type_up_to(const struct message_queue *queue, long highest)
 {
-	struct message *best = NULL;
-	list_for_each (message, &queue->messages, struct message, in_queue) {
+	struct queued_message *best = NULL;
+	list_for_each (message, &queue->messages, struct queued_message, in_queue) {
 		if (message->type <= highest) {
 			best = message;
 			highest = message->type - 1;
@@ -127,19 +127,19 @@ static struct message *lowest_type_up_to(const struct message_queue *queue, long
 	return best;
 }
 
-static struct message *select_message(const struct message_queue *queue, long type, int flags)
+static struct queued_message *select_message(const struct message_queue *queue, long type, int flags)
 {
 	if (type < 0 && !(flags & MSG_COPY))
 		return lowest_type_up_to(queue, type == LONG_MIN ? LONG_MAX : -type);
 	long position = 0;
-	list_for_each (message, &queue->messages, struct message, in_queue) {
+	list_for_each (message, &queue->messages, struct queued_message, in_queue) {
 		if (flags & MSG_COPY ? position++ == type : !type || (message->type == type) == !(flags & MSG_EXCEPT))
 			return message;
 	}
 	return NULL;
 }
 
-static void dequeue(struct task *t, struct message_queue *queue, struct message *message)
+static void dequeue(struct task *t, struct message_queue *queue, struct queued_message *message)
 {
 	list_remove(&message->in_queue);
 	queue->count--;
@@ -157,7 +157,7 @@ long sysv_msgrcv(struct task *t, int id, gaddr_t buffer, size_t size, long type,
 	struct ipc_object *object;
 	int error = ipc_open(&queues, t, id, IPC_MAY_READ, &object);
 	struct message_queue *queue = as_queue(object);
-	struct message *message = NULL;
+	struct queued_message *message = NULL;
 	while (!error && !(message = select_message(queue, type, flags)))
 		error = flags & IPC_NOWAIT ? -ENOMSG : await_change(t, queue, MESSAGE_ARRIVED);
 	if (error)
@@ -242,7 +242,7 @@ static int remove_queue(struct task *t, int id)
 	int error = ipc_open_to_change(&queues, t, id, &object);
 	if (error)
 		return error;
-	list_for_each (message, &as_queue(object)->messages, struct message, in_queue)
+	list_for_each (message, &as_queue(object)->messages, struct queued_message, in_queue)
 		heap_free(message);
 	waitq_wake(&as_queue(object)->changes, WAKE_ANY);
 	ipc_remove(&queues, object);

@@ -353,15 +353,15 @@ static int set_all(struct task *t, int id, gaddr_t buffer)
 static int report_limits(struct task *t, bool with_usage, gaddr_t buffer)
 {
 	const int linux_undo_bytes = 20;
-	int most = ipc_limit_as_int(ipc_limits.semmns), most_operations = ipc_limit_as_int(ipc_limits.semopm);
+	int most = ipc_limit_as_int(ipc_limits.semmns), max_operations = ipc_limit_as_int(ipc_limits.semopm);
 	struct seminfo info = {
 		.semmap = most,
 		.semmni = ipc_limit_as_int(ipc_limits.semmni),
 		.semmns = most,
 		.semmnu = most,
 		.semmsl = ipc_limit_as_int(ipc_limits.semmsl),
-		.semopm = most_operations,
-		.semume = most_operations,
+		.semopm = max_operations,
+		.semume = max_operations,
 		.semusz = with_usage ? (int)sets.count : linux_undo_bytes,
 		.semvmx = MAX_VALUE,
 		.semaem = with_usage ? ipc_limit_as_int(total_semaphores) : MAX_VALUE,

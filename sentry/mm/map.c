@@ -13,7 +13,7 @@
 #define LOW_2G_START 0x40000000UL
 #define LOW_2G_END 0x80000000UL
 #define LEAST_STACK_ROOM (128UL << 20)
-#define MOST_STACK_ROOM (1UL << 40)
+#define MAX_STACK_ROOM (1UL << 40)
 #define PROT_SEMAPHORE 0x8
 #define KNOWN_MAP_FLAGS \
 	(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN | MAP_DENYWRITE | MAP_EXECUTABLE | \
@@ -353,7 +353,7 @@ long mm_brk(struct mm *mm, uint64_t address)
 long mm_map_stack(struct mm *mm, uint64_t limit, uint64_t initial_bytes, int prot, bool randomise)
 {
 	uint64_t top = GUEST_CEILING - STACK_GUARD_GAP - (randomise ? random_u64() % (1UL << 16) << PAGE_SHIFT : 0);
-	uint64_t room = align_up(MIN(MAX(limit, LEAST_STACK_ROOM), MOST_STACK_ROOM), PAGE_BYTES);
+	uint64_t room = align_up(MIN(MAX(limit, LEAST_STACK_ROOM), MAX_STACK_ROOM), PAGE_BYTES);
 	mm->mmap_top = top - room - STACK_GUARD_GAP - OWN_AREA_BYTES -
 		       (randomise ? random_u64() % (1UL << 28) << PAGE_SHIFT : 0);
 	uint64_t used = align_up(initial_bytes, PAGE_BYTES);

@@ -1,9 +1,9 @@
 #include "sentry/mm/internal.h"
 
 /* Past this many pieces, the rest of a range is left for faults to bring. */
-enum { MOST_RUNS_AT_ONCE = 64, MOST_RUNS_PER_FAULT = 8 };
+enum { MAX_RUNS_AT_ONCE = 64, MAX_RUNS_PER_FAULT = 8 };
 /* More than this, the host is left to fault in by itself. */
-#define MOST_POPULATED (4 * HUGE_PAGE_BYTES)
+#define MAX_POPULATED (4 * HUGE_PAGE_BYTES)
 
 bool page_is_writable(const struct vma *vma, pte_t entry)
 {
@@ -34,7 +34,7 @@ static uint64_t map_run(struct vma *vma, uint64_t start, uint64_t limit, bool so
 		end += PAGE_BYTES;
 		slot = end < limit ? page_table_slot(table, end) : NULL;
 	} while (slot && continues(vma, last, *slot) && !(only_unmapped && *slot & PTE_MAPPED));
-	int prot = host_prot(vma, first) | (soon_used && end - start <= MOST_POPULATED ? PROT_SOON_USED : 0);
+	int prot = host_prot(vma, first) | (soon_used && end - start <= MAX_POPULATED ? PROT_SOON_USED : 0);
 	space_map_pool(vma->mm->space, start, end - start, prot, pte_page(first));
 	return end;
 }
@@ -63,7 +63,7 @@ void mirror_range(struct vma *vma, uint64_t start, uint64_t end, bool soon_used)
 		uint64_t present = page_table_next(&mm->table, start, end);
 		if (present == end && !vma_host_file(vma))
 			return;
-		if (!vma->prot || runs == MOST_RUNS_AT_ONCE) {
+		if (!vma->prot || runs == MAX_RUNS_AT_ONCE) {
 			forget_range(mm, start, end);
 			return;
 		}
@@ -90,7 +90,7 @@ void mirror_around(struct vma *vma, uint64_t address)
 	while (start > low && continues(vma, page_table_get(table, start - PAGE_BYTES), page_table_get(table, start)))
 		start -= PAGE_BYTES;
 	start = map_run(vma, start, high, true, false);
-	for (int runs = 1; runs < MOST_RUNS_PER_FAULT && (start = page_table_next(table, start, high)) < high; runs++) {
+	for (int runs = 1; runs < MAX_RUNS_PER_FAULT && (start = page_table_next(table, start, high)) < high; runs++) {
 		if (page_table_get(table, start) & PTE_MAPPED)
 			return;
 		start = map_run(vma, start, high, true, true);

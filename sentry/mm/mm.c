@@ -6,7 +6,7 @@
 #include "sentry/mm/internal.h"
 
 /* Up to this much private memory, copying all of it at fork beats the faults that would follow. */
-#define MOST_COPIED_AT_FORK (3UL << 20)
+#define MAX_COPIED_AT_FORK (3UL << 20)
 /* A process this large is not gone until its memory is back, or its parent might run out. */
 #define WORTH_WAITING_FOR (16UL << 20)
 
@@ -171,7 +171,7 @@ int mm_fork(struct mm *parent, struct mm **forked)
 	uint64_t private_bytes =
 		((parent->table.private_pages + parent->table.file_pages) << PAGE_SHIFT) + parent->mapping_bytes;
 	bool copy_now =
-		private_bytes <= MIN(MOST_COPIED_AT_FORK, charge_room() / 16) && !space_is_running(parent->space);
+		private_bytes <= MIN(MAX_COPIED_AT_FORK, charge_room() / 16) && !space_is_running(parent->space);
 	if (!copy_now)
 		freeze(parent);
 	child->mmap_top = parent->mmap_top;

@@ -3,7 +3,7 @@
 #include "sentry/procfs/node.h"
 
 /* process.c */
-extern const struct family process_folders;
+extern const struct family process_directories;
 
 /* namespaces.c */
 extern const struct family namespace_links;
@@ -43,7 +43,7 @@ void show_loadavg(const struct view *view, struct text *out);
 
 /* processors.c */
 extern const struct entry processor_files[];
-extern const struct family processor_folders;
+extern const struct family processor_directories;
 bool show_next_cpuinfo(const struct view *view, uint64_t *cursor, struct text *out);
 void show_all_processors(const struct view *view, struct text *out);
 /* These append a set of processors as "3" and as "0-1", with a newline. */
@@ -51,4 +51,4 @@ void print_processor_mask(const uint64_t set[MAX_CPUS / 64], struct text *out);
 void print_processor_list(const uint64_t set[MAX_CPUS / 64], struct text *out);
 
 /* sysctl.c */
-extern const struct entry sysctl_folders[];
+extern const struct entry sysctl_directories[];

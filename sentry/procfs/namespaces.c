@@ -85,12 +85,12 @@ static int jump_to_namespace(const struct view *view, struct path *to)
 	return 0;
 }
 
-static long next_link(const struct view *folder, long from)
+static long next_link(const struct view *directory, long from)
 {
 	return from < KIND_COUNT + (long)ARRAY_SIZE(aliases) ? from : -1;
 }
 
-static const char *link_name(const struct view *folder, long number)
+static const char *link_name(const struct view *directory, long number)
 {
 	return number < KIND_COUNT ? kinds[number].name : aliases[number - KIND_COUNT].name;
 }

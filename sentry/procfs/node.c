@@ -8,11 +8,11 @@
 #include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 
-/* Positions in a folder: the dots, then the table, then the family. */
+/* Positions in a directory: the dots, then the table, then the family. */
 enum { FIRST_CHILD = 2, FIRST_MEMBER = 256, MAX_MEMBER_DIGITS = 9 };
 
-static const struct inode_ops folder_ops, file_node_ops, link_ops, magic_link_ops;
-static const struct file_ops folder_file_ops;
+static const struct inode_ops directory_ops, file_node_ops, link_ops, magic_link_ops;
+static const struct file_ops directory_file_ops;
 
 static struct task *subject_task(const struct subject *subject)
 {
@@ -54,7 +54,7 @@ void entry_print(const struct view *view, struct text *out)
 static const struct inode_ops *ops_for(const struct entry *entry)
 {
 	if (S_ISDIR(entry->mode))
-		return &folder_ops;
+		return &directory_ops;
 	if (S_ISLNK(entry->mode))
 		return entry->jump ? &magic_link_ops : &link_ops;
 	return &file_node_ops;
@@ -68,15 +68,15 @@ static struct node *node_create(struct superblock *sb, const struct entry *entry
 	inode_init(&node->inode, sb, entry->mode, ops_for(entry));
 	node->inode.ino = ino;
 	if (S_ISDIR(entry->mode))
-		node->inode.file_ops = &folder_file_ops;
+		node->inode.file_ops = &directory_file_ops;
 	node->entry = entry;
 	return node;
 }
 
 /* The same at each look-up, and in a listing. */
-static uint64_t child_ino(const struct inode *folder, int64_t position)
+static uint64_t child_ino(const struct inode *directory, int64_t position)
 {
-	return (hash_word(position, folder->ino) >> 16) + 2;
+	return (hash_word(position, directory->ino) >> 16) + 2;
 }
 
 /* A task's files are its effective user's, or root's while it may not be dumped. */
@@ -131,12 +131,12 @@ static int setattr(struct dentry *entry, const struct attributes *change)
 }
 
 /* The number that name gives to a member, which may not exist; or -1. */
-static long member_number(const struct family *family, const struct view *folder, const char *name)
+static long member_number(const struct family *family, const struct view *directory, const char *name)
 {
 	if (family->name) {
-		long number = family->next(folder, 0);
-		while (number >= 0 && strcmp(family->name(folder, number), name) != 0)
-			number = family->next(folder, number + 1);
+		long number = family->next(directory, 0);
+		while (number >= 0 && strcmp(family->name(directory, number), name) != 0)
+			number = family->next(directory, number + 1);
 		return number;
 	}
 	size_t prefix = strlen(family->member.name);
@@ -149,27 +149,27 @@ static long member_number(const struct family *family, const struct view *folder
 	return strtol(digits, NULL, 10);
 }
 
-/* Makes *subject, which is the folder's so far, the member's. Returns false if there is no such member. */
-static bool bind_member(const struct family *family, const struct view *folder, long number, struct subject *subject)
+/* Makes *subject, which is the directory's so far, the member's. Returns false if there is no such member. */
+static bool bind_member(const struct family *family, const struct view *directory, long number, struct subject *subject)
 {
 	subject->outer_number = subject->number;
 	subject->number = number;
 	if (!family->find_task)
-		return family->next(folder, number) == number;
-	struct task *t = family->find_task(folder, number);
+		return family->next(directory, number) == number;
+	struct task *t = family->find_task(directory, number);
 	if (!t)
 		return false;
 	subject->pids = t->process->pids;
 	subject->id = t->tid;
-	subject->is_thread = folder->task || t != t->process->leader;
+	subject->is_thread = directory->task || t != t->process->leader;
 	subject->start_time = subject->is_thread ? t->start_time : t->process->start_time;
 	return true;
 }
 
-static int add_child(struct node *folder, const struct entry *entry, int64_t position, const struct subject *subject,
+static int add_child(struct node *directory, const struct entry *entry, int64_t position, const struct subject *subject,
 		     struct inode **found)
 {
-	struct node *child = node_create(folder->inode.sb, entry, child_ino(&folder->inode, position));
+	struct node *child = node_create(directory->inode.sb, entry, child_ino(&directory->inode, position));
 	if (!child)
 		return -ENOMEM;
 	child->subject = *subject;
@@ -179,33 +179,33 @@ static int add_child(struct node *folder, const struct entry *entry, int64_t pos
 
 static int lookup(struct inode *dir, const char *name, struct inode **found)
 {
-	struct node *folder = node_of(dir);
+	struct node *directory = node_of(dir);
 	struct view view;
-	if (!node_view(folder, &view))
+	if (!node_view(directory, &view))
 		return -ENOENT;
-	const struct entry *children = folder->entry->children;
+	const struct entry *children = directory->entry->children;
 	for (int i = 0; children && children[i].name; i++)
 		if (strcmp(children[i].name, name) == 0)
-			return add_child(folder, &children[i], FIRST_CHILD + i, &folder->subject, found);
+			return add_child(directory, &children[i], FIRST_CHILD + i, &directory->subject, found);
 
-	const struct family *family = folder->entry->family;
-	struct subject subject = folder->subject;
+	const struct family *family = directory->entry->family;
+	struct subject subject = directory->subject;
 	long number = family ? member_number(family, &view, name) : -1;
 	if (number < 0 || !bind_member(family, &view, number, &subject))
 		return -ENOENT;
-	return add_child(folder, &family->member, FIRST_MEMBER + number, &subject, found);
+	return add_child(directory, &family->member, FIRST_MEMBER + number, &subject, found);
 }
 
 static bool revalidate(struct inode *dir, struct dentry *entry)
 {
-	struct node *folder = node_of(dir), *child = node_of(entry->inode);
-	const struct family *family = folder->entry->family;
+	struct node *directory = node_of(dir), *child = node_of(entry->inode);
+	const struct family *family = directory->entry->family;
 	struct view view;
-	if (!node_view(folder, &view))
+	if (!node_view(directory, &view))
 		return false;
 	if (!family || child->entry != &family->member)
 		return true;
-	struct subject now = folder->subject, *then = &child->subject;
+	struct subject now = directory->subject, *then = &child->subject;
 	return bind_member(family, &view, then->number, &now) && now.pids == then->pids &&
 	       now.is_thread == then->is_thread && now.start_time == then->start_time;
 }
@@ -233,19 +233,19 @@ static void list_members(struct file *file, struct dir_sink *sink, const struct 
 
 static int list(struct file *file, struct dir_sink *sink)
 {
-	const struct node *folder = node_of(file->inode);
+	const struct node *directory = node_of(file->inode);
 	struct view view;
-	if (!node_view(folder, &view))
+	if (!node_view(directory, &view))
 		return -ENOENT;
 	if (!dir_list_dots(file, sink))
 		return 0;
-	const struct entry *children = folder->entry->children;
+	const struct entry *children = directory->entry->children;
 	for (int i = 0; children && children[i].name; i++)
 		if (FIRST_CHILD + i >= file->position &&
 		    !list_one(file, sink, children[i].name, children[i].mode, FIRST_CHILD + i))
 			return 0;
-	if (folder->entry->family)
-		list_members(file, sink, folder->entry->family, &view);
+	if (directory->entry->family)
+		list_members(file, sink, directory->entry->family, &view);
 	return 0;
 }
 
@@ -269,17 +269,17 @@ static int jump(struct inode *inode, struct path *to)
 	return view_admits_caller(&view) ? node->entry->jump(&view, to) : -EACCES;
 }
 
-static const struct file_ops folder_file_ops = {.list = list, .seek = dir_seek};
-static const struct inode_ops folder_ops = {
+static const struct file_ops directory_file_ops = {.list = list, .seek = dir_seek};
+static const struct inode_ops directory_ops = {
 	.lookup = lookup, .revalidate = revalidate, .refresh = refresh, .permission = permission, .setattr = setattr};
 static const struct inode_ops file_node_ops = {
 	.open = contents_open, .refresh = refresh, .permission = permission, .setattr = setattr};
 static const struct inode_ops link_ops = {.readlink = read_link, .refresh = refresh, .setattr = setattr};
 static const struct inode_ops magic_link_ops = {.jump = jump, .refresh = refresh, .setattr = setattr};
 
-bool file_is_node_folder(const struct file *file)
+bool file_is_node_directory(const struct file *file)
 {
-	return file->ops == &folder_file_ops;
+	return file->ops == &directory_file_ops;
 }
 
 static void destroy_superblock(struct superblock *sb)

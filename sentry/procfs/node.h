@@ -52,7 +52,7 @@ struct entry {
 	unsigned variable_count;
 	void (*print)(struct text *out);
 
-	/* A folder has either or both. */
+	/* A directory has either or both. */
 	const struct entry *children;
 	const struct family *family;
 };
@@ -60,11 +60,11 @@ struct entry {
 /* Numbered entries of one kind, which come and go. */
 struct family {
 	/* The lowest member that is at least from, or -1. */
-	long (*next)(const struct view *folder, long from);
+	long (*next)(const struct view *directory, long from);
 	/* A member is called name(...) if that is set, else its number after member.name. */
-	const char *(*name)(const struct view *folder, long number);
+	const char *(*name)(const struct view *directory, long number);
 	/* Set where members are tasks: finds one, listed or not. */
-	struct task *(*find_task)(const struct view *folder, long number);
+	struct task *(*find_task)(const struct view *directory, long number);
 	struct entry member;
 };
 
@@ -84,9 +84,9 @@ struct family {
 	{ \
 		.name = (link_name), .mode = S_IFLNK | 0777, .text = (target) \
 	}
-#define FOLDER(folder_name, table, members) \
+#define DIRECTORY(directory_name, table, members) \
 	{ \
-		.name = (folder_name), .mode = S_IFDIR | 0555, .children = (table), .family = (members) \
+		.name = (directory_name), .mode = S_IFDIR | 0555, .children = (table), .family = (members) \
 	}
 
 /* Mounts the tree below root. Returns 0 or a negative errno. */
@@ -117,7 +117,7 @@ static inline struct node *node_of(struct inode *inode)
 	return container_of(inode, struct node, inode);
 }
 
-bool file_is_node_folder(const struct file *file);
+bool file_is_node_directory(const struct file *file);
 /* Returns false if the node's task is gone. */
 MUST_CHECK bool node_view(const struct node *node, struct view *view);
 /* Whether the caller passes the entry's NEEDS_INSPECTION, if it has that. */

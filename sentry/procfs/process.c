@@ -1,4 +1,4 @@
-/* The folder of a process or thread: its table, its links and its small files. */
+/* The directory of a process or thread: its table, its links and its small files. */
 #include <linux/capability.h>
 #include <linux/oom.h>
 
@@ -72,9 +72,9 @@ static void show_mountinfo(const struct view *view, struct text *out)
 	print_mounts(view, MOUNT_TABLE_MOUNTINFO, out);
 }
 
-static long next_descriptor(const struct view *folder, long from)
+static long next_descriptor(const struct view *directory, long from)
 {
-	return folder->task->fds ? fdtable_next(folder->task->fds, from) : -1;
+	return directory->task->fds ? fdtable_next(directory->task->fds, from) : -1;
 }
 
 static struct file *viewed_file(const struct view *view)
@@ -118,7 +118,7 @@ static const struct family descriptor_infos = {
 	.member = {"", S_IFREG | 0444, NEEDS_INSPECTION, .show = show_fdinfo},
 };
 
-static long next_net_file(const struct view *folder, long from)
+static long next_net_file(const struct view *directory, long from)
 {
 	for (long i = 0; net_proc_files[i].name; i++)
 		if (i == from)
@@ -126,7 +126,7 @@ static long next_net_file(const struct view *folder, long from)
 	return -1;
 }
 
-static const char *net_file_name(const struct view *folder, long number)
+static const char *net_file_name(const struct view *directory, long number)
 {
 	return net_proc_files[number].name;
 }
@@ -234,9 +234,9 @@ static void show_personality(const struct view *view, struct text *out)
 	text_printf(out, "%08x\n", view->task->personality);
 }
 
-static long next_thread(const struct view *folder, long from)
+static long next_thread(const struct view *directory, long from)
 {
-	const struct process *process = folder->task->process;
+	const struct process *process = directory->task->process;
 	if (from <= process->pid && process->thread_count <= 1 && process->leader->state == LIFE_RUNNING)
 		return process->pid;
 	struct task *t = task_next(process->pids, MAX(from, 1) - 1);
@@ -245,10 +245,10 @@ static long next_thread(const struct view *folder, long from)
 	return t ? t->tid : -1;
 }
 
-static struct task *find_thread(const struct view *folder, long number)
+static struct task *find_thread(const struct view *directory, long number)
 {
-	struct task *t = task_find(folder->task->process->pids, number);
-	return t && t->process == folder->task->process ? t : NULL;
+	struct task *t = task_find(directory->task->process->pids, number);
+	return t && t->process == directory->task->process ? t : NULL;
 }
 
 static void refresh_thread_count(const struct view *view, struct inode *inode)
@@ -256,11 +256,11 @@ static void refresh_thread_count(const struct view *view, struct inode *inode)
 	inode->nlink = 2 + MAX(view->task->process->thread_count, 1);
 }
 
-static const struct family thread_folders;
+static const struct family thread_directories;
 
-/* A thread's folder holds all but the first. */
+/* A thread's directory holds all but the first. */
 static const struct entry task_files[] = {
-	{"task", S_IFDIR | 0555, .family = &thread_folders, .refresh = refresh_thread_count},
+	{"task", S_IFDIR | 0555, .family = &thread_directories, .refresh = refresh_thread_count},
 	{"auxv", S_IFREG | 0400, NEEDS_INSPECTION, .show = show_auxv},
 	FIXED_FILE("cgroup", "0::/\n"),
 	SHOWN_FILE("children", show_children),
@@ -279,7 +279,7 @@ static const struct entry task_files[] = {
 	{"mem", S_IFREG | 0600, NEEDS_INSPECTION, .move = move_mem},
 	SHOWN_FILE("mountinfo", show_mountinfo),
 	SHOWN_FILE("mounts", show_mounts),
-	FOLDER("net", NULL, &net_files),
+	DIRECTORY("net", NULL, &net_files),
 	{"ns", S_IFDIR | 0511, .family = &namespace_links},
 	SHOWN_FILE("oom_score", show_oom_score),
 	SETTING("oom_score_adj", show_oom_score_adj, store_oom_score_adj),
@@ -300,30 +300,30 @@ static const struct entry task_files[] = {
 	{0},
 };
 
-static const struct family thread_folders = {
-	.next = next_thread, .find_task = find_thread, .member = FOLDER("", task_files + 1, NULL)};
+static const struct family thread_directories = {
+	.next = next_thread, .find_task = find_thread, .member = DIRECTORY("", task_files + 1, NULL)};
 
 /* Each caller sees the processes of its own pid namespace. */
-static long next_process(const struct view *folder, long from)
+static long next_process(const struct view *directory, long from)
 {
 	struct task *caller = current_task();
 	struct process *process = caller ? process_next(caller->pids, MAX(from, 1) - 1) : NULL;
 	return process ? process->pid : -1;
 }
 
-static struct task *find_any_task(const struct view *folder, long number)
+static struct task *find_any_task(const struct view *directory, long number)
 {
 	struct task *caller = current_task();
 	return caller ? task_find(caller->pids, number) : NULL;
 }
 
-const struct family process_folders = {
-	.next = next_process, .find_task = find_any_task, .member = FOLDER("", task_files, NULL)};
+const struct family process_directories = {
+	.next = next_process, .find_task = find_any_task, .member = DIRECTORY("", task_files, NULL)};
 
-int procfs_folder_task(struct file *file, struct task **task)
+int procfs_directory_task(struct file *file, struct task **task)
 {
 	struct view view;
-	if (!file_is_node_folder(file) || node_of(file->inode)->entry != &process_folders.member)
+	if (!file_is_node_directory(file) || node_of(file->inode)->entry != &process_directories.member)
 		return -EBADF;
 	if (!node_view(node_of(file->inode), &view))
 		return -ESRCH;

@@ -233,7 +233,7 @@ static const struct entry topology[] = {
 	{0},
 };
 
-static long next_cache(const struct view *folder, long from)
+static long next_cache(const struct view *directory, long from)
 {
 	return from < (long)ARRAY_SIZE(caches) && sysconf(caches[from].size) > 0 ? from : -1;
 }
@@ -290,21 +290,21 @@ static const struct entry cache_files[] = {
 	{0},
 };
 
-static const struct family cache_folders = {.next = next_cache, .member = FOLDER("index", cache_files, NULL)};
+static const struct family cache_directories = {.next = next_cache, .member = DIRECTORY("index", cache_files, NULL)};
 
 static const struct entry one_processor[] = {
-	FOLDER("cache", NULL, &cache_folders),
+	DIRECTORY("cache", NULL, &cache_directories),
 	FIXED_FILE("online", "1\n"),
-	FOLDER("topology", topology, NULL),
+	DIRECTORY("topology", topology, NULL),
 	{0},
 };
 
-static long next_processor(const struct view *folder, long from)
+static long next_processor(const struct view *directory, long from)
 {
 	return from < task_totals()->cpus ? from : -1;
 }
 
-const struct family processor_folders = {.next = next_processor, .member = FOLDER("cpu", one_processor, NULL)};
+const struct family processor_directories = {.next = next_processor, .member = DIRECTORY("cpu", one_processor, NULL)};
 
 const struct entry processor_files[] = {
 	FIXED_FILE("isolated", "\n"),

@@ -62,8 +62,8 @@ static const struct entry top_files[] = {
 	{"self", S_IFLNK | 0777, .show = show_self},
 	SHOWN_FILE("stat", show_system_stat),
 	FIXED_FILE("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"),
-	FOLDER("sys", sysctl_folders, NULL),
-	FOLDER("sysvipc", sysvipc_files, NULL),
+	DIRECTORY("sys", sysctl_directories, NULL),
+	DIRECTORY("sysvipc", sysvipc_files, NULL),
 	{"thread-self", S_IFLNK | 0777, .show = show_thread_self},
 	SHOWN_FILE("uptime", show_uptime),
 	FIXED_FILE("version", "Linux version " KERNEL_RELEASE " (glovebox) " KERNEL_VERSION "\n"),
@@ -73,6 +73,6 @@ static const struct entry top_files[] = {
 
 int procfs_mount(const char *target)
 {
-	static const struct entry top = FOLDER("", top_files, &process_folders);
+	static const struct entry top = DIRECTORY("", top_files, &process_directories);
 	return nodes_mount(target, "proc", PROC_SUPER_MAGIC, &top, 0);
 }

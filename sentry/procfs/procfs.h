@@ -16,5 +16,5 @@ MUST_CHECK int sysfs_mount(const char *target);
 /* How many processors the guest kept busy over the last 1, 5 and 15 minutes. */
 void load_averages(double loads[3]);
 
-/* Borrows the task whose /proc/PID folder is open in file. Returns 0, -ESRCH once it is reaped, or -EBADF. */
-MUST_CHECK int procfs_folder_task(struct file *file, struct task **task);
+/* Borrows the task whose /proc/PID directory is open in file. Returns 0, -ESRCH once it is reaped, or -EBADF. */
+MUST_CHECK int procfs_directory_task(struct file *file, struct task **task);

@@ -196,7 +196,7 @@ static const struct entry kernel_files[] = {
 	NUMBER_FILE("overflowgid", 65534),
 	NUMBER_FILE("overflowuid", 65534),
 	NUMBER_FILE("pid_max", PID_LIMIT),
-	FOLDER("random", random_files, NULL),
+	DIRECTORY("random", random_files, NULL),
 	NUMBER_FILE("randomize_va_space", 2),
 	NUMBER_FILE("sched_rr_timeslice_ms", 100),
 	IPC_SETTING("sem", semmsl, MAX_VARIABLES),
@@ -225,9 +225,9 @@ static const struct entry mqueue_files[] = {
 static const struct entry fs_files[] = {
 	NUMBER_FILE("aio-max-nr", AIO_MAX_REQUESTS),
 	NUMBER_FILE("file-max", INT64_MAX), /* only memory limits them */
-	FOLDER("inotify", inotify_files, NULL),
+	DIRECTORY("inotify", inotify_files, NULL),
 	SETTING("lease-break-time", show_lease_break_time, store_lease_break_time),
-	FOLDER("mqueue", mqueue_files, NULL),
+	DIRECTORY("mqueue", mqueue_files, NULL),
 	NUMBER_FILE("nr_open", FD_CEILING),
 	NUMBER_FILE("overflowgid", 65534),
 	NUMBER_FILE("overflowuid", 65534),
@@ -252,34 +252,34 @@ static const struct entry vm_files[] = {
 	{0},
 };
 
-/* A folder below net is numbered as its first setting is. */
-static bool share_folder(long a, long b)
+/* A directory below net is numbered as its first setting is. */
+static bool share_directory(long a, long b)
 {
-	return strcmp(net_settings[a].folder, net_settings[b].folder) == 0;
+	return strcmp(net_settings[a].directory, net_settings[b].directory) == 0;
 }
 
-static long next_net_folder(const struct view *folder, long from)
+static long next_net_directory(const struct view *directory, long from)
 {
 	for (long i = 0; net_settings[i].name; i++)
-		if (i >= from && (i == 0 || !share_folder(i, i - 1)))
+		if (i >= from && (i == 0 || !share_directory(i, i - 1)))
 			return i;
 	return -1;
 }
 
-static long next_net_setting(const struct view *folder, long from)
+static long next_net_setting(const struct view *directory, long from)
 {
-	for (long i = folder->number; net_settings[i].name && share_folder(i, folder->number); i++)
+	for (long i = directory->number; net_settings[i].name && share_directory(i, directory->number); i++)
 		if (i >= from)
 			return i;
 	return -1;
 }
 
-static const char *net_folder_name(const struct view *folder, long number)
+static const char *net_directory_name(const struct view *directory, long number)
 {
-	return net_settings[number].folder;
+	return net_settings[number].directory;
 }
 
-static const char *net_setting_name(const struct view *folder, long number)
+static const char *net_setting_name(const struct view *directory, long number)
 {
 	return net_settings[number].name;
 }
@@ -296,13 +296,13 @@ static int store_net_setting(const struct view *view, const char *text)
 
 static const struct family net_setting_files = {
 	.next = next_net_setting, .name = net_setting_name, .member = SETTING("", show_net_setting, store_net_setting)};
-static const struct family net_folders = {
-	.next = next_net_folder, .name = net_folder_name, .member = FOLDER("", NULL, &net_setting_files)};
+static const struct family net_directories = {
+	.next = next_net_directory, .name = net_directory_name, .member = DIRECTORY("", NULL, &net_setting_files)};
 
-const struct entry sysctl_folders[] = {
-	FOLDER("fs", fs_files, NULL),
-	FOLDER("kernel", kernel_files, NULL),
-	FOLDER("net", NULL, &net_folders),
-	FOLDER("vm", vm_files, NULL),
+const struct entry sysctl_directories[] = {
+	DIRECTORY("fs", fs_files, NULL),
+	DIRECTORY("kernel", kernel_files, NULL),
+	DIRECTORY("net", NULL, &net_directories),
+	DIRECTORY("vm", vm_files, NULL),
 	{0},
 };

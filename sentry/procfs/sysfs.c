@@ -107,13 +107,13 @@ static const struct entry cgroup_files[] = {
 	{0},
 };
 
-static long next_interface(const struct view *folder, long from)
+static long next_interface(const struct view *directory, long from)
 {
 	long index = MAX(from, LOOPBACK_INDEX);
 	return interface_by_index(index) ? index : -1;
 }
 
-static const char *interface_name(const struct view *folder, long index)
+static const char *interface_name(const struct view *directory, long index)
 {
 	return interface_by_index(index)->name;
 }
@@ -156,23 +156,23 @@ static const struct entry interface_files[] = {
 	SHOWN_FILE("type", show_link_type),  {0},
 };
 
-static const struct family interface_folders = {
-	.next = next_interface, .name = interface_name, .member = FOLDER("", interface_files, NULL)};
+static const struct family interface_directories = {
+	.next = next_interface, .name = interface_name, .member = DIRECTORY("", interface_files, NULL)};
 
-static const struct entry class_folders[] = {FOLDER("net", NULL, &interface_folders), {0}};
+static const struct entry class_directories[] = {DIRECTORY("net", NULL, &interface_directories), {0}};
 
 static const struct entry clock_files[] = {
 	FIXED_FILE("available_clocksource", "tsc \n"),
 	FIXED_FILE("current_clocksource", "tsc\n"),
 	{0},
 };
-static const struct entry clock_folders[] = {FOLDER("clocksource0", clock_files, NULL), {0}};
-static const struct entry system_folders[] = {
-	FOLDER("clocksource", clock_folders, NULL),
-	FOLDER("cpu", processor_files, &processor_folders),
+static const struct entry clock_directories[] = {DIRECTORY("clocksource0", clock_files, NULL), {0}};
+static const struct entry system_directories[] = {
+	DIRECTORY("clocksource", clock_directories, NULL),
+	DIRECTORY("cpu", processor_files, &processor_directories),
 	{0},
 };
-static const struct entry device_folders[] = {FOLDER("system", system_folders, NULL), {0}};
+static const struct entry device_directories[] = {DIRECTORY("system", system_directories, NULL), {0}};
 
 /* The sentry chooses page sizes by itself, so a runtime gains nothing by aligning or advising. */
 static const struct entry huge_page_files[] = {
@@ -180,20 +180,25 @@ static const struct entry huge_page_files[] = {
 	FIXED_FILE("hpage_pmd_size", "2097152\n"),
 	{0},
 };
-static const struct entry mm_folders[] = {FOLDER("transparent_hugepage", huge_page_files, NULL), {0}};
-static const struct entry kernel_folders[] = {FOLDER("mm", mm_folders, NULL), {0}};
-static const struct entry fs_folders[] = {FOLDER("cgroup", NULL, NULL), {0}};
+static const struct entry mm_directories[] = {DIRECTORY("transparent_hugepage", huge_page_files, NULL), {0}};
+static const struct entry kernel_directories[] = {DIRECTORY("mm", mm_directories, NULL), {0}};
+static const struct entry fs_directories[] = {DIRECTORY("cgroup", NULL, NULL), {0}};
 
-static const struct entry top_folders[] = {
-	FOLDER("block", NULL, NULL),	      FOLDER("bus", NULL, NULL),
-	FOLDER("class", class_folders, NULL), FOLDER("devices", device_folders, NULL),
-	FOLDER("fs", fs_folders, NULL),	      FOLDER("kernel", kernel_folders, NULL),
-	FOLDER("module", NULL, NULL),	      {0},
+static const struct entry top_directories[] = {
+	DIRECTORY("block", NULL, NULL),
+	DIRECTORY("bus", NULL, NULL),
+	DIRECTORY("class", class_directories, NULL),
+	DIRECTORY("devices", device_directories, NULL),
+	DIRECTORY("fs", fs_directories, NULL),
+	DIRECTORY("kernel", kernel_directories, NULL),
+	DIRECTORY("module", NULL, NULL),
+	{0},
 };
 
 int sysfs_mount(const char *target)
 {
-	static const struct entry top = FOLDER("", top_folders, NULL), cgroup = FOLDER("", cgroup_files, NULL);
+	static const struct entry top = DIRECTORY("", top_directories, NULL),
+				  cgroup = DIRECTORY("", cgroup_files, NULL);
 	char cgroup_target[PATH_MAX];
 	if (snprintf(cgroup_target, sizeof cgroup_target, "%s/fs/cgroup", target) >= PATH_MAX)
 		return -ENAMETOOLONG;

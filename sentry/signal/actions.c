@@ -140,7 +140,7 @@ void signal_exit_task(struct task *t)
 
 void signal_exit_process(struct process *process)
 {
-	autopsy_at_exit(process);
+	backtrace_at_exit(process);
 	timers_destroy(process);
 	semaphores_undo(process);
 	signal_queue_discard(&process->signals.queue, ALL_SIGNALS);

@@ -77,7 +77,7 @@ static void act_on(struct task *t, const siginfo_t *info, struct interrupted_cal
 		break;
 	case EFFECT_CRASH:
 		process_kill(t->process, signal);
-		autopsy_note_crash(t, info);
+		backtrace_note_crash(t, info);
 		task_dump_core(t, info);
 		break;
 	case EFFECT_TERMINATE:

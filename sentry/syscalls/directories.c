@@ -1,4 +1,4 @@
-/* Listing folders, and a task's working folder, root and umask. */
+/* Listing directories, and a task's working directory, root and umask. */
 #include <string.h>
 
 #include "abi/fs.h"

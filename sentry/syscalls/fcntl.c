@@ -210,16 +210,16 @@ static int set_lease(struct task *t, struct file *file, int fd, int type)
 	return error && lease_set(file, F_UNLCK) == 0 ? error : 0;
 }
 
-static int watch_folder(struct task *t, struct file *folder, int fd, unsigned wanted)
+static int watch_directory(struct task *t, struct file *directory, int fd, unsigned wanted)
 {
 	uint32_t events = (wanted & DN_ACCESS ? IN_ACCESS : 0) | (wanted & DN_MODIFY ? IN_MODIFY : 0) |
 			  (wanted & DN_CREATE ? IN_CREATE | IN_MOVED_TO : 0) |
 			  (wanted & DN_DELETE ? IN_DELETE | IN_MOVED_FROM : 0) |
 			  (wanted & DN_RENAME ? NOTIFY_RENAME : 0) | (wanted & DN_ATTRIB ? IN_ATTRIB : 0);
-	if (!S_ISDIR(folder->inode->mode))
+	if (!S_ISDIR(directory->inode->mode))
 		return events ? -ENOTDIR : 0;
-	int error = events ? file_owner_claim(t, folder, fd) : 0;
-	return error ? error : dnotify_set(folder, events, wanted & DN_MULTISHOT);
+	int error = events ? file_owner_claim(t, directory, fd) : 0;
+	return error ? error : dnotify_set(directory, events, wanted & DN_MULTISHOT);
 }
 
 static long control_owner(struct task *t, struct file *file, int command, gaddr_t argument)
@@ -260,7 +260,7 @@ static long control_file(struct task *t, struct file *file, int fd, int command,
 	case F_SETLEASE:
 		return set_lease(t, file, fd, number);
 	case F_NOTIFY:
-		return watch_folder(t, file, fd, number);
+		return watch_directory(t, file, fd, number);
 	case F_GETPIPE_SZ:
 		return file_is_pipe(file) ? pipe_capacity(file) : -EBADF;
 	case F_SETPIPE_SZ:

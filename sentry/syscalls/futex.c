@@ -186,9 +186,9 @@ SYSCALL(futex_wake, gaddr_t, address, uint64_t, bitset, int, count, unsigned, fl
 	return error || !count ? error : futex_wake(&futex, count, bitset);
 }
 
-SYSCALL(futex_requeue, gaddr_t, pair, unsigned, flags, int, most_woken, int, most_moved)
+SYSCALL(futex_requeue, gaddr_t, pair, unsigned, flags, int, max_woken, int, max_moved)
 {
-	if (flags || !pair.va || most_woken < 0 || most_moved < 0)
+	if (flags || !pair.va || max_woken < 0 || max_moved < 0)
 		return -EINVAL;
 	struct futex from, to;
 	uint32_t expected, unused;
@@ -197,7 +197,7 @@ SYSCALL(futex_requeue, gaddr_t, pair, unsigned, flags, int, most_woken, int, mos
 		error = entry_in(t, pair, 1, &to, &unused);
 	if (!error)
 		error = futex_expect(t, &from, expected);
-	return error ? error : futex_requeue(&from, &to, most_woken, most_moved);
+	return error ? error : futex_requeue(&from, &to, max_woken, max_moved);
 }
 
 SYSCALL(set_robust_list, gaddr_t, head, size_t, size)

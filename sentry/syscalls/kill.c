@@ -139,7 +139,7 @@ SYSCALL(pidfd_send_signal, int, fd, int, signal, gaddr_t, details, unsigned, sco
 	if (!file)
 		return -EBADF;
 	struct task *target = pidfd_task(file);
-	int error = target ? 0 : procfs_folder_task(file, &target);
+	int error = target ? 0 : procfs_directory_task(file, &target);
 	if (error)
 		return error;
 	if (target->pids != t->pids)

@@ -14,7 +14,7 @@
 
 #define STATMOUNT_STRINGS (LINUX_STATMOUNT_MNT_ROOT | LINUX_STATMOUNT_MNT_POINT | LINUX_STATMOUNT_FS_TYPE)
 
-enum { MOST_LISTED = 1000000 };
+enum { MAX_LISTED = 1000000 };
 enum sysfs_question { INDEX_OF_NAME = 1, NAME_OF_INDEX, TYPE_COUNT };
 
 static bool is_unique_id(uint64_t id)
@@ -81,7 +81,7 @@ SYSCALL(listmount, gaddr_t, address, gaddr_t, result, size_t, room, unsigned, fl
 {
 	if (flags & ~LINUX_LISTMOUNT_REVERSE)
 		return -EINVAL;
-	if (room > MOST_LISTED)
+	if (room > MAX_LISTED)
 		return -EOVERFLOW;
 	struct linux_mnt_id_req request;
 	int error = import_request(t, &request, address);

@@ -14,10 +14,10 @@ int import_path(struct task *t, struct path_argument *argument, int dir_fd, gadd
 	argument->start = NULL;
 	if (dir_fd == AT_FDCWD || (argument->name[0] == '/' && !(lookup_flags & LOOKUP_IN_ROOT)))
 		return 0;
-	const struct file *folder = fdtable_peek(t->fds, dir_fd);
-	if (!folder)
+	const struct file *directory = fdtable_peek(t->fds, dir_fd);
+	if (!directory)
 		return -EBADF;
-	argument->start = &folder->path;
+	argument->start = &directory->path;
 	return 0;
 }
 

@@ -1,5 +1,5 @@
 /*
- * paths: what handlers share for a path argument and the folder descriptor that goes with it.
+ * paths: what handlers share for a path argument and the directory descriptor that goes with it.
  *
  * Trust:    every number and address here is the guest's.
  * Sleeping: a lookup may. Functions return 0 or a negative errno.
@@ -10,7 +10,7 @@
 struct task;
 
 struct path_argument {
-	const struct path *start; /* borrowed until the fiber sleeps; NULL for the working folder */
+	const struct path *start; /* borrowed until the fiber sleeps; NULL for the working directory */
 	char name[PATH_MAX];
 };
 

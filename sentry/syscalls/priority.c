@@ -8,7 +8,7 @@
 #include "sentry/syscalls/syscall.h"
 
 #define LEAST_NICE (-20)
-#define MOST_NICE 19
+#define MAX_NICE 19
 #define IO_LEVELS 8
 
 bool may_schedule(const struct task *t, const struct task *target)
@@ -21,7 +21,7 @@ bool may_schedule(const struct task *t, const struct task *target)
 /* The scale of RLIMIT_NICE and of getpriority's result: 1 to 40. */
 static int rank_of(int nice)
 {
-	return MOST_NICE + 1 - nice;
+	return MAX_NICE + 1 - nice;
 }
 
 bool nice_is_within_limit(const struct task *target, int nice)
@@ -31,7 +31,7 @@ bool nice_is_within_limit(const struct task *target, int nice)
 
 int nice_clamp(int nice)
 {
-	return MIN(MAX(nice, LEAST_NICE), MOST_NICE);
+	return MIN(MAX(nice, LEAST_NICE), MAX_NICE);
 }
 
 /* The tasks that a PRIO_* kind and a number name, in turn: start from NULL. */

@@ -88,7 +88,8 @@ SYSCALL(unshare, uint64_t, flags)
 	return task_unshare(t, flags);
 }
 
-static long execute(struct task *t, int folder_fd, gaddr_t address, gaddr_t arguments, gaddr_t environment, int flags)
+static long execute(struct task *t, int directory_fd, gaddr_t address, gaddr_t arguments, gaddr_t environment,
+		    int flags)
 {
 	char name[PATH_MAX], name_by_fd[PATH_MAX + sizeof "/dev/fd/-2147483648/"];
 	ssize_t length = copy_string_in(t->mm, name, address, sizeof name);
@@ -98,19 +99,19 @@ static long execute(struct task *t, int folder_fd, gaddr_t address, gaddr_t argu
 		return -ENOENT;
 	if (flags & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
 		return -EINVAL;
-	bool is_by_fd = folder_fd != AT_FDCWD && name[0] != '/';
-	AUTO_FILE struct file *folder = is_by_fd ? fd_file_or_path(t, folder_fd) : NULL;
-	if (is_by_fd && !folder)
+	bool is_by_fd = directory_fd != AT_FDCWD && name[0] != '/';
+	AUTO_FILE struct file *directory = is_by_fd ? fd_file_or_path(t, directory_fd) : NULL;
+	if (is_by_fd && !directory)
 		return -EBADF;
 
 	AUTO_EXEC struct exec exec = {.task = t, .name = name};
 	if (is_by_fd) {
-		snprintf(name_by_fd, sizeof name_by_fd, "/dev/fd/%d%s%s", folder_fd, length ? "/" : "", name);
+		snprintf(name_by_fd, sizeof name_by_fd, "/dev/fd/%d%s%s", directory_fd, length ? "/" : "", name);
 		exec.name = name_by_fd;
-		exec.name_dies_with_exec = fdtable_is_cloexec(t->fds, folder_fd);
+		exec.name_dies_with_exec = fdtable_is_cloexec(t->fds, directory_fd);
 	}
 	unsigned lookup_flags = (flags & AT_SYMLINK_NOFOLLOW ? 0 : LOOKUP_FOLLOW) | (length ? 0 : LOOKUP_EMPTY);
-	int error = exec_open(&exec, folder ? &folder->path : NULL, name, lookup_flags);
+	int error = exec_open(&exec, directory ? &directory->path : NULL, name, lookup_flags);
 	if (!error)
 		error = exec_strings_from_guest(&exec, arguments, environment);
 	if (!error)
@@ -123,9 +124,9 @@ SYSCALL(execve, gaddr_t, name, gaddr_t, arguments, gaddr_t, environment)
 	return execute(t, AT_FDCWD, name, arguments, environment, 0);
 }
 
-SYSCALL(execveat, int, folder_fd, gaddr_t, name, gaddr_t, arguments, gaddr_t, environment, int, flags)
+SYSCALL(execveat, int, directory_fd, gaddr_t, name, gaddr_t, arguments, gaddr_t, environment, int, flags)
 {
-	return execute(t, folder_fd, name, arguments, environment, flags);
+	return execute(t, directory_fd, name, arguments, environment, flags);
 }
 
 SYSCALL(exit, uint8_t, code)

@@ -41,7 +41,7 @@ SYSCALL(sendto, int, fd, gaddr_t, buffer, size_t, size, int, flags, gaddr_t, nam
 	AUTO_FILE struct file *file = NULL;
 	struct socket *socket;
 	struct socket_address address;
-	struct message message = {.address = name.va ? &address : NULL};
+	struct socket_message message = {.address = name.va ? &address : NULL};
 	int error = import_buffer(t, &message.data, buffer, size);
 	if (!error)
 		error = fd_socket(t, fd, &file, &socket);
@@ -59,7 +59,7 @@ SYSCALL(recvfrom, int, fd, gaddr_t, buffer, size_t, size, int, flags, gaddr_t, n
 	AUTO_FILE struct file *file = NULL;
 	struct socket *socket;
 	struct socket_address address;
-	struct message message = {.address = name.va ? &address : NULL};
+	struct socket_message message = {.address = name.va ? &address : NULL};
 	int error = import_buffer(t, &message.data, buffer, size);
 	if (!error)
 		error = fd_socket(t, fd, &file, &socket);
@@ -87,7 +87,7 @@ static int header_in(struct task *t, struct guest_message *header, gaddr_t from,
 	return import_vector(t, vector, header->vector, header->vector_count);
 }
 
-static int add_passed_files(struct task *t, struct message *message, struct cursor descriptors)
+static int add_passed_files(struct task *t, struct socket_message *message, struct cursor descriptors)
 {
 	size_t count = descriptors.left / sizeof(int), before = message->files ? message->files->count : 0;
 	if (!count)
@@ -117,7 +117,7 @@ static bool names_no_process(struct task *t, struct control_item item)
 	       cred_capable(t->cred, CAP_SYS_ADMIN) && !task_find(t->process->pids, (pid_t)cursor_le32(&item.data));
 }
 
-static int collect_passed_files(struct task *t, struct message *message)
+static int collect_passed_files(struct task *t, struct socket_message *message)
 {
 	struct cursor rest = cursor_over(message->control.bytes, message->control.size);
 	struct control_item item;
@@ -145,7 +145,8 @@ static ssize_t send_message(struct task *t, struct socket *socket, gaddr_t heade
 		error = address_in(t, &address, header.name, MIN(header.name_size, (int)sizeof address.bytes));
 	if (error)
 		return error;
-	struct message message = {.data = vector.iter, .flags = flags, .address = header.name_size ? &address : NULL};
+	struct socket_message message = {
+		.data = vector.iter, .flags = flags, .address = header.name_size ? &address : NULL};
 	AUTO_FREE uint8_t *control = NULL;
 	if (header.control_size) {
 		if (header.control_size > SOCKET_MAX_OPTION_BYTES || !(control = heap_alloc_raw(header.control_size)))
@@ -200,7 +201,7 @@ SYSCALL(sendmmsg, int, fd, gaddr_t, entries, unsigned, count, int, flags)
 }
 
 /* Gives descriptors to as many of the passed files as the control buffer can name, and drops the rest. */
-static void install_passed_files(struct task *t, struct message *message)
+static void install_passed_files(struct task *t, struct socket_message *message)
 {
 	struct control *control = &message->control;
 	size_t room = control->capacity - control->size, count = 0;
@@ -219,7 +220,8 @@ static void install_passed_files(struct task *t, struct message *message)
 	passed_files_free(message->files);
 }
 
-static int results_out(struct task *t, gaddr_t header_at, const struct guest_message *header, struct message *message)
+static int results_out(struct task *t, gaddr_t header_at, const struct guest_message *header,
+		       struct socket_message *message)
 {
 	if (message->control.size && copy_out(t->mm, header->control, message->control.bytes, message->control.size))
 		message->control.size = 0; /* Linux keeps the data, too. */
@@ -246,7 +248,7 @@ static ssize_t receive_message(struct task *t, struct socket *socket, gaddr_t he
 		return error;
 	struct socket_address address;
 	uint8_t control[RECEIVED_CONTROL_BYTES];
-	struct message message = {
+	struct socket_message message = {
 		.data = vector.iter,
 		.flags = flags,
 		.address = header.name.va ? &address : NULL,

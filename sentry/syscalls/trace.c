@@ -12,9 +12,9 @@
 #include "sentry/syscalls/table.h"
 #include "sentry/task/task.h"
 
-#define MOST_BYTES 32
-#define MOST_STRING_BYTES 256
-#define MOST_STRINGS 16
+#define MAX_BYTES 32
+#define MAX_STRING_BYTES 256
+#define MAX_STRINGS 16
 #define MAX_ERRNO 4095
 
 /* Applies when the value, masked, equals `value`. Lists end with a NULL name. */
@@ -98,14 +98,14 @@ static bool fetch(struct line *line, void *to, uint64_t address, size_t size)
 
 static void print_bytes(struct line *line, uint64_t address, uint64_t size)
 {
-	char bytes[MOST_BYTES];
+	char bytes[MAX_BYTES];
 	if (fetch(line, bytes, address, MIN(size, sizeof bytes)))
 		print_quoted(&line->text, bytes, MIN(size, sizeof bytes), size > sizeof bytes);
 }
 
 static void print_string(struct line *line, uint64_t address)
 {
-	char string[MOST_STRING_BYTES];
+	char string[MAX_STRING_BYTES];
 	ssize_t length = copy_string_in(line->task->mm, string, gaddr(address), sizeof string);
 	if (length >= 0)
 		print_quoted(&line->text, string, length, false);
@@ -123,8 +123,8 @@ static void print_strings(struct line *line, uint64_t address)
 		print_string(line, string);
 		if (copy_in(line->task->mm, &string, gaddr(address + i * sizeof string), sizeof string) || !string)
 			break;
-		text_printf(&line->text, i < MOST_STRINGS ? ", " : ", ...");
-		if (i == MOST_STRINGS)
+		text_printf(&line->text, i < MAX_STRINGS ? ", " : ", ...");
+		if (i == MAX_STRINGS)
 			break;
 	}
 	text_printf(&line->text, "]");

@@ -19,8 +19,8 @@ struct cred *caller_cred(void)
 	struct task *t = current_task();
 	if (t)
 		return t->cred;
-	const struct deputy *deputy = fiber_current_deputy();
-	return deputy ? deputy->cred : &sentry_cred;
+	const struct acting_credentials *acting = fiber_current_acting();
+	return acting ? acting->cred : &sentry_cred;
 }
 
 struct fs_context *caller_fs(void)
@@ -28,8 +28,8 @@ struct fs_context *caller_fs(void)
 	struct task *t = current_task();
 	if (t)
 		return t->fs;
-	const struct deputy *deputy = fiber_current_deputy();
-	return deputy ? deputy->fs : NULL;
+	const struct acting_credentials *acting = fiber_current_acting();
+	return acting ? acting->fs : NULL;
 }
 
 pid_t caller_pid(void)

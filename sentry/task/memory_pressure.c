@@ -27,7 +27,7 @@
 #include "sentry/task/lifecycle.h"
 
 /* How many pauses a fault spends waiting for processes that are ending already. */
-#define PATIENCE 500
+#define TIMEOUT 500
 #define PAUSE NS_PER_MS
 /* No process is killed to spare another an error unless it holds this much more. */
 #define WORTH_KILLING (512 * 1024L)
@@ -103,7 +103,7 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 	const struct cgroup *scope = cramped_cgroup(t);
 	/* Ask first: reclaiming sleeps, and a process that ends meanwhile has made room. */
 	bool room_is_coming = any_process_is_ending(scope);
-	bool is_patient = attempts % PATIENCE != 0;
+	bool is_patient = attempts % TIMEOUT != 0;
 	if (is_patient && (platform_reclaim() || vfs_reclaim() || workspaces_reclaim()))
 		return;
 	if (t->killed)
@@ -190,7 +190,7 @@ void refill_memory_reserve(void)
 {
 	struct task *t = current_task();
 	if (t && unlikely(t->used_reserve))
-		refill(t, PATIENCE);
+		refill(t, TIMEOUT);
 }
 
 bool relieve_starvation(struct task *t, unsigned attempts)

@@ -12,7 +12,7 @@
 #include "sentry/mm/mm.h"
 
 /* Linux's bound on all of a task's filters together, and what each counts for beyond its instructions. */
-#define MOST_INSTRUCTIONS 32768
+#define MAX_INSTRUCTIONS 32768
 #define FILTER_OVERHEAD 4
 #define MAX_ERRNO 4095
 #define SIGSYS_BY_SECCOMP 1
@@ -100,7 +100,7 @@ static long attach(struct task *t, unsigned flags, const struct sock_fprog *give
 	filter->refs = 1;
 	filter->earlier = t->seccomp.filter;
 	filter->cost = given->len + (filter->earlier ? filter->earlier->cost + FILTER_OVERHEAD : 0);
-	if (filter->cost > MOST_INSTRUCTIONS)
+	if (filter->cost > MAX_INSTRUCTIONS)
 		return -ENOMEM;
 	const struct task *diverged = flags & SECCOMP_FILTER_FLAG_TSYNC ? find_diverged_thread(t) : NULL;
 	if (diverged)

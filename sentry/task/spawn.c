@@ -70,19 +70,20 @@ static int search_and_load(struct task *t, const struct spawn_request *request, 
 	if (strchr(program, '/'))
 		return load(t, program, request, result);
 	int verdict = -ENOENT;
-	for (const char *folder = search_path(request->environment);; folder++) {
+	for (const char *directory = search_path(request->environment);; directory++) {
 		char name[PATH_MAX];
-		int length = (int)strcspn(folder, ":");
+		int length = (int)strcspn(directory, ":");
 		int error = -ENAMETOOLONG;
-		if (snprintf(name, sizeof name, "%.*s%s%s", length, folder, length ? "/" : "", program) < sizeof name)
+		if (snprintf(name, sizeof name, "%.*s%s%s", length, directory, length ? "/" : "", program) <
+		    sizeof name)
 			error = load(t, name, request, result);
 		bool is_absent = error == -ENOENT || error == -ENOTDIR || error == -ENAMETOOLONG || error == -ELOOP;
 		if (*result->interpreter || (!is_absent && error != -EACCES))
 			return error;
 		if (error == -EACCES)
 			verdict = error;
-		folder += length;
-		if (!*folder)
+		directory += length;
+		if (!*directory)
 			return verdict;
 	}
 }

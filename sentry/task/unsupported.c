@@ -6,15 +6,15 @@
 #include "kernel/caller.h"
 #include "sentry/task/spawn.h"
 
-#define MOST_FEATURES 128
+#define MAX_FEATURES 128
 #define FEATURE_BYTES 64
 
-static char features[MOST_FEATURES][FEATURE_BYTES];
+static char features[MAX_FEATURES][FEATURE_BYTES];
 static size_t feature_count;
 
 void note_unsupported(const char *format, ...)
 {
-	if (feature_count == MOST_FEATURES)
+	if (feature_count == MAX_FEATURES)
 		return;
 	char *feature = features[feature_count];
 	va_list arguments;
@@ -24,7 +24,7 @@ void note_unsupported(const char *format, ...)
 	for (size_t i = 0; i < feature_count; i++)
 		if (strcmp(features[i], feature) == 0)
 			return;
-	if (++feature_count == MOST_FEATURES)
+	if (++feature_count == MAX_FEATURES)
 		snprintf(feature, FEATURE_BYTES, "and more");
 }
 

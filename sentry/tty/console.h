@@ -11,7 +11,7 @@ struct console;
 struct file;
 struct process;
 
-/* Makes /dev/tty and /dev/ptmx work, and mounts devpts on a folder. Returns 0 or a negative errno. */
+/* Makes /dev/tty and /dev/ptmx work, and mounts devpts on a directory. Returns 0 or a negative errno. */
 MUST_CHECK int devpts_mount(const char *target);
 
 /*

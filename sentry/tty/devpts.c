@@ -11,7 +11,7 @@
 #include "sentry/tty/tty.h"
 
 enum { TTY_AUX_MAJOR = 5, TTY_MINOR = 0, PTMX_MINOR = 2, TTY_GROUP = 5, NAME_BYTES = 24 };
-/* Inode numbers, which also serve as positions in the folder. */
+/* Inode numbers, which also serve as positions in the directory. */
 enum { ROOT_INO = 1, PTMX_INO, FIRST_SLAVE_INO };
 
 static struct superblock devpts;
@@ -155,20 +155,20 @@ static int open_controlling(struct file *file)
 
 static int create_filesystem(void)
 {
-	static const struct inode_ops folder_ops = {
+	static const struct inode_ops directory_ops = {
 		.lookup = lookup, .revalidate = revalidate, .setattr = set_attributes};
-	static const struct file_ops folder_file_ops = {.list = list, .seek = dir_seek};
+	static const struct file_ops directory_file_ops = {.list = list, .seek = dir_seek};
 	static struct char_driver drivers[] = {
 		{TTY_AUX_MAJOR, TTY_MINOR, 1, open_controlling},
 		{TTY_AUX_MAJOR, PTMX_MINOR, 1, tty_open_master},
 		{PTY_SLAVE_MAJOR, 0, MAX_PTYS, open_slave},
 	};
 	superblock_init(&devpts, "devpts", DEVPTS_SUPER_MAGIC);
-	struct inode *root = inode_create(&devpts, S_IFDIR | 0755, &folder_ops);
+	struct inode *root = inode_create(&devpts, S_IFDIR | 0755, &directory_ops);
 	if (!root)
 		return -ENOMEM;
 	root->ino = ROOT_INO;
-	root->file_ops = &folder_file_ops;
+	root->file_ops = &directory_file_ops;
 	int error = superblock_set_root(&devpts, root);
 	for (size_t i = 0; i < ARRAY_SIZE(drivers) && !error; i++)
 		char_driver_register(&drivers[i]);

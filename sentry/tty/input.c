@@ -280,8 +280,8 @@ static void take(struct discipline *d, uint8_t byte)
 /* While one unfinished line fills the input, keys must still get through to edit or end it. */
 static bool has_room(const struct discipline *d)
 {
-	size_t most_per_key = d->settings.c_iflag & PARMRK ? 2 : 1;
-	return d->write_at - d->read_at + most_per_key < DISCIPLINE_INPUT_BYTES || d->line_start == d->read_at;
+	size_t max_per_key = d->settings.c_iflag & PARMRK ? 2 : 1;
+	return d->write_at - d->read_at + max_per_key < DISCIPLINE_INPUT_BYTES || d->line_start == d->read_at;
 }
 
 static void take_waiting_keys(struct discipline *d)

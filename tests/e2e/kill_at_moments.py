@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 import hosts  # noqa: E402
 
 SCRATCH = [Path(name) for name in ("/dev/shm", "/run", "/var/tmp", "/tmp") if Path(name).is_dir()]
-PATIENCE = 30
+TIMEOUT = 30
 VICTIMS = ["front end", "keeper", "sentry"]
 GUEST = """
     echo ready
@@ -76,7 +76,7 @@ def make_scratch(programs):
 
 def kill_sentry(run):
     """Waits for there to be one."""
-    patience = time.monotonic() + PATIENCE
+    patience = time.monotonic() + TIMEOUT
     killed = []
     with open(os.pidfd_open(run.pid)) as ended:
         while time.monotonic() < patience:
@@ -100,7 +100,7 @@ def kill_monitor(run):
 
 
 def await_quiet():
-    patience = time.monotonic() + PATIENCE
+    patience = time.monotonic() + TIMEOUT
     while others() and time.monotonic() < patience:
         if os.waitpid(-1, os.WNOHANG)[0] == 0:
             time.sleep(0.002)
@@ -124,7 +124,7 @@ def await_moment(chance, stream):
 
 def kill_kept(victim):
     """Waits for there to be a keeper, or its sentry."""
-    patience = time.monotonic() + PATIENCE
+    patience = time.monotonic() + TIMEOUT
     while not (found := keepers() if victim == "keeper" else sum(map(sentries, keepers()), [])):
         assert time.monotonic() < patience, f"there is no {victim}"
         time.sleep(0.001)
@@ -146,13 +146,13 @@ def kill_created(seed, options, settings, library):
     victim, is_working = VICTIMS[seed % 3], seed // 3 % 2
     front_end = subprocess.Popen(["./glovebox", "create", *options], **settings)
     if is_working:
-        name = front_end.communicate(timeout=PATIENCE)[0].decode().strip()
+        name = front_end.communicate(timeout=TIMEOUT)[0].decode().strip()
         front_end = subprocess.Popen(["./glovebox", "exec", name, "--", "bash", "-c", GUEST], **settings)
     with front_end:
         await_moment(random.Random(seed), front_end.stdout if is_working else None)
         front_end.kill() if victim == "front end" else kill_kept(victim)
-        front_end.wait(PATIENCE)
-    patience = time.monotonic() + PATIENCE
+        front_end.wait(TIMEOUT)
+    patience = time.monotonic() + TIMEOUT
     while others() and time.monotonic() < patience:
         if os.waitpid(-1, os.WNOHANG)[0]:
             continue
@@ -183,7 +183,7 @@ def kill_owned(seed, options, settings, library):
             own_sandbox(library, options)
         finally:
             os._exit(0)
-    patience = time.monotonic() + PATIENCE
+    patience = time.monotonic() + TIMEOUT
     while seed // 3 % 2 and not ready.exists():
         assert time.monotonic() < patience, "the guest never ran"
         time.sleep(0.002)

@@ -420,7 +420,7 @@ def test_the_cgroup_holds_the_sandbox_and_goes_with_it(oci, version):
     assert oci.cgroups(path) == []
 
 
-def test_stand_ins_that_are_stuck_do_not_keep_a_container(oci):
+def test_proxies_that_are_stuck_do_not_keep_a_container(oci):
     if not any(os.access(own, os.W_OK) for own in oci.cgroups("")):
         pytest.skip("the cgroups here are read-only")
     name = oci.start(IDLE, linux={"cgroupsPath": f"glovebox-test-{os.getpid()}-stuck"})

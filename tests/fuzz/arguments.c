@@ -11,7 +11,7 @@
 #include "lib/util.h"
 #include "tests/fuzz/guest.h"
 
-enum { RESULTS = 4, MOST_FIELDS = 16, MOST_DEPTH = 2, STRUCTURE_BYTES = 256 };
+enum { RESULTS = 4, MAX_FIELDS = 16, MAX_DEPTH = 2, STRUCTURE_BYTES = 256 };
 #define PICK(input, table) ((table)[cursor_u8(input) % ARRAY_SIZE(table)])
 #define EXAMPLE_HOST 0xc0000201
 #define BUFFER (GUEST_DATA + GUEST_DATA_BYTES / 2)
@@ -167,7 +167,7 @@ static uint64_t structure(struct cursor *input, size_t width, size_t count, int 
 	uint8_t bytes[STRUCTURE_BYTES] = {0};
 	for (size_t i = 0; i < count; i++) {
 		bool is_pointer =
-			width == sizeof(uint64_t) && depth < MOST_DEPTH && input->left && *input->at % 16 == 15;
+			width == sizeof(uint64_t) && depth < MAX_DEPTH && input->left && *input->at % 16 == 15;
 		uint64_t field = is_pointer && cursor_u8(input) ? pointer(input, depth + 1) : argument_number(input);
 		memcpy(bytes + i * width, &field, width);
 	}
@@ -176,7 +176,7 @@ static uint64_t structure(struct cursor *input, size_t width, size_t count, int 
 
 static uint64_t vector(struct cursor *input, size_t count)
 {
-	uint64_t words[2 * MOST_FIELDS] = {0};
+	uint64_t words[2 * MAX_FIELDS] = {0};
 	for (size_t i = 0; i < count; i++) {
 		words[2 * i] = argument_address(input);
 		words[2 * i + 1] = argument_number(input);
@@ -204,9 +204,9 @@ static uint64_t raw_bytes(struct cursor *input, uint64_t *size)
 
 static uint64_t pointer(struct cursor *input, int depth)
 {
-	uint8_t choice = cursor_u8(input), count = choice % MOST_FIELDS;
+	uint8_t choice = cursor_u8(input), count = choice % MAX_FIELDS;
 	uint64_t size;
-	switch (choice / MOST_FIELDS) {
+	switch (choice / MAX_FIELDS) {
 	case 0 ... 1:
 		return choice & 1 ? 0 : BUFFER;
 	case 2 ... 4:
@@ -278,7 +278,7 @@ static uint64_t single(struct cursor *input, char kind)
 	case 'S':
 		return cursor_u8(input) % 66;
 	case 't':
-		return cursor_u8(input) & 1 ? 0 : structure(input, sizeof(uint64_t), 2, MOST_DEPTH);
+		return cursor_u8(input) & 1 ? 0 : structure(input, sizeof(uint64_t), 2, MAX_DEPTH);
 	case 'p':
 		return pointer(input, 0);
 	case 'x':

@@ -14,14 +14,14 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/guest.h"
 
-enum { TAIL_BYTES = 16, MOST_TOUCHED = 8 };
+enum { TAIL_BYTES = 16, MAX_TOUCHED = 8 };
 
 static struct cursor program, tail;
 
 static void touch_mappings(struct mm *mm)
 {
 	struct mapping_info mapping = {0};
-	for (int i = 0; i < MOST_TOUCHED && mm_next_mapping(mm, mapping.end, &mapping); i++) {
+	for (int i = 0; i < MAX_TOUCHED && mm_next_mapping(mm, mapping.end, &mapping); i++) {
 		struct stop first = {STOP_FAULT, .fault = {.address = mapping.start, .trap = TRAP_PAGE_FAULT}};
 		uint8_t last;
 		(void)!mm_handle_fault(mm, &first);

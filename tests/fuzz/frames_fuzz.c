@@ -15,7 +15,7 @@
 #include "tests/support/harness.h"
 #include "tests/unit/simulation.h"
 
-enum { KEPT_FRAMES = 8, KEPT_BYTES = 1600, MOST_FRAMES = 400, IPV6_BYTES = 40 };
+enum { KEPT_FRAMES = 8, KEPT_BYTES = 1600, MAX_FRAMES = 400, IPV6_BYTES = 40 };
 
 /* What was lately on the wire. Forgeries start from these, so their addresses and sequence numbers are right. */
 static struct kept_frame {
@@ -52,7 +52,7 @@ static bool keep(struct sim_node *sender, const uint8_t *bytes, size_t size)
 	memcpy(frame->bytes, bytes, frame->size);
 	bool lost = losses & 1;
 	losses >>= 1;
-	return !lost && frame_count < MOST_FRAMES;
+	return !lost && frame_count < MAX_FRAMES;
 }
 
 static void repair_ip_header(struct kept_frame *frame)
@@ -225,7 +225,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	sim_connect(sim, 3000, 3000);
 	sim->client.app.keeps_open = sim->server.app.keeps_open = true;
 	sim_run(sim, (kind >> 4) * NS_PER_MS);
-	while (input.left && frame_count < MOST_FRAMES)
+	while (input.left && frame_count < MAX_FRAMES)
 		act(sim, &input);
 	stack_flush(sim->client.stack);
 	stack_flush(sim->server.stack);

@@ -16,7 +16,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/teardown.h"
 
-enum { MOST_TASKS = 12, MOST_ROUNDS_TO_DIE = 4, CODE_ADDRESS = 0x400000 };
+enum { MAX_TASKS = 12, MAX_ROUNDS_TO_DIE = 4, CODE_ADDRESS = 0x400000 };
 
 static struct sandbox {
 	struct mount_namespace *mounts;
@@ -80,7 +80,7 @@ static void print_trace(const char *line, size_t length)
 static void make_root(void)
 {
 	AUTO_PATH struct path dev = {0};
-	FUZZ_CHECK(!rootfs_create(&sandbox.mounts) && !rootfs_add_folder("/tmp", 01777));
+	FUZZ_CHECK(!rootfs_create(&sandbox.mounts) && !rootfs_add_directory("/tmp", 01777));
 	FUZZ_CHECK(!devices_register() && !rootfs_mount_memory("/dev", 0755, 0));
 	FUZZ_CHECK(!vfs_lookup(NULL, "/dev", 0, &dev) && !devices_populate(&dev));
 	FUZZ_CHECK(!devpts_mount("/dev/pts") && !procfs_mount("/proc") && !sysfs_mount("/sys"));
@@ -92,7 +92,7 @@ void guest_boot(void)
 	memory_pressure_init();
 	memfs_set_disk_limit(GUEST_MEMORY_LIMIT / 4);
 	FUZZ_CHECK(!pool_init(GUEST_MEMORY_LIMIT) && !platform_start("trap", false, -1) && !mm_init());
-	tasks_configure(&(struct task_settings){MOST_TASKS, 2, getenv("FUZZ_TRACE") ? print_trace : NULL});
+	tasks_configure(&(struct task_settings){MAX_TASKS, 2, getenv("FUZZ_TRACE") ? print_trace : NULL});
 	sandbox.uts = uts_namespace_create("fuzz");
 	sandbox.pids = pid_namespace_create(sandbox.uts);
 	make_root();
@@ -135,17 +135,17 @@ static void signal_all(int signal)
 static void kill_all(void)
 {
 	for (int round = 0; task_totals()->tasks; round++) {
-		if (round == MOST_ROUNDS_TO_DIE)
+		if (round == MAX_ROUNDS_TO_DIE)
 			fuzz_fail("%u tasks outlive SIGKILL", task_totals()->tasks);
 		signal_all(SIGKILL);
 		machine_pause(NS_PER_SEC);
 	}
 }
 
-static bool makes_progress(const struct cursor *input, ktime_t patience)
+static bool makes_progress(const struct cursor *input, ktime_t timeout)
 {
 	size_t left = input->left;
-	machine_pause(patience);
+	machine_pause(timeout);
 	return input->left != left;
 }
 

@@ -14,7 +14,7 @@
 #include "host/image/draft.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { MOST_VISITS = 200 };
+enum { MAX_VISITS = 200 };
 
 static int write_index(int folder, const uint8_t *data, size_t size)
 {
@@ -32,7 +32,7 @@ static int write_index(int folder, const uint8_t *data, size_t size)
 
 static void visit_all(struct dentry *root)
 {
-	struct dentry *queue[MOST_VISITS] = {dentry_get(root)};
+	struct dentry *queue[MAX_VISITS] = {dentry_get(root)};
 	size_t count = 1;
 	for (size_t next = 0; next < count; dentry_put(queue[next++])) {
 		struct host_listing listing = {0};
@@ -40,7 +40,7 @@ static void visit_all(struct dentry *root)
 		FUZZ_CHECK(S_ISLNK(inode->mode) == (inode->target && strlen(inode->target) == inode->size));
 		bool is_listed = S_ISDIR(inode->mode) && lower_list(memfs_inode(inode)->origin, &listing) == 0;
 		const struct linux_dirent64 *record;
-		for (size_t i = 0; is_listed && count < MOST_VISITS && (record = host_listing_at(&listing, i)); i++) {
+		for (size_t i = 0; is_listed && count < MAX_VISITS && (record = host_listing_at(&listing, i)); i++) {
 			struct name name = {record->name, strlen(record->name)};
 			struct dentry *found;
 			FUZZ_CHECK(name.length && !strchr(record->name, '/') && strcmp(record->name, "..") != 0);

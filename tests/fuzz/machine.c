@@ -37,7 +37,7 @@ WRAP(log_line);
 WRAP(pool_alloc_run);
 int __sanitizer_get_ownership(const volatile void *block);
 
-enum { MOST_MAPPINGS = 1024, MOST_DESCRIPTORS = 16, MORE_THAN_SPARE_FIBERS = 20, MADVISE_COLLAPSE = 25 };
+enum { MAX_MAPPINGS = 1024, MAX_DESCRIPTORS = 16, MORE_THAN_SPARE_FIBERS = 20, MADVISE_COLLAPSE = 25 };
 #define CLOCK_TICK 200
 #define SHORTEST_IDLE_STEP (200 * NS_PER_US) /* longer than the loop goes without polling descriptors */
 #define WALL_CLOCK_START (1700000000 * NS_PER_SEC)
@@ -62,7 +62,7 @@ static struct mapping {
 	void *start;
 	size_t size;
 	bool is_stack, in_use;
-} mappings[MOST_MAPPINGS];
+} mappings[MAX_MAPPINGS];
 
 static size_t state_bytes(void)
 {
@@ -103,7 +103,7 @@ void *__wrap_mmap(void *address, size_t size, int prot, int flags, int fd, off_t
 	bool is_stack = flags & MAP_STACK;
 	struct mapping *slot = mappings;
 	while (slot->in_use || (slot->start && !(is_stack && slot->size == size)))
-		FUZZ_CHECK(++slot < mappings + MOST_MAPPINGS);
+		FUZZ_CHECK(++slot < mappings + MAX_MAPPINGS);
 	void *start = slot->start ?: __real_mmap(address, size, prot, flags, fd, offset);
 	if (start != MAP_FAILED)
 		*slot = (struct mapping){start, size, is_stack, true};
@@ -123,7 +123,7 @@ static void release_mapping(struct mapping *mapping)
 
 int __wrap_munmap(void *address, size_t size)
 {
-	for (size_t i = 0; running && i < MOST_MAPPINGS; i++) {
+	for (size_t i = 0; running && i < MAX_MAPPINGS; i++) {
 		if (mappings[i].start == address) {
 			release_mapping(&mappings[i]);
 			return 0;
@@ -265,7 +265,7 @@ static void forget_run(void)
 	while (block_count)
 		if (__sanitizer_get_ownership(blocks[--block_count]))
 			free(blocks[block_count]);
-	for (size_t i = 0; i < MOST_MAPPINGS; i++)
+	for (size_t i = 0; i < MAX_MAPPINGS; i++)
 		if (mappings[i].in_use)
 			release_mapping(&mappings[i]);
 	close_range(first_free_fd, UINT32_MAX, 0);
@@ -283,7 +283,7 @@ void machine_run(void (*director)(void *unused), guest_code *guest)
 	static const struct loop_source idle_clock = {.poll = poll_nothing, .spin = skip_time};
 	if (!first_state)
 		prepare_once();
-	first_free_fd = MOST_DESCRIPTORS;
+	first_free_fd = MAX_DESCRIPTORS;
 	while (first_free_fd && fcntl(first_free_fd - 1, F_GETFD) < 0)
 		first_free_fd--;
 	now = NS_PER_MS;

@@ -38,7 +38,7 @@ WRAP(host_locate);
 WRAP(output_create);
 WRAP(write);
 
-enum { MOST_FDS = 24, CONTROL = 0, LOG, CHANNEL, MOST_TURNS_TO_END = 5000 };
+enum { MAX_FDS = 24, CONTROL = 0, LOG, CHANNEL, MAX_TURNS_TO_END = 5000 };
 
 static struct cursor input;
 static ktime_t now;
@@ -46,7 +46,7 @@ static int top, watcher, shown;
 static char out[PATH_MAX];
 
 static struct sentry {
-	int fds[MOST_FDS], death;
+	int fds[MAX_FDS], death;
 	unsigned fd_count, silent_turns;
 	uint32_t asked, answered, last_started;
 	bool hangs;
@@ -54,7 +54,7 @@ static struct sentry {
 
 static void keep_fd(int fd)
 {
-	if (sentry.fd_count < MOST_FDS)
+	if (sentry.fd_count < MAX_FDS)
 		sentry.fds[sentry.fd_count++] = fd;
 	else
 		close(fd);
@@ -153,7 +153,7 @@ int __wrap_epoll_wait(int epoll, struct epoll_event *events, int capacity, int m
 		eventfd_write(sentry.death, 1);
 	}
 	int count = __real_epoll_wait(epoll, events, capacity, 0);
-	if (sentry.silent_turns > MOST_TURNS_TO_END || (sentry.silent_turns && !count && milliseconds < 0))
+	if (sentry.silent_turns > MAX_TURNS_TO_END || (sentry.silent_turns && !count && milliseconds < 0))
 		fuzz_fail("the monitor waits for the sentry without end");
 	if (sentry.silent_turns && !count)
 		now += milliseconds * NS_PER_MS;
@@ -283,7 +283,7 @@ static int check_written(const char *path, const struct stat *status, int kind, 
 static uint64_t open_descriptors(void)
 {
 	uint64_t open = 0;
-	for (int fd = 0; fd < 2 * MOST_FDS; fd++)
+	for (int fd = 0; fd < 2 * MAX_FDS; fd++)
 		open |= (uint64_t)(fcntl(fd, F_GETFD) >= 0) << fd;
 	return open;
 }

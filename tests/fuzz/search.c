@@ -10,7 +10,7 @@
 #include "tests/fuzz/cage.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { MOST_SECONDS_PER_INPUT = 20 };
+enum { MAX_SECONDS_PER_INPUT = 20 };
 
 int __llvm_profile_write_file(void);
 __attribute__((weak)) int __real_LLVMFuzzerInitialize(int *argc, char ***argv);
@@ -24,8 +24,8 @@ static unsigned long executions;
 
 static void count_second(int signal)
 {
-	if (++seconds_on_input > MOST_SECONDS_PER_INPUT)
-		fuzz_fail("one input has taken %d seconds", MOST_SECONDS_PER_INPUT);
+	if (++seconds_on_input > MAX_SECONDS_PER_INPUT)
+		fuzz_fail("one input has taken %d seconds", MAX_SECONDS_PER_INPUT);
 }
 
 int __wrap_LLVMFuzzerInitialize(int *argc, char ***argv)

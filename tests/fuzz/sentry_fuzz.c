@@ -29,14 +29,14 @@
 WRAP(boot_world);
 WRAP(filter_install);
 
-enum { MOST_FDS = 16, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum { MAX_FDS = 16, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 static struct cursor input;
 static char root[PATH_MAX];
 static int placeholder;
 
 static struct monitor {
-	int control, channel, pod, connections[2], fds[MOST_FDS];
+	int control, channel, pod, connections[2], fds[MAX_FDS];
 	unsigned fd_count;
 	uint32_t asked;
 	const struct world *world;
@@ -77,9 +77,9 @@ static void send_message(uint16_t type, const struct wire_bytes *body, const str
 /* Returns our end. The oldest is closed to make room. */
 static int hand_socket(struct handed *handed, int type)
 {
-	int ends[2], *slot = &monitor.fds[monitor.fd_count % MOST_FDS];
+	int ends[2], *slot = &monitor.fds[monitor.fd_count % MAX_FDS];
 	FUZZ_CHECK(socketpair(AF_UNIX, type | SOCKET_FLAGS, 0, ends) == 0);
-	if (monitor.fd_count++ >= MOST_FDS)
+	if (monitor.fd_count++ >= MAX_FDS)
 		close(*slot);
 	handed->fds[handed->count++] = ends[1];
 	return *slot = ends[0];
@@ -96,7 +96,7 @@ static int open_pair(struct handed *handed)
 static int *recent_fd(uint8_t age)
 {
 	static int none = -1;
-	return age < MIN(monitor.fd_count, MOST_FDS) ? &monitor.fds[(monitor.fd_count - 1 - age) % MOST_FDS] : &none;
+	return age < MIN(monitor.fd_count, MAX_FDS) ? &monitor.fds[(monitor.fd_count - 1 - age) % MAX_FDS] : &none;
 }
 
 static void configure(uint8_t plan)
@@ -375,7 +375,7 @@ static void settle(void)
 static void wind_down(void)
 {
 	charge_set_limit(2 * GUEST_MEMORY_LIMIT);
-	for (unsigned i = 0; i < MOST_FDS; i++)
+	for (unsigned i = 0; i < MAX_FDS; i++)
 		end_stream(recent_fd(i), false);
 	end_stream(&monitor.connections[0], false);
 	end_stream(&monitor.connections[1], false);

@@ -10,9 +10,9 @@
 #include "sentry/ipc/object.h"
 #include "tests/fuzz/wrap.h"
 
-enum { MOST_QUEUES = 1024 };
+enum { MAX_QUEUES = 1024 };
 
-static char queues[MOST_QUEUES][NAME_MAX + 1];
+static char queues[MAX_QUEUES][NAME_MAX + 1];
 static size_t queue_count;
 
 WRAP(mqueue_open);
@@ -21,7 +21,7 @@ WRAP(mqueue_open);
 int __wrap_mqueue_open(struct task *t, const char *name, int flags, uint32_t mode, const struct mq_attr *wanted,
 		       struct file **file)
 {
-	int error = queue_count < MOST_QUEUES ? __real_mqueue_open(t, name, flags, mode, wanted, file) : -ENOSPC;
+	int error = queue_count < MAX_QUEUES ? __real_mqueue_open(t, name, flags, mode, wanted, file) : -ENOSPC;
 	if (!error)
 		snprintf(queues[queue_count++], sizeof *queues, "%s", name);
 	return error;

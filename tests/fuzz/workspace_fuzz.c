@@ -14,7 +14,7 @@
 #include "lib/util.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { MOST_NODES = 512, WIDE = 0xff, LARGE = 0xf0 };
+enum { MAX_NODES = 512, WIDE = 0xff, LARGE = 0xf0 };
 
 static struct session session;
 
@@ -53,7 +53,7 @@ static void send_request(struct cursor *input)
 		FUZZ_CHECK(objects->reserved_end >= objects->end + session.promised);
 }
 
-static void count_names(uint64_t folder, uint32_t links[MOST_NODES]) // NOLINT(misc-no-recursion)
+static void count_names(uint64_t folder, uint32_t links[MAX_NODES]) // NOLINT(misc-no-recursion)
 {
 	links[folder] += 2;
 	for (struct entry entry = {0}; node_next_entry(session.workspace, folder, &entry) == 0;) {
@@ -69,7 +69,7 @@ static void count_names(uint64_t folder, uint32_t links[MOST_NODES]) // NOLINT(m
 
 static void check_tree(struct workspace *workspace)
 {
-	uint32_t links[MOST_NODES] = {0};
+	uint32_t links[MAX_NODES] = {0};
 	FUZZ_CHECK(nodes_forget_all(workspace) == 0);
 	count_names(WORKSPACE_ROOT, links);
 	for (uint64_t node = WORKSPACE_ROOT; node < workspace->next_number; node++) {
@@ -91,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	FUZZ_CHECK(session.workspace);
 	uint64_t generation = session.workspace->objects.generation;
 	session_limit_growth(&session, 1 << 20);
-	while (input.left && session.workspace->next_number < MOST_NODES)
+	while (input.left && session.workspace->next_number < MAX_NODES)
 		send_request(&input);
 	if (!writable)
 		FUZZ_CHECK(!session.workspace->changed);

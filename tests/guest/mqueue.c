@@ -41,7 +41,7 @@ TEST(mqueue_name_leads_to_one_queue_until_unlinked)
 	EXPECT_ERRNO(mq_open(own_name(), O_CREAT, 0600, &small), EMFILE);
 }
 
-TEST(mqueue_gives_the_oldest_of_the_most_urgent)
+TEST(mqueue_gives_the_oldest_of_the_max_urgent)
 {
 	mqd_t queue = open_unnamed(O_NONBLOCK);
 	char text[8];

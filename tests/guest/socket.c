@@ -151,7 +151,7 @@ TEST(socket_wait_restarts_unless_it_has_a_timeout)
 	wake_through = pair.far;
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL);
 	EXPECT_STREQ(hear(pair.near, 0), "late");
-	set_timeout(pair.near, SO_RCVTIMEO, PATIENCE_MS * 1000L);
+	set_timeout(pair.near, SO_RCVTIMEO, TIMEOUT_MS * 1000L);
 	EXPECT_STREQ(hear(pair.near, 0), "EINTR");
 }
 
@@ -194,15 +194,15 @@ TEST(socket_stream_gives_an_edge_for_each_arrival_for_room_and_for_the_end)
 		EXPECT_EQ(next_edge(set, 0), EPOLLOUT);
 		for (int arrival = 0; arrival < 2; arrival++) {
 			say(far, "x");
-			EXPECT_EQ(next_edge(set, PATIENCE_MS), EPOLLIN | EPOLLOUT);
+			EXPECT_EQ(next_edge(set, TIMEOUT_MS), EPOLLIN | EPOLLOUT);
 			EXPECT_EQ(next_edge(set, 0), 0);
 		}
 		drain_socket(near, 2);
 		drain_socket(far, fill_socket(near));
-		EXPECT_EQ(next_edge(set, PATIENCE_MS), EPOLLOUT);
+		EXPECT_EQ(next_edge(set, TIMEOUT_MS), EPOLLOUT);
 		shutdown(far, SHUT_WR);
 		events_after(near, POLLRDHUP);
-		EXPECT_EQ(next_edge(set, PATIENCE_MS), EPOLLIN | EPOLLOUT | EPOLLRDHUP);
+		EXPECT_EQ(next_edge(set, TIMEOUT_MS), EPOLLIN | EPOLLOUT | EPOLLRDHUP);
 	}
 }
 
@@ -238,5 +238,5 @@ TEST(socket_raises_sigio_for_its_owner)
 	hear(pair.far, 0);
 	EXPECT_ERRNO(sigtimedwait(&io, NULL, &(struct timespec){0}), EAGAIN);
 	say(pair.far, "in");
-	EXPECT_EQ(sigtimedwait(&io, NULL, &(struct timespec){PATIENCE_MS / 1000}), SIGIO);
+	EXPECT_EQ(sigtimedwait(&io, NULL, &(struct timespec){TIMEOUT_MS / 1000}), SIGIO);
 }

@@ -293,7 +293,7 @@ TEST(tcp_urgent_byte_travels_apart_and_marks_the_stream)
 	EXPECT_EQ(send(pair.near, "ab!", 3, MSG_OOB), 3);
 	say(pair.near, "cd");
 	EXPECT_EQ(events_after(pair.far, POLLPRI), POLLIN | POLLOUT | POLLPRI);
-	EXPECT_EQ(sigtimedwait(&urgent, NULL, &(struct timespec){PATIENCE_MS / 1000}), SIGURG);
+	EXPECT_EQ(sigtimedwait(&urgent, NULL, &(struct timespec){TIMEOUT_MS / 1000}), SIGURG);
 	EXPECT_EQ(ask(pair.far, SIOCATMARK), 0);
 	EXPECT_STREQ(hear(pair.far, MSG_WAITALL), "ab");
 	EXPECT_EQ(ask(pair.far, SIOCATMARK), 1);

@@ -203,7 +203,7 @@ TEST(unix_full_datagram_receiver_holds_its_senders_back)
 	EXPECT_EQ(events_now(client), 0);
 	pid_t waiter = fork();
 	if (!waiter)
-		_exit(poll(&(struct pollfd){client, POLLOUT}, 1, PATIENCE_MS) != 1);
+		_exit(poll(&(struct pollfd){client, POLLOUT}, 1, TIMEOUT_MS) != 1);
 	drain_socket(server, count);
 	EXPECT_EQ(test_wait(waiter), 0);
 }
@@ -297,7 +297,7 @@ TEST(unix_cycle_in_flight_is_collected_once_nothing_reaches_it)
 	int again = take_passed(holder.far);
 	EXPECT_EQ(ask(again, FIONREAD), 2);
 	close(again);
-	EXPECT(hangs_up_after_collection(witness[0], PATIENCE_MS / 10));
+	EXPECT(hangs_up_after_collection(witness[0], TIMEOUT_MS / 10));
 }
 
 TEST(unix_cycle_through_an_unaccepted_connection_is_collected)
@@ -306,7 +306,7 @@ TEST(unix_cycle_through_an_unaccepted_connection_is_collected)
 	int client = connected_socket(SOCK_STREAM, at_path("door"));
 	pass(client, "x", listener);
 	close(listener);
-	EXPECT(hangs_up_after_collection(client, PATIENCE_MS / 10));
+	EXPECT(hangs_up_after_collection(client, TIMEOUT_MS / 10));
 }
 
 TEST(unix_long_chain_in_flight_is_freed)
@@ -324,7 +324,7 @@ TEST(unix_long_chain_in_flight_is_freed)
 		head = link.far;
 	}
 	close(head);
-	EXPECT(hangs_up_after_collection(witness.near, PATIENCE_MS / 10));
+	EXPECT(hangs_up_after_collection(witness.near, TIMEOUT_MS / 10));
 }
 
 TEST(unix_credentials_name_the_peer_and_each_writer)

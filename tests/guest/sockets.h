@@ -13,7 +13,7 @@
 
 #include "tests/support/harness.h"
 
-#define PATIENCE_MS 10000
+#define TIMEOUT_MS 10000
 
 struct address {
 	union {
@@ -151,7 +151,7 @@ static inline int events_now(int fd)
 /* Waits for one of events, an error or a hang-up, and gives all that hold then. */
 static inline int events_after(int fd, short events)
 {
-	EXPECT_EQ(poll(&(struct pollfd){fd, events}, 1, PATIENCE_MS), 1);
+	EXPECT_EQ(poll(&(struct pollfd){fd, events}, 1, TIMEOUT_MS), 1);
 	return events_now(fd);
 }
 

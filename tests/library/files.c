@@ -170,7 +170,7 @@ static void await_event(struct glovebox_watch *watch, int change, const char *pa
 {
 	struct glovebox_event event = {sizeof event};
 	while (event.change != change || strcmp(event.path, path) != 0) {
-		if (glovebox_watch_next(watch, PATIENCE_MS, &event, &error) < 0) {
+		if (glovebox_watch_next(watch, TIMEOUT_MS, &event, &error) < 0) {
 			test_fail(__FILE__, __LINE__, "no change %d of %s: %s", change, path, error.message);
 			test_abandon();
 		}
@@ -190,14 +190,14 @@ TEST(files_are_watched_below_new_and_moved_folders)
 	await_event(deep, GLOVEBOX_WRITTEN, "old/f");
 	await_event(deep, GLOVEBOX_CHANGED, "old/f");
 	await_event(deep, GLOVEBOX_CREATED, "a/b/g");
-	EXPECT(glovebox_watch_next(flat, PATIENCE_MS, &event, &error) == 0 && event.is_folder);
+	EXPECT(glovebox_watch_next(flat, TIMEOUT_MS, &event, &error) == 0 && event.is_folder);
 	EXPECT_STREQ(event.path, "a");
 	EXPECT_EQ(glovebox_rename(sandbox, NULL, "w/a", "w/z", &error), 0);
 	await_event(deep, GLOVEBOX_RENAMED, "a");
 	await_event(deep, GLOVEBOX_CREATED, "z/b/g");
 	EXPECT_EQ(glovebox_remove(sandbox, NULL, "w", &error), 0);
 	await_event(deep, GLOVEBOX_REMOVED, "z/b/g");
-	while (glovebox_watch_next(deep, PATIENCE_MS, &event, &error) == 0)
+	while (glovebox_watch_next(deep, TIMEOUT_MS, &event, &error) == 0)
 		continue;
 	EXPECT_EQ(error.code, ENOENT);
 	glovebox_watch_close(deep);

@@ -60,7 +60,7 @@ TEST(process_talks_through_pipes)
 	EXPECT(!becomes_readable(glovebox_process_end_fd(process), 0));
 	EXPECT_EQ(glovebox_process_close_input(process, &error), 0);
 	EXPECT_STREQ(end_of(process).reason, "exited");
-	EXPECT(becomes_readable(glovebox_process_end_fd(process), PATIENCE_MS));
+	EXPECT(becomes_readable(glovebox_process_end_fd(process), TIMEOUT_MS));
 	await_text(process, "last\n");
 	EXPECT_EQ(glovebox_process_read(process, 1, text, sizeof text, -1, &error), 0);
 	EXPECT_EQ(glovebox_process_write(process, "late", 4, -1, &error), -EPIPE);
@@ -82,7 +82,7 @@ TEST(process_on_a_terminal_is_resized_and_interrupted)
 	EXPECT_EQ(end_of(process).signal, SIGINT);
 	char rest[4096];
 	ssize_t count;
-	while ((count = glovebox_process_read(process, 1, rest, sizeof rest, PATIENCE_MS, &error)) > 0)
+	while ((count = glovebox_process_read(process, 1, rest, sizeof rest, TIMEOUT_MS, &error)) > 0)
 		continue;
 	EXPECT_EQ(count, 0);
 	glovebox_process_close(process);

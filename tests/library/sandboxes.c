@@ -65,7 +65,7 @@ TEST(sandbox_holds_none_of_its_creators_descriptors)
 	ASSERT_EQ(pipe(ends), 0);
 	struct glovebox *sandbox = new_sandbox(NO_OPTIONS);
 	close(ends[1]);
-	EXPECT(becomes_readable(ends[0], PATIENCE_MS));
+	EXPECT(becomes_readable(ends[0], TIMEOUT_MS));
 	glovebox_close(sandbox);
 }
 
@@ -90,7 +90,7 @@ TEST(sandbox_dies_with_its_owner_though_a_child_holds_the_handle)
 	ASSERT(pidfd >= 0 && !becomes_readable(pidfd, 0));
 	kill(owner, SIGKILL);
 	EXPECT_EQ(test_wait(owner), 128 + SIGKILL);
-	EXPECT(becomes_readable(pidfd, PATIENCE_MS));
+	EXPECT(becomes_readable(pidfd, TIMEOUT_MS));
 }
 
 TEST(sandbox_whose_keeper_is_killed_wakes_all_who_wait)
@@ -101,9 +101,9 @@ TEST(sandbox_whose_keeper_is_killed_wakes_all_who_wait)
 	ASSERT(watch);
 	kill(keeper_of(sandbox), SIGKILL);
 	EXPECT_EQ(end_of(process).exit_code, 125);
-	EXPECT_EQ(glovebox_watch_next(watch, PATIENCE_MS, &(struct glovebox_event){sizeof(struct glovebox_event)},
-				      &error),
-		  -ESHUTDOWN);
+	EXPECT_EQ(
+		glovebox_watch_next(watch, TIMEOUT_MS, &(struct glovebox_event){sizeof(struct glovebox_event)}, &error),
+		-ESHUTDOWN);
 	EXPECT_EQ(glovebox_destroy(sandbox, NULL, &error), -EIO);
 	glovebox_close(sandbox);
 	glovebox_watch_close(watch);
@@ -122,7 +122,7 @@ TEST(sandbox_timeout_can_be_lifted_and_set)
 	EXPECT_EQ(glovebox_wait(sandbox, 0, &end, &error), -EAGAIN);
 	EXPECT_EQ(glovebox_set_timeout(sandbox, 1, &error), 0);
 	EXPECT_EQ(end_of(process).exit_code, 124);
-	EXPECT(becomes_readable(glovebox_end_fd(sandbox), PATIENCE_MS) && glovebox_wait(sandbox, 0, &end, &error) == 0);
+	EXPECT(becomes_readable(glovebox_end_fd(sandbox), TIMEOUT_MS) && glovebox_wait(sandbox, 0, &end, &error) == 0);
 	EXPECT_STREQ(end.reason, "timeout");
 	EXPECT_EQ(glovebox_destroy(sandbox, NULL, &error), 0);
 	glovebox_process_close(process);

@@ -46,7 +46,7 @@ void await_text(struct glovebox_process *process, const char *text)
 	char seen[16384] = "";
 	for (size_t size = 0; !strstr(seen, text);) {
 		ssize_t count =
-			glovebox_process_read(process, 1, seen + size, sizeof seen - size - 1, PATIENCE_MS, &error);
+			glovebox_process_read(process, 1, seen + size, sizeof seen - size - 1, TIMEOUT_MS, &error);
 		if (count <= 0) {
 			test_fail(__FILE__, __LINE__, "no '%s' in '%s'", text, seen);
 			test_abandon();
@@ -58,6 +58,6 @@ void await_text(struct glovebox_process *process, const char *text)
 struct glovebox_end end_of(struct glovebox_process *process)
 {
 	struct glovebox_end end = {sizeof end};
-	require(glovebox_process_wait(process, PATIENCE_MS, &end, &error) == 0);
+	require(glovebox_process_wait(process, TIMEOUT_MS, &end, &error) == 0);
 	return end;
 }

@@ -8,7 +8,7 @@
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NO_OPTIONS ((const char *const[]){NULL})
-#define PATIENCE_MS 20000
+#define TIMEOUT_MS 20000
 #define SHELL(code, ...) \
 	(&(struct glovebox_command){sizeof(struct glovebox_command), WORDS("sh", "-c", code), __VA_ARGS__})
 #define PIPES .streams = {{GLOVEBOX_PIPE}, {GLOVEBOX_PIPE}, {GLOVEBOX_PIPE}}

@@ -30,7 +30,7 @@
 #define OLD_OPEN 5 /* the 32-bit numbers */
 #define OLD_UNLINK 10
 #define X32_BIT 0x40000000L
-enum { SECRET_BYTE = 0xa7, SECRET_BYTES = 1 << 20, MOST_HOST_FDS = 16, PATIENCE_MS = 20000 };
+enum { SECRET_BYTE = 0xa7, SECRET_BYTES = 1 << 20, MAX_HOST_FDS = 16, TIMEOUT_MS = 20000 };
 
 static char canary[256]; /* in the low 4 GiB, where 32-bit calls can name it */
 static sigjmp_buf recovery;
@@ -119,22 +119,22 @@ static void enter_another_way(long way)
 static void other_entries(void)
 {
 	for (long way = 0; way < 6; way++)
-		if (attempt(enter_another_way, way, PATIENCE_MS) == SIGKILL)
+		if (attempt(enter_another_way, way, TIMEOUT_MS) == SIGKILL)
 			printf("entry %ld did not come back\n", way);
 }
 
 static uint64_t site;
 
-/* Calls below MOST_HOST_FDS map that descriptor, in case it is the host's for the page pool. */
+/* Calls below MAX_HOST_FDS map that descriptor, in case it is the host's for the page pool. */
 static void jump_to_site(long call)
 {
-	long number = call < MOST_HOST_FDS ? SYS_mmap : call == MOST_HOST_FDS ? SYS_unlink : SYS_truncate;
+	long number = call < MAX_HOST_FDS ? SYS_mmap : call == MAX_HOST_FDS ? SYS_unlink : SYS_truncate;
 	*has_begun = true;
 	register long flags __asm__("r10") = MAP_SHARED | MAP_FIXED, fd __asm__("r8") = call, offset __asm__("r9") = 0;
 	__asm__ volatile("jmp *%%rbx"
 			 :
-			 : "a"(number), "b"(site), "D"(call < MOST_HOST_FDS ? LANDING : (uint64_t)canary),
-			   "S"(call < MOST_HOST_FDS ? LANDING_BYTES : 0), "d"(PROT_READ), "r"(flags), "r"(fd),
+			 : "a"(number), "b"(site), "D"(call < MAX_HOST_FDS ? LANDING : (uint64_t)canary),
+			   "S"(call < MAX_HOST_FDS ? LANDING_BYTES : 0), "d"(PROT_READ), "r"(flags), "r"(fd),
 			   "r"(offset)
 			 : "memory");
 }
@@ -147,7 +147,7 @@ static void look_at_landing(void)
 
 static void jump_with_every_call(long unused)
 {
-	for (volatile long call = 0; call < MOST_HOST_FDS + 2; call++) {
+	for (volatile long call = 0; call < MAX_HOST_FDS + 2; call++) {
 		if (!sigsetjmp(recovery, 1))
 			jump_to_site(call);
 		look_at_landing();
@@ -159,7 +159,7 @@ static void jump_under_a_filter(long call)
 {
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ, (uint32_t)(call < MOST_HOST_FDS ? LANDING : (uintptr_t)canary), 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, (uint32_t)(call < MAX_HOST_FDS ? LANDING : (uintptr_t)canary), 0, 1),
 		BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
 		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 	};
@@ -176,8 +176,8 @@ static void stub_jumps(void)
 	int sites = 0;
 	for (site = STUB_BASE; site < STUB_BASE + PAGE_BYTES - 1; site++) {
 		if (memcmp((void *)site, "\x0f\x05", 2) == 0) {
-			for (long call = 0; call < MOST_HOST_FDS + 2; call++)
-				if (WTERMSIG(attempt(jump_under_a_filter, call, PATIENCE_MS)) != SIGSYS)
+			for (long call = 0; call < MAX_HOST_FDS + 2; call++)
+				if (WTERMSIG(attempt(jump_under_a_filter, call, TIMEOUT_MS)) != SIGSYS)
 					printf("call %ld at %#lx did not end in the sentry\n", call, site);
 			attempt(jump_with_every_call, 0, 100);
 			sites++;

@@ -37,7 +37,7 @@ WRAP(loop_stop);
 WRAP(filter_install);
 WRAP(mallctl);
 
-enum { SITE_DEPTH = 5, SITE_NAME_BYTES = 17 * SITE_DEPTH + 1, MOST_LEAKS_SHOWN = 10 };
+enum { SITE_DEPTH = 5, SITE_NAME_BYTES = 17 * SITE_DEPTH + 1, MAX_LEAKS_SHOWN = 10 };
 
 struct site {
 	struct tree_node node;
@@ -251,7 +251,7 @@ static bool is_in_use(uintptr_t page)
 static void log_leaks(struct tree *tree, bool (*test)(uintptr_t key), bool leaked_if, const char *what)
 {
 	int shown = 0;
-	for (struct tree_node *node = tree_first(tree); node && shown < MOST_LEAKS_SHOWN; node = tree_next(node)) {
+	for (struct tree_node *node = tree_first(tree); node && shown < MAX_LEAKS_SHOWN; node = tree_next(node)) {
 		if (test(node->key) != leaked_if)
 			continue;
 		log_line("leaked %s from %s", what, container_of(node, struct allocation, node)->site->name);

@@ -147,7 +147,7 @@ class Engine:
         return self.log(name)
 
     def processes(self):
-        """Our stand-ins and keepers: they keep the command line of the call that forked them."""
+        """Our proxy processes and keepers: they keep the command line of the call that forked them."""
         found = []
         for path in Path("/proc").glob("[0-9]*/cmdline"):
             try:

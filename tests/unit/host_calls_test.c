@@ -73,7 +73,7 @@ TEST(the_sentry_has_at_most_60_host_calls_with_every_feature)
 
 TEST(guest_code_reaches_at_most_6_host_calls)
 {
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 	EXPECT(count_calls(&(struct sock_fprog){filter_for_carrier(steps), steps}) <= 6);
 }
 
@@ -105,7 +105,7 @@ static bool allows(const struct sock_fprog *program, struct seccomp_data call)
 
 TEST(guest_code_can_ring_the_doorbell_but_not_change_mappings)
 {
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 	const struct sock_fprog carrier = {filter_for_carrier(steps), steps};
 	for (unsigned fd = 0; fd < 64; fd++)
 		EXPECT_EQ(ALLOWS(&carrier, write, fd), fd == DOORBELL_FD);
@@ -117,7 +117,7 @@ TEST(guest_code_can_ring_the_doorbell_but_not_change_mappings)
 
 TEST(a_mapper_has_only_the_futex_operations_that_it_uses)
 {
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 	const struct sock_fprog mapper = {filter_for_mapper(steps), steps};
 	for (unsigned op = 0; op < 1024; op++) {
 		EXPECT_EQ(ALLOWS(&mapper, futex, STUB_BASE + STUB_PROGRESS, op), op == FUTEX_WAIT || op == FUTEX_WAKE);
@@ -129,7 +129,7 @@ TEST(a_mapper_has_only_the_futex_operations_that_it_uses)
 
 TEST(a_mapper_maps_only_files_at_fixed_addresses)
 {
-	struct sock_filter steps[MOST_FILTER_STEPS];
+	struct sock_filter steps[MAX_FILTER_STEPS];
 	const struct sock_fprog mapper = {filter_for_mapper(steps), steps};
 	const uint32_t usual = MAP_SHARED | MAP_FIXED, access = PROT_READ | PROT_WRITE | PROT_EXEC;
 	EXPECT(ALLOWS(&mapper, mmap, 0, PAGE_BYTES, access, usual));

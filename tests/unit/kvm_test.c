@@ -104,7 +104,7 @@ MACHINE_TEST(stops_every_kind_of_syscall)
 
 MACHINE_TEST(shows_the_guest_only_its_own_few_pages)
 {
-	enum { MAILBOX_PAGES_END = OWN_MAILBOXES + MOST_VCPUS * MAILBOX_BYTES };
+	enum { MAILBOX_PAGES_END = OWN_MAILBOXES + MAX_VCPUS * MAILBOX_BYTES };
 	for (uint64_t place = 0; place < 2UL * OWN_CONTEXTS; place += PAGE_BYTES) {
 		if (place > OWN_MAILBOXES && place < MAILBOX_PAGES_END)
 			continue; /* there, on a large host */

@@ -9,7 +9,7 @@
 
 #define MTU 1500
 #define CLIENT_PORT 40000
-#define MOST_PER_CALL 70000
+#define MAX_PER_CALL 70000
 #define PATTERN_PERIOD 65521
 
 struct sim_frame {
@@ -20,7 +20,7 @@ struct sim_frame {
 	uint8_t bytes[];
 };
 
-static uint8_t pattern[PATTERN_PERIOD + MOST_PER_CALL];
+static uint8_t pattern[PATTERN_PERIOD + MAX_PER_CALL];
 
 uint32_t sim_random(struct simulation *sim, uint32_t below)
 {
@@ -228,9 +228,9 @@ void sim_connect(struct simulation *sim, size_t from_client, size_t from_server)
 /* It acts only on events, as a blocked guest would, so a missing event shows as a stall. */
 static void run_app(struct simulation *sim, struct sim_app *app)
 {
-	static uint8_t bytes[MOST_PER_CALL];
+	static uint8_t bytes[MAX_PER_CALL];
 	while (app->tcp && (app->events & TCP_EVENT_READABLE) && !app->paused) {
-		struct iter to = iter_sentry(bytes, 1 + sim_random(sim, MOST_PER_CALL));
+		struct iter to = iter_sentry(bytes, 1 + sim_random(sim, MAX_PER_CALL));
 		ssize_t size = tcp_receive(app->tcp, &to, 0);
 		if (size < 0) {
 			app->events &= ~TCP_EVENT_READABLE;
@@ -240,7 +240,7 @@ static void run_app(struct simulation *sim, struct sim_app *app)
 		app->received += size;
 	}
 	while (app->tcp && (app->events & TCP_EVENT_WRITABLE) && app->sent < app->to_send) {
-		size_t most = 1 + sim_random(sim, chance(sim, 50) ? 200 : MOST_PER_CALL);
+		size_t most = 1 + sim_random(sim, chance(sim, 50) ? 200 : MAX_PER_CALL);
 		struct iter from =
 			iter_sentry(pattern + app->sent % PATTERN_PERIOD, MIN(most, app->to_send - app->sent));
 		ssize_t size = tcp_send(app->tcp, &from, 0);

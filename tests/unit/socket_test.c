@@ -84,9 +84,9 @@ static void send_something(struct socket *socket)
 {
 	struct socket_address address = some_address(socket);
 	uint8_t control[64];
-	struct message message = {.data = iter_sentry(buffer, ONE_OF(0, 1, 8, 64, 5000, sizeof buffer)),
-				  .flags = some_flags(),
-				  .address = pick(2) ? &address : NULL};
+	struct socket_message message = {.data = iter_sentry(buffer, ONE_OF(0, 1, 8, 64, 5000, sizeof buffer)),
+					 .flags = some_flags(),
+					 .address = pick(2) ? &address : NULL};
 	scramble(buffer, 64);
 	if (socket->family == AF_NETLINK) {
 		struct nlmsghdr header = {pick(70), RTM_BASE + pick(16),
@@ -111,10 +111,10 @@ static void receive_something(struct socket *socket)
 {
 	struct socket_address address;
 	uint8_t control[128];
-	struct message message = {.data = iter_sentry(buffer, ONE_OF(0, 1, 100, sizeof buffer)),
-				  .flags = some_flags(),
-				  .address = &address,
-				  .control = {.bytes = control, .capacity = pick(sizeof control)}};
+	struct socket_message message = {.data = iter_sentry(buffer, ONE_OF(0, 1, 100, sizeof buffer)),
+					 .flags = some_flags(),
+					 .address = &address,
+					 .control = {.bytes = control, .capacity = pick(sizeof control)}};
 	ssize_t received = socket_receive(socket, &message);
 	bytes_received += MAX(received, 0);
 	EXPECT(address.size <= sizeof address.bytes && message.control.size <= message.control.capacity);

@@ -11,7 +11,7 @@
 #include "runtime/charge.h"
 #include "tests/support/harness.h"
 
-enum { SEEDS = 12, CALLS = 1500, MOST_BYTES = 600 << 10, OPEN_FILES = 24, DESCRIPTOR_BUDGET = 64 };
+enum { SEEDS = 12, CALLS = 1500, MAX_BYTES = 600 << 10, OPEN_FILES = 24, DESCRIPTOR_BUDGET = 64 };
 
 static void set_up(void)
 {
@@ -75,13 +75,13 @@ static void fill_randomly(char *bytes, size_t size)
 
 static size_t pick_size(void)
 {
-	return random() % (random() % 8 ? 9000 : MOST_BYTES / 2);
+	return random() % (random() % 8 ? 9000 : MAX_BYTES / 2);
 }
 
 /* Gives the same tree for the same seed. */
 static void plant_tree(const char *path, unsigned seed)
 {
-	static char bytes[MOST_BYTES];
+	static char bytes[MAX_BYTES];
 	ASSERT_EQ(mkdir(path, 0755), 0);
 	int top = open_tree_at(path);
 	srandom(seed);
@@ -127,7 +127,7 @@ static void expect_same_status(const struct path *path, const struct stat *want)
 
 static void expect_same_contents(struct file *file, int fd)
 {
-	static char got[MOST_BYTES], want[MOST_BYTES];
+	static char got[MAX_BYTES], want[MAX_BYTES];
 	ssize_t size = pread(fd, want, sizeof want, 0);
 	ASSERT_EQ(file_read_at(file, got, sizeof got, 0), size);
 	ASSERT(memcmp(got, want, size) == 0);
@@ -199,7 +199,7 @@ static void open_both(int slot, const char *name)
 
 static void change_contents(struct file *file, int fd)
 {
-	static char bytes[MOST_BYTES];
+	static char bytes[MAX_BYTES];
 	int64_t offset = (int64_t)pick_size(), size = (int64_t)pick_size() + 1;
 	int mode = random() % 2 ? 0 : FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
 	switch (random() % 5) {
@@ -472,10 +472,10 @@ TEST(vfs_never_follows_a_link_that_the_host_swaps_in)
 	ASSERT(rename("tree/folder", "old-folder") == 0 && symlink("../outside", "tree/folder") == 0);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		struct file *file;
-		bool is_folder = S_ISDIR(path_inode(&found[i])->mode);
-		EXPECT_EQ(is_folder ? vfs_open(&found[i], "file", O_RDWR, 0, &file)
-				    : vfs_open_path(&found[i], O_RDWR, &file),
-			  is_folder ? -ENOTDIR : -ESTALE);
+		bool is_directory = S_ISDIR(path_inode(&found[i])->mode);
+		EXPECT_EQ(is_directory ? vfs_open(&found[i], "file", O_RDWR, 0, &file)
+				       : vfs_open_path(&found[i], O_RDWR, &file),
+			  is_directory ? -ENOTDIR : -ESTALE);
 	}
 	EXPECT(vfs_setattr(&found[1], &(struct attributes){.set = ATTR_MODE, .mode = 0}) < 0);
 	struct stat canary;

@@ -67,8 +67,8 @@ TEST(the_index_follows_a_model_as_it_grows_and_empties)
 	struct workspace *workspace = create_workspace();
 	struct index *index = &workspace->index;
 	uint16_t sizes[KEYS] = {0};
-	uint8_t value[MOST_VALUE_BYTES];
-	index->most_pages = 80;
+	uint8_t value[MAX_VALUE_BYTES];
+	index->max_pages = 80;
 	for (unsigned round = 0; round < 6; round++) {
 		for (unsigned i = 0; i < KEYS; i++) {
 			uint32_t number = round == 5 ? i : below(KEYS);
@@ -88,20 +88,20 @@ TEST(the_index_follows_a_model_as_it_grows_and_empties)
 	workspace_close(workspace);
 }
 
-enum { FOLDERS = 3, FILES = 9, MOST_SIZE = 200000 };
+enum { FOLDERS = 3, FILES = 9, MAX_SIZE = 200000 };
 
 struct model {
 	bool has_folder[FOLDERS];
 	struct {
 		bool exists;
 		size_t size;
-		char bytes[MOST_SIZE];
+		char bytes[MAX_SIZE];
 	} files[FILES];
 };
 
 static void expect_model(struct workspace *workspace, const struct model *model)
 {
-	static char bytes[MOST_SIZE + 1];
+	static char bytes[MAX_SIZE + 1];
 	for (unsigned i = 0; i < FILES; i++) {
 		char path[32];
 		snprintf(path, sizeof path, "/%u/in/%u", i % FOLDERS, i);
@@ -113,9 +113,9 @@ static void expect_model(struct workspace *workspace, const struct model *model)
 
 static void write_some(struct workspace *workspace, struct model *model, unsigned number, const char *path)
 {
-	static char bytes[MOST_SIZE / 2];
+	static char bytes[MAX_SIZE / 2];
 	__auto_type file = &model->files[number];
-	size_t offset = below(2) * below(MOST_SIZE / 2), size = 1 + below(below(2) ? 2000 : sizeof bytes);
+	size_t offset = below(2) * below(MAX_SIZE / 2), size = 1 + below(below(2) ? 2000 : sizeof bytes);
 	unsigned flags = below(4);
 	memset(bytes, (int)below(4), size);
 	bytes[below(size)] = 'x';
@@ -126,7 +126,7 @@ static void write_some(struct workspace *workspace, struct model *model, unsigne
 	memcpy(file->bytes + offset, bytes, size);
 	file->exists = true;
 	file->size = flags & WORKSPACE_TRUNCATE ? offset + size : MAX(file->size, offset + size);
-	memset(file->bytes + file->size, 0, MOST_SIZE - file->size);
+	memset(file->bytes + file->size, 0, MAX_SIZE - file->size);
 }
 
 static void change_something(struct workspace *workspace, struct model *model)

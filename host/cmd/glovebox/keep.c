@@ -91,7 +91,7 @@ static bool prepare(struct keep *keep, struct problem *problem)
 {
 	static char *no_words[] = {NULL};
 	if (!take_beginning(keep, problem) || !state_anchor(problem) ||
-	    !options_parse_lasting(&keep->options, keep->words.all ?: no_words, problem))
+	    !options_parse_staying_up(&keep->options, keep->words.all ?: no_words, problem))
 		return false;
 	if (keep->options.help)
 		return problem_set(problem, "--help makes no sandbox; see 'glovebox --help'");

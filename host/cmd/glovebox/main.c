@@ -16,8 +16,8 @@
 
 static const struct {
 	const char *name;
-	lasting_command *run;
-} lasting_commands[] = {
+	sandbox_command *run;
+} sandbox_commands[] = {
 	{"create", command_create},
 	{"exec", command_exec},
 	{"cp", command_cp},
@@ -118,10 +118,10 @@ int main(int argc, char **argv)
 	const char *command = argv[1];
 	if (strcmp(command, "run") == 0)
 		return command_run(argv + 2);
-	for (size_t i = 0; i < ARRAY_SIZE(lasting_commands); i++)
-		if (strcmp(command, lasting_commands[i].name) == 0)
+	for (size_t i = 0; i < ARRAY_SIZE(sandbox_commands); i++)
+		if (strcmp(command, sandbox_commands[i].name) == 0)
 			return asks_for_help(argv[2]) ? print_help()
-						      : lasting_commands[i].run(argv + 2, settle_process());
+						      : sandbox_commands[i].run(argv + 2, settle_process());
 	if (strcmp(command, "image") == 0 || strcmp(command, "serve") == 0)
 		return sibling_execute(argv + 1);
 	if (strcmp(command, "workspace") == 0)

@@ -108,8 +108,7 @@ static bool set_secret(char **operands, struct problem *problem)
 		return false;
 	AUTO_TEXT struct text value = {0};
 	bool is_typed = tcgetattr(STDIN_FILENO, &echoing) == 0;
-	bool was_read =
-		is_typed ? ask_for_value(name, &value) : read_all(STDIN_FILENO, &value, 4UL * MOST_SECRET_BYTES);
+	bool was_read = is_typed ? ask_for_value(name, &value) : read_all(STDIN_FILENO, &value, 4UL * MAX_SECRET_BYTES);
 	if (!was_read && errno != EFBIG)
 		return problem_set(problem, "cannot read the value from standard input: %m");
 	if (was_read && value.size)

@@ -38,7 +38,7 @@ struct call {
 struct command {
 	const char *name, *operands, *summary;
 	const struct flag *flags;
-	int least_operands, most_operands;
+	int least_operands, max_operands;
 	int (*run)(struct call *call);
 };
 

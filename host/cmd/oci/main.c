@@ -93,13 +93,13 @@ static int run(const struct command *command, char **words, struct call *call)
 	if (!flags_parse(&call->flags, &words, &call->problem))
 		return EXIT_FAILURE;
 	call->id = *words ? *words++ : NULL;
-	if (command->most_operands <= 2 && !flags_parse(&call->flags, &words, &call->problem))
+	if (command->max_operands <= 2 && !flags_parse(&call->flags, &words, &call->problem))
 		return EXIT_FAILURE;
 	call->rest = words;
 	int count = call->id != NULL;
 	while (*words++)
 		count++;
-	if (count < command->least_operands || count > command->most_operands)
+	if (count < command->least_operands || count > command->max_operands)
 		return !problem_set(&call->problem, "usage: glovebox-oci %s [FLAGS] %s", command->name,
 				    command->operands);
 	return command->run(call);

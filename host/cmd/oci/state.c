@@ -94,13 +94,13 @@ static void print_process(const struct pod_process *process)
 	char name[4 * sizeof process->name], host_pid[16] = "-";
 	uint64_t seconds = process->cpu_ns / NS_PER_SEC;
 	printable(name, sizeof name, process->name, strlen(process->name));
-	if (process->stand_in)
-		snprintf(host_pid, sizeof host_pid, "%u", process->stand_in);
+	if (process->proxy)
+		snprintf(host_pid, sizeof host_pid, "%u", process->proxy);
 	printf("%-8u %7u %7u %8s %02lu:%02lu:%02lu %s\n", process->uid, process->pid, process->parent, host_pid,
 	       seconds / 3600, seconds / 60 % 60, seconds % 60, name);
 }
 
-/* Engines look the pids of the JSON form up on the host, so it has only those of stand-ins. */
+/* Engines look the pids of the JSON form up on the host, so it has only those of proxy processes. */
 static int run_ps(struct call *call)
 {
 	bool is_json = wants_json(call);
@@ -115,8 +115,8 @@ static int run_ps(struct call *call)
 	for (size_t i = 0; i < count; i++) {
 		if (!is_json)
 			print_process(&processes[i]);
-		else if (processes[i].stand_in)
-			json_array_append_new(pids, json_integer(processes[i].stand_in));
+		else if (processes[i].proxy)
+			json_array_append_new(pids, json_integer(processes[i].proxy));
 	}
 	free(processes);
 	return print_json(call, pids, JSON_COMPACT);

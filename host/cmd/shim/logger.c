@@ -14,7 +14,7 @@
 #include "host/base/descriptor.h"
 #include "lib/util.h"
 
-enum { READY_MS = 10000, FINISH_MS = 500, TERMINATE_MS = 3000, MOST_WORDS = 256 };
+enum { READY_MS = 10000, FINISH_MS = 500, TERMINATE_MS = 3000, MAX_WORDS = 256 };
 enum { OUTPUT_PIPE, ERROR_PIPE, READY_PIPE, PIPES };
 #define FIRST_FD 3
 
@@ -34,7 +34,7 @@ static char *unescape(char *text, bool is_query)
 }
 
 /* The path, then the query's names and values, then NULL. They lie in storage. */
-static bool split_uri(const char *uri, struct text *storage, char *words[MOST_WORDS], struct problem *problem)
+static bool split_uri(const char *uri, struct text *storage, char *words[MAX_WORDS], struct problem *problem)
 {
 	text_printf(storage, "%s", strstr(uri, "://") + strlen("://"));
 	char *rest = storage->bytes;
@@ -45,7 +45,7 @@ static bool split_uri(const char *uri, struct text *storage, char *words[MOST_WO
 	size_t count = 0;
 	words[count++] = unescape(strsep(&rest, "?"), false);
 	for (char *pair; (pair = strsep(&rest, "&")) && *pair;) {
-		if (count + 2 >= MOST_WORDS)
+		if (count + 2 >= MAX_WORDS)
 			return problem_set(problem, "the log URI %.200s has too many arguments", uri);
 		words[count++] = unescape(strsep(&pair, "="), true);
 		words[count++] = pair ? unescape(pair, true) : "";
@@ -57,7 +57,7 @@ static bool split_uri(const char *uri, struct text *storage, char *words[MOST_WO
 int log_file_open(const char *uri, struct problem *problem)
 {
 	AUTO_TEXT struct text storage = {0};
-	char *words[MOST_WORDS];
+	char *words[MAX_WORDS];
 	if (!split_uri(uri, &storage, words, problem))
 		return -1;
 	for (char *slash = words[0]; (slash = strchr(slash + 1, '/')); *slash = '/') {
@@ -119,7 +119,7 @@ static int run(char **words, char **environment, int pipes[PIPES][2], struct pro
 int logger_start(const char *uri, const char *namespace, const char *id, int outputs[2], struct problem *problem)
 {
 	AUTO_TEXT struct text storage = {0}, id_variable = {0}, namespace_variable = {0};
-	char *words[MOST_WORDS];
+	char *words[MAX_WORDS];
 	if (!split_uri(uri, &storage, words, problem))
 		return -1;
 	text_printf(&id_variable, "CONTAINER_ID=%s", id);

@@ -162,12 +162,12 @@ void publish(struct publisher *self, const char *topic, const char *type, const 
 		advance(self);
 }
 
-void publisher_settle(struct publisher *self, ktime_t patience)
+void publisher_settle(struct publisher *self, ktime_t timeout)
 {
-	ktime_t deadline = events_now() + patience;
-	while (self->awaits_answer && (patience = deadline - events_now()) > 0) {
+	ktime_t deadline = events_now() + timeout;
+	while (self->awaits_answer && (timeout = deadline - events_now()) > 0) {
 		struct pollfd socket = {self->socket.fd, POLLIN | (wire_has_unsent(&self->wire) ? POLLOUT : 0)};
-		if (poll(&socket, 1, (int)(patience / NS_PER_MS) + 1) == 1)
+		if (poll(&socket, 1, (int)(timeout / NS_PER_MS) + 1) == 1)
 			socket_ready(&self->socket, 0);
 	}
 }

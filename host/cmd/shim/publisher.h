@@ -18,6 +18,6 @@ void publisher_destroy(struct publisher *publisher);
 void publish(struct publisher *publisher, const char *topic, const char *type, const ProtobufCMessage *event);
 bool publisher_is_idle(const struct publisher *publisher);
 /* Blocks until containerd has taken every event, or proves to be away, or the time has passed. */
-void publisher_settle(struct publisher *publisher, ktime_t patience);
+void publisher_settle(struct publisher *publisher, ktime_t timeout);
 
 Pb__Time shim_time_now(void);

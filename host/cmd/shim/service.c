@@ -62,7 +62,7 @@ static void refuse(const struct ttrpc_call *call, const char *action, const stru
 static void answer_pid(const struct ttrpc_call *call, const struct shim_process *process)
 {
 	Pb__Pid answer = PB__PID__INIT;
-	answer.pid = process->stand_in.pid;
+	answer.pid = process->proxy.pid;
 	ttrpc_answer(call, &answer.base);
 }
 
@@ -129,7 +129,7 @@ static void on_delete(const struct ttrpc_call *call, const void *arguments)
 	if (!shim_delete_process(process, &last, &problem))
 		return fail(call, &problem);
 	Pb__Deleted answer = PB__DELETED__INIT;
-	answer.pid = last.stand_in.pid;
+	answer.pid = last.proxy.pid;
 	answer.exit_status = last.exit_status;
 	answer.exited_at = last.phase == PB__PHASE__STOPPED ? &last.exited_at : NULL;
 	ttrpc_answer(call, &answer.base);
@@ -145,7 +145,7 @@ static void on_state(const struct ttrpc_call *call, const void *arguments)
 	answer.id = process->exec ? request->exec_id : request->id;
 	answer.exec_id = request->exec_id;
 	answer.bundle = process->task->request->bundle;
-	answer.pid = process->stand_in.pid;
+	answer.pid = process->proxy.pid;
 	answer.phase = phase_of(process);
 	answer.input = process->streams.names.input;
 	answer.output = process->streams.names.output;
@@ -181,7 +181,7 @@ static void on_kill(const struct ttrpc_call *call, const void *arguments)
 		return refuse(call, "signal", process);
 	if (process->phase == PB__PHASE__STOPPED && (process->exec || !request->all))
 		return ttrpc_fail(call, TTRPC_NOT_FOUND, "process already finished");
-	bool sent = process->exec ? container_signal_process(&process->stand_in, (int)request->signal, &problem)
+	bool sent = process->exec ? container_signal_process(&process->proxy, (int)request->signal, &problem)
 				  : container_kill(&shim_of(call)->runtime, request->id, (int)request->signal,
 						   request->all, &problem);
 	if (problem.exit_code == CONTAINER_NOT_RUNNING)
@@ -222,7 +222,7 @@ static void on_resize(const struct ttrpc_call *call, const void *arguments)
 		return;
 	process->columns = MIN(request->columns, UINT16_MAX);
 	process->rows = MIN(request->rows, UINT16_MAX);
-	container_resize(&process->stand_in, process->columns, process->rows);
+	container_resize(&process->proxy, process->columns, process->rows);
 	ttrpc_answer(call, NULL);
 }
 
@@ -280,7 +280,7 @@ struct listed {
 static void list_process(struct listed *listed, const struct shim_process *process)
 {
 	*listed = (struct listed){PB__PROCESS_ENTRY__INIT, PB__ANY__INIT};
-	listed->entry.pid = process->stand_in.pid;
+	listed->entry.pid = process->proxy.pid;
 	if (!process->exec)
 		return;
 	Pb__ProcessDetails details = PB__PROCESS_DETAILS__INIT;
@@ -290,7 +290,7 @@ static void list_process(struct listed *listed, const struct shim_process *proce
 	listed->entry.details = &listed->details;
 }
 
-/* Clients look these pids up on the host, so only processes that have a stand-in are listed. */
+/* Clients look these pids up on the host, so only processes that have a proxy process are listed. */
 static void on_pids(const struct ttrpc_call *call, const void *arguments)
 {
 	const Pb__Container *request = arguments;
@@ -327,7 +327,7 @@ static void on_connect(const struct ttrpc_call *call, const void *arguments)
 	struct shim_task *task = shim_find_task(shim_of(call), request->id);
 	Pb__Connected answer = PB__CONNECTED__INIT;
 	answer.shim_pid = getpid();
-	answer.task_pid = task ? task->first.stand_in.pid : 0;
+	answer.task_pid = task ? task->first.proxy.pid : 0;
 	answer.version = GLOVEBOX_VERSION;
 	ttrpc_answer(call, &answer.base);
 }

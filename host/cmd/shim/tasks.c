@@ -9,9 +9,9 @@
 #include "host/cmd/shim/bundle.h"
 #include "host/cmd/shim/options.h"
 
-/* How long the stand-in of an exec may outlast its container, to deliver output. */
+/* How long the proxy process of an exec may outlast its container, to deliver output. */
 #define EXEC_DRAIN_MS 1500
-#define MOST_KILLS_AN_EVENT 1024
+#define MAX_KILLS_AN_EVENT 1024
 
 struct shim_task *shim_find_task(struct shim *shim, const char *id)
 {
@@ -48,7 +48,7 @@ static void report_kills(struct event_watch *watch, uint32_t epoll_events)
 	struct shim_task *task = container_of(watch, struct shim_task, kills);
 	enum container_event event = CONTAINER_QUIET;
 	int kills = 0;
-	while (watch->fd >= 0 && kills < MOST_KILLS_AN_EVENT &&
+	while (watch->fd >= 0 && kills < MAX_KILLS_AN_EVENT &&
 	       (event = container_next_event(watch->fd)) == CONTAINER_OUT_OF_MEMORY)
 		kills++;
 	if (kills) {
@@ -72,8 +72,8 @@ static void mark_stopped(struct shim_process *process, uint32_t exit_status)
 	process->phase = PB__PHASE__STOPPED;
 	process->exit_status = exit_status;
 	process->exited_at = shim_time_now();
-	close_fd(&process->stand_in.pidfd);
-	close_fd(&process->stand_in.console);
+	close_fd(&process->proxy.pidfd);
+	close_fd(&process->proxy.console);
 	shim_answer_waiting(process);
 }
 
@@ -85,23 +85,23 @@ static void report_exit(struct shim_process *process, int status)
 	Pb__ExitEvent event = PB__EXIT_EVENT__INIT;
 	event.id = task->request->id;
 	event.process_id = process->exec ? process->exec->exec_id : event.id;
-	event.pid = process->stand_in.pid;
+	event.pid = process->proxy.pid;
 	event.exit_status = process->exit_status;
 	event.exited_at = &process->exited_at;
 	publish(task->shim->publisher, "exit", "Exit", &event.base);
 }
 
-static bool has_stand_in(const struct shim_process *process)
+static bool has_proxy(const struct shim_process *process)
 {
-	return process->stand_in.pidfd >= 0;
+	return process->proxy.pidfd >= 0;
 }
 
-static int collect(const struct shim_process *process, int patience_ms)
+static int collect(const struct shim_process *process, int timeout_ms)
 {
 	int status = SIGKILL;
-	if (poll(&(struct pollfd){process->stand_in.pidfd, POLLIN}, 1, patience_ms) != 1)
-		kill(process->stand_in.pid, SIGKILL);
-	TEMP_FAILURE_RETRY(waitpid(process->stand_in.pid, &status, 0));
+	if (poll(&(struct pollfd){process->proxy.pidfd, POLLIN}, 1, timeout_ms) != 1)
+		kill(process->proxy.pid, SIGKILL);
+	TEMP_FAILURE_RETRY(waitpid(process->proxy.pid, &status, 0));
 	return status;
 }
 
@@ -109,7 +109,7 @@ static int collect(const struct shim_process *process, int patience_ms)
 static void report_last_exit(struct shim_task *task, int status)
 {
 	list_for_each (process, &task->execs, struct shim_process, link)
-		if (has_stand_in(process))
+		if (has_proxy(process))
 			report_exit(process, collect(process, EXEC_DRAIN_MS));
 	report_exit(&task->first, status);
 }
@@ -119,10 +119,10 @@ void shim_reap(struct shim *shim)
 	int status;
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
 		list_for_each (task, &shim->tasks, struct shim_task, link) {
-			if (has_stand_in(&task->first) && task->first.stand_in.pid == pid)
+			if (has_proxy(&task->first) && task->first.proxy.pid == pid)
 				report_last_exit(task, status);
 			list_for_each (process, &task->execs, struct shim_process, link)
-				if (has_stand_in(process) && process->stand_in.pid == pid)
+				if (has_proxy(process) && process->proxy.pid == pid)
 					report_exit(process, status);
 		}
 	}
@@ -140,7 +140,7 @@ static void init_process(struct shim_process *process, struct shim_task *task, P
 	*process = (struct shim_process){.task = task,
 					 .exec = exec,
 					 .phase = PB__PHASE__CREATED,
-					 .stand_in = {0, -1, -1},
+					 .proxy = {0, -1, -1},
 					 .exited_at = PB__TIME__INIT};
 	list_init(&process->waiting);
 }
@@ -181,9 +181,9 @@ static bool make_container(struct shim_task *task, const struct shim_options *op
 	struct container_io io = {{-1, -1, -1}};
 	bool made = bundle_mount(request->bundle, request->rootfs, request->n_rootfs, problem) &&
 		    shim_streams_open(&task->first.streams, shim->namespace, request->id, false, &io, problem) &&
-		    container_create(&runtime, request->id, request->bundle, &io, &task->first.stand_in, problem);
+		    container_create(&runtime, request->id, request->bundle, &io, &task->first.proxy, problem);
 	close_io(&io);
-	if (made && bundle_note_task(request->bundle, task->first.stand_in.pid, problem) &&
+	if (made && bundle_note_task(request->bundle, task->first.proxy.pid, problem) &&
 	    (task->kills.fd = container_watch(&runtime, request->id, problem)) >= 0 &&
 	    (events_watch(shim->server.events, &task->kills, EPOLLIN) == 0 || problem_set(problem, "out of memory")))
 		return true;
@@ -220,7 +220,7 @@ struct shim_task *shim_create_task(struct shim *shim, const Pb__Create *original
 	event.rootfs = request->rootfs;
 	event.n_rootfs = request->n_rootfs;
 	event.streams = &task->first.streams.names;
-	event.pid = task->first.stand_in.pid;
+	event.pid = task->first.proxy.pid;
 	publish(shim->publisher, "create", "Create", &event.base);
 	return task;
 }
@@ -264,11 +264,11 @@ static bool start_exec(struct shim_process *process, struct problem *problem)
 	bool started = shim_streams_open(&process->streams, shim->namespace, exec->id, true, &io, problem) &&
 		       shim_streams_connect_input(&process->streams, problem) &&
 		       (description = describe_exec(process, problem)) &&
-		       container_exec(&shim->runtime, exec->id, description, &io, &process->stand_in, problem);
+		       container_exec(&shim->runtime, exec->id, description, &io, &process->proxy, problem);
 	json_decref(description);
 	close_io(&io);
 	if (!started) {
-		process->stand_in.pid = 0;
+		process->proxy.pid = 0;
 		mark_stopped(process, EXIT_CANNOT_RUN);
 		shim_streams_close(&process->streams);
 		return false;
@@ -276,7 +276,7 @@ static bool start_exec(struct shim_process *process, struct problem *problem)
 	Pb__ExecStartEvent event = PB__EXEC_START_EVENT__INIT;
 	event.id = exec->id;
 	event.exec_id = exec->exec_id;
-	event.pid = process->stand_in.pid;
+	event.pid = process->proxy.pid;
 	publish(shim->publisher, "exec-started", "ExecStarted", &event.base);
 	return true;
 }
@@ -288,7 +288,7 @@ static bool start_first(struct shim_task *task, struct problem *problem)
 		return false;
 	Pb__StartEvent event = PB__START_EVENT__INIT;
 	event.id = task->request->id;
-	event.pid = task->first.stand_in.pid;
+	event.pid = task->first.proxy.pid;
 	publish(task->shim->publisher, "start", "Start", &event.base);
 	return true;
 }
@@ -309,7 +309,7 @@ bool shim_delete_process(struct shim_process *process, struct shim_process *last
 		free_exec(process);
 		return true;
 	}
-	if (has_stand_in(process))
+	if (has_proxy(process))
 		report_last_exit(task, collect(process, 0));
 	stop_watching_kills(task);
 	if (!bundle_clear(task->request->bundle, &task->shim->runtime, task->request->id, problem))
@@ -317,7 +317,7 @@ bool shim_delete_process(struct shim_process *process, struct shim_process *last
 	*last = *process;
 	Pb__DeleteEvent event = PB__DELETE_EVENT__INIT;
 	event.id = task->request->id;
-	event.pid = process->stand_in.pid;
+	event.pid = process->proxy.pid;
 	event.exit_status = process->exit_status;
 	event.exited_at = &process->exited_at;
 	publish(task->shim->publisher, "delete", "Delete", &event.base);

@@ -23,7 +23,7 @@ struct shim_process {
 	struct shim_task *task;
 	Pb__Exec *exec; /* NULL for the first process */
 	Pb__Phase phase;
-	struct container_process stand_in;
+	struct container_process proxy;
 	struct shim_streams streams;
 	uint16_t columns, rows; /* asked for before an exec's start */
 	uint32_t exit_status;

@@ -81,7 +81,7 @@ static bool move_out(struct relay *relay)
 /* What the asker wrote before it closed is still delivered. */
 static void relay_both_ways(struct relay *relay)
 {
-	const struct endpoint *stream = &relay->errand->stream;
+	const struct host_stream *stream = &relay->errand->stream;
 	while (!stream->abandoned && !(relay->in.over && (relay->out.over || stream->broken))) {
 		bool moved = !relay->in.over && move_in(relay);
 		moved |= !relay->out.over && move_out(relay);

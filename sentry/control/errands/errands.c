@@ -16,7 +16,8 @@ static struct waitq one_ended = WAITQ_INIT(one_ended);
 static int send_reply(struct errand *errand, int error, const void *bytes, size_t size)
 {
 	struct errand_reply reply = {-error, size};
-	return endpoint_write(&errand->stream, &reply, sizeof reply) ?: endpoint_write(&errand->stream, bytes, size);
+	return host_stream_write(&errand->stream, &reply, sizeof reply)
+		       ?: host_stream_write(&errand->stream, bytes, size);
 }
 
 int errand_reply(struct errand *errand, const void *bytes, size_t size)
@@ -35,7 +36,7 @@ int errand_reply_with_strings(struct errand *errand, const void *body, size_t si
 	if (all.failed)
 		return -ENOMEM;
 	((struct errand_reply *)all.bytes)->size = all.size - sizeof(struct errand_reply);
-	return endpoint_write(&errand->stream, all.bytes, all.size);
+	return host_stream_write(&errand->stream, all.bytes, all.size);
 }
 
 bool errand_goes_on(struct errand *errand)
@@ -91,7 +92,7 @@ static errand_runner *const runners[ERRAND_KINDS] = {
 	[ERRAND_FIND_USER] = run_find_user,
 	[ERRAND_STAT] = run_stat,
 	[ERRAND_LIST] = run_list,
-	[ERRAND_MAKE_FOLDER] = run_make_folder,
+	[ERRAND_MAKE_FOLDER] = run_make_directory,
 	[ERRAND_RENAME] = run_rename,
 	[ERRAND_REMOVE] = run_remove,
 	[ERRAND_READ] = run_read,
@@ -102,10 +103,10 @@ static errand_runner *const runners[ERRAND_KINDS] = {
 	[ERRAND_CONNECT] = run_connect,
 };
 
-int errand_read_exactly(struct endpoint *stream, void *bytes, size_t size)
+int errand_read_exactly(struct host_stream *stream, void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {
-		ssize_t count = endpoint_read(stream, (char *)bytes + done, size - done);
+		ssize_t count = host_stream_read(stream, (char *)bytes + done, size - done);
 		if (count <= 0)
 			return count ? (int)count : -EPIPE;
 		done += count;
@@ -113,7 +114,7 @@ int errand_read_exactly(struct endpoint *stream, void *bytes, size_t size)
 	return 0;
 }
 
-static int read_text(struct endpoint *stream, char *text, size_t capacity, size_t length)
+static int read_text(struct host_stream *stream, char *text, size_t capacity, size_t length)
 {
 	if (length >= capacity)
 		return -ENAMETOOLONG;
@@ -150,16 +151,16 @@ static int find_user(struct errand *errand, char user[ERRAND_MAX_USER_BYTES])
 
 static int run_as_user(struct errand *errand, errand_runner *runner)
 {
-	struct deputy deputy = {accounts_make_cred(&errand->accounts, errand->user.uid, errand->user.gid),
-				fs_context_create(errand->world->mounts)};
+	struct acting_credentials acting = {accounts_make_cred(&errand->accounts, errand->user.uid, errand->user.gid),
+					    fs_context_create(errand->world->mounts)};
 	int error = -ENOMEM;
-	if (deputy.cred && deputy.fs) {
-		deputy_act(&deputy);
+	if (acting.cred && acting.fs) {
+		act_as(&acting);
 		error = runner(errand);
-		deputy_act(NULL);
+		act_as(NULL);
 	}
-	fs_context_put(deputy.fs);
-	cred_put(deputy.cred);
+	fs_context_put(acting.fs);
+	cred_put(acting.cred);
 	return error;
 }
 
@@ -171,7 +172,7 @@ static void run_errand(void *argument)
 	int error = read_request(errand, &kind, user) ?: find_user(errand, user) ?: run_as_user(errand, runners[kind]);
 	if (error)
 		(void)send_reply(errand, error, errand->line, strlen(errand->line));
-	endpoint_close(&errand->stream);
+	host_stream_close(&errand->stream);
 	accounts_free(&errand->accounts);
 	list_remove(&errand->link);
 	heap_free(errand);
@@ -193,11 +194,11 @@ bool serve_errand(const struct world *world, struct message *request, struct ref
 		return true;
 	}
 	errand->world = world;
-	if (endpoint_open(&errand->stream, message_take_fd(request)) < 0) {
+	if (host_stream_open(&errand->stream, message_take_fd(request)) < 0) {
 		heap_free(errand);
 	} else if (!fiber_start(run_errand, errand)) {
 		turn_down(errand->stream.watch.fd);
-		endpoint_close(&errand->stream);
+		host_stream_close(&errand->stream);
 		heap_free(errand);
 	} else {
 		list_append(&all_errands, &errand->link);
@@ -208,7 +209,7 @@ bool serve_errand(const struct world *world, struct message *request, struct ref
 void errands_stop(void)
 {
 	list_for_each (errand, &all_errands, struct errand, link)
-		endpoint_abandon(&errand->stream);
+		host_stream_abandon(&errand->stream);
 	while (!list_empty(&all_errands))
 		waitq_park(&one_ended);
 }

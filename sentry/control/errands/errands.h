@@ -16,7 +16,7 @@
 
 struct errand {
 	const struct world *world;
-	struct endpoint stream;
+	struct host_stream stream;
 	struct list link;
 	uint32_t number;
 	char path[PATH_MAX], second_path[PATH_MAX];
@@ -27,11 +27,11 @@ struct errand {
 
 /* Each returns 0, or the negative errno for the last reply. */
 typedef int errand_runner(struct errand *errand);
-errand_runner run_stat, run_list, run_make_folder, run_rename, run_remove, run_read, run_write, run_watch, run_put,
+errand_runner run_stat, run_list, run_make_directory, run_rename, run_remove, run_read, run_write, run_watch, run_put,
 	run_get, run_connect;
 
 /* These three return 0 or a negative errno. */
-MUST_CHECK int errand_read_exactly(struct endpoint *stream, void *bytes, size_t size);
+MUST_CHECK int errand_read_exactly(struct host_stream *stream, void *bytes, size_t size);
 MUST_CHECK int errand_reply(struct errand *errand, const void *bytes, size_t size);
 MUST_CHECK int errand_reply_with_strings(struct errand *errand, const void *body, size_t size,
 					 const char *const *strings, size_t count);
@@ -39,7 +39,7 @@ MUST_CHECK int errand_reply_with_strings(struct errand *errand, const void *body
 MUST_CHECK bool errand_goes_on(struct errand *errand);
 /* Sleeps until the file or the errand's stream has changed. */
 void errand_await(struct errand *errand, struct file *file);
-/* Reads the next name of an open folder but "." and "..". Returns 1, 0 at the end, or a negative errno. */
-MUST_CHECK int next_name(struct file *folder, char name[NAME_MAX + 1]);
-/* Makes the folders that lead to a path, as mkdir -p does. Returns 0 or a negative errno. */
+/* Reads the next name of an open directory but "." and "..". Returns 1, 0 at the end, or a negative errno. */
+MUST_CHECK int next_name(struct file *directory, char name[NAME_MAX + 1]);
+/* Makes the directories that lead to a path, as mkdir -p does. Returns 0 or a negative errno. */
 MUST_CHECK int make_parents(char *path);

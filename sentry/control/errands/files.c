@@ -47,11 +47,11 @@ int run_stat(struct errand *errand)
 
 int run_list(struct errand *errand)
 {
-	AUTO_FILE struct file *folder = NULL;
+	AUTO_FILE struct file *directory = NULL;
 	char name[NAME_MAX + 1];
-	int error = vfs_open(NULL, errand->path, O_RDONLY | O_DIRECTORY, 0, &folder);
-	while (!error && (error = next_name(folder, name)) > 0) {
-		error = errand_goes_on(errand) ? describe_named(errand, &folder->path, name) : -ECANCELED;
+	int error = vfs_open(NULL, errand->path, O_RDONLY | O_DIRECTORY, 0, &directory);
+	while (!error && (error = next_name(directory, name)) > 0) {
+		error = errand_goes_on(errand) ? describe_named(errand, &directory->path, name) : -ECANCELED;
 		if (error == -ENOENT) /* It went meanwhile. */
 			error = 0;
 	}

@@ -1,4 +1,4 @@
-/* Errands that make, move and remove names, and the reading of folders. */
+/* Errands that make, move and remove names, and the reading of directories. */
 #include "runtime/charge.h"
 #include "sentry/control/errands/errands.h"
 
@@ -21,12 +21,12 @@ static bool take_one_name(struct dir_sink *sink, const char *name, size_t length
 	return true;
 }
 
-int next_name(struct file *folder, char name[NAME_MAX + 1])
+int next_name(struct file *directory, char name[NAME_MAX + 1])
 {
 	FIBER_LOCAL(struct name_sink, sink);
 	*sink = (struct name_sink){{take_one_name}, name};
 	name[0] = '\0';
-	int error = folder->ops->list ? folder->ops->list(folder, &sink->sink) : 0;
+	int error = directory->ops->list ? directory->ops->list(directory, &sink->sink) : 0;
 	return name[0] ? 1 : MIN(error, 0);
 }
 
@@ -44,7 +44,7 @@ int make_parents(char *path)
 	return error;
 }
 
-int run_make_folder(struct errand *errand)
+int run_make_directory(struct errand *errand)
 {
 	AUTO_PATH struct path existing = {0};
 	int error = make_parents(errand->path) ?: vfs_mkdir(NULL, errand->path, 0777);
@@ -59,23 +59,24 @@ int run_rename(struct errand *errand)
 	return vfs_rename(NULL, errand->path, NULL, errand->second_path, 0) ?: errand_reply(errand, NULL, 0);
 }
 
-/* A folder that is being emptied. The guest chooses how deep these go, so they are on the heap. */
+/* A directory that is being emptied. The guest chooses how deep these go, so they are on the heap. */
 struct level {
 	struct level *parent;
-	struct file *folder;
+	struct file *directory;
 	char name[]; /* in its parent; for the first, a whole path */
 };
 
-static const struct path *folder_of(const struct level *level)
+static const struct path *directory_of(const struct level *level)
 {
-	return level ? &level->folder->path : NULL;
+	return level ? &level->directory->path : NULL;
 }
 
 static int descend(struct level **top, const char *name)
 {
 	struct level *level = heap_alloc(sizeof *level + strlen(name) + 1);
-	int error = level ? vfs_open(folder_of(*top), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, &level->folder)
-			  : -ENOMEM;
+	int error =
+		level ? vfs_open(directory_of(*top), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, &level->directory)
+		      : -ENOMEM;
 	if (error) {
 		heap_free(level);
 		return error;
@@ -90,7 +91,7 @@ static void ascend(struct level **top)
 {
 	struct level *level = *top;
 	*top = level->parent;
-	file_put(level->folder);
+	file_put(level->directory);
 	heap_free(level);
 }
 
@@ -98,10 +99,10 @@ static void ascend(struct level **top)
 static int remove_or_descend(struct level **top, const char *name)
 {
 	AUTO_PATH struct path path = {0};
-	int error = vfs_lookup(folder_of(*top), name, 0, &path);
+	int error = vfs_lookup(directory_of(*top), name, 0, &path);
 	if (error || !S_ISDIR(path_inode(&path)->mode))
-		return error ?: vfs_unlink(folder_of(*top), name);
-	error = vfs_rmdir(folder_of(*top), name);
+		return error ?: vfs_unlink(directory_of(*top), name);
+	error = vfs_rmdir(directory_of(*top), name);
 	const char *last = strrchr(name, '/');
 	bool names_parent = last && strncmp(last, "/..", 4) == 0;
 	return error == -ENOTEMPTY && !names_parent ? descend(top, name) : error;
@@ -110,11 +111,11 @@ static int remove_or_descend(struct level **top, const char *name)
 static int remove_next(struct level **top)
 {
 	char name[NAME_MAX + 1];
-	int result = next_name((*top)->folder, name);
+	int result = next_name((*top)->directory, name);
 	if (result > 0) {
 		result = remove_or_descend(top, name);
 	} else if (result == 0) {
-		result = vfs_rmdir(folder_of((*top)->parent), (*top)->name);
+		result = vfs_rmdir(directory_of((*top)->parent), (*top)->name);
 		ascend(top);
 	}
 	return result == -ENOENT ? 0 : result; /* The guest was quicker. */

@@ -1,4 +1,4 @@
-/* The errand that reports changes below a folder, through an inotify file of its own. */
+/* The errand that reports changes below a directory, through an inotify file of its own. */
 #include "fs/vfs/notify.h"
 #include "lib/tree.h"
 #include "runtime/charge.h"
@@ -8,9 +8,9 @@
 #define CHANGES (ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_ATTRIB)
 #define DEPARTURES (IN_DELETE_SELF | IN_MOVE_SELF)
 
-struct folder {
+struct directory {
 	struct tree_node by_number;
-	struct list unread; /* linked until it has been searched for folders */
+	struct list unread; /* linked until it has been searched for directories */
 	char prefix[];	    /* its path below the top with a final slash; empty for the top */
 };
 
@@ -18,7 +18,7 @@ struct watcher {
 	struct errand *errand;
 	struct path top;
 	struct file *inotify;
-	struct tree folders;
+	struct tree directories;
 	struct list unread;
 };
 
@@ -29,94 +29,95 @@ static int report(struct watcher *watcher, uint32_t mask, const char *path)
 }
 
 /* Leaves room for a final slash. */
-static bool join(const struct folder *folder, const char *name, char path[PATH_MAX])
+static bool join(const struct directory *directory, const char *name, char path[PATH_MAX])
 {
-	if (strlen(folder->prefix) + strlen(name) + 2 > PATH_MAX)
+	if (strlen(directory->prefix) + strlen(name) + 2 > PATH_MAX)
 		return false;
-	stpcpy(stpcpy(path, folder->prefix), name);
+	stpcpy(stpcpy(path, directory->prefix), name);
 	return true;
 }
 
-static int find_folder(struct watcher *watcher, const char *below, struct path *path)
+static int find_directory(struct watcher *watcher, const char *below, struct path *path)
 {
 	return vfs_lookup(&watcher->top, below, LOOKUP_EMPTY | LOOKUP_NO_SYMLINKS | LOOKUP_DIRECTORY, path);
 }
 
-static int add_folder(struct watcher *watcher, const char *below)
+static int add_directory(struct watcher *watcher, const char *below)
 {
 	AUTO_PATH struct path path = {0};
 	uint32_t mask = CHANGES | IN_MASK_CREATE | IN_EXCL_UNLINK | (below[0] ? 0 : DEPARTURES);
 	int number =
-		find_folder(watcher, below, &path) ?: inotify_watch(watcher->inotify, &path, IN_EXCL_UNLINK | mask);
+		find_directory(watcher, below, &path) ?: inotify_watch(watcher->inotify, &path, IN_EXCL_UNLINK | mask);
 	if (number < 0)
 		return number;
-	struct folder *folder = heap_alloc(sizeof *folder + strlen(below) + 2);
-	if (!folder)
+	struct directory *directory = heap_alloc(sizeof *directory + strlen(below) + 2);
+	if (!directory)
 		return -ENOMEM;
 	if (below[0])
-		*stpcpy(folder->prefix, below) = '/';
-	tree_insert(&watcher->folders, &folder->by_number, number);
-	list_init(&folder->unread);
+		*stpcpy(directory->prefix, below) = '/';
+	tree_insert(&watcher->directories, &directory->by_number, number);
+	list_init(&directory->unread);
 	if (watcher->errand->number)
-		list_append(&watcher->unread, &folder->unread);
+		list_append(&watcher->unread, &directory->unread);
 	return 0;
 }
 
 /* One that has gone, is watched already or is closed to the user is no failure. */
-static int add_subfolder(struct watcher *watcher, const char *below)
+static int add_subdirectory(struct watcher *watcher, const char *below)
 {
-	int error = add_folder(watcher, below);
+	int error = add_directory(watcher, below);
 	return error == -ENOMEM || error == -ENOSPC ? error : 0;
 }
 
-static void drop_folder(struct watcher *watcher, struct folder *folder)
+static void drop_directory(struct watcher *watcher, struct directory *directory)
 {
-	tree_remove(&watcher->folders, &folder->by_number);
-	list_remove(&folder->unread);
-	heap_free(folder);
+	tree_remove(&watcher->directories, &directory->by_number);
+	list_remove(&directory->unread);
+	heap_free(directory);
 }
 
 static void drop_tree(struct watcher *watcher, const char *below)
 {
 	size_t length = strlen(below);
-	for (struct tree_node *node = tree_first(&watcher->folders), *next; node; node = next) {
+	for (struct tree_node *node = tree_first(&watcher->directories), *next; node; node = next) {
 		next = tree_next(node);
-		struct folder *folder = container_of(node, struct folder, by_number);
-		if (strncmp(folder->prefix, below, length) == 0 && folder->prefix[length] == '/') {
+		struct directory *directory = container_of(node, struct directory, by_number);
+		if (strncmp(directory->prefix, below, length) == 0 && directory->prefix[length] == '/') {
 			(void)!inotify_unwatch(watcher->inotify, (int)node->key);
-			drop_folder(watcher, folder);
+			drop_directory(watcher, directory);
 		}
 	}
 }
 
-static int search(struct watcher *watcher, const struct folder *folder, bool is_news)
+static int search(struct watcher *watcher, const struct directory *directory, bool is_news)
 {
 	AUTO_PATH struct path path = {0};
 	AUTO_FILE struct file *file = NULL;
-	if (find_folder(watcher, folder->prefix, &path) < 0 || vfs_open_path(&path, O_RDONLY, &file) < 0)
+	if (find_directory(watcher, directory->prefix, &path) < 0 || vfs_open_path(&path, O_RDONLY, &file) < 0)
 		return 0;
 	int error = 0;
 	for (char name[NAME_MAX + 1], below[PATH_MAX]; !error && next_name(file, name) > 0;) {
 		AUTO_PATH struct path entry = {0};
 		if (!errand_goes_on(watcher->errand))
 			return -ECANCELED;
-		if (!join(folder, name, below) || vfs_lookup(&path, name, 0, &entry) < 0)
+		if (!join(directory, name, below) || vfs_lookup(&path, name, 0, &entry) < 0)
 			continue;
-		bool is_folder = S_ISDIR(path_inode(&entry)->mode);
-		error = is_folder ? add_subfolder(watcher, below) : 0;
+		bool is_directory = S_ISDIR(path_inode(&entry)->mode);
+		error = is_directory ? add_subdirectory(watcher, below) : 0;
 		if (!error && is_news)
-			error = report(watcher, IN_CREATE | (is_folder ? IN_ISDIR : 0), below);
+			error = report(watcher, IN_CREATE | (is_directory ? IN_ISDIR : 0), below);
 	}
 	return error;
 }
 
-/* A new folder may have been filled before its watch began, so what it holds is news. */
+/* A new directory may have been filled before its watch began, so what it holds is news. */
 static int search_unread(struct watcher *watcher, bool is_news)
 {
 	int error = 0;
-	for (struct folder *folder; !error && (folder = list_first(&watcher->unread, struct folder, unread));) {
-		list_remove(&folder->unread);
-		error = search(watcher, folder, is_news);
+	for (struct directory *directory;
+	     !error && (directory = list_first(&watcher->unread, struct directory, unread));) {
+		list_remove(&directory->unread);
+		error = search(watcher, directory, is_news);
 	}
 	return error;
 }
@@ -125,24 +126,25 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 {
 	if (event->mask & IN_Q_OVERFLOW)
 		return report(watcher, IN_Q_OVERFLOW, "");
-	struct folder *folder = tree_entry(tree_find(&watcher->folders, event->wd), struct folder, by_number);
-	if (!folder)
+	struct directory *directory =
+		tree_entry(tree_find(&watcher->directories, event->wd), struct directory, by_number);
+	if (!directory)
 		return 0;
-	if (event->mask & (DEPARTURES | IN_IGNORED) && !folder->prefix[0])
+	if (event->mask & (DEPARTURES | IN_IGNORED) && !directory->prefix[0])
 		return -ENOENT;
 	if (event->mask & IN_IGNORED) {
-		drop_folder(watcher, folder);
+		drop_directory(watcher, directory);
 		return 0;
 	}
 	char below[PATH_MAX];
 	if (!event->len || strncmp(event->name, UPLOAD_DRAFT_PREFIX, strlen(UPLOAD_DRAFT_PREFIX)) == 0)
 		return 0;
-	if (!join(folder, event->name, below))
+	if (!join(directory, event->name, below))
 		return report(watcher, IN_Q_OVERFLOW, "");
 	bool follows = watcher->errand->number && event->mask & IN_ISDIR;
 	if (follows && event->mask & IN_MOVED_FROM)
 		drop_tree(watcher, below);
-	int error = follows && event->mask & ARRIVALS ? add_subfolder(watcher, below) : 0;
+	int error = follows && event->mask & ARRIVALS ? add_subdirectory(watcher, below) : 0;
 	return error ?: report(watcher, event->mask, below) ?: search_unread(watcher, true);
 }
 
@@ -170,10 +172,10 @@ int run_watch(struct errand *errand)
 	*watcher = (struct watcher){errand, .unread = LIST_INIT(watcher->unread)};
 	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &watcher->top);
 	error = error ?: inotify_create(O_NONBLOCK, &watcher->inotify);
-	error = error ?: add_folder(watcher, "") ?: search_unread(watcher, false);
+	error = error ?: add_directory(watcher, "") ?: search_unread(watcher, false);
 	error = error ?: errand_reply(errand, NULL, 0) ?: pass_events_on(watcher);
-	while (watcher->folders.root)
-		drop_folder(watcher, container_of(watcher->folders.root, struct folder, by_number));
+	while (watcher->directories.root)
+		drop_directory(watcher, container_of(watcher->directories.root, struct directory, by_number));
 	file_put(watcher->inotify);
 	path_put(&watcher->top);
 	return error;

@@ -21,7 +21,7 @@
 
 struct upload {
 	struct errand *errand;
-	struct path folder; /* with name: where the path leads, after any symbolic links */
+	struct path directory; /* with name: where the path leads, after any symbolic links */
 	char name[NAME_MAX + 1];
 	struct file *draft;
 	int64_t size;
@@ -41,14 +41,14 @@ static int find_place(struct upload *upload)
 			return *name ? -ENAMETOOLONG : -EISDIR;
 		memcpy(upload->name, name, strlen(name) + 1);
 		memcpy(name, ".", sizeof ".");
-		AUTO_PATH struct path start = upload->folder;
+		AUTO_PATH struct path start = upload->directory;
 		AUTO_PATH struct path entry = {0};
 		AUTO_TEXT struct text target = {0};
-		upload->folder = (struct path){0};
-		int error = vfs_lookup(links ? &start : NULL, path, LOOKUP_DIRECTORY, &upload->folder);
+		upload->directory = (struct path){0};
+		int error = vfs_lookup(links ? &start : NULL, path, LOOKUP_DIRECTORY, &upload->directory);
 		if (error)
 			return error;
-		error = vfs_lookup(&upload->folder, upload->name, 0, &entry);
+		error = vfs_lookup(&upload->directory, upload->name, 0, &entry);
 		if (error || !S_ISLNK(path_inode(&entry)->mode))
 			return error == -ENOENT ? 0 : error;
 		error = vfs_readlink(&entry, &target);
@@ -76,13 +76,14 @@ static int begin(struct upload *upload)
 	if (error || (error = find_place(upload)))
 		return error;
 	snprintf(upload->draft_name, sizeof upload->draft_name, UPLOAD_DRAFT_PREFIX "%016" PRIx64, random_u64());
-	error = vfs_open(&upload->folder, ".", O_RDWR | O_TMPFILE, 0600, &upload->draft);
+	error = vfs_open(&upload->directory, ".", O_RDWR | O_TMPFILE, 0600, &upload->draft);
 	if (error == -EOPNOTSUPP) {
-		error = vfs_open(&upload->folder, upload->draft_name, O_RDWR | O_CREAT | O_EXCL, 0600, &upload->draft);
+		error = vfs_open(&upload->directory, upload->draft_name, O_RDWR | O_CREAT | O_EXCL, 0600,
+				 &upload->draft);
 		upload->is_named = !error;
 	}
 	upload->is_beside = !error;
-	/* A file may be writable in a folder that is not. */
+	/* A file may be writable in a directory that is not. */
 	if (error && old.dentry && error != -ENOSPC && error != -EDQUOT && error != -ENOMEM)
 		return memfs_create_unlinked("upload", 0, &upload->draft);
 	return error;
@@ -100,7 +101,7 @@ static int write_whole(struct file *file, char *bytes, size_t size, int64_t offs
 
 static int receive(struct upload *upload)
 {
-	struct endpoint *stream = &upload->errand->stream;
+	struct host_stream *stream = &upload->errand->stream;
 	for (uint32_t size;; upload->size += size, fiber_yield_if_due()) {
 		int error = errand_read_exactly(stream, &size, sizeof size);
 		if (error || !size || size > sizeof upload->buffer)
@@ -197,7 +198,7 @@ static bool take_identity(const struct path *draft, const struct path *old)
 	if (vfs_stat(draft, &ours) < 0 || vfs_stat(old, &theirs) < 0 || theirs.st_nlink > 1 ||
 	    old->mount != draft->mount || copy_xattrs(old, draft) < 0)
 		return false;
-	/* In a shared folder, a new owner would not reach the host. */
+	/* In a shared directory, a new owner would not reach the host. */
 	struct attributes owner = {ATTR_UID | ATTR_GID, .uid = theirs.st_uid, .gid = theirs.st_gid};
 	if ((ours.st_uid != theirs.st_uid || ours.st_gid != theirs.st_gid) &&
 	    (strcmp(path_inode(old)->sb->type, "hostfs") == 0 || vfs_setattr(draft, &owner) < 0))
@@ -210,14 +211,14 @@ static int finish(struct upload *upload)
 {
 	AUTO_PATH struct path old = {0};
 	AUTO_PATH struct path draft = {0};
-	AUTO_FILE struct file *folder = NULL;
+	AUTO_FILE struct file *directory = NULL;
 	int error = find_old(upload, &old);
 	if (error || !upload->is_beside)
 		return error ?: old.dentry ? copy_in(upload, &old) : -ENOENT;
 	error = make_durable(upload->draft);
 	if (!error && !upload->is_named)
-		upload->is_named = !(error = vfs_link(&upload->folder, upload->draft_name, &upload->draft->path));
-	if (error || (error = vfs_lookup(&upload->folder, upload->draft_name, 0, &draft)))
+		upload->is_named = !(error = vfs_link(&upload->directory, upload->draft_name, &upload->draft->path));
+	if (error || (error = vfs_lookup(&upload->directory, upload->draft_name, 0, &draft)))
 		return error;
 	if (path_inode(&draft) != upload->draft->inode) /* The guest has put something else there. */
 		return -ESTALE;
@@ -225,14 +226,14 @@ static int finish(struct upload *upload)
 		return copy_in(upload, &old);
 	if (!old.dentry)
 		error = vfs_setattr(&draft, &(struct attributes){ATTR_MODE, .mode = upload->errand->number & ALLPERMS});
-	error = error ?: vfs_rename(&upload->folder, upload->draft_name, &upload->folder, upload->name, 0);
+	error = error ?: vfs_rename(&upload->directory, upload->draft_name, &upload->directory, upload->name, 0);
 	if (error)
 		return old.dentry && (error == -EBUSY || error == -EPERM) ? copy_in(upload, &old) : error;
 	upload->is_named = false;
-	/* Watchers of the folder wait for a write to this name. */
+	/* Watchers of the directory wait for a write to this name. */
 	notify_entry(draft.dentry, IN_MODIFY);
 	notify_entry(draft.dentry, IN_CLOSE_WRITE);
-	return vfs_open_unchecked(&upload->folder, O_RDONLY | O_DIRECTORY, &folder) ?: make_durable(folder);
+	return vfs_open_unchecked(&upload->directory, O_RDONLY | O_DIRECTORY, &directory) ?: make_durable(directory);
 }
 
 int run_write(struct errand *errand)
@@ -243,8 +244,8 @@ int run_write(struct errand *errand)
 	upload->errand = errand;
 	int error = begin(upload) ?: errand_reply(errand, NULL, 0) ?: receive(upload) ?: finish(upload);
 	if (upload->is_named)
-		(void)!vfs_unlink(&upload->folder, upload->draft_name);
+		(void)!vfs_unlink(&upload->directory, upload->draft_name);
 	file_put(upload->draft); /* Once the asker hears, the file can be executed. */
-	path_put(&upload->folder);
+	path_put(&upload->directory);
 	return error ?: errand_reply(errand, NULL, 0);
 }

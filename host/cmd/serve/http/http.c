@@ -57,7 +57,7 @@ struct exchange {
 	const char *input, *output;
 	size_t input_size, output_size;
 	uint64_t received, discarded;
-	int64_t patience_ms; /* what is left for waiting on the body */
+	int64_t timeout_ms; /* what is left for waiting on the body */
 	bool has_all_input, is_gone, is_streaming, is_broken, took_socket;
 
 	const char *type, *header_name;
@@ -357,7 +357,7 @@ static enum MHD_Result queue_answer(struct exchange *exchange)
 static void give_input(struct exchange *exchange, const char *bytes, size_t size)
 {
 	int64_t left = MIN(exchange->connection->deadline_ms - monotonic_ms(), config.client_timeout_ms);
-	exchange->patience_ms = MIN(left + (int64_t)size / LEAST_BODY_BYTES_PER_MS, config.client_timeout_ms);
+	exchange->timeout_ms = MIN(left + (int64_t)size / LEAST_BODY_BYTES_PER_MS, config.client_timeout_ms);
 	exchange->input = bytes;
 	exchange->input_size = size;
 	if (exchange->state == READING)
@@ -407,7 +407,7 @@ static enum MHD_Result advance(void *unused, struct MHD_Connection *library, con
 	if (request->is_conversation)
 		exchange->connection->deadline_ms = NO_DEADLINE;
 	else
-		expect_progress(exchange->connection, exchange->patience_ms);
+		expect_progress(exchange->connection, exchange->timeout_ms);
 	return MHD_YES;
 }
 
@@ -420,7 +420,7 @@ static void *begin_exchange(void *unused, const char *target, struct MHD_Connect
 		return NULL;
 	exchange->library = library;
 	exchange->connection = connection;
-	exchange->patience_ms = config.client_timeout_ms;
+	exchange->timeout_ms = config.client_timeout_ms;
 	memcpy(exchange->target, target, strlen(target) + 1);
 	return exchange;
 }

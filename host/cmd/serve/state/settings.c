@@ -8,7 +8,7 @@
 
 #define MEBIBYTE (1024 * 1024ULL)
 #define NS_PER_MILLISECOND 1000000
-#define MOST_SECONDS (3650 * 86400ULL)
+#define MAX_SECONDS (3650 * 86400ULL)
 
 struct serve_settings serve_settings = {
 	.listen = "127.0.0.1:3000",
@@ -57,9 +57,9 @@ static const struct setting {
 	{"--adopt", "WORKSPACE", "make a volume of it, for the tenant that its name gives; repeatable",
 	 .list = &serve_settings.adopted},
 	{"--timeout", "TIME", "a sandbox's life, if its request names none (5m)", NULL, &serve_settings.default_seconds,
-	 parse_seconds, 1, MOST_SECONDS},
+	 parse_seconds, 1, MAX_SECONDS},
 	{"--max-timeout", "TIME", "the longest that a request may name (24h)", NULL, &serve_settings.max_seconds,
-	 parse_seconds, 1, MOST_SECONDS},
+	 parse_seconds, 1, MAX_SECONDS},
 	{"--max-sandboxes", "N", "sandboxes at once (256)", NULL, &serve_settings.max_sandboxes, parse_count, 1,
 	 INT32_MAX},
 	{"--max-per-tenant", "N", "one tenant's sandboxes at once; 0 lifts it (a fair share)", NULL,
@@ -119,7 +119,7 @@ static bool take_sandbox_option(const char *word, struct problem *problem)
 static bool check_sandbox_options(struct problem *problem)
 {
 	struct run_options options;
-	bool ok = options_parse_lasting(&options, serve_settings.sandbox_options.all ?: (char *[]){NULL}, problem);
+	bool ok = options_parse_staying_up(&options, serve_settings.sandbox_options.all ?: (char *[]){NULL}, problem);
 	serve_settings.help = options.help;
 	serve_settings.names_user = options.user != NULL;
 	serve_settings.names_image = options.image != NULL;
