@@ -23,19 +23,16 @@ objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 LIB_SOURCES := $(call sources,lib runtime)
 SENTRY_SOURCES := $(call sources,platform fs net sentry)
 HOST_SOURCES := $(call sources,host)
-SENTRY_LIBS = -lm -pthread
-HOST_LIBS := -ljansson
-# What only the other programs link, so that `glovebox run` does not pay for it at start-up.
-PROGRAM_LIBS :=
 # Each program outside the sentry has a main.c, and takes from these only what it reaches.
 HOST_PARTS := $(BUILD)/obj/host/base/panic.c.o $(BUILD)/host.a $(BUILD)/lib.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all clean
-all: $(BUILD)/bin/glovebox $(BUILD)/bin/glovebox-sentry
+all:
 
-include $(sort $(wildcard mk/*.mk))
+# Each file is named for its main target, and uses only what those before it define.
+include mk/all.mk mk/library.mk mk/install.mk mk/test.mk mk/fuzz.mk mk/bench.mk mk/lint.mk
 
 $(BUILD)/obj/%.o: % | $(GENERATED)
 	@mkdir -p $(@D)
@@ -46,22 +43,6 @@ $(BUILD)/lib.a: $(call objects,obj,$(LIB_SOURCES))
 
 $(BUILD)/host.a: $(call objects,obj,$(filter-out %/main.c,$(HOST_SOURCES)))
 	rm -f $@ && $(AR) qcs $@ $^
-
-$(BUILD)/bin/glovebox: $(BUILD)/obj/host/cmd/glovebox/main.c.o $(HOST_PARTS)
-	@mkdir -p $(@D)
-	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
-
-# capstone's tables for other processors hold 70,000 pointers, which a PIE would relocate at every start.
-OTHER_PROCESSORS := AArch64 ARM BPF EVM M680X M68K MOS65XX Mips PPC RISCV SH Sparc SystemZ TMS320C64x TRICORE WASM XCore
-CAPSTONE_FOR_X86 := -lcapstone $(foreach name,$(OTHER_PROCESSORS:=_global_init) $(OTHER_PROCESSORS:=_option), \
-	-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)
-# sentry/main.c says why.
-JEMALLOC := -ljemalloc -Wl,--wrap=je_pages_map,--wrap=je_pages_decommit
-
-# Static, because it starts in an empty root.
-$(BUILD)/bin/glovebox-sentry: $(call objects,obj,$(SENTRY_SOURCES)) $(BUILD)/lib.a
-	@mkdir -p $(@D)
-	$(CC) -static-pie $(HARDENED_LINK) $(LDFLAGS) -o $@ $^ $(CAPSTONE_FOR_X86) $(JEMALLOC) $(SENTRY_LIBS)
 
 clean:
 	rm -rf $(BUILD)

@@ -7,3 +7,7 @@ bench: all
 		benchmarks/$$name --glovebox $(BUILD)/bin/glovebox --json $(BUILD)/bench/$$name.json $(BENCH); echo; done
 	benchmarks/stalls --glovebox $(BUILD)/bin/glovebox --json $(BUILD)/bench/stalls.json
 	benchmarks/chart $(BUILD)/bench/yardstick.json docs/yardstick.svg
+
+$(BUILD)/benchmarks/stream: $(BUILD)/obj/benchmarks/stream.c.o
+	@mkdir -p $(@D)
+	$(CC) -o $@ $^

@@ -12,12 +12,11 @@ FUZZ_FLAGS = $(SANITIZERS) -gline-tables-only -Wno-gnu -D__SANITIZE_ADDRESS__ -f
 # The linker's options for the WRAP lines of these files: see tests/fuzz/wrap.h.
 wraps = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))
 
-.SECONDEXPANSION:
-$(BUILD)/fuzz-objects/%.o: % | $$(GENERATED)
+$(BUILD)/fuzz-objects/%.o: % | $(GENERATED)
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(LANGUAGE) $(CPPFLAGS) -MMD -MP $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -c -o $@ $<
 
-$(BUILD)/fuzz-objects/product.a: $$(call objects,fuzz-objects,$$(FUZZ_PRODUCT) $(FUZZ_SUPPORT))
+$(BUILD)/fuzz-objects/product.a: $(call objects,fuzz-objects,$(FUZZ_PRODUCT) $(FUZZ_SUPPORT))
 	rm -f $@ && $(AR) qcsT $@ $^
 
 $(BUILD)/asan/fuzz-support.a: $(call objects,asan,$(FUZZ_SUPPORT))

@@ -4,6 +4,5 @@ lint:
 	$(PYTHON) scripts/lint
 
 # For scripts/lint: makes the generated headers, then prints how a source file is compiled.
-.SECONDEXPANSION:
-lint-flags: $$(GENERATED)
+lint-flags: $(GENERATED)
 	@echo $(LANGUAGE) $(WARNINGS) $(filter-out $(ZEROED_LOCALS),$(HARDENING)) -O2
