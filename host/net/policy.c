@@ -190,7 +190,7 @@ static const char *parse_rule(const char *text, struct rule *rule)
 {
 	char host[NAME_BYTES + 8];
 	if (strstr(text, "://"))
-		return "give a host and port, not a URL, as in pypi.org:443";
+		return "give a host and port, not a URL, as in example.com:443";
 	if (!split_host_and_port(text, host, sizeof host, &rule->port))
 		return "expected HOST or HOST:PORT, with a port from 1 to 65535";
 	struct link_prefix prefix;
