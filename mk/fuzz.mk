@@ -30,10 +30,7 @@ MACHINE_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%, \
 	$(shell grep -lE '"tests/fuzz/(machine|guest|steps)\.h"' tests/fuzz/*_fuzz.c))
 $(call fuzz_programs,$(MACHINE_FUZZERS)): FUZZ_LINK := -Wl,-T,tests/fuzz/machine.ld -Wl,--wrap=trap_backend \
 	$(call wraps,tests/fuzz/machine.c tests/fuzz/teardown.c tests/fuzz/watchdog.c)
-# All of the sentry is linked: its table names the handlers weakly, which would take none from the archive.
-MACHINE_SOURCES := $(filter-out %/main.c,$(SENTRY_SOURCES))
-$(MACHINE_FUZZERS:%=$(BUILD)/fuzz/%): $(call objects,fuzz-objects,$(MACHINE_SOURCES)) tests/fuzz/machine.ld
-$(MACHINE_FUZZERS:%=$(BUILD)/tests/replay/%): $(call objects,asan,$(MACHINE_SOURCES)) tests/fuzz/machine.ld
+$(call fuzz_programs,$(MACHINE_FUZZERS)): tests/fuzz/machine.ld
 
 $(ALL_FUZZERS:%=$(BUILD)/fuzz/%): $(BUILD)/fuzz/%: $(BUILD)/fuzz-objects/tests/fuzz/%_fuzz.c.o \
 		$(BUILD)/fuzz-objects/tests/fuzz/search.c.o $(BUILD)/fuzz-objects/product.a

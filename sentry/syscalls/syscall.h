@@ -5,7 +5,7 @@
  *	{ ... }
  *
  * The body sees its arguments, cut to their types, and the calling task `t`. It returns the result or a
- * negative errno, checking in Linux's order. The table finds it by name; a name nobody defines is ENOSYS.
+ * negative errno, checking in Linux's order. Its line in table.def must say CALL, not ABSENT.
  */
 #pragma once
 #include "kernel/types.h"

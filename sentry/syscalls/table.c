@@ -1,4 +1,4 @@
-/* The one syscall table. A handler that no file defines is a null weak symbol. */
+/* The one syscall table. */
 #include "sentry/syscalls/table.h"
 
 #include <sys/syscall.h>
@@ -8,7 +8,8 @@
 
 #define X32_BIT 0x40000000
 
-#define CALL(number, name, arguments) __attribute__((weak)) syscall_entry syscall_##name;
+#define ABSENT(number, name, arguments)
+#define CALL(number, name, arguments) syscall_entry syscall_##name;
 #include "sentry/syscalls/table.def"
 #undef CALL
 
@@ -19,6 +20,8 @@ static syscall_entry *const handlers[] = {
 };
 
 static const struct syscall_description descriptions[] = {
+#undef ABSENT
+#define ABSENT CALL
 #define CALL(number, name, arguments) [number] = {#name, arguments},
 #include "sentry/syscalls/table.def"
 #undef CALL
