@@ -5,9 +5,11 @@
 
 #include "fs/vfs/fdtable.h"
 #include "fs/vfs/vfs.h"
+#include "lib/passwd.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
 #include "sentry/container/internal.h"
+#include "sentry/control/accounts.h"
 #include "sentry/control/command.h"
 #include "sentry/control/streams.h"
 #include "sentry/task/acting.h"
@@ -17,15 +19,12 @@
 #include "sentry/time/time.h"
 #include "sentry/tty/console.h"
 
-#define PASSWD_BYTES (256 << 10)
 #define FIRST_PAUSE (50 * NS_PER_US)
 #define LONGEST_PAUSE (20 * NS_PER_MS)
 /* How long the end of a killed process waits for a reader of its output. */
 #define KILLED_FLUSH_TIME (100 * NS_PER_MS)
 #define MALFORMED "the process's description is malformed"
 #define NO_MEMORY "the pod has no memory left to start a process in"
-
-enum { PASSWD_UID = 2, PASSWD_HOME = 5 };
 
 /* All that a POD_SPAWN is turned into. */
 struct preparation {
@@ -65,35 +64,21 @@ static bool prepare_cred(struct preparation *p, struct message *request, struct 
 	return true;
 }
 
-static const char *home_in_passwd(char *passwd, uint32_t uid)
-{
-	for (char *line; (line = strsep(&passwd, "\n"));) {
-		char *fields[PASSWD_HOME + 1], *end;
-		for (int i = 0; i <= PASSWD_HOME; i++)
-			fields[i] = strsep(&line, ":");
-		if (fields[PASSWD_HOME] && strtoul(fields[PASSWD_UID], &end, 10) == uid && end != fields[PASSWD_UID])
-			return fields[PASSWD_HOME];
-	}
-	return "/";
-}
-
-/* As runc does. Only a plain file is opened: the guest could have put a FIFO there. */
+/* As runc does. */
 static void supply_home(struct preparation *p)
 {
 	const char **variable = p->command.environment;
 	for (; *variable; variable++)
 		if (strncmp(*variable, "HOME=", strlen("HOME=")) == 0)
 			return;
-	AUTO_PATH struct path path = {0};
-	AUTO_FILE struct file *file = NULL;
-	AUTO_FREE char *passwd = NULL;
-	if (vfs_lookup(NULL, "/etc/passwd", LOOKUP_FOLLOW, &path) == 0 && S_ISREG(path_inode(&path)->mode) &&
-	    vfs_open_path(&path, O_RDONLY | O_NONBLOCK, &file) == 0) {
-		size_t size = MIN((uint64_t)file->inode->size, PASSWD_BYTES);
-		if ((passwd = heap_alloc(size + 1)) && file_read_at(file, passwd, size, 0) < 0)
-			passwd[0] = '\0';
-	}
-	text_printf(&p->home, "HOME=%s", home_in_passwd(passwd, p->body.uid));
+	struct accounts accounts = {0};
+	struct passwd_row user;
+	accounts_load(&accounts);
+	struct cursor home =
+		passwd_find_id(&accounts.users, p->body.uid, &user) ? user.columns[PASSWD_HOME] : cursor_over("/", 1);
+	text_printf(&p->home, "HOME=");
+	text_append(&p->home, home.at, home.left);
+	accounts_free(&accounts);
 	*variable = p->home.failed ? NULL : p->home.bytes;
 }
 
