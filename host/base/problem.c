@@ -9,6 +9,7 @@
 
 #include "host/base/mask.h"
 #include "lib/log.h"
+#include "lib/utf8.h"
 
 #define TIMEOUT_MS 1000
 
@@ -19,31 +20,13 @@ static bool is_steering(uint32_t point)
 	       (point >= 0x2066 && point <= 0x2069);
 }
 
-/* The length of the character at bytes, or 0 if it is malformed or not fit to print. */
-static size_t character_length(const uint8_t *bytes, size_t size)
-{
-	static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-	if (bytes[0] < 0x80)
-		return !is_steering(bytes[0]);
-	size_t length = __builtin_clz(~((uint32_t)bytes[0] << 24));
-	if (length < 2 || length > 4 || length > size)
-		return 0;
-	uint32_t point = bytes[0] & (0x7f >> length);
-	for (size_t i = 1; i < length; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		point = point << 6 | (bytes[i] & 0x3f);
-	}
-	bool valid = point >= lowest[length] && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
-	return valid && !is_steering(point) ? length : 0;
-}
-
 size_t printable(char *to, size_t capacity, const char *text, size_t size)
 {
 	size_t used = 0;
 	for (size_t at = 0; at < size && capacity - used > 4;) {
-		size_t length = character_length((const uint8_t *)text + at, size - at);
-		if (length) {
+		uint32_t point;
+		size_t length = utf8_decode(text + at, size - at, &point);
+		if (length && !is_steering(point)) {
 			memcpy(to + used, text + at, length);
 			used += length;
 			at += length;

@@ -8,10 +8,10 @@
 #include <sys/eventfd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/json.h"
 #include "host/client/internal.h"
 #include "host/interpreter/driver.h"
 #include "host/interpreter/scanner.h"
-#include "host/interpreter/utf8.h"
 
 #define CAUSE_SIZE 256
 #define UNSTOPPABLE "killed, because its cell did not stop when it was interrupted"

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/interpreter/utf8.h"
+#include "host/base/json.h"
+#include "lib/utf8.h"
 #include "lib/util.h"
 
 #define NOTE_START '\xff'

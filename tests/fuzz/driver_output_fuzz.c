@@ -1,7 +1,7 @@
 /*
  * What a context's driver prints, whole and in pieces. Every event must be sound, and the pieces must not matter.
  *
- * Covers: host/interpreter/scanner.c host/interpreter/utf8.c host/cmd/mcp/excerpt.c
+ * Covers: host/interpreter/scanner.c host/base/json.c host/cmd/mcp/excerpt.c
  * Options: -max_len=1024
  */
 #include <stdio.h>

@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "host/base/json.h"
 #include "host/cmd/serve/http/wire.h"
 #include "lib/cursor.h"
 #include "lib/util.h"
@@ -62,12 +63,12 @@ static void check_base64(const uint8_t *data, size_t size)
 
 static void check_text(char *text)
 {
-	char id[25], *mended = mend_utf8(text);
+	char id[25];
 	uint16_t port;
 	uint64_t number;
-	json_auto_t *before = json_string(text), *after = json_string(mended);
-	FUZZ_CHECK(after && (!before || strcmp(text, mended) == 0));
-	free(mended);
+	json_auto_t *before = json_string(text), *mended = json_lossy(text),
+		    *after = json_string(json_string_value(mended));
+	FUZZ_CHECK(after && (!before || strcmp(text, json_string_value(mended)) == 0));
 	free(decode_base64(text, &(size_t){0}));
 	FUZZ_CHECK(!parse_sandbox_host(text, &port, id, sizeof id) || (port && strstr(text, id)));
 	FUZZ_CHECK(!parse_digits(text, 1000, &number) || number <= 1000);

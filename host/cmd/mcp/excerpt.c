@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/interpreter/utf8.h"
+#include "host/base/json.h"
+#include "lib/utf8.h"
 #include "lib/util.h"
 
 void excerpt_add(struct excerpt *excerpt, const char *bytes, size_t size)
@@ -22,7 +23,7 @@ void excerpt_add(struct excerpt *excerpt, const char *bytes, size_t size)
 static void write_with_gap(const struct excerpt *excerpt, FILE *to)
 {
 	size_t start_size = EXCERPT_HALF - utf8_unfinished(excerpt->start, EXCERPT_HALF), end_size = EXCERPT_HALF;
-	while (end_size > EXCERPT_HALF - 3 && (excerpt->end[(excerpt->size - end_size) % EXCERPT_HALF] & 0xc0) == 0x80)
+	while (end_size > EXCERPT_HALF - 3 && utf8_continues(excerpt->end[(excerpt->size - end_size) % EXCERPT_HALF]))
 		end_size--;
 	fwrite(excerpt->start, 1, start_size, to);
 	fprintf(to, "\n[... %" PRIu64 " bytes left out ...]\n", excerpt->size - start_size - end_size);

@@ -7,9 +7,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "host/base/json.h"
 #include "host/base/problem.h"
 #include "host/cmd/mcp/tool.h"
-#include "host/interpreter/utf8.h"
+#include "lib/utf8.h"
 #include "lib/util.h"
 
 #define PIECE_BYTES (48 << 10)

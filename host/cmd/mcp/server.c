@@ -12,11 +12,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "host/base/json.h"
 #include "host/client/internal.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/cmd/mcp/kept_folders.h"
 #include "host/cmd/mcp/rpc.h"
-#include "host/interpreter/utf8.h"
 #include "lib/log.h"
 #include "lib/text.h"
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/base/json.h"
 #include "host/client/internal.h"
-#include "host/interpreter/utf8.h"
 
 #define MAX_TIMEOUT_S 86400
 #define MAX_WAITED 5

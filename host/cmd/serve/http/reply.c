@@ -303,16 +303,6 @@ uint64_t rpc_timeout_ms(struct request *request)
 	return parse_digits(http_header(request, "Connect-Timeout-Ms"), 1ULL << 40, &milliseconds) ? milliseconds : 0;
 }
 
-json_t *json_lossy(const char *text)
-{
-	json_t *string = json_string(text);
-	char *mended = string ? NULL : mend_utf8(text);
-	if (mended)
-		string = json_string(mended);
-	free(mended);
-	return string;
-}
-
 json_t *json_time(int64_t milliseconds)
 {
 	static const int64_t end_of_9999 = 253402300799999;

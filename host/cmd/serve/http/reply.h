@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "glovebox/glovebox.h"
+#include "host/base/json.h"
 #include "host/cmd/serve/http/http.h"
 
 /* These have no HTTP status of their own. */
@@ -57,8 +58,6 @@ void reply_last_frame(struct request *request);
 int rpc_keepalive_ms(struct request *request);
 uint64_t rpc_timeout_ms(struct request *request);
 
-/* A string from any bytes: what is not UTF-8 becomes U+FFFD. */
-json_t *json_lossy(const char *text);
 /* RFC 3339, from milliseconds since 1970. */
 json_t *json_time(int64_t milliseconds);
 /* The member's text, or NULL if it is no string. */

@@ -133,37 +133,6 @@ bool decode_percents(char *text)
 	return to;
 }
 
-/* 0 if the text does not start with a character. */
-static size_t utf8_length(const unsigned char *text)
-{
-	static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-	if (text[0] < 0x80)
-		return 1;
-	size_t length = text[0] >= 0xf8 ? 0 : text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : text[0] >= 0xc0 ? 2 : 0;
-	uint32_t code = text[0] & 0x7f >> length;
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3f);
-	}
-	return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
-}
-
-char *mend_utf8(const char *text)
-{
-	static const char replacement[] = "\xef\xbf\xbd";
-	char *mended = malloc(strlen(text) * strlen(replacement) + 1), *to = mended;
-	if (!mended)
-		return NULL;
-	while (*text) {
-		size_t length = utf8_length((const unsigned char *)text);
-		to = length ? mempcpy(to, text, length) : stpcpy(to, replacement);
-		text += length ?: 1;
-	}
-	*to = '\0';
-	return mended;
-}
-
 bool parse_sandbox_host(const char *host, uint16_t *port, char *id, size_t id_size)
 {
 	size_t digits = host ? strspn(host, DIGITS) : 0;

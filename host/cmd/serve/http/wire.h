@@ -34,8 +34,6 @@ char *decode_base64(const char *text, size_t *size);
 size_t encode_base64(char *text, const unsigned char *bytes, size_t size);
 /* In place. A stray % stays; %00 is refused. */
 MUST_CHECK bool decode_percents(char *text);
-/* Returns a copy, to be freed, with U+FFFD for each byte that is not UTF-8. */
-char *mend_utf8(const char *text);
 /* Reads "PORT-ID.anything". The id is letters and digits, and fits in id_size with its NUL. */
 MUST_CHECK bool parse_sandbox_host(const char *host, uint16_t *port, char *id, size_t id_size);
 
