@@ -20,8 +20,8 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -MMD -MP
 sources = $(sort $(shell find $(1) \( -name '*.c' -o -name '*.S' \) -not -path 'sentry/vdso/*' 2>/dev/null))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 
-LIB_SOURCES := $(call sources,lib runtime)
-SENTRY_SOURCES := $(call sources,platform fs net sentry)
+LIB_SOURCES := $(call sources,lib)
+SENTRY_SOURCES := $(call sources,runtime platform fs net sentry)
 HOST_SOURCES := $(call sources,host)
 # Each program outside the sentry has a main.c, and takes from these only what it reaches.
 HOST_PARTS := $(BUILD)/obj/host/base/panic.c.o $(BUILD)/host.a $(BUILD)/lib.a

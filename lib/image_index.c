@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/heap.h"
 #include "lib/util.h"
-#include "runtime/charge.h"
 
 #define PAYLOAD_BYTES sizeof(((struct image_block *)0)->bytes)
 

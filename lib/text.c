@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/heap.h"
 #include "lib/util.h"
-#include "runtime/charge.h"
 
 bool text_reserve(struct text *text, size_t size)
 {

@@ -1,5 +1,5 @@
 /*
- * text: a growing, charged byte string. A zeroed one is empty.
+ * text: a growing byte string, in memory from lib/heap.h. A zeroed one is empty.
  *
  * Failure is sticky: once memory runs out, appends do nothing and `failed` is set. Check it at the end.
  */

@@ -1,8 +1,8 @@
 # libglovebox. Its parts are first joined into one object that shows only glovebox_* names, for both of its forms.
 LIBRARY_VERSION := $(shell sed -n 's/^.define GLOVEBOX_VERSION "\(.*\)"/\1/p' include/glovebox/glovebox.h)
 LIBRARY_SONAME := libglovebox.so.0
-LIBRARY_SOURCES := $(call sources,host/client) host/base/descriptor.c host/archive/destination.c host/base/mask.c host/base/problem.c \
-	host/base/state.c $(call sources,host/archive) lib/archive.c lib/message.c
+LIBRARY_SOURCES := $(call sources,host/client) host/base/descriptor.c host/base/mask.c host/base/problem.c \
+	host/base/panic.c host/base/state.c $(call sources,host/archive) lib/archive.c lib/message.c lib/text.c
 OBJCOPY ?= objcopy
 
 all: $(BUILD)/lib/libglovebox.so $(BUILD)/lib/libglovebox.a $(BUILD)/lib/pkgconfig/glovebox.pc
@@ -11,10 +11,10 @@ $(BUILD)/pic/%.o: % | $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) $(HARDENING) $(CFLAGS) -fPIC -fvisibility=hidden -fno-lto -ffunction-sections -c -o $@ $<
 
-# What no public function reaches is dropped, with the names that only it needed.
+# What no public function reaches is dropped.
 $(BUILD)/pic/libglovebox.o: $(call objects,pic,$(LIBRARY_SOURCES)) mk/library.mk
 	$(LD) -r --gc-sections --gc-keep-exported -o $@ $(filter %.o,$^)
-	$(OBJCOPY) --localize-hidden --wildcard --strip-unneeded-symbol='text_*' $@
+	$(OBJCOPY) --localize-hidden $@
 
 $(BUILD)/lib/libglovebox.a: $(BUILD)/pic/libglovebox.o
 	@mkdir -p $(@D)
@@ -37,6 +37,6 @@ $(BUILD)/lib/pkgconfig/glovebox.pc: host/client/glovebox.pc.in include/glovebox/
 
 test-programs: $(BUILD)/tests/library-tests
 
-$(BUILD)/tests/library-tests: $(call objects,asan,tests/support/harness.c $(call sources,tests/library) $(LIBRARY_SOURCES) lib/text.c runtime/charge.c host/base/panic.c)
+$(BUILD)/tests/library-tests: $(call objects,asan,tests/support/harness.c $(call sources,tests/library) $(LIBRARY_SOURCES))
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -o $@ $^

@@ -7,7 +7,6 @@
 #include "lib/log.h"
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
-static bool is_counting = true;
 static void (*on_growth)(void);
 static bool (*reserve_admits)(size_t bytes, size_t left, size_t reserve);
 struct charge_share *(*charge_find_payer)(void);
@@ -24,11 +23,6 @@ static size_t heap_churn; /* bytes allocated or freed since the last audit */
 void charge_set_limit(size_t bytes)
 {
 	usage.limit = MIN(bytes, SIZE_MAX / 2);
-}
-
-void charge_stop_counting(void)
-{
-	is_counting = false;
 }
 
 const struct charge_usage *charge_usage(void)
@@ -188,8 +182,6 @@ static bool heap_has_room(size_t size)
 
 static void *account(void *block)
 {
-	if (!is_counting)
-		return block;
 	size_t size = block ? malloc_usable_size(block) : 0;
 	usage.heap += size;
 	heap_churn += size;
@@ -199,8 +191,6 @@ static void *account(void *block)
 
 static void forget(size_t size)
 {
-	if (!is_counting)
-		return;
 	usage.heap -= size;
 	heap_churn += size;
 	uncharge(size);

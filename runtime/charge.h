@@ -1,12 +1,12 @@
 /*
  * charge: the sandbox's one memory account. Everything is charged before it is made.
  *
- * The sentry allocates through heap_* and the page pool, never with malloc. Outside the sentry no limit is
- * set, so lib/ serves there too.
+ * The sentry allocates through heap_* and the page pool, never with malloc. lib/heap.h declares the rest
+ * of heap_*.
  * Sleeping: never. Kernel thread only.
  */
 #pragma once
-#include "kernel/types.h"
+#include "lib/heap.h"
 
 struct charge_usage {
 	size_t limit, used, peak;
@@ -15,8 +15,6 @@ struct charge_usage {
 };
 
 void charge_set_limit(size_t bytes);
-/* For a host program with threads, before it allocates: heap_* then keep no count, and any thread may call them. */
-void charge_stop_counting(void);
 const struct charge_usage *charge_usage(void);
 /* Within the sandbox's limit, and the payer's if there is one. The reserve is not room. */
 size_t charge_room(void);
@@ -72,14 +70,11 @@ void charge_share_remove(struct charge_share *share, size_t bytes);
 void charge_audit_heap_with(size_t (*footprint)(size_t spare));
 
 /* These return NULL past the limit. */
-MUST_CHECK void *heap_alloc(size_t size); /* zeroed */
-MUST_CHECK void *heap_alloc_raw(size_t size);
+MUST_CHECK void *heap_alloc(size_t size);		/* zeroed */
 MUST_CHECK void *heap_array(size_t count, size_t size); /* zeroed; checks for overflow */
-MUST_CHECK void *heap_resize(void *block, size_t size); /* keeps block on failure; new bytes are not zeroed */
 MUST_CHECK char *heap_strndup(const char *text, size_t most);
 /* Passes the limit rather than fail. Only for the short-lived notes that freeing memory itself needs. */
 void *heap_alloc_overdrawn(size_t size);
-void heap_free(void *block); /* accepts NULL */
 
 static inline void heap_freep(void *pointer)
 {

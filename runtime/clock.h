@@ -16,15 +16,6 @@ ktime_t clock_realtime_offset(void);
 /* About what the monotonic clock showed at a past value of the time-stamp counter. 0 if that is unknown. */
 ktime_t clock_at_ticks(uint64_t ticks);
 
-/* Adds without overflow: a far time becomes NO_DEADLINE. */
-static inline ktime_t ktime_add(ktime_t time, ktime_t duration)
-{
-	ktime_t sum;
-	if (__builtin_add_overflow(time, duration, &sum))
-		return duration > 0 ? NO_DEADLINE : INT64_MIN;
-	return sum;
-}
-
 static inline ktime_t deadline_after(ktime_t duration)
 {
 	return ktime_add(clock_monotonic(), duration);

@@ -1,8 +1,25 @@
-/* lib/'s invariants end here outside the sentry, which spares glovebox the sentry's unwinder. */
+/* What lib/ asks of a program outside the sentry: memory, and a way to end on a broken invariant. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "host/base/problem.h"
+#include "lib/heap.h"
 #include "lib/log.h"
+
+void *heap_alloc_raw(size_t size)
+{
+	return malloc(MAX(size, 1));
+}
+
+void *heap_resize(void *block, size_t size)
+{
+	return realloc(block, MAX(size, 1));
+}
+
+void heap_free(void *block)
+{
+	free(block);
+}
 
 void panic(const char *format, ...)
 {

@@ -2,7 +2,7 @@
  * internal: what libglovebox's files share, and what our own front ends may use beyond its public calls.
  *
  * Functions that take an error follow glovebox.h. The library also runs in other people's programs: it uses no global
- * state, so neither lib/text.h nor runtime/charge.h, and never prints.
+ * state and never prints.
  * Trust: the keeper is believed. The sentry, with which errands talk directly, is not.
  */
 #pragma once

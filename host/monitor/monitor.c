@@ -15,7 +15,6 @@
 #include "host/monitor/internal.h"
 #include "host/monitor/watches.h"
 #include "lib/log.h"
-#include "runtime/clock.h"
 
 /* How long a sentry that is being wound down may take over one step, and over stopping once time is up. */
 #define GRACE_TIME (10 * NS_PER_SEC)

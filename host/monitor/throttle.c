@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "host/monitor/internal.h"
-#include "runtime/clock.h"
 
 #define LOOK_INTERVAL (20 * NS_PER_MS)
 /* An idle sandbox saves up its earnings of at most this long. */

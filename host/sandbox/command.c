@@ -10,7 +10,6 @@
 #include "host/monitor/output.h"
 #include "host/sandbox/environment.h"
 #include "host/sandbox/keeper_internal.h"
-#include "runtime/clock.h"
 
 #define EXIT_KILLED (EXIT_SIGNAL_BASE + SIGKILL)
 #define KNOWN_FLAGS (GLOVEBOX_DETACHED | GLOVEBOX_TERMINAL | GLOVEBOX_FOLLOW_CHILDREN)

@@ -43,6 +43,15 @@ typedef int64_t ktime_t;
 #define NS_PER_MS 1000000L
 #define NS_PER_SEC 1000000000L
 
+/* Adds without overflow: a far time becomes NO_DEADLINE. */
+static inline ktime_t ktime_add(ktime_t time, ktime_t duration)
+{
+	ktime_t sum;
+	if (__builtin_add_overflow(time, duration, &sum))
+		return duration > 0 ? NO_DEADLINE : INT64_MIN;
+	return sum;
+}
+
 /* Results of an interrupted call, with Linux's meanings. The guest never sees them. */
 #define ERESTARTSYS 512		  /* restart unless a handler without SA_RESTART runs */
 #define ERESTARTNOINTR 513	  /* always restart */

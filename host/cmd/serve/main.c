@@ -19,7 +19,6 @@
 #include "host/cmd/serve/state/settings.h"
 #include "host/cmd/serve/state/storage.h"
 #include "lib/log.h"
-#include "runtime/charge.h"
 
 #define LARGE_ALLOCATION (256 * 1024)
 
@@ -103,7 +102,6 @@ static void settle_process(sigset_t *stops)
 	mallopt(M_ARENA_MAX, 2);
 	mallopt(M_MMAP_THRESHOLD, LARGE_ALLOCATION);
 	json_object_seed(0);
-	charge_stop_counting();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	/* As a container's first process we adopt the keepers, which must leave no zombies. */
