@@ -1,8 +1,11 @@
 /* sandbox: what a front end asks for. Everything is borrowed, and must last as long as the monitor. */
 #pragma once
+#include <sched.h>
+
 #include "kernel/types.h"
 
 #define MAX_MOUNTS 64
+#define MAX_WORKSPACES 16
 #define MAX_SERVICES 4
 #define MILLICPUS_PER_CPU 1000
 
@@ -33,7 +36,18 @@ struct sandbox_config {
 	struct guest_user user;
 	struct shared_tree mounts[MAX_MOUNTS]; /* an outer one comes before those inside it */
 	size_t mount_count;
-	bool has_workspaces;
+	struct shared_tree workspaces[MAX_WORKSPACES]; /* in the order given, with a workspace's name as the host */
+	size_t workspace_count;
+	uint64_t workspace_growth; /* of each, in bytes; 0: no limit */
 	struct service *services[MAX_SERVICES];
 	size_t service_count;
 };
+
+/* How many processors the guest sees. */
+static inline uint32_t sandbox_cpus(const struct sandbox_config *config)
+{
+	cpu_set_t cpus;
+	if (config->millicpus)
+		return (config->millicpus + MILLICPUS_PER_CPU - 1) / MILLICPUS_PER_CPU;
+	return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+}

@@ -4,14 +4,25 @@
 #include <string.h>
 #include <unistd.h>
 
+#define NO_OWN_FOLDER "cannot find glovebox's own folder; is /proc mounted?"
+
+bool own_path(char path[PATH_MAX], struct problem *problem)
+{
+	ssize_t size = readlink("/proc/self/exe", path, PATH_MAX - 1);
+	path[size < 0 ? 0 : size] = '\0';
+	return size > 0 || problem_set(problem, NO_OWN_FOLDER);
+}
+
+bool path_beside(const char *file, const char *name, char path[PATH_MAX])
+{
+	size_t length = basename(file) - file;
+	memmove(path, file, length);
+	return snprintf(path + length, PATH_MAX - length, "%s", name) < PATH_MAX - length;
+}
+
 bool sibling_path(const char *name, char path[PATH_MAX], struct problem *problem)
 {
-	ssize_t size = readlink("/proc/self/exe", path, PATH_MAX);
-	char *slash = size > 0 ? memrchr(path, '/', size) : NULL;
-	if (!slash || strlen(name) + 1 >= PATH_MAX - (slash - path))
-		return problem_set(problem, "cannot find glovebox's own folder; is /proc mounted?");
-	memcpy(slash + 1, name, strlen(name) + 1);
-	return true;
+	return own_path(path, problem) && (path_beside(path, name, path) || problem_set(problem, NO_OWN_FOLDER));
 }
 
 int sibling_execute(char **words)

@@ -76,7 +76,7 @@ bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_fol
 		.source = guest_folder,
 		.max_bytes = config->memory_bytes,
 		/* Without these, all that the guest can have made is in its memory. */
-		.may_use_free_space = config->mount_count || config->has_workspaces || config->root,
+		.may_use_free_space = config->mount_count || config->workspace_count || config->root,
 		.written = note_written,
 	};
 	bool complete = download.socket >= 0 && unpack_stream(&options, &download.decoder);

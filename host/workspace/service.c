@@ -16,11 +16,10 @@
 #include "host/workspace/nodes.h"
 #include "host/workspace/requests.h"
 
-#define DEFAULT_GROWTH (16ULL << 30)
 #define DISK_CHECK_INTERVAL (NS_PER_SEC / 2)
 #define MAX_COMMIT_WAIT (120 * NS_PER_SEC)
 
-enum { MAX_WORKSPACES = 16, NS_PER_BYTE = 100 };
+enum { NS_PER_BYTE = 100 };
 
 struct attachment {
 	char *name, *guest_path;
@@ -260,16 +259,12 @@ struct service *workspace_service_create(void)
 		return NULL;
 	self->service.ops = &ops;
 	self->disk_check.ring = check_disk;
-	self->growth = DEFAULT_GROWTH;
 	return &self->service;
 }
 
-bool workspace_service_add(struct service *service, const char *name, const char *guest_path, bool writable,
+static bool add_attachment(struct workspaces *self, const char *name, const char *guest_path, bool writable,
 			   struct problem *problem)
 {
-	struct workspaces *self = workspaces_of(service);
-	if (self->count == MAX_WORKSPACES)
-		return problem_set(problem, "a sandbox can have at most %d workspaces", MAX_WORKSPACES);
 	for (size_t i = 0; i < self->count; i++)
 		if (strcmp(self->all[i].guest_path, guest_path) == 0)
 			return problem_set(problem,
@@ -284,9 +279,14 @@ bool workspace_service_add(struct service *service, const char *name, const char
 	return problem_set(problem, "--workspace: %m");
 }
 
-void workspace_service_limit_growth(struct service *service, uint64_t bytes)
+bool workspace_service_configure(struct service *service, const struct sandbox_config *config, struct problem *problem)
 {
-	workspaces_of(service)->growth = bytes;
+	workspaces_of(service)->growth = config->workspace_growth;
+	for (const struct shared_tree *tree = config->workspaces; tree < config->workspaces + config->workspace_count;
+	     tree++)
+		if (!add_attachment(workspaces_of(service), tree->host, tree->guest, tree->writable, problem))
+			return false;
+	return true;
 }
 
 void workspace_service_set_room(struct service *service, uint64_t bytes)

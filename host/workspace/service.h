@@ -5,15 +5,14 @@
  * committed only when the sentry asks, since only it knows when the changes so far add up to a state of the guest's.
  */
 #pragma once
+#include "host/base/sandbox_config.h"
 #include "host/monitor/service.h"
 
 /* NULL without memory. */
 MUST_CHECK struct service *workspace_service_create(void);
-/* guest_path is absolute, without "." or "..". Nothing is opened until the sandbox starts. */
-MUST_CHECK bool workspace_service_add(struct service *service, const char *name, const char *guest_path, bool writable,
-				      struct problem *problem);
-/* How much more of the host's disk each workspace may come to take. 0 lifts that. */
-void workspace_service_limit_growth(struct service *service, uint64_t bytes);
+/* Call this once, to give it the workspaces and their limit of growth. Nothing is opened until the sandbox starts. */
+MUST_CHECK bool workspace_service_configure(struct service *service, const struct sandbox_config *config,
+					    struct problem *problem);
 /* While the sandbox runs: how much each may grow from now on, within that limit. With 0, files can still be removed. */
 void workspace_service_set_room(struct service *service, uint64_t bytes);
 /* The sandbox's id, for the record of a failed save. It is borrowed. */

@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "host/base/command_line.h"
 #include "host/base/descriptor.h"
 #include "host/client/internal.h"
 #include "host/cmd/glovebox/commands.h"
@@ -21,47 +22,37 @@ struct exec {
 	struct terminal terminal;
 };
 
-/* Takes the option at *words if it is this one, in any spelling that `run` accepts, and moves past it. */
-static bool is_option(char ***words, const char *name, char letter, const char **value)
+static bool take_env(const struct option_use *use)
 {
-	const char *word = **words;
-	bool is_long = word[1] == '-';
-	size_t length = is_long ? strcspn(word, "=") : 2;
-	if (is_long ? length != strlen(name) || memcmp(word, name, length) != 0 : !letter || word[1] != letter)
-		return false;
-	++*words;
-	*value = word[length] ? word + length + (word[length] == '=') : "";
-	if (!word[length] && **words && strncmp(**words, "--", 2) != 0)
-		*value = *(*words)++;
-	return true;
+	return environment_set(use->field, use->value, use->problem);
 }
 
-static bool take_option(struct exec *exec, char ***words, struct problem *problem)
+static bool take_env_file(const struct option_use *use)
 {
-	const char *word = **words, *value = "";
-	int length = (int)strcspn(word, "=");
-	if (is_option(words, "--env", 'e', &value)) {
-		if (*value)
-			return environment_set(&exec->environment, value, problem);
-	} else if (is_option(words, "--env-file", 0, &value)) {
-		if (*value)
-			return environment_load(&exec->environment, value, problem);
-	} else if (is_option(words, "--workdir", 'w', &value)) {
-		exec->command.workdir = value;
-	} else if (is_option(words, "--user", 'u', &value)) {
-		exec->command.user = value;
-	} else {
-		return problem_set(problem, "exec has no option %.*s; " USAGE, length, word);
-	}
-	return *value || problem_set(problem, "%.*s needs a value", length, word);
+	return environment_load(use->field, use->value, use->problem);
 }
+
+static bool refuse(const struct option_use *use)
+{
+	return problem_set(use->problem, use->spec ? "%.*s needs a value" : "exec has no option %.*s; " USAGE,
+			   use->length, use->word);
+}
+
+static const struct option_spec specs[] = {
+	{"env", 'e', "NAME[=VALUE]", .take = take_env, offsetof(struct exec, environment)},
+	{"env-file", 0, "FILE", .take = take_env_file, offsetof(struct exec, environment)},
+	{"workdir", 'w', "DIR", .take = take_text, offsetof(struct exec, command.workdir)},
+	{"user", 'u', "USER", .take = take_text, offsetof(struct exec, command.user)},
+	{0},
+};
+static const struct option_table table = {specs, SYNTAX_GNU, refuse};
 
 static bool parse(struct exec *exec, char **words, struct problem *problem)
 {
 	while (*words && strcmp(*words, "--") != 0 && (**words == '-' || !exec->id)) {
 		if (**words != '-')
 			exec->id = *words++;
-		else if (!take_option(exec, &words, problem))
+		else if (!option_take(&table, &words, &(struct option_use){exec, problem}))
 			return false;
 	}
 	words += *words && strcmp(*words, "--") == 0;

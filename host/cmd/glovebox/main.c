@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "control/keeper.h"
+#include "host/base/command_line.h"
 #include "host/base/sibling.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/cmd/glovebox/doctor.h"
@@ -79,11 +80,6 @@ static unsigned settle_process(void)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	return fill_closed_streams();
-}
-
-static bool asks_for_help(const char *word)
-{
-	return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
 }
 
 static int command_run(char **words)

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "host/base/sibling.h"
 #include "host/client/internal.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/workspace/workspace.h"
@@ -28,10 +29,11 @@ static int flush_output(void)
 
 int command_create(char **words, unsigned closed_streams)
 {
-	char self[PATH_MAX] = "";
+	char self[PATH_MAX];
+	struct problem problem = {0};
 	struct glovebox_error error;
-	if (readlink("/proc/self/exe", self, sizeof self - 1) < 0) {
-		tell_user("cannot find glovebox's own folder; is /proc mounted?");
+	if (!own_path(self, &problem)) {
+		tell_user("%s", problem.line);
 		return EXIT_GLOVEBOX_FAILED;
 	}
 	struct glovebox *sandbox =

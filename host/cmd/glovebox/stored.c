@@ -8,18 +8,12 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "host/base/command_line.h"
 #include "host/base/descriptor.h"
 #include "host/base/text_file.h"
 #include "host/workspace/copy.h"
 #include "host/workspace/secrets.h"
 #include "lib/log.h"
-
-struct action {
-	const char *name, *operands;
-	size_t least, most; /* operands */
-	bool (*run)(char **operands, struct problem *problem);
-	const char *help;
-};
 
 static bool create(char **operands, struct problem *problem)
 {
@@ -150,40 +144,13 @@ static const struct action secret_actions[] = {
 	{0},
 };
 
-static bool print_help(const char *command, const struct action *actions)
-{
-	puts("Usage:");
-	for (; actions->name; actions++)
-		printf("  glovebox %s %s%-*s%s\n", command, actions->name, 20 - (int)strlen(actions->name),
-		       actions->operands, actions->help);
-	return true;
-}
-
-static bool dispatch(const char *command, const struct action *actions, char **words, struct problem *problem)
-{
-	size_t count = 0;
-	for (; words[count]; count++)
-		if (strcmp(words[count], "--help") == 0 || strcmp(words[count], "-h") == 0)
-			return print_help(command, actions);
-	for (; count && actions->name; actions++) {
-		if (strcmp(words[0], actions->name) != 0)
-			continue;
-		if (count - 1 < actions->least || count - 1 > actions->most)
-			return problem_set(problem, "write: glovebox %s %s%s", command, actions->name,
-					   actions->operands);
-		return actions->run(words + 1, problem);
-	}
-	if (count)
-		return problem_set(problem, "unknown command '%s %.*s'; see 'glovebox %s --help'", command,
-				   (int)strcspn(words[0], "="), words[0], command);
-	return problem_set(problem, "nothing to do; see 'glovebox %s --help'", command);
-}
-
 static int run(const char *command, const struct action *actions, char **words)
 {
 	struct problem problem = {0};
 	signal(SIGXFSZ, SIG_IGN);
-	if (dispatch(command, actions, words, &problem) &&
+	const struct action *action =
+		action_choose(&(struct action_table){command, actions, "Usage:", 20}, words, &problem);
+	if ((action ? action->run(words + 1, &problem) : !problem.exit_code) &&
 	    (fflush(stdout) == 0 || problem_set(&problem, "cannot write to standard output: %m")))
 		return EXIT_SUCCESS;
 	tell_user("%s", problem.line);

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "host/base/command_line.h"
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
 #include "host/image/image.h"
@@ -121,41 +122,26 @@ static bool command_remove(char **words, struct problem *problem)
 	return removed;
 }
 
-static const struct command {
-	const char *name, *usage, *help;
-	int fewest, most;
-	bool (*run)(char **words, struct problem *problem);
-} commands[] = {
-	{"import", "import NAME SOURCE", "from a folder, a tar, 'docker save' or an OCI layout; - is standard input", 2,
-	 2, command_import},
-	{"pull", "pull REF", "from a registry, through skopeo; REF becomes the name", 1, 1, command_pull},
-	{"ls", "ls", "list the images", 0, 0, command_list},
-	{"rm", "rm NAME...", "remove images; sandboxes that run keep theirs", 1, INT_MAX, command_remove},
+static const struct action actions[] = {
+	{"import", " NAME SOURCE", 2, 2, command_import,
+	 "from a folder, a tar, 'docker save' or an OCI layout; - is standard input"},
+	{"pull", " REF", 1, 1, command_pull, "from a registry, through skopeo; REF becomes the name"},
+	{"ls", "", 0, 0, command_list, "list the images"},
+	{"rm", " NAME...", 1, SIZE_MAX, command_remove, "remove images; sandboxes that run keep theirs"},
+	{0},
 };
 
-static bool print_help(void)
+static bool obey(char **words, struct problem *problem)
 {
-	printf("Keeps root filesystems for 'glovebox run --image NAME'.\n\nUsage:\n");
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		printf("  glovebox image %-21s%s\n", commands[i].usage, commands[i].help);
-	return true;
-}
-
-static bool obey(char **words, int count, struct problem *problem)
-{
-	for (int i = 0; i < count; i++)
-		if (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0)
-			return print_help();
-	for (const struct command *command = commands; count && command < commands + ARRAY_SIZE(commands); command++) {
-		if (strcmp(words[0], command->name) != 0)
-			continue;
-		if (count - 1 < command->fewest || count - 1 > command->most)
-			return problem_set(problem, "write: glovebox image %s", command->usage);
-		bool done = command->run(words + 1, problem);
-		store_sweep();
-		return done;
-	}
-	return problem_set(problem, "'glovebox image' needs import, pull, ls or rm; see 'glovebox image --help'");
+	static const struct action_table table = {
+		"image", actions, "Keeps root filesystems for 'glovebox run --image NAME'.\n\nUsage:", 21,
+		"'glovebox image' needs import, pull, ls or rm"};
+	const struct action *action = action_choose(&table, words, problem);
+	if (!action)
+		return !problem->exit_code;
+	bool done = action->run(words + 1, problem);
+	store_sweep();
+	return done;
 }
 
 int main(int argc, char **argv)
@@ -166,7 +152,7 @@ int main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	struct problem problem = {0};
-	if (state_anchor(&problem) && obey(argv + 1, argc - 1, &problem) &&
+	if (state_anchor(&problem) && obey(argv + (argc > 0), &problem) &&
 	    (fflush(stdout) == 0 || problem_set(&problem, "cannot write to standard output: %m")))
 		return EXIT_SUCCESS;
 	tell_user("%s", problem.line);

@@ -4,19 +4,13 @@
  * A command returns its exit status. If it sets the problem, that is reported as runc would, and the status is 1.
  */
 #pragma once
+#include "host/base/command_line.h"
 #include "host/container/container.h"
 
-struct flag {
-	const char *name;
-	char letter;
-	const char *argument; /* its name in the help; NULL for a switch */
-	const char *help;     /* NULL: it is accepted for runc's sake, and changes nothing */
-};
-
-/* Flags as Go reads them: one dash or two, a value after "=" or in the next word, and no abbreviations. */
+/* What was given of a table of flags, which are spelled as Go reads them. */
 struct parsed_flags {
-	const struct flag *table; /* ends with a NULL name */
-	json_t *values;		  /* for each name that was given, a list of strings */
+	const struct option_spec *table;
+	json_t *values; /* for each name that was given, a list of strings */
 };
 
 /* Takes flags off the front of *words, which ends with NULL. */
@@ -25,7 +19,6 @@ MUST_CHECK bool flags_parse(struct parsed_flags *flags, char ***words, struct pr
 const char *flag_value(const struct parsed_flags *flags, const char *name);
 json_t *flag_values(const struct parsed_flags *flags, const char *name);
 bool flag_is_on(const struct parsed_flags *flags, const char *name);
-void flags_print(const struct flag *table);
 
 struct call {
 	struct container_runtime runtime;
@@ -37,7 +30,7 @@ struct call {
 
 struct command {
 	const char *name, *operands, *summary;
-	const struct flag *flags;
+	const struct option_spec *flags;
 	int least_operands, max_operands;
 	int (*run)(struct call *call);
 };

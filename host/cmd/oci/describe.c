@@ -80,7 +80,7 @@ static int run_features(struct call *call)
 			  JSON_INDENT(4));
 }
 
-static const struct flag spec_flags[] = {{"bundle", 'b', "DIR", "where to write it (the working folder)"}, {0}};
+static const struct option_spec spec_flags[] = {{"bundle", 'b', "DIR", "where to write it (the working folder)"}, {0}};
 
 const struct command spec_command = {"spec", "", "Write a config.json to start from", spec_flags, 0, 0, run_spec};
 const struct command features_command = {"features", "",	  "Print what a configuration may use", NULL, 0,

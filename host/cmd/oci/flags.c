@@ -1,37 +1,27 @@
-#include <stdio.h>
 #include <string.h>
 
 #include "host/cmd/oci/command.h"
 
-static const struct flag *find_flag(const struct flag *table, const char *name, size_t length)
+static bool refuse(const struct option_use *use)
 {
-	for (; table && table->name; table++)
-		if ((length == 1 && *name == table->letter) ||
-		    (strlen(table->name) == length && strncmp(table->name, name, length) == 0))
-			return table;
-	return NULL;
+	return problem_set(use->problem,
+			   use->spec ? "flag needs an argument: %.*s"
+				     : "flag provided but not defined: %.*s; see --help",
+			   use->length, use->word);
 }
 
 bool flags_parse(struct parsed_flags *flags, char ***words, struct problem *problem)
 {
 	flags->values = flags->values ?: json_object();
-	while (**words && (**words)[0] == '-' && (**words)[1]) {
-		const char *word = *(*words)++, *name = word + (word[1] == '-' ? 2 : 1), *end = strchrnul(name, '=');
-		if (!*name)
-			break;
-		const struct flag *flag = find_flag(flags->table, name, end - name);
-		if (!flag)
-			return problem_set(problem, "flag provided but not defined: %.*s; see --help",
-					   (int)(end - word), word);
-		if (flag->argument && !*end && !**words)
-			return problem_set(problem, "flag needs an argument: %s", word);
-		const char *value = *end ? end + 1 : flag->argument ? *(*words)++ : "true";
-		if (!flag->argument && strcmp(value, "true") != 0 && strcmp(value, "false") != 0)
-			return problem_set(problem, "--%s: expected true or false", flag->name);
-		if (!flag_values(flags, flag->name))
-			json_object_set_new(flags->values, flag->name, json_array());
-		json_array_append_new(flag_values(flags, flag->name), json_string_nocheck(value));
+	while (is_option(**words)) {
+		struct option_use use = {.problem = problem};
+		if (!option_take(&(struct option_table){flags->table, SYNTAX_GO, refuse}, words, &use))
+			return false;
+		if (!flag_values(flags, use.spec->name))
+			json_object_set_new(flags->values, use.spec->name, json_array());
+		json_array_append_new(flag_values(flags, use.spec->name), json_string_nocheck(use.value));
 	}
+	*words += **words && strcmp(**words, "--") == 0;
 	return true;
 }
 
@@ -50,14 +40,4 @@ const char *flag_value(const struct parsed_flags *flags, const char *name)
 bool flag_is_on(const struct parsed_flags *flags, const char *name)
 {
 	return strcmp(flag_value(flags, name) ?: "", "true") == 0;
-}
-
-void flags_print(const struct flag *table)
-{
-	for (; table && table->name; table++) {
-		char spelling[64];
-		snprintf(spelling, sizeof spelling, "%c%c%c --%s %s", table->letter ? '-' : ' ', table->letter ?: ' ',
-			 table->letter ? ',' : ' ', table->name, table->argument ?: "");
-		printf("  %-34s %s\n", spelling, table->help ?: "accepted, and changes nothing");
-	}
 }

@@ -279,15 +279,15 @@ static int run_exec(struct call *call)
 #define BUNDLE_FLAGS \
 	{"bundle", 'b', "DIR", "the folder with config.json (the working folder)"}, {"no-pivot"}, {"no-new-keyring"}
 
-static const struct flag create_flags[] = {BUNDLE_FLAGS, PROCESS_FLAGS, {0}};
-static const struct flag run_flags[] = {
+static const struct option_spec create_flags[] = {BUNDLE_FLAGS, PROCESS_FLAGS, {0}};
+static const struct option_spec run_flags[] = {
 	BUNDLE_FLAGS, PROCESS_FLAGS,
 	{"detach", 'd', NULL, "return once it has started"},
 	{"keep", 0, NULL, "do not delete it when it ends"},
 	{"no-subreaper"},
 	{0},
 };
-static const struct flag exec_flags[] = {
+static const struct option_spec exec_flags[] = {
 	PROCESS_FLAGS,
 	{"process", 'p', "FILE", "an OCI process object, in place of the command and the flags below"},
 	{"detach", 'd', NULL, "return once it has started"},

@@ -88,9 +88,9 @@ static int run_update(struct call *call)
 	return !ok;
 }
 
-static const struct flag kill_flags[] = {{"all", 'a', NULL, "signal every process of the container"}, {0}};
-static const struct flag delete_flags[] = {{"force", 'f', NULL, "kill it if it is running"}, {0}};
-static const struct flag update_flags[] = {
+static const struct option_spec kill_flags[] = {{"all", 'a', NULL, "signal every process of the container"}, {0}};
+static const struct option_spec delete_flags[] = {{"force", 'f', NULL, "kill it if it is running"}, {0}};
+static const struct option_spec update_flags[] = {
 	{"resources", 'r', "FILE", "an OCI resources object, or - for standard input, in place of the flags below"},
 	{"memory", 0, "SIZE", "the memory limit; -1 lifts it"},
 	{"memory-reservation", 0, "SIZE", "the host's soft limit"},

@@ -20,7 +20,7 @@ static const struct command *const commands[] = {
 	&resume_command, &update_command, &events_command, &spec_command,  &features_command,
 };
 
-static const struct flag global_flags[] = {
+static const struct option_spec global_flags[] = {
 	{"root", 0, "DIR", "where containers' state is kept (" DEFAULT_ROOT ")"},
 	{"platform", 0, "NAME", "trap, ptrace or kvm, for new pods ($GLOVEBOX_PLATFORM, else trap)"},
 	{"log", 0, "FILE", "also append errors to this file"},
@@ -60,7 +60,7 @@ static int print_help(const struct command *command)
 	if (command) {
 		printf("Usage: glovebox-oci [GLOBAL FLAGS] %s [FLAGS] %s\n%s.\n\n", command->name, command->operands,
 		       command->summary);
-		flags_print(command->flags);
+		option_print_help(stdout, command->flags, 4, 30);
 		return EXIT_SUCCESS;
 	}
 	printf("Usage: glovebox-oci [GLOBAL FLAGS] COMMAND [FLAGS] [ID]\nRuns OCI bundles in sandboxes, with runc's "
@@ -68,7 +68,7 @@ static int print_help(const struct command *command)
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
 	printf("\n");
-	flags_print(global_flags);
+	option_print_help(stdout, global_flags, 4, 30);
 	return EXIT_SUCCESS;
 }
 
@@ -87,7 +87,7 @@ static const struct command *find_command(const char *name, struct problem *prob
 /* Flags may follow the id too, unless what follows it is another program's command line. */
 static int run(const struct command *command, char **words, struct call *call)
 {
-	if (*words && (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0))
+	if (asks_for_help(*words))
 		return print_help(command);
 	call->flags.table = command->flags;
 	if (!flags_parse(&call->flags, &words, &call->problem))

@@ -174,10 +174,10 @@ static int run_events(struct call *call)
 	return EXIT_FAILURE;
 }
 
-static const struct flag list_flags[] = {
+static const struct option_spec list_flags[] = {
 	{"format", 'f', "FORMAT", "table or json"}, {"quiet", 'q', NULL, "only the ids"}, {0}};
-static const struct flag ps_flags[] = {{"format", 'f', "FORMAT", "table or json"}, {0}};
-static const struct flag events_flags[] = {
+static const struct option_spec ps_flags[] = {{"format", 'f', "FORMAT", "table or json"}, {0}};
+static const struct option_spec events_flags[] = {
 	{"interval", 0, "TIME", "how often to print the figures (5s)"},
 	{"stats", 0, NULL, "print them once, and exit"},
 	{0},

@@ -1,6 +1,5 @@
 /* containerd-shim-glovebox-v2: the commands that containerd runs. */
 #include <fcntl.h>
-#include <getopt.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "glovebox/glovebox.h"
+#include "host/base/command_line.h"
 #include "host/base/descriptor.h"
 #include "host/cmd/shim/address.h"
 #include "host/cmd/shim/bundle.h"
@@ -27,6 +27,7 @@ static const char usage[] = "Usage: " PROGRAM " -namespace NAME -address SOCKET 
 
 struct invocation {
 	const char *namespace, *daemon, *id, *bundle;
+	bool wants_version, wants_info, wants_help;
 	char root[PATH_MAX];
 };
 
@@ -120,59 +121,55 @@ static bool run_command(const char *command, struct invocation *call, struct pro
 	return starts ? start(call, problem) : clean_up(call, problem);
 }
 
-static bool run(int count, char **words, struct problem *problem)
+static bool refuse(const struct option_use *use)
 {
-	static const struct option flags[] = {
-		{"namespace", required_argument, NULL, 'n'},
-		{"address", required_argument, NULL, 'a'},
-		{"id", required_argument, NULL, 'i'},
-		{"bundle", required_argument, NULL, 'b'},
-		{"publish-binary", required_argument, NULL, 0},
-		{"debug", optional_argument, NULL, 0},
-		{"v", no_argument, NULL, 'v'},
-		{"version", no_argument, NULL, 'v'},
-		{"info", no_argument, NULL, 'I'},
-		{"help", no_argument, NULL, 'h'},
-		{0},
-	};
+	return problem_set(use->problem, "%s is not a flag, or lacks its value; see " PROGRAM " -help", use->word);
+}
+
+static const struct option_spec flags[] = {
+	{"namespace", 'n', "NAME", .take = take_text, offsetof(struct invocation, namespace)},
+	{"address", 'a', "SOCKET", .take = take_text, offsetof(struct invocation, daemon)},
+	{"id", 0, "ID", .take = take_text, offsetof(struct invocation, id)},
+	{"bundle", 'b', "DIR", .take = take_text, offsetof(struct invocation, bundle)},
+	{"publish-binary", 'p', "PATH"},
+	{"debug", 'd'},
+	{"version", 'v', .take = take_switch, offsetof(struct invocation, wants_version)},
+	{"info", .take = take_switch, offsetof(struct invocation, wants_info)},
+	{"help", 'h', .take = take_switch, offsetof(struct invocation, wants_help)},
+	{0},
+};
+
+/* Flags may follow the command too. */
+static bool run(char **words, struct problem *problem)
+{
+	static const struct option_table table = {flags, SYNTAX_GO, refuse};
 	struct invocation call = {"", "", "", ""};
-	opterr = 0;
-	for (int flag; (flag = getopt_long_only(count, words, "", flags, NULL)) != -1;) {
-		switch (flag) {
-		case 'n':
-			call.namespace = optarg;
-			break;
-		case 'a':
-			call.daemon = optarg;
-			break;
-		case 'i':
-			call.id = optarg;
-			break;
-		case 'b':
-			call.bundle = optarg;
-			break;
-		case 'v':
-			return puts(PROGRAM " " GLOVEBOX_VERSION) >= 0;
-		case 'I':
-			return print_info(problem);
-		case 'h':
-			return fputs(usage, stdout) >= 0;
-		case '?':
-			return problem_set(problem, "%s is not a flag, or lacks its value; see " PROGRAM " -help",
-					   words[optind - 1]);
-		default:
-			break;
+	const char *command = NULL;
+	size_t command_count = 0;
+	while (*words) {
+		if (!is_option(*words)) {
+			if (strcmp(*words, "--") != 0 && !command_count++)
+				command = *words;
+			words++;
+		} else if (!option_take(&table, &words, &(struct option_use){&call, problem})) {
+			return false;
 		}
+		if (call.wants_version)
+			return puts(PROGRAM " " GLOVEBOX_VERSION) >= 0;
+		if (call.wants_info)
+			return print_info(problem);
+		if (call.wants_help)
+			return fputs(usage, stdout) >= 0;
 	}
-	if (optind != count - 1)
+	if (command_count != 1)
 		return problem_set(problem, "containerd runs this program; see " PROGRAM " -help");
-	return run_command(words[optind], &call, problem);
+	return run_command(command, &call, problem);
 }
 
 int main(int count, char **words)
 {
 	struct problem problem = {0};
-	if (run(count, words, &problem))
+	if (run(words + (count > 0), &problem))
 		return EXIT_SUCCESS;
 	tell_user("%s", problem.line);
 	return EXIT_FAILURE;

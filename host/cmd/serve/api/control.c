@@ -40,9 +40,9 @@ static json_t *describe(struct hosted *sandbox)
 		"{ss ss ss ss ss so so so sI sI sI sO* sO* sO* sO* s{ss sb}}", "sandboxID", sandbox->id, "templateID",
 		sandbox->template_name, "clientID", "glovebox", "envdVersion", AGENT_VERSION, "state", "running",
 		"domain", json_lossy(serve_settings.domain), "startedAt", json_time(sandbox->started_ms), "endAt",
-		json_time(sandbox->end_ms), "cpuCount", (json_int_t)serve_settings.sandbox_cpus, "memoryMB",
-		(json_int_t)(serve_settings.sandbox_memory >> MEBIBYTE_BITS), "diskSizeMB",
-		(json_int_t)(serve_settings.sandbox_disk >> MEBIBYTE_BITS), "metadata",
+		json_time(sandbox->end_ms), "cpuCount", (json_int_t)sandbox_cpus(&serve_settings.options.sandbox),
+		"memoryMB", (json_int_t)(serve_settings.options.sandbox.memory_bytes >> MEBIBYTE_BITS), "diskSizeMB",
+		(json_int_t)(serve_settings.options.sandbox.disk_bytes >> MEBIBYTE_BITS), "metadata",
 		json_is_object(metadata) ? metadata : NULL, "volumeMounts", json_is_array(mounts) ? mounts : NULL,
 		"network", json_is_object(sandbox->network) ? sandbox->network : NULL, "allowInternetAccess",
 		sandbox->internet_access, "lifecycle", "onTimeout", "kill", "autoResume", false);
@@ -125,12 +125,15 @@ static void set_network(struct request *request)
 static json_t *describe_sample(const struct sample *sample, const struct sample *before)
 {
 	double busy_ms = (double)(sample->cpu_ns - MIN(before->cpu_ns, sample->cpu_ns)) / 1e6;
-	double share = busy_ms / (double)MAX(sample->at_ms - before->at_ms, 1) / (double)serve_settings.sandbox_cpus;
+	double share = busy_ms / (double)MAX(sample->at_ms - before->at_ms, 1) /
+		       (double)sandbox_cpus(&serve_settings.options.sandbox);
 	return json_pack("{so sI sI sf sI sI si sI sI}", "timestamp", json_time(sample->at_ms), "timestampUnix",
-			 (json_int_t)(sample->at_ms / 1000), "cpuCount", (json_int_t)serve_settings.sandbox_cpus,
-			 "cpuUsedPct", 100 * MIN(share, 1), "memUsed", (json_int_t)sample->memory_bytes, "memTotal",
-			 (json_int_t)serve_settings.sandbox_memory, "memCache", 0, "diskUsed",
-			 (json_int_t)sample->disk_bytes, "diskTotal", (json_int_t)serve_settings.sandbox_disk);
+			 (json_int_t)(sample->at_ms / 1000), "cpuCount",
+			 (json_int_t)sandbox_cpus(&serve_settings.options.sandbox), "cpuUsedPct", 100 * MIN(share, 1),
+			 "memUsed", (json_int_t)sample->memory_bytes, "memTotal",
+			 (json_int_t)serve_settings.options.sandbox.memory_bytes, "memCache", 0, "diskUsed",
+			 (json_int_t)sample->disk_bytes, "diskTotal",
+			 (json_int_t)serve_settings.options.sandbox.disk_bytes);
 }
 
 static void get_metrics(struct request *request)

@@ -1,5 +1,4 @@
 /* Making a sandbox from a request and the operator's options. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,47 +12,36 @@
 
 #define DEFAULT_TEMPLATE "base"
 #define STOCK_USER "user"
+#define BAD_ORDER \
+	"the sandbox could not be made; check its envVars, and that each volume is free and mounted once, " \
+	"at a path of its own below /"
 /* The oldest that is known to send allowPublicTraffic only when asked to. */
 #define EXACT_PYTHON_SDK "2.68.1"
 
-static bool add_option(struct words *options, const char *name, const char *value, struct problem *problem)
+/* options is a copy of the operator's. Without an image, commands run as the user that E2B's sandboxes have. */
+static struct glovebox *start_sandbox(struct run_options *options, struct glovebox_error *error,
+				      struct problem *problem)
 {
-	return words_add(options, problem, "%s", name) && words_add(options, problem, "%s", value);
-}
-
-static bool add_operator_options(struct words *options, const char *image, struct problem *problem)
-{
-	bool ok = true;
-	for (size_t i = 0; ok && i < serve_settings.sandbox_options.count; i++)
-		ok = words_add(options, problem, "%s", serve_settings.sandbox_options.all[i]);
-	if (image)
-		return ok && add_option(options, "--image", image, problem);
-	return ok && (serve_settings.names_user || serve_settings.names_image ||
-		      add_option(options, "--user", STOCK_USER, problem));
-}
-
-static struct glovebox *start_sandbox(const struct words *options, struct glovebox_error *error)
-{
-	return glovebox_create(&(struct glovebox_config){sizeof(struct glovebox_config), (const char **)options->all},
-			       error);
+	struct words words = {0};
+	struct glovebox *sandbox = NULL;
+	if (!options->user && !options->image)
+		options->user = STOCK_USER;
+	if (options_to_words(options, &words, problem))
+		sandbox = glovebox_create(
+			&(struct glovebox_config){sizeof(struct glovebox_config), (const char **)words.all}, error);
+	words_free(&words);
+	return sandbox;
 }
 
 bool try_sandbox_options(struct problem *problem)
 {
-	struct words options = {0};
+	struct run_options options = serve_settings.options;
 	struct glovebox_error error = {0};
-	struct glovebox_info info = {.size = sizeof info};
-	struct glovebox_usage usage = {.size = sizeof usage};
-	struct glovebox *trial = add_operator_options(&options, NULL, problem) ? start_sandbox(&options, &error) : NULL;
-	bool ok = trial && glovebox_info(trial, &info, &error) == 0 && glovebox_usage(trial, &usage, &error) == 0;
-	glovebox_close(trial);
-	words_free(&options);
-	serve_settings.sandbox_memory = info.memory_limit;
-	serve_settings.sandbox_disk = info.disk_limit;
-	serve_settings.sandbox_cpus = usage.cpus;
-	if (ok && serve_settings.max_memory && serve_settings.max_memory < info.memory_limit)
-		return problem_set(problem, "--max-memory is less than one sandbox's --memory; change either");
-	return ok || problem_set(problem, "%s", error.message);
+	struct glovebox *sandbox = start_sandbox(&options, &error, problem);
+	if (!sandbox)
+		return problem_set(problem, "%s", error.message);
+	glovebox_close(sandbox);
+	return true;
 }
 
 bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds)
@@ -102,7 +90,7 @@ static bool find_template(struct request *request, const char *name, struct imag
 			   "there is no template '%s'; the operator adds one with 'glovebox image import'", name);
 }
 
-static bool add_request_options(struct request *request, struct hosted *sandbox, struct words *options,
+static bool add_request_options(struct request *request, struct hosted *sandbox, struct run_options *options,
 				struct problem *problem)
 {
 	const json_t *order = sandbox->order;
@@ -111,7 +99,7 @@ static bool add_request_options(struct request *request, struct hosted *sandbox,
 	size_t index;
 	json_object_foreach(json_object_get(order, "envVars"), name, value)
 	{
-		if (!words_add(options, problem, "--env=%s=%s", name, json_string_value(value)))
+		if (!words_add(&options->environment, problem, "%s=%s", name, json_string_value(value)))
 			return false;
 	}
 	json_array_foreach(json_object_get(order, "volumeMounts"), index, value)
@@ -122,21 +110,27 @@ static bool add_request_options(struct request *request, struct hosted *sandbox,
 			return reply_error(request, 400, "a volume's path must be absolute, and hold no ':'");
 		if (!find_free_volume(request, json_text_at(value, "name"), id) ||
 		    !words_add(&sandbox->volumes, problem, "%s", id) ||
-		    !words_add(options, problem, "--workspace=" VOLUME_PREFIX "%s:%s:rw", id, path))
+		    !words_add(&options->kept, problem, "%s", VOLUME_WORKSPACE(id)))
 			return false;
+		if (!options_add_workspace(options, (struct shared_tree){words_last(&options->kept), path, true},
+					   problem))
+			return reply_host_failure(request, 400, BAD_ORDER, problem->line);
 	}
-	return words_add(options, problem, "--workspace-growth=%" PRIu64, serve_settings.volume_growth);
+	return true;
 }
 
 static bool start_for_request(struct request *request, struct hosted *sandbox, const struct image_version *image)
 {
-	struct words options = {0};
+	struct run_options options = serve_settings.options;
 	struct problem problem = {0};
 	struct glovebox_error error = {0};
-	if (add_operator_options(&options, image->is_held ? sandbox->template_name : NULL, &problem) &&
-	    add_request_options(request, sandbox, &options, &problem))
-		sandbox->handle = start_sandbox(&options, &error);
-	words_free(&options);
+	options.kept = (struct words){0};
+	if (image->is_held)
+		options.image = sandbox->template_name;
+	if (add_request_options(request, sandbox, &options, &problem))
+		sandbox->handle = start_sandbox(&options, &error, &problem);
+	words_free(&options.environment);
+	words_free(&options.kept);
 	/* Another request may have taken or removed a volume since it was found free. */
 	const json_t *mounts = json_object_get(sandbox->order, "volumeMounts");
 	for (size_t i = 0; !sandbox->handle && !request->status && i < sandbox->volumes.count; i++)
@@ -146,11 +140,7 @@ static bool start_for_request(struct request *request, struct hosted *sandbox, c
 		return false;
 	if (error.code == EINVAL &&
 	    (sandbox->volumes.count || json_object_size(json_object_get(sandbox->order, "envVars"))))
-		return reply_host_failure(
-			request, 400,
-			"the sandbox could not be made; check its envVars, and that each volume is free and "
-			"mounted once, at a path of its own below /",
-			error.message);
+		return reply_host_failure(request, 400, BAD_ORDER, error.message);
 	if (!sandbox->handle)
 		return reply_host_failure(request, 500, "the sandbox could not be made",
 					  error.code ? error.message : problem.line);

@@ -152,7 +152,7 @@ static void run(struct request *request, const json_t *body, struct glovebox_com
 	struct glovebox_error error;
 	json_t *config = json_object_get(body, "process");
 	bool names_folder = *(json_text_at(config, "cwd") ?: "");
-	if (!names_folder && serve_settings.names_workdir)
+	if (!names_folder && serve_settings.options.has_workdir)
 		order->workdir = NULL;
 	AUTO_CLOSE int listener = -1;
 	struct hosted_command *command =

@@ -35,7 +35,7 @@ const char *bearer_token(struct request *request);
 
 /* create.c */
 void create_sandbox(struct request *request);
-/* Makes and ends one sandbox with the operator's options, and notes its limits in the settings. */
+/* Makes and ends one sandbox with the operator's options, so that what the host cannot give shows at the start. */
 MUST_CHECK bool try_sandbox_options(struct problem *problem);
 /* Reads a request's "timeout", if it has one. False after an error. */
 bool take_lifetime(struct request *request, const json_t *body, uint64_t *seconds);

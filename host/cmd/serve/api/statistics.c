@@ -85,7 +85,7 @@ static void print_metrics(FILE *out, const struct tenant *tenant)
 	print_metric(out, "sandboxes_created_total", "counter", "Sandboxes made", totals.created);
 	print_metric(out, "sandboxes_failed_total", "counter", "Sandboxes that crashed or lost data", totals.failed);
 	print_metric(out, "memory_reserved_bytes", "gauge", "The sandboxes' memory limits together",
-		     totals.running * serve_settings.sandbox_memory);
+		     totals.running * serve_settings.options.sandbox.memory_bytes);
 	print_metric(out, "memory_used_bytes", "gauge", "What they used when last sampled", totals.memory_bytes);
 	print_metric(out, "connections", "gauge", "Open connections",
 		     tenant ? share_held(tenant, SHARE_REQUESTS) : http_connection_count());

@@ -157,7 +157,7 @@ int hosted_destroy(struct hosted *sandbox, struct glovebox_error *error)
 	int result = glovebox_destroy(sandbox->handle, NULL, error);
 	stop_counting(sandbox);
 	measure_volumes(sandbox);
-	return sandbox->volumes.count || serve_settings.names_workspace ? result : 0;
+	return sandbox->volumes.count || serve_settings.options.sandbox.workspace_count ? result : 0;
 }
 
 void hosted_take_sample(struct hosted *sandbox)
@@ -174,7 +174,7 @@ void hosted_take_sample(struct hosted *sandbox)
 		(struct sample){realtime_ms(), usage.cpu_ns, usage.memory_bytes, usage.disk_bytes};
 	/* The sentry is not believed past its limit. It and the keeper count as one more process. */
 	if (sandbox->is_counted)
-		charge_use(sandbox, MIN(usage.memory_bytes, serve_settings.sandbox_memory),
+		charge_use(sandbox, MIN(usage.memory_bytes, serve_settings.options.sandbox.memory_bytes),
 			   (usage.processes + 1ULL) * HOST_TASKS_PER_PROCESS);
 	pthread_mutex_unlock(&sandbox->lock);
 }

@@ -1,8 +1,6 @@
 /* settings: the command line of `glovebox serve`. It is read once, before there are threads. */
 #pragma once
-#include <stdio.h>
-
-#include "host/base/words.h"
+#include "host/sandbox/options.h"
 
 /* For a number whose default is not a number. */
 #define NOT_GIVEN UINT64_MAX
@@ -15,10 +13,8 @@ struct serve_settings {
 	bool help, public_ports; /* for a sandbox whose request does not say */
 	struct words adopted;
 
-	struct words sandbox_options; /* of `glovebox run`, for every sandbox */
-	bool names_user, names_image, names_workdir, names_workspace;
-	/* As a trial sandbox had them. */
-	uint64_t sandbox_memory, sandbox_disk, sandbox_cpus;
+	struct words sandbox_words; /* the options of `glovebox run` among them */
+	struct run_options options; /* what those say. Each sandbox starts from a shallow copy */
 };
 
 extern struct serve_settings serve_settings;

@@ -37,7 +37,7 @@ bool shares_start(struct problem *problem)
 	struct serve_settings *given = &serve_settings;
 	bool is_shared = tenant_count() > 1;
 	uint64_t descriptors = soft_limit(RLIMIT_NOFILE), memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-	uint64_t sandboxes = given->max_memory ? given->max_memory / given->sandbox_memory : NO_LIMIT;
+	uint64_t sandboxes = given->max_memory ? given->max_memory / given->options.sandbox.memory_bytes : NO_LIMIT;
 	if (given->max_memory_used)
 		memory = MIN(memory, given->max_memory_used);
 	/* Connections must run out before descriptors do, since only they can be taken back. */
