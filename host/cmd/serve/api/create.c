@@ -4,10 +4,10 @@
 
 #include "host/client/internal.h"
 #include "host/cmd/serve/api/routes.h"
+#include "host/cmd/serve/api/turns.h"
 #include "host/cmd/serve/api/volumes.h"
 #include "host/cmd/serve/state/hosted.h"
 #include "host/cmd/serve/state/settings.h"
-#include "host/cmd/serve/state/turns.h"
 #include "host/image/store.h"
 
 #define DEFAULT_TEMPLATE "base"

@@ -4,8 +4,7 @@
 
 #include "host/base/words.h"
 #include "host/cmd/serve/http/reply.h"
-
-#define MAX_LISTING_BYTES (32 * 1024 * 1024UL)
+#include "host/cmd/serve/state/shares.h"
 
 struct listing {
 	struct request *request;

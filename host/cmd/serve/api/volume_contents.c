@@ -5,11 +5,11 @@
 
 #include "host/cmd/serve/api/listing.h"
 #include "host/cmd/serve/api/routes.h"
+#include "host/cmd/serve/api/turns.h"
 #include "host/cmd/serve/api/volumes.h"
 #include "host/cmd/serve/state/hosted.h"
 #include "host/cmd/serve/state/settings.h"
 #include "host/cmd/serve/state/storage.h"
-#include "host/cmd/serve/state/turns.h"
 
 #define PIECE_BYTES (256 * 1024)
 #define UNCHANGED UINT32_MAX

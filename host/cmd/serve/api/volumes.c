@@ -4,39 +4,11 @@
 #include <string.h>
 
 #include "host/cmd/serve/api/routes.h"
+#include "host/cmd/serve/api/turns.h"
 #include "host/cmd/serve/state/hosted.h"
 #include "host/cmd/serve/state/storage.h"
-#include "host/cmd/serve/state/turns.h"
 
 #define VOLUME_TOKEN_SIZE (TOKEN_SIZE - 1 + VOLUME_SERIAL_SIZE)
-
-static bool is_volume_name(const char *name)
-{
-	return *name && *name != '-' && strlen(name) <= MAX_VOLUME_NAME && !name[strspn(name, NAME_CHARACTERS)];
-}
-
-static const char *name_in(const char *id)
-{
-	return strchr(id, '.') ? strchr(id, '.') + 1 : id;
-}
-
-const struct tenant *volume_owner(const char *id)
-{
-	const char *name = name_in(id);
-	const struct tenant *default_tenant = tenant_named(DEFAULT_TENANT, strlen(DEFAULT_TENANT));
-	if (!is_volume_name(name))
-		return NULL;
-	if (name == id)
-		return default_tenant;
-	const struct tenant *owner = tenant_named(id, name - 1 - id);
-	return owner == default_tenant ? NULL : owner;
-}
-
-const char *volume_workspace(char name[sizeof VOLUME_PREFIX + VOLUME_ID_SIZE], const char *id)
-{
-	snprintf(name, sizeof VOLUME_PREFIX + VOLUME_ID_SIZE, VOLUME_PREFIX "%.*s", VOLUME_ID_SIZE - 1, id);
-	return name;
-}
 
 static bool make_id(struct request *request, const char *name, char id[VOLUME_ID_SIZE])
 {
@@ -87,13 +59,13 @@ bool reply_volume_problem(struct request *request, int code, const char *id, con
 	if (code == ENOENT) {
 		if (volume_owner(id) == request->tenant)
 			storage_note_missing(id);
-		return reply_error(request, 404, "there is no volume '%s'", name_in(id));
+		return reply_error(request, 404, "there is no volume '%s'", volume_name(id));
 	}
 	if (code == EEXIST)
-		return reply_error(request, 409, "there is a volume '%s' already", name_in(id));
+		return reply_error(request, 409, "there is a volume '%s' already", volume_name(id));
 	if (code == EBUSY)
 		return reply_error(request, 409, "the volume '%s' is in use; kill the sandbox that has it mounted",
-				   name_in(id));
+				   volume_name(id));
 	return reply_host_failure(request, 500, "the volume cannot be used", problem->line);
 }
 
@@ -124,8 +96,8 @@ static void reply_volume(struct request *request, unsigned status, const char *i
 	derive_token(request->tenant, id, serial, token);
 	bool has_failed = workspace_failure(VOLUME_WORKSPACE(id), &(struct save_failure){0});
 	reply_json(request, status,
-		   json_pack("{ss ss ss so*}", "volumeID", id, "name", name_in(id), "token", token, "lastSaveFailed",
-			     has_failed ? json_true() : NULL));
+		   json_pack("{ss ss ss so*}", "volumeID", id, "name", volume_name(id), "token", token,
+			     "lastSaveFailed", has_failed ? json_true() : NULL));
 }
 
 bool hold_storage(struct request *request, uint64_t bytes)
@@ -196,7 +168,7 @@ static void add_volume(void *context, const char *id, uint64_t bytes)
 {
 	const struct volume_list *list = context;
 	if (volume_owner(id) == list->tenant)
-		json_array_append_new(list->found, json_pack("{ss ss}", "volumeID", id, "name", name_in(id)));
+		json_array_append_new(list->found, json_pack("{ss ss}", "volumeID", id, "name", volume_name(id)));
 }
 
 static void list_volumes(struct request *request)

@@ -1,21 +1,14 @@
-#include "host/cmd/serve/api/watches.h"
-
+/* Changes in a guest's folder, streamed or kept for a client that polls. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "host/cmd/serve/api/caller.h"
 #include "host/cmd/serve/api/routes.h"
+#include "host/cmd/serve/state/hosted.h"
 #include "host/cmd/serve/state/tenants.h"
 
 #define MAX_WATCHERS 32
 #define MAX_EVENTS_PER_POLL 1024
-
-/* Its events wait in the sandbox. It is off the list while a request uses it. */
-struct watcher {
-	struct list link;
-	struct glovebox_watch *watch;
-	char id[HOSTED_ID_SIZE];
-};
 
 static struct glovebox_watch *open_watch(struct request *request, const json_t *body)
 {
@@ -87,22 +80,6 @@ static void shelve(struct hosted *sandbox, struct watcher *watcher)
 	pthread_mutex_unlock(&sandbox->lock);
 }
 
-static void close_watcher(struct hosted *sandbox, struct watcher *watcher)
-{
-	pthread_mutex_lock(&sandbox->lock);
-	sandbox->watcher_count--;
-	pthread_mutex_unlock(&sandbox->lock);
-	share_adjust(sandbox->tenant, SHARE_COMMANDS, -1);
-	glovebox_watch_close(watcher->watch);
-	free(watcher);
-}
-
-void close_watchers(struct hosted *sandbox)
-{
-	list_for_each (watcher, &sandbox->watchers, struct watcher, link)
-		close_watcher(sandbox, watcher);
-}
-
 static void create_watcher(struct request *request)
 {
 	struct hosted *sandbox = request->sandbox;
@@ -122,7 +99,7 @@ static void create_watcher(struct request *request)
 	}
 	watcher->watch = open_watch(request, body);
 	if (!watcher->watch) {
-		close_watcher(sandbox, watcher);
+		hosted_close_watcher(sandbox, watcher);
 		return;
 	}
 	random_token(watcher->id, sizeof watcher->id);
@@ -169,7 +146,7 @@ static void remove_watcher(struct request *request)
 	struct watcher *watcher = take_watcher(request);
 	if (!watcher)
 		return;
-	close_watcher(request->sandbox, watcher);
+	hosted_close_watcher(request->sandbox, watcher);
 	reply_json(request, 200, json_object());
 }
 

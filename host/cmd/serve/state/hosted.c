@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "host/client/internal.h"
-#include "host/cmd/serve/api/watches.h"
 #include "host/cmd/serve/state/settings.h"
 #include "host/cmd/serve/state/storage.h"
 
@@ -112,12 +111,23 @@ int hosted_share_disk(struct hosted *sandbox, struct glovebox_error *error)
 	return library_call(sandbox->handle, &request, NULL, 0, error);
 }
 
+void hosted_close_watcher(struct hosted *sandbox, struct watcher *watcher)
+{
+	pthread_mutex_lock(&sandbox->lock);
+	sandbox->watcher_count--;
+	pthread_mutex_unlock(&sandbox->lock);
+	share_adjust(sandbox->tenant, SHARE_COMMANDS, -1);
+	glovebox_watch_close(watcher->watch);
+	free(watcher);
+}
+
 static void free_hosted(struct hosted *sandbox)
 {
 	share_adjust(sandbox->tenant, SHARE_COMMANDS, -(int64_t)sandbox->context_count);
 	if (sandbox->interpreter)
 		sandbox->free_interpreter(sandbox->interpreter);
-	close_watchers(sandbox);
+	list_for_each (watcher, &sandbox->watchers, struct watcher, link)
+		hosted_close_watcher(sandbox, watcher);
 	glovebox_close(sandbox->handle);
 	stop_counting(sandbox);
 	words_free(&sandbox->volumes);

@@ -33,6 +33,13 @@ struct sample {
 	uint64_t cpu_ns, memory_bytes, disk_bytes;
 };
 
+/* Its events wait in the sandbox. It is off the list while a request uses it. */
+struct watcher {
+	struct list link;
+	struct glovebox_watch *watch;
+	char id[HOSTED_ID_SIZE];
+};
+
 struct hosted {
 	/* These never change once it is published. */
 	struct glovebox *handle;
@@ -99,6 +106,8 @@ int hosted_set_lifetime(struct hosted *sandbox, uint64_t seconds, bool only_leng
 int hosted_share_disk(struct hosted *sandbox, struct glovebox_error *error);
 /* Does nothing while another is being taken, so that a stalled sandbox holds up only one caller. */
 void hosted_take_sample(struct hosted *sandbox);
+/* Frees one that is off the list, and gives its place back. */
+void hosted_close_watcher(struct hosted *sandbox, struct watcher *watcher);
 
 struct hosted_totals {
 	uint64_t running, created, failed, memory_bytes;

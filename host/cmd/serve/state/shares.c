@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "host/cmd/serve/api/listing.h"
 #include "host/cmd/serve/state/settings.h"
 #include "lib/util.h"
 

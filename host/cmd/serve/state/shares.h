@@ -9,6 +9,8 @@
 #include "host/cmd/serve/state/tenants.h"
 
 #define NO_LIMIT ((uint64_t)INT64_MAX)
+/* The largest answer that is built in memory. */
+#define MAX_LISTING_BYTES (32 * 1024 * 1024UL)
 
 enum resource {
 	SHARE_SANDBOXES,

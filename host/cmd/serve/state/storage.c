@@ -6,6 +6,7 @@
 #include "host/cmd/serve/state/storage.h"
 
 #include <fcntl.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +15,8 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
-#include "host/cmd/serve/api/volumes.h"
 #include "host/cmd/serve/state/settings.h"
+#include "host/cmd/serve/state/shares.h"
 #include "host/workspace/locks.h"
 #include "host/workspace/sealed.h"
 #include "lib/util.h"
@@ -26,6 +27,34 @@
 static int workspaces_folder = -1, volumes_folder = -1;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *sizes; /* by id, as last measured */
+
+bool is_volume_name(const char *name)
+{
+	return *name && *name != '-' && strlen(name) <= MAX_VOLUME_NAME && !name[strspn(name, NAME_CHARACTERS)];
+}
+
+const char *volume_name(const char *id)
+{
+	return strchr(id, '.') ? strchr(id, '.') + 1 : id;
+}
+
+const struct tenant *volume_owner(const char *id)
+{
+	const char *name = volume_name(id);
+	const struct tenant *default_tenant = tenant_named(DEFAULT_TENANT, strlen(DEFAULT_TENANT));
+	if (!is_volume_name(name))
+		return NULL;
+	if (name == id)
+		return default_tenant;
+	const struct tenant *owner = tenant_named(id, name - 1 - id);
+	return owner == default_tenant ? NULL : owner;
+}
+
+const char *volume_workspace(char name[sizeof VOLUME_PREFIX + VOLUME_ID_SIZE], const char *id)
+{
+	snprintf(name, sizeof VOLUME_PREFIX + VOLUME_ID_SIZE, VOLUME_PREFIX "%.*s", VOLUME_ID_SIZE - 1, id);
+	return name;
+}
 
 static int open_lock(const char *id, int flags)
 {

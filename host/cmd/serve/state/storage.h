@@ -1,13 +1,29 @@
 /*
  * storage: where volumes lie, and how much of the disk each tenant's take.
  *
+ * They lie apart from the user's own workspaces. A volume's id is TENANT.NAME, or the bare NAME for the default tenant.
+ * Neither part has a dot.
+ *
  * Threads: any, but for storage_start.
  */
 #pragma once
 #include "host/cmd/serve/state/tenants.h"
+#include "host/workspace/workspace.h"
 
 /* What the smallest volume counts as: an empty one takes inodes too, and room that is kept for removing files. */
 #define LEAST_VOLUME_BYTES (1024 * 1024UL)
+
+#define MAX_VOLUME_NAME 64
+#define VOLUME_ID_SIZE (MAX_TENANT_NAME + 1 + MAX_VOLUME_NAME + 1)
+
+/* The name of its workspace, which lasts to the end of the block. */
+#define VOLUME_WORKSPACE(id) volume_workspace((char[sizeof VOLUME_PREFIX + VOLUME_ID_SIZE]){0}, id)
+const char *volume_workspace(char name[sizeof VOLUME_PREFIX + VOLUME_ID_SIZE], const char *id);
+/* NULL if the id is malformed, or of no tenant. */
+const struct tenant *volume_owner(const char *id);
+/* The NAME in an id. */
+const char *volume_name(const char *id);
+bool is_volume_name(const char *name);
 
 /* Moves in the volumes that lie among the user's workspaces, and measures them all. */
 MUST_CHECK bool storage_start(struct problem *problem);

@@ -1,4 +1,4 @@
-#include "host/cmd/serve/state/turns.h"
+#include "host/cmd/serve/api/turns.h"
 
 #include <pthread.h>
 #include <string.h>
