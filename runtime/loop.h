@@ -25,8 +25,7 @@ MUST_CHECK int loop_watch_input(struct watch *watch);
 /* Call it before closing the descriptor. The watch may be freed at once, even from a callback. */
 void loop_unwatch(struct watch *watch);
 
-/* Adds to the count of answers that some descriptor will bring soon. While there are any, an idle loop keeps looking.
- */
+/* Adds to the count of answers that some descriptor will bring soon. While there are any, an idle loop polls. */
 void loop_expect_answers(int more);
 
 /* Work that arrives through shared memory, which no descriptor announces. Only poll is required. */

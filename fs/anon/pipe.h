@@ -39,7 +39,6 @@ MUST_CHECK ssize_t pipe_await_data(struct file *file, unsigned io_flags);
 MUST_CHECK ssize_t pipe_await_room(struct file *file, unsigned io_flags);
 /* Adds all of from, room or no room. Returns as byte_queue_write does. */
 MUST_CHECK ssize_t pipe_push(struct file *file, struct iter *from);
-/* After pipe_await_data: copies the first bytes, and keeps other readers out until pipe_return says how many to drop.
- */
+/* After pipe_await_data: copies the first bytes, and keeps other readers out until pipe_return drops some. */
 size_t pipe_borrow(struct file *file, void *to, size_t size);
 void pipe_return(struct file *file, size_t consumed);

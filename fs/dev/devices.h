@@ -1,7 +1,7 @@
 /*
  * devices: null, zero, full, random and urandom, and what /dev holds at first.
  *
- * Sleeping: only to yield during a long read.
+ * Sleeping: a long read yields, and devices_populate may sleep as any change of names may.
  */
 #pragma once
 #include "fs/vfs/file.h"

@@ -7,6 +7,7 @@
  * been quick for a while.
  *
  * Ownership: the node's descriptor stays open during the call. The node and other arguments are the caller's to hold.
+ * Sleeping:  any call may, unless it is made with HOST_WAIT_NEVER.
  */
 #pragma once
 #include <sys/syscall.h>

@@ -1,5 +1,4 @@
-/* An image as the lower layer. Names and attributes come from its index when first asked for, contents from host files.
- */
+/* An image as the lower layer. Names and attributes come from its index on demand, and contents from host files. */
 #include "fs/memfs/image.h"
 
 #include <string.h>

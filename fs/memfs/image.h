@@ -2,7 +2,7 @@
  * image_layer: a lower layer whose host tree is a stored image (control/image_format.h).
  *
  * Trust:    the image may be damaged or hostile. That gives -EIO, and one line in the log.
- * Sleeping: never. Functions give 0 or a negative errno.
+ * Sleeping: only image_layer_adopt, which opens the host directory. Functions give 0 or a negative errno.
  */
 #pragma once
 #include "fs/memfs/internal.h"

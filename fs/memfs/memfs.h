@@ -1,7 +1,8 @@
 /*
  * memfs: the in-memory filesystem. Its files may start out as those of a read-only host tree, the lower layer.
  *
- * Functions that return int give 0 or a negative errno. Sleeping: none of them does.
+ * Functions that return int give 0 or a negative errno.
+ * Sleeping: memfs_add_seals may. So may the operations on a file that still lies in the lower layer.
  */
 #pragma once
 #include "fs/vfs/inode.h"

@@ -3,7 +3,7 @@
  *
  * Ownership: a linked entry stays in the cache after its last reference, until room is needed. So take a reference
  *            to a borrowed entry before anything that can make another.
- * Sleeping:  only a lookup, when it has to ask the filesystem.
+ * Sleeping:  only a lookup, when it has to ask the filesystem or wait for its `names`.
  */
 #pragma once
 #include "fs/vfs/inode.h"

@@ -1,6 +1,6 @@
 #include "fs/vfs/file.h"
 
-#include "fs/anon/epoll.h"
+#include "fs/vfs/epoll.h"
 #include "fs/vfs/locks.h"
 #include "fs/vfs/notify.h"
 #include "fs/vfs/vfs.h"

@@ -2,8 +2,7 @@
  * file: an open file description, of any kind.
  *
  * Ownership: counted. Descriptors, mappings and syscalls in progress each hold a reference.
- * Sleeping:  read, write, ioctl, sync, allocate and mappable may sleep, and so may dropping the last reference.
- *            poll never does.
+ * Sleeping:  every operation but poll may sleep, and so may dropping the last reference.
  */
 #pragma once
 #include <fcntl.h>

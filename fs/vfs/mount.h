@@ -2,7 +2,7 @@
  * mount: where filesystems stand in a tree.
  *
  * Ownership: mounts and namespaces are counted. A namespace holds each mount attached in it.
- * Sleeping:  only filesystems_sync.
+ * Sleeping:  filesystems_sync, and mount_table_print, which yields.
  */
 #pragma once
 #include "fs/vfs/inode.h"

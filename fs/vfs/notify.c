@@ -174,7 +174,8 @@ static void broadcast(struct inode *inode, uint32_t event, uint32_t cookie, cons
 		if (event == IN_DELETE_SELF && !S_ISDIR(inode->mode))
 			return;
 		collect_from_host();
-		/* watch.c drops the host's IN_CLOSE_WRITE, and our descriptor of a directory delays its IN_DELETE_SELF.
+		/* fs/hostfs/watch.c drops the host's IN_CLOSE_WRITE, and our descriptor of a directory delays its
+		 * IN_DELETE_SELF.
 		 */
 		uint32_t left_to_host = (HOST_WATCH_EVENTS | NOTIFY_RENAME) & ~(IN_CLOSE_WRITE | IN_DELETE_SELF);
 		bool is_ours = (event & NOTIFY_UNSEEN_BY_HOST) || !(event & left_to_host);

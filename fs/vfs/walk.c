@@ -81,8 +81,7 @@ static int read_target(struct followed_link *link)
 
 bool protected_symlinks = true;
 
-/* In a directory like /tmp, a link that ends a path is followed only if it is the caller's or the directory's owner's.
- */
+/* In a directory like /tmp, a path's last link is followed only if the caller or the directory's owner owns it. */
 static bool is_protected(const struct walk *walk, const struct inode *link)
 {
 	const struct inode *dir = path_inode(&walk->at);

@@ -20,8 +20,7 @@ MUST_CHECK int xattr_list(const struct path *path, struct text *names);
 /* A change of contents or owner takes a program's capabilities away. */
 bool xattr_has_capabilities(struct inode *inode);
 void xattr_drop_capabilities(struct inode *inode);
-/* For a filesystem that stores them. These check no permission and tell nobody. Of two with one name, the first stays.
- */
+/* For a filesystem that stores them. These check no permission and tell nobody. The first of a name stays. */
 MUST_CHECK int xattr_restore(struct inode *inode, const char *name, const void *value, size_t size);
 void xattr_for_each(const struct inode *inode,
 		    void (*visit)(void *context, const char *name, const void *value, size_t size), void *context);

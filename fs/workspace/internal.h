@@ -1,4 +1,8 @@
-/* What the parts of the workspace filesystem share. Functions that return int give 0 or a negative errno. */
+/*
+ * internal: what the parts of the workspace filesystem share. Functions that return int give 0 or a negative errno.
+ *
+ * Sleeping: whatever waits for the monitor's answer or for room to write, and the long walks of the cache, which yield.
+ */
 #pragma once
 #include "control/workspace.h"
 #include "fs/vfs/inode.h"

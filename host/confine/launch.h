@@ -6,7 +6,7 @@
  * filter. It dies with the thread that launched it, and takes every process of the sandbox along.
  *
  * Where the host refuses namespaces, or mounts in them, the child stays in the host's. Then Landlock alone bounds its
- * files, and a seccomp supervisor (seccomp supervisor.h) does the rest. With neither, the launch fails.
+ * files, and the seccomp supervisor (supervisor.h) does the rest. With neither, the launch fails.
  */
 #pragma once
 #include "host/base/events.h"

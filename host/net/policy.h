@@ -5,7 +5,7 @@
  */
 #pragma once
 #include "host/base/problem.h"
-#include "lib/address.h"
+#include "kernel/address.h"
 
 #define HOST_LOOPBACK_NAME "host.glovebox.internal"
 #define NAME_BYTES 254

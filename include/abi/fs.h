@@ -1,4 +1,4 @@
-/* The parts of Linux's file interface that libc spells differently, or that Debian 12's headers lack. */
+/* fs: the parts of Linux's file interface that libc spells differently, or that Debian 12's headers lack. */
 #pragma once
 #include <fcntl.h>
 #include <stdint.h>

@@ -7,7 +7,7 @@
  * Trust: the monitor checks every request as if the sentry had been taken over, and takes no descriptor from it.
  */
 #pragma once
-#include "lib/address.h"
+#include "kernel/address.h"
 
 /* The made-up interface's addresses come from ranges that no network routes: RFC 7335, and one of RFC 4193. */
 #define GUEST_IPV4 ip_from_v4(0xc0000002)

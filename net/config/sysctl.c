@@ -14,17 +14,6 @@
 #define MIN_BUFFER 4608
 #define MAX_BUFFER (16 << 20)
 
-struct net_sysctls net_sysctls = {
-	.max_backlog = 4096,
-	.max_receive_buffer = 4 << 20,
-	.max_send_buffer = 4 << 20,
-	.ephemeral_ports = {32768, 60999},
-	.first_unprivileged_port = 1024,
-	.keep_idle_s = 7200,
-	.keep_interval_s = 75,
-	.keep_count = 9,
-};
-
 const struct net_setting net_settings[] = {
 	{"core", "optmem_max", SPELL(SOCKET_MAX_OPTION_BYTES)},
 	{"core", "rmem_default", SPELL(SOCKET_DEFAULT_BUFFER)},

@@ -3,15 +3,6 @@
 #include "kernel/types.h"
 #include "lib/text.h"
 
-/* A socket takes its defaults from these when it is made. */
-struct net_sysctls {
-	uint32_t max_backlog, max_receive_buffer, max_send_buffer;
-	uint32_t ephemeral_ports[2], first_unprivileged_port, v6_only;
-	uint32_t keep_idle_s, keep_interval_s, keep_count;
-};
-
-extern struct net_sysctls net_sysctls;
-
 struct net_setting {
 	const char *directory, *name;
 	const char *value; /* of one that is fixed, without a newline */

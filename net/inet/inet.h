@@ -8,7 +8,6 @@
 #include "net/interface/transport.h"
 #include "net/socket/family.h"
 
-#define DEFAULT_HOP_LIMIT 64
 #define MAX_MEMBERSHIPS 20
 
 /* Linux keeps one set of these for each version of IP. */
@@ -61,7 +60,6 @@ static inline bool inet_needs_gateway(const struct next_hop *hop, const struct i
 }
 
 /* inet.c */
-extern struct inet_fallback inet_fallback;
 void inet_init(struct inet_socket *self, const struct socket_ops *ops, int family, int type, int protocol);
 void inet_release(struct inet_socket *self);
 int inet_bind(struct socket *socket, const struct socket_address *address);

@@ -3,6 +3,7 @@
  *
  * Ownership: a socket holds its connection until it is closed or disconnected. A listener owns the sockets
  *            that wait to be accepted.
+ * Sleeping:  connecting, sending and receiving, as net/socket/socket.h says.
  */
 #pragma once
 #include "net/inet/inet.h"

@@ -36,12 +36,12 @@ static inline bool udp_is_connected(const struct inet_socket *inet)
 MUST_CHECK int udp_route(const struct inet_socket *inet, const struct ip_address *ip, int index, struct next_hop *hop);
 MUST_CHECK int udp_bind_if_needed(struct inet_socket *inet);
 
-/* udp_socket_send.c */
+/* udp_send.c */
 ssize_t udp_socket_send(struct socket *socket, struct socket_message *message);
 /* Sends self->corked. */
 MUST_CHECK int udp_transmit(struct udp_socket *self);
 
-/* udp_socket_receive.c */
+/* udp_receive.c */
 ssize_t udp_socket_receive(struct socket *socket, struct socket_message *message);
 /* Copies a multicast or broadcast to every socket that listens for it. */
 void udp_deliver_to_all(const struct datagram_header *header, const void *bytes, size_t size);

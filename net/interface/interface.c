@@ -5,7 +5,7 @@
 #include <net/if_arp.h>
 
 #include "lib/util.h"
-#include "net/inet/loopback.h"
+#include "net/interface/loopback.h"
 
 #define LOOPBACK_MTU 65536
 #define IFF_LOWER_UP 0x10000

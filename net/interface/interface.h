@@ -6,12 +6,13 @@
  * Sleeping: never.
  */
 #pragma once
-#include "lib/address.h"
+#include "kernel/address.h"
 
 #define INTERFACE_NAME_BYTES 16
 #define LOOPBACK_INDEX 1
 #define MAX_INTERFACES 8
 #define MAX_INTERFACE_ADDRESSES 16
+#define DEFAULT_HOP_LIMIT 64
 #define MAX_ROUTES 64
 #define INTERFACE_QUEUE_LENGTH 1000
 

@@ -135,4 +135,5 @@ struct inet_fallback {
 	void (*unreachable)(const struct endpoint *remote);
 };
 
+extern struct inet_fallback inet_fallback;
 void inet_set_fallback(const struct inet_fallback *fallback);

@@ -45,7 +45,7 @@ int datagram_wait(const struct datagram_queue *queue, struct socket *socket, int
 			return socket_take_error(socket);
 		if (datagram_first(queue))
 			return 1;
-		if (socket->shut & SHUT_READS && timeout.timeout)
+		if (socket->shut & SHUT_READS && timeout.duration)
 			return 0;
 		int error = socket_wait(&socket->readiness, POLLIN, &timeout);
 		if (error)

@@ -2,11 +2,10 @@
  * family: what the kinds of socket share, and what each provides. Private to net/.
  *
  * Ownership: a kind embeds struct socket in its own state and frees that in close.
- * Sleeping:  only socket_wait, and the operations that net/socket/socket.h says may sleep.
+ * Sleeping:  socket_wait, message_goes_on, and the operations that net/socket/socket.h says may sleep.
  */
 #pragma once
 #include "kernel/caller.h"
-#include "net/config/sysctl.h"
 #include "net/socket/socket.h"
 #include "runtime/charge.h"
 
@@ -16,6 +15,15 @@
 
 #define SOCKET_ALL_EVENTS (POLL_READABLE | POLL_WRITABLE | POLLERR | POLLHUP | POLLRDHUP)
 #define SOCKET_WRITABLE (POLL_WRITABLE | POLLWRBAND)
+
+/* The settings below /proc/sys/net that can change. A socket takes its defaults from these when it is made. */
+struct net_sysctls {
+	uint32_t max_backlog, max_receive_buffer, max_send_buffer;
+	uint32_t ephemeral_ports[2], first_unprivileged_port, v6_only;
+	uint32_t keep_idle_s, keep_interval_s, keep_count;
+};
+
+extern struct net_sysctls net_sysctls;
 
 enum socket_shut {
 	SHUT_READS = 1,
@@ -112,7 +120,7 @@ static inline uint32_t socket_state_events(const struct socket *socket)
 struct timeout {
 	const struct socket *socket;
 	uint32_t wakes_seen;
-	ktime_t timeout, deadline;
+	ktime_t duration, deadline;
 };
 
 static inline struct timeout timeout_to_send(const struct socket *socket, bool nonblocking)

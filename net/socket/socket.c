@@ -4,6 +4,17 @@
 #include "net/socket/family.h"
 #include "runtime/clock.h"
 
+struct net_sysctls net_sysctls = {
+	.max_backlog = 4096,
+	.max_receive_buffer = 4 << 20,
+	.max_send_buffer = 4 << 20,
+	.ephemeral_ports = {32768, 60999},
+	.first_unprivileged_port = 1024,
+	.keep_idle_s = 7200,
+	.keep_interval_s = 75,
+	.keep_count = 9,
+};
+
 #define LAST_SOCKET_TYPE SOCK_PACKET
 
 struct list all_sockets = LIST_INIT(all_sockets);
@@ -167,11 +178,11 @@ int socket_wait(struct waitq *queue, uint32_t events, struct timeout *timeout)
 		timeout->wakes_seen = timeout->socket->wakes;
 		return 0;
 	}
-	if (!timeout->timeout)
+	if (!timeout->duration)
 		return -EAGAIN;
-	bool is_timed = timeout->timeout != NO_DEADLINE;
+	bool is_timed = timeout->duration != NO_DEADLINE;
 	if (!timeout->deadline)
-		timeout->deadline = is_timed ? deadline_after(timeout->timeout) : NO_DEADLINE;
+		timeout->deadline = is_timed ? deadline_after(timeout->duration) : NO_DEADLINE;
 	int error = waitq_sleep(queue, events | POLLERR | POLLHUP, timeout->deadline);
 	timeout->wakes_seen = timeout->socket->wakes;
 	if (error == -ETIMEDOUT)

@@ -15,7 +15,7 @@
 #include <sys/socket.h>
 
 #include "fs/vfs/file.h"
-#include "lib/address.h"
+#include "kernel/address.h"
 #include "net/socket/control.h"
 
 #define SOCKET_MAX_PASSED_FILES 253

@@ -15,7 +15,6 @@
 #define IPV6_HEADER_BYTES 40
 #define IPV6_MIN_MTU 1280
 #define IP_MAX_BYTES 65535
-#define DEFAULT_HOP_LIMIT 64
 #define PATH_MTU_SLOTS 16
 
 /* A zeroed timer is disarmed. */

@@ -1,7 +1,7 @@
 /* Parses IPv4 and IPv6 headers, and passes what is ours up. The stack is a host: it never forwards. */
 #include <netinet/ip.h>
 
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 #include "net/stack/internal.h"
 
 #define MAX_EXTENSION_HEADERS 8

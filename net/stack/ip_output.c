@@ -1,7 +1,7 @@
 /* Builds IPv4 and IPv6 packets, cuts them into fragments where the path needs it, and remembers path MTUs. */
 #include <netinet/ip.h>
 
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 #include "net/stack/internal.h"
 
 #define FRAGMENT_HEADER_BYTES 8

@@ -12,7 +12,7 @@
 #pragma once
 #include <sys/uio.h>
 
-#include "lib/address.h"
+#include "kernel/address.h"
 #include "lib/cursor.h"
 #include "net/interface/transport.h"
 

@@ -5,7 +5,7 @@
 #define MAX_RETRIES 15
 
 /* The user's timeout, where there is one, stands in for the count. */
-static bool timeout_is_over(const struct tcp *tcp, ktime_t since, unsigned tries, unsigned most)
+static bool should_give_up(const struct tcp *tcp, ktime_t since, unsigned tries, unsigned most)
 {
 	uint32_t timeout_ms = tcp->options.user_timeout_ms;
 	return timeout_ms ? tries && tcp->stack->now - since >= timeout_ms * NS_PER_MS : tries >= most;
@@ -22,7 +22,7 @@ static void on_retransmit(struct tcp *tcp)
 	unsigned most = !tcp_is_opening(tcp) ? MAX_RETRIES : tcp->owned ? tcp->options.syn_count : MAX_SYN_ACK_RETRIES;
 	/* A peer that answers, but has shut its window on what we sent, is alive. */
 	bool shut_out = !tcp_is_opening(tcp) && !tcp->send.window && !tcp->unanswered_probes;
-	if (!shut_out && timeout_is_over(tcp, recovery->progress_at, recovery->timeouts, most)) {
+	if (!shut_out && should_give_up(tcp, recovery->progress_at, recovery->timeouts, most)) {
 		tcp_close(tcp, timeout_error(tcp));
 		return;
 	}
@@ -46,7 +46,7 @@ static void on_persist(struct tcp *tcp)
 {
 	if (tcp_force_segment(tcp))
 		return;
-	if (timeout_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, MAX_RETRIES)) {
+	if (should_give_up(tcp, tcp->heard_at, tcp->unanswered_probes, MAX_RETRIES)) {
 		tcp_close(tcp, timeout_error(tcp));
 		return;
 	}
@@ -68,7 +68,7 @@ static void on_ack(struct tcp *tcp)
 
 static void on_keep_alive(struct tcp *tcp)
 {
-	if (timeout_is_over(tcp, tcp->heard_at, tcp->unanswered_probes, tcp->options.keep_count)) {
+	if (should_give_up(tcp, tcp->heard_at, tcp->unanswered_probes, tcp->options.keep_count)) {
 		tcp_abort(tcp, timeout_error(tcp));
 		return;
 	}

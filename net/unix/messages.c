@@ -283,7 +283,7 @@ ssize_t unix_receive_datagram(struct socket *socket, struct socket_message *mess
 			return socket_take_error(socket);
 		if ((queued = first_unread(self, message->flags, &offset)))
 			break;
-		if (socket->shut & SHUT_READS && (socket->type == SOCK_SEQPACKET || timeout.timeout))
+		if (socket->shut & SHUT_READS && (socket->type == SOCK_SEQPACKET || timeout.duration))
 			return 0;
 		int error = socket_wait(&socket->readiness, POLLIN, &timeout);
 		if (error)

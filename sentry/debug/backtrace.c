@@ -7,7 +7,7 @@
 #include "sentry/debug/backtrace.h"
 #include "sentry/debug/image.h"
 #include "sentry/debug/unwind.h"
-#include "sentry/syscalls/table.h"
+#include "sentry/task/dispatch.h"
 #include "sentry/task/task.h"
 
 #define MAX_INSTRUCTION_BYTES 15

@@ -10,7 +10,7 @@
 #include "runtime/charge.h"
 #include "sentry/ipc/ipc.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 /* These bind CAP_SYS_RESOURCE too. */

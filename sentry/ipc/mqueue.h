@@ -2,7 +2,7 @@
  * mqueue: POSIX message queues. They have names of their own, in no filesystem.
  *
  * Ownership: a queue lasts while it has its name or an open file.
- * Sleeping:  sending and receiving, and dropping a file.
+ * Sleeping:  sending and receiving, and whatever drops a file, as unlinking and mqueue_notify may.
  */
 #pragma once
 #include <mqueue.h>

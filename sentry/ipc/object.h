@@ -3,7 +3,8 @@
  *
  * Trust:     any key, id and command may arrive here.
  * Ownership: a table holds one reference to each object in it. Look-ups borrow; a sleeper takes its own.
- * Sleeping:  never.
+ * Sleeping:  the tables never sleep. Of the syscalls, semop, msgsnd and msgrcv wait, and those of shared memory may
+ *            sleep as mapping and unmapping do.
  */
 #pragma once
 #include <sys/ipc.h>

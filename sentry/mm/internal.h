@@ -1,8 +1,9 @@
 /*
- * The memory manager's insides. Private to sentry/mm/.
+ * internal: what the parts of the memory manager share.
  *
  * The host maps a page only if the page table has it, or if it lies in a mapping of a host file. It maps a
  * page writable only if the mapping is shared, or the page is private and this address space alone holds it.
+ * Sleeping: only where a comment says so. A mapping may be gone afterwards, so look it up again.
  */
 #pragma once
 #include <sys/mman.h>

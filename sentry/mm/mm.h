@@ -3,7 +3,9 @@
  *
  * Trust:     any address and size may arrive here.
  * Ownership: counted, one reference per task that uses it. A mapping holds a reference to its file.
- * Sleeping:  copies never sleep. Calls that create, fault or unmap may, as dropping a file can.
+ * Sleeping:  the calls that serve a memory syscall or a fault may sleep, and so may mm_fork, mm_reset and mm_put: they
+ *            wait for a disk or for another thread's change, yield in long ranges, and drop files. Copies, mm_word and
+ *            the calls that only describe an address space never sleep.
  */
 #pragma once
 #include "kernel/iter.h"

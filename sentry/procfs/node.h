@@ -3,7 +3,7 @@
  *
  * Ownership: a node names its task by number and start time and holds no reference, so a remembered name keeps no
  *            dead task alive. A view borrows the task.
- * Sleeping:  the callbacks of an entry never sleep. Reading yields between them.
+ * Sleeping:  the callbacks of an entry never sleep. Reading yields between them, and nodes_mount looks a path up.
  */
 #pragma once
 #include <string.h>

@@ -1,7 +1,8 @@
 /*
  * procfs: /proc and /sys, which describe this sandbox and nothing of the host but its kind of processor.
  *
- * Nodes are made when they are looked up, so mounting costs a few small allocations. Sleeping: never.
+ * Nodes are made when they are looked up, so mounting costs a few small allocations.
+ * Sleeping: mounting may, since it looks its target up.
  */
 #pragma once
 #include "kernel/types.h"

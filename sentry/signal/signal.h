@@ -3,7 +3,8 @@
  *
  * Trust:     any number may arrive as a signal in the checked calls; the others take 1 to SIGNAL_COUNT.
  * Ownership: queued signals are charged, and freed with the task or process that holds them.
- * Sleeping:  only signal_deliver, while the process is stopped. Sending never sleeps and needs no fiber.
+ * Sleeping:  signal_sleep_killable, and signal_deliver, which waits out stops and writes core files. Sending never
+ *            sleeps and needs no fiber.
  */
 #pragma once
 #include <signal.h>
@@ -28,6 +29,11 @@ struct undo_list;
 typedef uint64_t sigmask_t;
 #define SIGNAL_BIT(signal) ((sigmask_t)1 << ((signal)-1))
 #define SIGNALS_UNBLOCKABLE (SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGSTOP))
+
+static inline bool signal_is_valid(int signal)
+{
+	return signal >= 1 && signal <= SIGNAL_COUNT;
+}
 
 struct signal_queue {
 	sigmask_t pending;

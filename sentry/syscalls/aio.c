@@ -6,9 +6,9 @@
 #include "fs/anon/eventfd.h"
 #include "fs/vfs/poll.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/read_write.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 #include "sentry/time/time.h"
 

@@ -4,9 +4,9 @@
 #include "abi/fs.h"
 #include "fs/vfs/notify.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 /* Gathers records, so that the guest's memory is written a few times and not once for each. */

@@ -1,12 +1,12 @@
 /* epoll_create, epoll_ctl and the three ways to wait. */
-#include "fs/anon/epoll.h"
+#include "fs/vfs/epoll.h"
 
 #include <limits.h>
 
 #include "fs/vfs/poll.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 #include "sentry/time/time.h"
 

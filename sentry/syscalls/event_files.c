@@ -6,8 +6,8 @@
 #include "fs/anon/eventfd.h"
 #include "fs/anon/timerfd.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 #include "sentry/time/time.h"
 

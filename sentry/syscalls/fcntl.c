@@ -10,8 +10,8 @@
 #include "kernel/caller.h"
 #include "net/socket/socket.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/file_owner.h"
 #include "sentry/task/task.h"
 

@@ -1,6 +1,6 @@
 /* The futex syscalls: the multiplexed one, the newer separate ones, and robust lists. */
+#include "sentry/futex/futex.h"
 #include "runtime/charge.h"
-#include "sentry/futex/internal.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/time/time.h"
 

@@ -1,8 +1,8 @@
 /* Watching files for changes. */
 #include "fs/vfs/notify.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 #define WATCH_BITS \

@@ -7,8 +7,8 @@
 #include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/file_owner.h"
 #include "sentry/task/task.h"
 

@@ -1,10 +1,11 @@
 /* Syscalls that send signals. */
+#include "abi/signal.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
-#include "sentry/signal/internal.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/pidfd.h"
+#include "sentry/task/task.h"
 
 enum reach { TO_THREAD, TO_PROCESS };
 

@@ -1,8 +1,8 @@
 #include <sys/mman.h>
 
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 SYSCALL(mmap, uint64_t, address, uint64_t, size, int, prot, int, flags, int, fd, uint64_t, offset)

@@ -4,8 +4,8 @@
 #include <limits.h>
 
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 #include "sentry/time/time.h"
 

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "kernel/caller.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 static long mkdir_at(struct task *t, int dir_fd, gaddr_t name, uint32_t mode)

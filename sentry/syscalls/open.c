@@ -5,10 +5,10 @@
 #include "fs/memfs/memfs.h"
 #include "kernel/caller.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 #define OPEN_FLAGS \

@@ -3,8 +3,8 @@
 
 #include "runtime/hash.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/pidfd.h"
 #include "sentry/task/task.h"
 

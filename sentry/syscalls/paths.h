@@ -2,7 +2,7 @@
  * paths: what handlers share for a path argument and the directory descriptor that goes with it.
  *
  * Trust:    every number and address here is the guest's.
- * Sleeping: a lookup may. Functions return 0 or a negative errno.
+ * Sleeping: a look-up may. Functions return 0 or a negative errno.
  */
 #pragma once
 #include "fs/vfs/vfs.h"

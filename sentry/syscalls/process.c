@@ -7,9 +7,9 @@
 #include "kernel/caller.h"
 #include "sentry/exec/exec.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/lifecycle.h"
 #include "sentry/task/pidfd.h"
 

@@ -3,8 +3,8 @@
 
 #include "fs/dev/devices.h"
 #include "lib/util.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 
 SYSCALL(getrandom, gaddr_t, buffer, size_t, size, unsigned, flags)
 {

@@ -4,9 +4,9 @@
 
 #include "fs/vfs/mount.h"
 #include "fs/vfs/notify.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/read_write.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 
 #ifndef RWF_NOAPPEND
 #define RWF_NOAPPEND 0x20

@@ -1,6 +1,7 @@
 /* Syscalls on the caller's own signals. */
 #include "sentry/mm/mm.h"
-#include "sentry/signal/internal.h"
+#include "sentry/signal/frame.h"
+#include "sentry/signal/pending.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/time/time.h"
 

@@ -2,9 +2,9 @@
 #include <sys/signalfd.h>
 
 #include "fs/vfs/special.h"
-#include "sentry/signal/internal.h"
-#include "sentry/syscalls/descriptors.h"
+#include "sentry/signal/pending.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 
 /* The mask is all the state there is, so it stands in the pointer's place. */
 static sigmask_t mask_of(const struct file *file)

@@ -4,8 +4,8 @@
 #include "fs/anon/pipe.h"
 #include "fs/vfs/vfs.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT)

@@ -4,9 +4,9 @@
 #include "abi/fs.h"
 #include "fs/memfs/memfs.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)

@@ -6,10 +6,10 @@
 #include "abi/fs.h"
 #include "runtime/charge.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/descriptors.h"
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 /* The file that a call is about. With AT_EMPTY_PATH and no name, it is the open file fd. */

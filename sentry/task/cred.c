@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/charge.h"
+#include "runtime/refcount.h"
 #include "sentry/task/identity.h"
 #include "sentry/task/spawn.h"
 

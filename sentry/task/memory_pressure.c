@@ -27,7 +27,7 @@
 #include "sentry/task/lifecycle.h"
 
 /* How many pauses a fault spends waiting for processes that are ending already. */
-#define TIMEOUT 500
+#define MAX_PAUSES 500
 #define PAUSE NS_PER_MS
 /* No process is killed to spare another an error unless it holds this much more. */
 #define WORTH_KILLING (512 * 1024L)
@@ -103,12 +103,12 @@ void relieve_memory_pressure(struct task *t, unsigned attempts)
 	const struct cgroup *scope = cramped_cgroup(t);
 	/* Ask first: reclaiming sleeps, and a process that ends meanwhile has made room. */
 	bool room_is_coming = any_process_is_ending(scope);
-	bool is_patient = attempts % TIMEOUT != 0;
-	if (is_patient && (platform_reclaim() || vfs_reclaim() || workspaces_reclaim()))
+	bool may_wait = attempts % MAX_PAUSES != 0;
+	if (may_wait && (platform_reclaim() || vfs_reclaim() || workspaces_reclaim()))
 		return;
 	if (t->killed)
 		return;
-	if (!is_patient || !room_is_coming)
+	if (!may_wait || !room_is_coming)
 		kill_for_memory(find_largest(t->process, scope));
 	fiber_pause(PAUSE);
 }
@@ -190,7 +190,7 @@ void refill_memory_reserve(void)
 {
 	struct task *t = current_task();
 	if (t && unlikely(t->used_reserve))
-		refill(t, TIMEOUT);
+		refill(t, MAX_PAUSES);
 }
 
 bool relieve_starvation(struct task *t, unsigned attempts)

@@ -5,8 +5,8 @@
 #include "lib/log.h"
 #include "sentry/debug/ptrace.h"
 #include "sentry/mm/mm.h"
-#include "sentry/syscalls/table.h"
 #include "sentry/task/cgroup.h"
+#include "sentry/task/dispatch.h"
 #include "sentry/task/lifecycle.h"
 #include "sentry/task/seccomp.h"
 

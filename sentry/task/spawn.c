@@ -7,7 +7,7 @@
 #include "fs/vfs/fdtable.h"
 #include "fs/vfs/vfs.h"
 #include "sentry/exec/exec.h"
-#include "sentry/syscalls/table.h"
+#include "sentry/task/dispatch.h"
 #include "sentry/task/lifecycle.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

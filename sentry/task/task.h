@@ -7,7 +7,7 @@
  * Ownership: tasks, processes, groups and sessions are counted. Look-ups borrow: take a reference before sleeping.
  *            A reference keeps the memory only, so check `state` afterwards. A task holds its process, and a
  *            process holds its group, which holds its session.
- * Sleeping:  only task_dump_core. All the rest may be called from the event loop.
+ * Sleeping:  task_dump_core, refill_memory_reserve and relieve_starvation. The rest may be called from the event loop.
  */
 #pragma once
 #include <sys/resource.h>

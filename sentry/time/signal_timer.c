@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "sentry/signal/internal.h"
+#include "sentry/signal/pending.h"
 
 /* How often, at most, a timer whose signal is ignored tries again. */
 #define IGNORED_RETRY (10 * NS_PER_MS)

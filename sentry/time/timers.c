@@ -4,7 +4,7 @@
 
 #include "lib/text.h"
 #include "runtime/charge.h"
-#include "sentry/signal/internal.h"
+#include "sentry/signal/pending.h"
 
 /* In the whole sandbox, whatever RLIMIT_SIGPENDING says: all of them may come due at once. */
 #define MAX_POSIX_TIMERS 65536

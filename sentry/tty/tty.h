@@ -3,7 +3,7 @@
  *
  * Ownership: counted. The master, each open slave and the session it controls hold a reference. It has a number
  *            and a name in /dev/pts until the master closes.
- * Sleeping:  only reading and writing.
+ * Sleeping:  reading, writing and tty_ioctl, and opening a slave.
  */
 #pragma once
 #include <string.h>

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "sentry/mm/mm.h"
-#include "sentry/signal/internal.h"
+#include "sentry/signal/frame.h"
 
 #define RED_ZONE_BYTES 128
 #define USER_CODE_SEGMENT 0x33

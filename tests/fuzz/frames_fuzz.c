@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "lib/cursor.h"
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 #include "net/stack/internal.h"
 #include "runtime/charge.h"
 #include "tests/fuzz/fuzz.h"

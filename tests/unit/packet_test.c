@@ -1,5 +1,5 @@
 /* The packet stack below TCP: checksums, neighbours, fragments, ICMP and UDP. */
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 #include "net/stack/internal.h"
 #include "runtime/charge.h"
 #include "tests/support/harness.h"

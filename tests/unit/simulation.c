@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 #include "net/stack/internal.h"
 #include "runtime/charge.h"
 #include "tests/support/harness.h"

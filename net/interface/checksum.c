@@ -1,4 +1,4 @@
-#include "net/stack/checksum.h"
+#include "net/interface/checksum.h"
 
 static uint16_t fold(uint64_t sum)
 {

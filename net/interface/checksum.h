@@ -1,6 +1,6 @@
 /* checksum: the Internet checksum (RFC 1071), over pieces of any length. A zeroed one is empty. */
 #pragma once
-#include "lib/address.h"
+#include "kernel/address.h"
 
 struct checksum {
 	uint64_t sum;

@@ -1,5 +1,5 @@
 /*
- * descriptors: what handlers share for descriptor and buffer arguments.
+ * descriptors: turns a task's descriptor numbers and buffer addresses into files and iterators.
  *
  * Trust:    every number and address here is the guest's.
  * Sleeping: never, except that dropping a file can.

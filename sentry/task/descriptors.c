@@ -1,4 +1,4 @@
-#include "sentry/syscalls/descriptors.h"
+#include "sentry/task/descriptors.h"
 
 #include "runtime/charge.h"
 #include "sentry/mm/mm.h"

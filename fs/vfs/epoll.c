@@ -1,4 +1,4 @@
-#include "fs/anon/epoll.h"
+#include "fs/vfs/epoll.h"
 
 #include <inttypes.h>
 

@@ -2,15 +2,17 @@
  * A loopback connection is two ends, each with one queue of what the other sent. The queue stands for the
  * sender's send buffer and the receiver's receive buffer together.
  */
-#include "net/inet/loopback.h"
+#include "net/interface/loopback.h"
 
 #include <linux/tcp.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
+#include <poll.h>
 
-#include "net/inet/inet.h"
-#include "net/stack/checksum.h"
+#include "lib/util.h"
+#include "net/interface/checksum.h"
 #include "runtime/byte_queue.h"
+#include "runtime/charge.h"
 #include "runtime/clock.h"
 #include "runtime/timer.h"
 
