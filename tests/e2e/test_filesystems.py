@@ -53,7 +53,7 @@ def test_a_writable_mount_keeps_owners_and_setuid_bits_from_the_host(box):
     """
     assert output(box.bash(code, "--mount", "shared:/shared:rw")) == "6755 12:34\n2750 0:0\nrefused\n"
     found = {path.name: (stat.S_IMODE(path.stat().st_mode), path.stat().st_uid) for path in shared.iterdir()}
-    assert found == {"file": (0o755, box.uid), "folder": (0o750, box.uid), "fifo": (0o644, box.uid)}
+    assert found == {"file": (0o755, box.uid), "folder": (0o2750, box.uid), "fifo": (0o644, box.uid)}
 
 
 def test_a_host_file_loses_its_setuid_bit_before_the_guest_can_change_it(box):

@@ -7,6 +7,7 @@
  * Options: -max_len=384 -len_control=0
  */
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,8 @@ WRAP(monitor_abort);
 WRAP(identity_number_in_proc);
 WRAP(inotify_add_watch);
 WRAP(inotify_rm_watch);
+WRAP(pthread_create);
+WRAP(pthread_detach);
 
 enum { OWNERS = 4, OUTSIDER = 0, MAX_WATCH_NUMBER = 512 };
 
@@ -40,7 +43,7 @@ static struct cursor input;
 static int top, share, sentry_end;
 static struct monitor monitor;
 static struct watch monitor_end_ready;
-static bool is_watched[MAX_WATCH_NUMBER], sent_raw_bytes;
+static bool is_watched[MAX_WATCH_NUMBER], sent_raw_bytes, job_has_ended;
 static long notifier;
 /* Each has the file open, and the twin. The outsider's fd is the host's, the others' the guest's. */
 static struct owner {
@@ -51,8 +54,24 @@ static struct owner {
 
 static void turn_monitor(struct watch *watch, uint32_t epoll_events)
 {
-	while (recv(watch->fd, &(char){0}, 1, MSG_PEEK) > 0)
+	while (job_has_ended || recv(watch->fd, &(char){0}, 1, MSG_PEEK) > 0) {
+		job_has_ended = false;
 		events_run_once(monitor.events);
+	}
+}
+
+/* The monitor's jobs run at once, so that an input always does the same. */
+// NOLINTNEXTLINE(readability-non-const-parameter): libc sets the type.
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)
+{
+	run(argument);
+	job_has_ended = true;
+	return 0;
+}
+
+int __wrap_pthread_detach(pthread_t thread)
+{
+	return 0;
 }
 
 int __wrap_monitor_open_channel(struct monitor *unused, enum channel_kind kind, const void *settings, size_t size)
@@ -266,7 +285,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	memset(owners, 0, sizeof owners);
 	memset(is_watched, 0, sizeof is_watched);
 	notifier = -1;
-	sent_raw_bytes = false;
+	sent_raw_bytes = job_has_ended = false;
 	machine_run(direct, take_step);
 	close(share);
 	fuzz_remove_folder(top, "share");
