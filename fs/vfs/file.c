@@ -121,15 +121,15 @@ static ssize_t transfer_all(struct file *file, transfer_op *op, struct iter it, 
 {
 	if (!op)
 		return -EINVAL;
-	size_t size = it.left;
+	/* A write may take bytes from the iterator and then refuse them, so only its result counts. */
+	ssize_t total = 0;
 	while (it.left) {
 		ssize_t done = transfer_at(file, op, &it, &offset, 0);
-		if (done < 0 && it.left == size)
-			return done;
 		if (done <= 0)
-			break;
+			return total ?: done;
+		total += done;
 	}
-	return (ssize_t)(size - it.left);
+	return total;
 }
 
 ssize_t file_read_at(struct file *file, void *to, size_t size, int64_t offset)
