@@ -56,4 +56,4 @@ fuzz:
 	$(MAKE) $(FUZZERS:%=fuzz-%)
 
 $(ALL_FUZZERS:%=fuzz-%): fuzz-%: $(BUILD)/fuzz/%
-	scripts/fuzz $< $(FUZZ_SECONDS)
+	scripts/fuzz $< $(FUZZ_SECONDS) $(FUZZ_OPTIONS)
