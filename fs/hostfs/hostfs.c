@@ -48,6 +48,11 @@ static struct hostfs *filesystem_of(const struct inode *inode)
 	return container_of(inode->sb, struct hostfs, sb);
 }
 
+static bool has_real_owners(const struct inode *inode)
+{
+	return filesystem_of(inode)->shared->tree.owners == OWNERS_REAL;
+}
+
 static struct host_node *node_of(struct inode *inode)
 {
 	return hostfs_inode(inode)->node;
@@ -117,7 +122,7 @@ static int change_host_owner(struct inode *inode, uint32_t uid, uint32_t gid)
 
 static int set_override(struct inode *inode, uint32_t uid, uint32_t gid, uint32_t mode)
 {
-	bool reaches_host = host_owners_are_real && (uid != inode->uid || gid != inode->gid);
+	bool reaches_host = has_real_owners(inode) && (uid != inode->uid || gid != inode->gid);
 	int error = reaches_host ? change_host_owner(inode, uid, gid) : 0;
 	if (error)
 		return error;
@@ -170,7 +175,7 @@ static void show(struct inode *inode, const struct stat *status, uint64_t asked_
 	const struct override *override = find_override(filesystem_of(inode), inode->ino);
 	if (!override)
 		return;
-	if (!host_owners_are_real) {
+	if (!has_real_owners(inode)) {
 		inode->uid = override->uid;
 		inode->gid = override->gid;
 	}
@@ -504,7 +509,7 @@ static int hostfs_setattr(struct dentry *entry, const struct attributes *change)
 		return error;
 	inode_apply(inode, change);
 	bool host_saw_it = (change->set & (ATTR_SIZE | ATTR_MODE | ATTR_ATIME | ATTR_MTIME)) ||
-			   (host_owners_are_real && (inode->uid != old_uid || inode->gid != old_gid));
+			   (has_real_owners(inode) && (inode->uid != old_uid || inode->gid != old_gid));
 	if (!host_saw_it && (change->set & (ATTR_UID | ATTR_GID)))
 		notify_entry(entry, IN_ATTRIB | NOTIFY_UNSEEN_BY_HOST);
 	return 0;
@@ -579,16 +584,16 @@ static void hostfs_destroy_filesystem(struct superblock *sb)
 }
 
 /* Returns false without memory. */
-static bool join_host_filesystem(struct hostfs *fs, dev_t host_device)
+static bool join_host_filesystem(struct hostfs *fs, dev_t host_device, enum host_owners owners)
 {
 	list_for_each (known, &host_filesystems, struct host_filesystem, link) {
-		if (known->host_device == host_device)
+		if (known->host_device == host_device && known->tree.owners == owners)
 			fs->shared = known;
 	}
 	if (!fs->shared) {
 		if (!(fs->shared = heap_alloc(sizeof *fs->shared)))
 			return false;
-		*fs->shared = (struct host_filesystem){.host_device = host_device, fs->sb.device, {.is_shared = true}};
+		*fs->shared = (struct host_filesystem){.host_device = host_device, fs->sb.device, {owners}};
 		list_append(&host_filesystems, &fs->shared->link);
 	}
 	refcount_get_from_zero(&fs->shared->users);
@@ -596,7 +601,7 @@ static bool join_host_filesystem(struct hostfs *fs, dev_t host_device)
 	return true;
 }
 
-int hostfs_create(int fd, bool writable, struct mount **mount)
+int hostfs_create(int fd, bool writable, enum host_owners owners, struct mount **mount)
 {
 	struct stat status;
 	struct host_node *node;
@@ -606,7 +611,7 @@ int hostfs_create(int fd, bool writable, struct mount **mount)
 	struct hostfs *fs = heap_alloc(sizeof *fs);
 	if (fs)
 		superblock_init(&fs->sb, "hostfs", HOSTFS_SUPER_MAGIC);
-	if (!fs || !join_host_filesystem(fs, node->device)) {
+	if (!fs || !join_host_filesystem(fs, node->device, owners)) {
 		heap_free(fs);
 		host_node_put(node);
 		return -ENOMEM;

@@ -2,7 +2,7 @@
  * hostfs: a host directory or file shared with the guest. Changes pass both ways, so every use of a name asks the host.
  *
  * It acts as the invoking user. Owners and setuid and setgid bits that the guest sets stay in the sentry's memory,
- * and device nodes cannot be made. With host_owners_are_real, owners do reach the host.
+ * and device nodes cannot be made. With OWNERS_REAL, owners do reach the host.
  * Sleeping: any operation, when the host is slow: see syscall.h.
  */
 #pragma once
@@ -10,7 +10,7 @@
 #include "platform/memory/mappable.h"
 
 /* Makes a detached mount. Takes fd over, even on failure. Returns 0 or a negative errno. */
-MUST_CHECK int hostfs_create(int fd, bool writable, struct mount **mount);
+MUST_CHECK int hostfs_create(int fd, bool writable, enum host_owners owners, struct mount **mount);
 
 /* Makes a read-only directory writable, through another descriptor for it. Takes fd over. Returns as above. */
 MUST_CHECK int hostfs_allow_writing(struct superblock *sb, int fd);

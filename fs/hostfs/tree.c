@@ -16,8 +16,6 @@ static struct {
 	uint32_t host_uid, host_gid, guest_uid, guest_gid;
 } invoker;
 
-bool host_owners_are_real;
-
 void host_tree_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid, uint32_t guest_gid)
 {
 	invoker = (typeof(invoker)){host_uid, host_gid, guest_uid, guest_gid};
@@ -42,9 +40,9 @@ uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_in
 
 static uint32_t shown_id(const struct host_tree *tree, uint32_t id, uint32_t invoker_id, uint32_t guest_id)
 {
-	if (host_owners_are_real)
+	if (tree->owners == OWNERS_REAL)
 		return id;
-	if (tree->is_shared && id == invoker_id)
+	if (tree->owners == OWNERS_GUEST && id == invoker_id)
 		return guest_id;
 	return id == OVERFLOW_ID || id == invoker_id ? 0 : id;
 }

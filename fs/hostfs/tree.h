@@ -9,9 +9,17 @@
 
 enum { HOST_TREE_DEVICES = 16 };
 
+/* Whose the host's files are in the sandbox. */
+enum host_owners {
+	OWNERS_ROOT,  /* the invoking user's are root's */
+	OWNERS_GUEST, /* the invoking user's are the guest user's */
+	OWNERS_REAL,  /* all are as on the host, and a hostfs changes them there: for a sentry that knows every host id
+		       */
+};
+
 /* A zeroed one is ready. */
 struct host_tree {
-	bool is_shared; /* the invoking user's files show as the guest user's */
+	enum host_owners owners;
 	uint32_t device_count;
 	struct {
 		dev_t device;
@@ -20,8 +28,6 @@ struct host_tree {
 };
 
 void host_tree_set_owners(uint32_t host_uid, uint32_t host_gid, uint32_t guest_uid, uint32_t guest_gid);
-/* For a sentry that knows every host id: owners show as they are, and the guest's changes to them reach the host. */
-extern bool host_owners_are_real;
 /* An inode number that always stays the same, and that no other tree and no in-memory file has. */
 uint64_t host_tree_number(struct host_tree *tree, dev_t device, uint64_t host_ino);
 /* Copies the mode, owners, link count, size and times. */

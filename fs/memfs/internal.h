@@ -129,4 +129,4 @@ void lower_name_removed(struct memfs_inode *self);
 void lower_forget(struct memfs_inode *self);
 void lower_destroy_layers(struct memfs *fs);
 /* Makes a host tree or file the origin of an empty in-memory one. Takes fd over, even on failure. */
-MUST_CHECK int lower_graft(struct dentry *entry, int fd);
+MUST_CHECK int lower_graft(struct dentry *entry, int fd, enum host_owners owners);

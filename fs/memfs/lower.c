@@ -250,7 +250,7 @@ int lower_map(struct memfs_inode *self)
 	return 0;
 }
 
-int lower_graft(struct dentry *entry, int fd)
+int lower_graft(struct dentry *entry, int fd, enum host_owners owners)
 {
 	struct inode *inode = entry->inode;
 	struct stat status;
@@ -262,6 +262,7 @@ int lower_graft(struct dentry *entry, int fd)
 				       : inode->ops->open == lower_open && !inode->size && !memfs_inode(inode)->origin;
 	struct layer *layer = fits ? heap_alloc(sizeof *layer) : NULL;
 	if (layer) {
+		layer->tree.owners = owners;
 		list_init(&layer->kept);
 		list_append(&memfs_of(inode)->layers, &layer->link);
 	}

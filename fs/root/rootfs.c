@@ -61,24 +61,29 @@ static int provide(const char *path, bool is_directory, struct path *found)
 	return error ?: vfs_lookup(NULL, path, LOOKUP_FOLLOW, found);
 }
 
-static int graft(const char *path, bool is_directory, int host_fd)
+static int graft(const char *path, bool is_directory, int host_fd, enum host_owners owners)
 {
 	AUTO_PATH struct path place = {0};
 	int error = provide(path, is_directory, &place);
 	if (error)
 		close(host_fd);
-	return error ?: lower_graft(place.dentry, host_fd);
+	return error ?: lower_graft(place.dentry, host_fd, owners);
 }
 
 int rootfs_graft(const char *path, int host_fd)
 {
-	return graft(path, true, host_fd);
+	return graft(path, true, host_fd, OWNERS_ROOT);
+}
+
+int rootfs_graft_with_owners(const char *path, int host_fd)
+{
+	return graft(path, true, host_fd, OWNERS_REAL);
 }
 
 int rootfs_graft_public(const char *path, bool is_directory, int host_fd)
 {
 	AUTO_PATH struct path place = {0};
-	int error = graft(path, is_directory, host_fd) ?: provide(path, is_directory, &place);
+	int error = graft(path, is_directory, host_fd, OWNERS_ROOT) ?: provide(path, is_directory, &place);
 	if (!error)
 		memfs_inode(path_inode(&place))->origin->node->is_public_only = true;
 	return error;
@@ -87,7 +92,7 @@ int rootfs_graft_public(const char *path, bool is_directory, int host_fd)
 int rootfs_graft_image(const char *path, int host_fd)
 {
 	AUTO_PATH struct path place = {0};
-	int error = graft(path, true, host_fd) ?: provide(path, true, &place);
+	int error = graft(path, true, host_fd, OWNERS_ROOT) ?: provide(path, true, &place);
 	return error ?: image_layer_adopt(memfs_inode(path_inode(&place)));
 }
 
@@ -129,7 +134,7 @@ int rootfs_attach(const char *path, struct mount *mount)
 int rootfs_mount_host(const char *path, int host_fd, bool writable)
 {
 	struct mount *mount = NULL;
-	return hostfs_create(host_fd, writable, &mount) ?: rootfs_attach(path, mount);
+	return hostfs_create(host_fd, writable, OWNERS_GUEST, &mount) ?: rootfs_attach(path, mount);
 }
 
 int rootfs_mount_memory(const char *path, uint32_t mode, unsigned mount_flags)

@@ -24,6 +24,8 @@ void rootfs_set_descriptor_budget(uint32_t count);
 
 /* Shows a host tree in an empty directory, as part of the in-memory filesystem: changes stay in memory. */
 MUST_CHECK int rootfs_graft(const char *path, int host_fd);
+/* The same, with every owner as on the host. */
+MUST_CHECK int rootfs_graft_with_owners(const char *path, int host_fd);
 /* The same for a directory or a regular file of the default world, where only what every host user may read opens. */
 MUST_CHECK int rootfs_graft_public(const char *path, bool is_directory, int host_fd);
 /* The same for the stored image that a host directory holds. */

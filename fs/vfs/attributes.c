@@ -132,8 +132,6 @@ static uint32_t event_for(unsigned set)
 	return set & ~ATTR_CHOWN ? IN_ATTRIB : 0;
 }
 
-void (*vfs_keep_set_id_bits)(const struct path *path);
-
 int vfs_setattr(const struct path *path, const struct attributes *request)
 {
 	struct inode *inode = path_inode(path);

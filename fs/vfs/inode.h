@@ -18,6 +18,8 @@
 #include "runtime/hash.h"
 #include "runtime/refcount.h"
 
+struct path;
+
 /* One filesystem. It lasts until its last mount is gone. */
 struct superblock {
 	const char *type; /* "proc", as mountinfo shows it */
@@ -35,6 +37,8 @@ struct superblock {
 	int (*statfs)(struct superblock *sb, struct statfs *usage);
 	/* Optional, for files that are in no directory: appends the name that /proc shows. */
 	void (*print_name)(const struct dentry *entry, struct text *out);
+	/* Optional: gives the host the setuid and setgid bits of a file that has them here. May sleep. */
+	void (*keep_set_id_bits)(const struct path *path);
 	/* Optional: the last mount and every dentry are gone. */
 	void (*destroy)(struct superblock *sb);
 };

@@ -52,14 +52,12 @@ static inline bool path_equal(const struct path *a, const struct path *b)
 	return a->dentry == b->dentry && a->mount == b->mount;
 }
 
-/* A pod sets this. It may sleep. */
-extern void (*vfs_keep_set_id_bits)(const struct path *path);
-
 /* Call it when a file was made, written or given a mode: the host may lack its setuid or setgid bit. */
 static inline void path_changed_mode(const struct path *path)
 {
-	if (unlikely(vfs_keep_set_id_bits) && path_inode(path)->mode & (S_ISUID | S_ISGID))
-		vfs_keep_set_id_bits(path);
+	const struct inode *inode = path_inode(path);
+	if (unlikely(inode->mode & (S_ISUID | S_ISGID)) && inode->sb->keep_set_id_bits)
+		inode->sb->keep_set_id_bits(path);
 }
 
 /* Whether a regular file may be neither run nor mapped as code. */

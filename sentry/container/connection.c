@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/hostfs/tree.h"
 #include "fs/vfs/vfs.h"
 #include "net/config/settings.h"
 #include "runtime/charge.h"
@@ -349,7 +348,5 @@ static void serve_keeper(void *unused)
 int pod_attach(int channel, const struct world *world)
 {
 	pod_world = world;
-	host_owners_are_real = true;
-	vfs_keep_set_id_bits = container_keep_set_id_bits;
 	return host_stream_open(&keeper, channel) ?: fiber_start(serve_keeper, NULL) ? 0 : -ENOMEM;
 }

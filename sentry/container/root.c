@@ -45,12 +45,21 @@ static void leave_root(struct acting_credentials *acting)
 
 #define AUTO_LEAVE __attribute__((cleanup(leave_root)))
 
+/* As with runc, the host sees the owners and the setuid and setgid bits that a container sets. */
+static int share_host_tree(int fd, bool writable, struct mount **mount)
+{
+	int error = hostfs_create(fd, writable, OWNERS_REAL, mount);
+	if (!error)
+		(*mount)->sb->keep_set_id_bits = container_keep_set_id_bits;
+	return error;
+}
+
 /* A read-only root is read-only on the host too, so its mount points are made in a layer of memory above it. */
 int root_create(struct container *container, int fd)
 {
 	struct mount *root = NULL;
 	bool is_layered = container->has_read_only_root;
-	int error = is_layered ? memfs_create(DIRECTORY_MODE, 0, &root) : hostfs_create(fd, true, &root);
+	int error = is_layered ? memfs_create(DIRECTORY_MODE, 0, &root) : share_host_tree(fd, true, &root);
 	if (!error) {
 		root->flags = 0;
 		container->mounts = mount_namespace_create(root);
@@ -64,7 +73,7 @@ int root_create(struct container *container, int fd)
 		close(fd);
 		return error;
 	}
-	return rootfs_graft("/", fd);
+	return rootfs_graft_with_owners("/", fd);
 }
 
 static struct shared_tree *find_tree(const struct stat *status, bool is_recursive)
@@ -91,7 +100,7 @@ static int share_tree(int fd, unsigned flags, struct superblock **sb)
 		return error ?: tree ? 0 : -ENOMEM;
 	}
 	*tree = (struct shared_tree){status.st_dev, status.st_ino, flags & MS_REC};
-	if ((error = hostfs_create(fd, writable, &tree->anchor))) {
+	if ((error = share_host_tree(fd, writable, &tree->anchor))) {
 		heap_free(tree);
 		return error;
 	}

@@ -54,7 +54,7 @@ static void visit_all(struct dentry *root)
 static void use_in_sentry(int folder)
 {
 	struct mount *mount;
-	FUZZ_CHECK(memfs_create(0755, 0, &mount) == 0 && lower_graft(mount->root, dup(folder)) == 0);
+	FUZZ_CHECK(memfs_create(0755, 0, &mount) == 0 && lower_graft(mount->root, dup(folder), OWNERS_ROOT) == 0);
 	if (image_layer_adopt(memfs_inode(mount->root->inode)) == 0)
 		visit_all(mount->root);
 	mount_put(mount);
