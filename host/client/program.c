@@ -8,20 +8,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/base/sibling.h"
 #include "host/client/internal.h"
 
 #define PROGRAM "glovebox"
 
-/* `relative` starts at the folder of `file`. The sentry beside it tells our program from a namesake. */
-static bool is_near(const char *file, const char *relative, char path[PATH_MAX])
+/* `name` starts at the folder of `file`. The sentry beside it tells our program from a namesake. */
+static bool is_near(const char *file, const char *name, char path[PATH_MAX])
 {
-	char real[PATH_MAX], sentry[PATH_MAX];
-	if (!realpath(file, real))
-		return false;
-	int length = (int)(basename(real) - real);
-	return snprintf(sentry, sizeof sentry, "%.*s%s" PROGRAM "-sentry", length, real, relative) < PATH_MAX &&
-	       snprintf(path, PATH_MAX, "%.*s%s" PROGRAM, length, real, relative) > 0 && access(sentry, X_OK) == 0 &&
-	       access(path, X_OK) == 0;
+	char sentry[PATH_MAX];
+	return path_beside(file, name, path) && path_beside(path, PROGRAM "-sentry", sentry) &&
+	       access(sentry, X_OK) == 0 && access(path, X_OK) == 0;
 }
 
 int find_program(char path[PATH_MAX], struct glovebox_error *error)
@@ -31,15 +28,18 @@ int find_program(char path[PATH_MAX], struct glovebox_error *error)
 		return snprintf(path, PATH_MAX, "%s", chosen) < PATH_MAX
 			       ? 0
 			       : library_fail(error, ENAMETOOLONG, "GLOVEBOX_PROGRAM is too long");
+	char file[PATH_MAX];
 	Dl_info library;
 	bool is_shared = dladdr((void *)find_program, &library) && library.dli_fname &&
-			 strncmp(basename(library.dli_fname), "libglovebox.so", strlen("libglovebox.so")) == 0;
+			 strncmp(basename(library.dli_fname), "libglovebox.so", strlen("libglovebox.so")) == 0 &&
+			 realpath(library.dli_fname, file);
 	/* In the build tree, installed, and installed in a folder such as lib/x86_64-linux-gnu. */
-	static const char *const places[] = {"../bin/", "../libexec/glovebox/", "../../libexec/glovebox/"};
+	static const char *const places[] = {"../bin/" PROGRAM, "../libexec/glovebox/" PROGRAM,
+					     "../../libexec/glovebox/" PROGRAM};
 	for (size_t i = 0; is_shared && i < sizeof places / sizeof *places; i++)
-		if (is_near(library.dli_fname, places[i], path))
+		if (is_near(file, places[i], path))
 			return 0;
-	if (!is_near("/proc/self/exe", "", path))
+	if (!own_path(file, &(struct problem){0}) || !is_near(file, PROGRAM, path))
 		memcpy(path, PROGRAM, sizeof PROGRAM);
 	return 0;
 }

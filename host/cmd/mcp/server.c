@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "host/base/json.h"
+#include "host/base/sibling.h"
 #include "host/client/internal.h"
-#include "host/cmd/glovebox/commands.h"
-#include "host/cmd/mcp/kept_folders.h"
 #include "host/cmd/mcp/rpc.h"
+#include "host/sandbox/options.h"
 #include "lib/log.h"
 #include "lib/text.h"
 
@@ -171,7 +171,9 @@ static int serve(struct server *server, pthread_t worker)
 	struct glovebox_error error;
 	int result = glovebox_destroy(server->sandbox, NULL, &error);
 	pthread_join(worker, NULL);
-	return result < 0 ? report_error(&error) : EXIT_SUCCESS;
+	if (result < 0)
+		tell_user("%s", error.message);
+	return result < 0 ? error.exit_code : EXIT_SUCCESS;
 }
 
 static int catch_signals(void)
@@ -185,7 +187,32 @@ static int catch_signals(void)
 	return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static json_t *describe_files(const struct glovebox *sandbox, const struct words *kept)
+/* The guest's folders whose contents outlast the sandbox. */
+struct kept_folders {
+	const char *all[MAX_WORKSPACES + 1 + MAX_MOUNTS];
+	size_t count;
+};
+
+/* A model cannot see the options, so it starts in its first writable workspace, unless /work is kept too. */
+static void find_kept_folders(struct run_options *options, struct kept_folders *kept)
+{
+	const struct sandbox_config *sandbox = &options->sandbox;
+	for (size_t i = 0; i < sandbox->workspace_count; i++)
+		if (sandbox->workspaces[i].writable)
+			kept->all[kept->count++] = sandbox->workspaces[i].guest;
+	bool moves = kept->count && !options->has_workdir;
+	if (options->out)
+		kept->all[kept->count++] = "/out";
+	for (size_t i = 0; i < sandbox->mount_count; i++)
+		if (sandbox->mounts[i].writable)
+			kept->all[kept->count++] = sandbox->mounts[i].guest;
+	for (size_t i = 0; i < kept->count; i++)
+		moves &= strcmp(kept->all[i], WORK_FOLDER) != 0;
+	options->workdir = moves ? kept->all[0] : options->workdir;
+	options->has_workdir |= moves;
+}
+
+static json_t *describe_files(const struct glovebox *sandbox, const struct kept_folders *kept)
 {
 	AUTO_TEXT struct text text = {0};
 	text_printf(&text, " The working folder is %s. What the user copied in is in /work.", sandbox->workdir);
@@ -198,28 +225,30 @@ static json_t *describe_files(const struct glovebox *sandbox, const struct words
 
 int command_mcp(char **words, unsigned closed_streams)
 {
-	char self[PATH_MAX] = "";
-	if (readlink("/proc/self/exe", self, sizeof self - 1) < 0) {
-		tell_user("cannot find glovebox's own folder; is /proc mounted?");
-		return EXIT_GLOVEBOX_FAILED;
-	}
+	char self[PATH_MAX];
 	struct glovebox_error error;
 	struct problem problem = {0};
-	__attribute__((cleanup(kept_folders_free))) struct kept_folders kept = {0};
-	if (!kept_folders_find(&kept, words, &problem)) {
+	struct kept_folders kept = {0};
+	__attribute__((cleanup(options_free))) struct run_options options = {0};
+	__attribute__((cleanup(words_free))) struct words spelled = {0};
+	bool is_parsed = own_path(self, &problem) && options_parse_to_pass_on(&options, words, &problem);
+	find_kept_folders(&options, &kept);
+	if (!is_parsed || !options_to_words(&options, &spelled, &problem)) {
 		tell_user("%s", problem.line);
 		return problem.exit_code;
 	}
 	struct server server = {
 		.rpc = {send_message, add_job, cancel_job},
-		.sandbox = library_create(self, (const char *const *)kept.options.all, GLOVEBOX_LOG, &error),
+		.sandbox = library_create(self, (const char *const *)spelled.all, GLOVEBOX_LOG, &error),
 		.output_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
-	if (!server.sandbox)
-		return report_error(&error);
-	json_auto_t *about_files = describe_files(server.sandbox, &kept.folders);
+	if (!server.sandbox) {
+		tell_user("%s", error.message);
+		return error.exit_code;
+	}
+	json_auto_t *about_files = describe_files(server.sandbox, &kept);
 	server.rpc.about_files = json_string_value(about_files);
 	if (isatty(STDIN_FILENO))
 		tell_user("waiting for an MCP client on standard input; name this command in the client's settings");
