@@ -8,3 +8,9 @@
 
 json_t *utf8_to_json(const char *bytes, size_t size);
 json_t *json_lossy(const char *text);
+
+/* The member's text, or NULL if it is no string. */
+static inline const char *json_text_at(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}

@@ -2,7 +2,7 @@
 #pragma once
 #include <limits.h>
 
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 #include "host/cmd/serve/state/hosted.h"
 
 struct caller {

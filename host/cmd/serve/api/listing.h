@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "host/base/words.h"
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 #include "host/cmd/serve/state/shares.h"
 
 struct listing {

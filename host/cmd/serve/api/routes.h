@@ -6,7 +6,7 @@
  * or token: then request->tenant is set for the control plane, and request->sandbox for the others.
  */
 #pragma once
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 
 struct route {
 	const char *method;  /* NULL ends a table */

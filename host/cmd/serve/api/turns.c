@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "host/base/descriptor.h"
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 #include "host/cmd/serve/state/settings.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

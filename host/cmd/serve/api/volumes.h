@@ -4,7 +4,7 @@
  * A volume's token is derived from the tenant's key, the id and the volume's serial.
  */
 #pragma once
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 #include "host/cmd/serve/state/storage.h"
 
 /* These answer with an error before they return false. */

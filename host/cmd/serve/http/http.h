@@ -9,7 +9,9 @@
 #pragma once
 #include <poll.h>
 
-#include "host/cmd/serve/state/shares.h"
+#include "host/base/problem.h"
+
+#define MAX_HELD_KINDS 8
 
 /* How an error is worded. */
 enum dialect { DIALECT_REST, DIALECT_RPC, DIALECT_RPC_STREAM };
@@ -30,7 +32,7 @@ struct request {
 	struct hosted *sandbox;
 	char captured[256];	       /* what the route's "*" matched */
 	const struct tenant *payer;    /* once it is admitted */
-	uint64_t held[RESOURCE_COUNT]; /* of the payer's shares, until the answer is sent */
+	uint64_t held[MAX_HELD_KINDS]; /* of the payer's shares, until the answer is sent */
 	uint64_t json_bytes;
 };
 

@@ -6,7 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "host/cmd/serve/http/reply.h"
+#include "host/base/json.h"
+#include "host/cmd/serve/http/http.h"
 
 /* While only its children hold a command's output, so often it is asked whether that should go on. */
 #define ORPHAN_CHECK_MS 100

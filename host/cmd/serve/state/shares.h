@@ -9,6 +9,8 @@
 #include "host/cmd/serve/state/tenants.h"
 
 #define NO_LIMIT ((uint64_t)INT64_MAX)
+/* So much is not charged, so that a tenant can always be told of its limit, and free something. */
+#define SMALL_JSON_BYTES (64 * 1024UL)
 /* The largest answer that is built in memory. */
 #define MAX_LISTING_BYTES (32 * 1024 * 1024UL)
 

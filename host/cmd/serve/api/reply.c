@@ -1,4 +1,4 @@
-#include "host/cmd/serve/http/reply.h"
+#include "host/cmd/serve/api/reply.h"
 
 #include <endian.h>
 #include <limits.h>
@@ -13,6 +13,8 @@
 #define JSON_TYPE "application/json"
 #define STREAM_TYPE "application/connect+json"
 #define DEFAULT_KEEPALIVE_SECONDS 90
+
+_Static_assert(RESOURCE_COUNT <= MAX_HELD_KINDS, "a request can hold each resource");
 
 bool reply_share_used(struct request *request, enum resource resource)
 {
@@ -311,11 +313,6 @@ json_t *json_time(int64_t milliseconds)
 	milliseconds = MIN(MAX(milliseconds, 0), end_of_9999);
 	strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){milliseconds / 1000}, &parts));
 	return json_sprintf("%s.%03dZ", text, (int)(milliseconds % 1000));
-}
-
-const char *json_text_at(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
 }
 
 bool json_count_at(const json_t *object, const char *key, uint64_t most, uint64_t *value)

@@ -9,6 +9,7 @@
 #include "glovebox/glovebox.h"
 #include "host/base/json.h"
 #include "host/cmd/serve/http/http.h"
+#include "host/cmd/serve/state/shares.h"
 
 /* These have no HTTP status of their own. */
 enum {
@@ -16,9 +17,6 @@ enum {
 	STATUS_DEADLINE = 504,
 	STATUS_SANDBOX_GONE = 502
 };
-
-/* So much is not charged, so that a tenant can always be told of its limit, and free something. */
-#define SMALL_JSON_BYTES (64 * 1024UL)
 
 /* Takes from the payer's share until the answer is sent. Otherwise it answers with an error. */
 MUST_CHECK bool request_hold(struct request *request, enum resource resource, uint64_t amount);
@@ -60,8 +58,6 @@ uint64_t rpc_timeout_ms(struct request *request);
 
 /* RFC 3339, from milliseconds since 1970. */
 json_t *json_time(int64_t milliseconds);
-/* The member's text, or NULL if it is no string. */
-const char *json_text_at(const json_t *object, const char *key);
 /* An absent or null member leaves *value alone. Returns false for all but a whole number in range, or its digits. */
 MUST_CHECK bool json_count_at(const json_t *object, const char *key, uint64_t most, uint64_t *value);
 /* The same for a query's parameter. */
