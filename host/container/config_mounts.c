@@ -1,4 +1,5 @@
 /* A configuration's mounts, with its read-only and masked paths. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -7,6 +8,7 @@
 
 #include "host/container/config.h"
 #include "lib/mount_options.h"
+#include "lib/units.h"
 #include "lib/util.h"
 
 static const struct {
@@ -64,24 +66,12 @@ static bool parse_number(const char *text, int base, uint32_t most, uint32_t *nu
 	return end != text && !*end && value <= most;
 }
 
-/* Bytes, with k, m, g or t, or a percentage of the host's memory. */
-static bool parse_size(const char *text, uint64_t *size)
-{
-	static const char units[] = "kKmMgGtT";
-	char *end;
-	*size = strtoull(text, &end, 10);
-	if (*text < '0' || *text > '9' || !*end)
-		return *text >= '0' && *text <= '9';
-	const char *unit = strchr(units, *end);
-	uint64_t scale = unit ? 1UL << 10 * ((unit - units) / 2 + 1) : sysconf(_SC_PHYS_PAGES) * PAGE_BYTES / 100;
-	return (unit || *end == '%') && !end[1] && !__builtin_mul_overflow(*size, scale, size);
-}
-
 static bool take_tmpfs_option(const char *option, struct pod_mount *settings)
 {
 	const char *value;
 	if ((value = value_of(option, "size=")))
-		return parse_size(value, &settings->size);
+		return isdigit((unsigned char)*value) &&
+		       parse_tmpfs_size(value, sysconf(_SC_PHYS_PAGES) * PAGE_BYTES, &settings->size);
 	if ((value = value_of(option, "mode=")))
 		return (settings->has_mode = parse_number(value, 8, ALLPERMS, &settings->mode));
 	if ((value = value_of(option, "uid=")))

@@ -6,13 +6,13 @@
 
 #include "host/base/command_line.h"
 #include "host/base/mask.h"
-#include "host/base/units.h"
 #include "host/base/users.h"
 #include "host/image/store.h"
 #include "host/net/service.h"
 #include "host/sandbox/environment.h"
 #include "host/workspace/secrets.h"
 #include "host/workspace/service.h"
+#include "lib/units.h"
 #include "lib/util.h"
 
 #define MIN_MEMORY (8ULL << 20)

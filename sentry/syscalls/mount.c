@@ -7,6 +7,7 @@
 #include "fs/memfs/memfs.h"
 #include "kernel/caller.h"
 #include "lib/mount_options.h"
+#include "lib/units.h"
 #include "runtime/charge.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/paths.h"
@@ -26,24 +27,11 @@ static bool parse_number(const char *text, int base, uint64_t most, uint64_t *nu
 	return end != text && !*end && *number <= most;
 }
 
-/* Bytes, with k, m, g or t, or a percentage of memory. */
-static bool parse_size(const char *text, uint64_t *size)
-{
-	static const char units[] = "kKmMgGtT";
-	char *end;
-	*size = strtoull(text, &end, 10);
-	if (end == text || !*end)
-		return end != text;
-	const char *unit = strchr(units, *end);
-	uint64_t scale = unit ? 1UL << 10 * ((unit - units) / 2 + 1) : charge_usage()->limit / 100;
-	return (unit || *end == '%') && !end[1] && !__builtin_mul_overflow(*size, scale, size);
-}
-
 static bool parse_memory_option(char *option, struct memory_options *options)
 {
 	const char *name = strsep(&option, "="), *value = option ?: "";
 	if (strcmp(name, "size") == 0)
-		return parse_size(value, &options->size);
+		return parse_tmpfs_size(value, charge_usage()->limit, &options->size);
 	if (strcmp(name, "mode") == 0)
 		return parse_number(value, 8, ALLPERMS, &options->mode);
 	if (strcmp(name, "uid") == 0 || strcmp(name, "gid") == 0)

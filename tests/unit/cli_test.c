@@ -6,9 +6,9 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/text_file.h"
-#include "host/base/units.h"
 #include "host/base/users.h"
 #include "host/sandbox/environment.h"
+#include "lib/units.h"
 #include "lib/util.h"
 #include "tests/support/harness.h"
 
@@ -34,6 +34,17 @@ TEST(cli_reads_sizes_in_every_spelling)
 		"", "M", ".", "-1", "1,5G", "1.2.3", "1e9", "0x10", "5X", "8388608T", "99999999999999999999"};
 	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++)
 		EXPECT_EQ(size_of(wrong[i]), -1);
+}
+
+TEST(tmpfs_sizes_are_whole_numbers_with_one_letter_or_a_percentage)
+{
+	uint64_t bytes;
+	EXPECT(parse_tmpfs_size("4096", 0, &bytes) && bytes == 4096);
+	EXPECT(parse_tmpfs_size("3M", 0, &bytes) && bytes == 3 << 20);
+	EXPECT(parse_tmpfs_size("25%", 8000, &bytes) && bytes == 2000);
+	const char *const wrong[] = {"", "k", "%", "1.5g", "1kb", "1b", "1 k", "5%%", "16777216t"};
+	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++)
+		EXPECT(!parse_tmpfs_size(wrong[i], 8000, &bytes));
 }
 
 TEST(cli_reads_times_and_never_rounds_one_to_zero)

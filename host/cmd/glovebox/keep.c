@@ -9,13 +9,13 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
-#include "host/base/units.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/cmd/glovebox/forward.h"
 #include "host/sandbox/keeper.h"
 #include "host/sandbox/lifecycle.h"
 #include "host/workspace/service.h"
 #include "lib/log.h"
+#include "lib/units.h"
 
 #define ID_BYTES 6
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/base/units.h"
 #include "host/cmd/oci/command.h"
+#include "lib/units.h"
 #include "lib/util.h"
 
 #define LAST_SIGNAL 64

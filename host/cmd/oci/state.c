@@ -9,8 +9,8 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/events.h"
-#include "host/base/units.h"
 #include "host/cmd/oci/command.h"
+#include "lib/units.h"
 #include "lib/util.h"
 
 #define DEFAULT_INTERVAL (5 * NS_PER_SEC)

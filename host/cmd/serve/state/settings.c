@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "host/base/command_line.h"
-#include "host/base/units.h"
+#include "lib/units.h"
 #include "lib/util.h"
 
 #define MEBIBYTE (1024 * 1024ULL)

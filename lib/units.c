@@ -1,6 +1,7 @@
-#include "host/base/units.h"
+#include "lib/units.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -63,6 +64,15 @@ static bool parse_amount(const char *text, const struct unit *units, size_t coun
 bool parse_size(const char *text, uint64_t *bytes)
 {
 	return parse_amount(text, sizes, ARRAY_SIZE(sizes), bytes);
+}
+
+bool parse_tmpfs_size(const char *text, uint64_t memory, uint64_t *bytes)
+{
+	char *unit;
+	uint64_t number = strtoull(text, &unit, 10);
+	uint64_t worth = *unit == '%' ? memory / 100 : worth_of(unit, sizes, ARRAY_SIZE(sizes));
+	return unit != text && (!*unit || (strchr("kKmMgGtT%", *unit) && !unit[1])) &&
+	       !__builtin_mul_overflow(number, worth, bytes);
 }
 
 bool parse_time(const char *text, ktime_t *time)
