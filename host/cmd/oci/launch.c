@@ -274,7 +274,7 @@ static int run_exec(struct call *call)
 // clang-format off
 #define PROCESS_FLAGS \
 	{"console-socket", 0, "PATH", "a unix socket that is sent the terminal's master"}, \
-	{"pid-file", 0, "FILE", "write the pid of the process's proxy process here"}, \
+	{"pid-file", 0, "FILE", "write the pid of the proxy process here"}, \
 	{"preserve-fds", 0, "0", "must be 0"}
 #define BUNDLE_FLAGS \
 	{"bundle", 'b', "DIR", "the folder with config.json (the working folder)"}, {"no-pivot"}, {"no-new-keyring"}
