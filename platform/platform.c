@@ -3,13 +3,12 @@
 
 #include "lib/util.h"
 #include "platform/backend.h"
+#include "platform/registers.h"
 #include "platform/xstate.h"
 #include "runtime/clock.h"
 
-enum { USER_CS = 0x33, USER_CS_32 = 0x23, USER_SS = 0x2b, FLAGS_ALWAYS = 0x202 };
 /* CF, PF, AF, ZF, SF, TF, DF, OF, RF, AC and ID. */
 #define FLAGS_USER 0x250dd5UL
-#define USER_ADDRESS_END 0x7ffffffff000UL
 
 static const struct backend *backend;
 static bool rewriting;

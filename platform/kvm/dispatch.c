@@ -1,12 +1,21 @@
+/*
+ * This file decides which context runs on which vCPU. A context is stopped, waiting for a vCPU, or running on one. All
+ * spaces share the vCPUs. Each is either outside the machine, or inside it in one space, where it runs a context or
+ * waits at its mailbox. The event loop polls those inside for a posted call or an exit.
+ *
+ * Leaving the machine is slow, so a ready context prefers a vCPU that already waits in its space: first its own, which
+ * is the path of an ordinary syscall, and then a sibling's. Next it takes one from outside, if a processor is free.
+ * If none is, we recall a vCPU that waits in another space, or wait a moment for a context to block. When there may be
+ * no more vCPUs, contexts take turns.
+ *
+ * To recall a vCPU that waits, we ask through its mailbox. The guest can hide that request, so a signal follows after a
+ * timeout. A vCPU that runs gets the signal at once. If it lands in the middle of our entry code, the vCPU gets a
+ * reprieve to finish. Recalls also make page tables safe to change: a vCPU that may hold stale translations is behind,
+ * and until it has left, no context starts in its space and no page that was unmapped meanwhile is used again.
+ */
 #include "platform/kvm/kvm.h"
-#include "runtime/clock.h"
-#include "runtime/fiber.h"
-#include "runtime/loop.h"
+#include "platform/mailbox/pacing.h"
 
-/* How long a ready context waits for another to block and hand over its vCPU, when no processor is free. */
-#define HAND_OVER_TIMEOUT (80 * NS_PER_US)
-/* While more contexts are ready than there may be vCPUs. */
-#define TIME_SLICE (3 * NS_PER_MS)
 /* How long a recalled vCPU has to leave of its own accord. */
 #define RECALL_TIMEOUT (200 * NS_PER_US)
 /* Only a guest that hides in our code is found there so many times in a row. */
@@ -20,7 +29,7 @@ static struct timer time_slice;
 
 static struct vm_space *space_of(const struct vm_context *context)
 {
-	return vm_space_of(context->base.space);
+	return vm_space_of(context->paged.base.space);
 }
 
 static void kick_late(struct timer *timer)
@@ -37,7 +46,7 @@ static void recall(struct vcpu *vcpu)
 	if (vcpu->is_running) {
 		vcpu_kick(vcpu);
 	} else {
-		WRITE_ONCE(vcpu->mailbox->state, MAIL_LEAVE);
+		WRITE_ONCE(vcpu->mailbox->state, STATE_LEAVE);
 		timer_arm(&vcpu->recall_timer, deadline_after(RECALL_TIMEOUT), kick_late);
 	}
 }
@@ -54,25 +63,25 @@ static void start(struct vcpu *vcpu, struct vm_context *context)
 		vcpu->context = context;
 		context->vcpu = vcpu;
 	}
-	if (context->state == THREAD_WAITING)
+	if (context->paged.state == CONTEXT_WAITING)
 		vcpu->taken_at = now;
-	context->state = THREAD_RUNNING;
+	context->paged.state = CONTEXT_RUNNING;
 	vcpu->is_running = true;
 	vm_pacing_review(++running_count, now);
 	if (unlikely(vcpu->payer != space_of(context)))
 		vcpu_set_payer(vcpu, space_of(context));
-	context_started(&context->base, &vcpu->meter, now);
+	context_started(&context->paged.base, &vcpu->meter, now);
 	if (vcpu->space) {
 		vcpu_answer(vcpu, context, same);
 		return;
 	}
 	vcpu->space = space_of(context);
 	vcpu->space->vcpus++;
-	vcpu->mailbox = &vcpu->space->mailboxes[vcpu->index];
+	vcpu->mailbox = &vcpu->space->mailboxes[vcpu->index].common;
 	list_remove(&vcpu->link);
 	list_append(&inside, &vcpu->link);
 	inside_count++;
-	if (same && vcpu_gave_up(vcpu) && !context->base.regs_loaded)
+	if (same && vcpu_gave_up(vcpu) && !context->paged.base.regs_loaded)
 		vcpu_rejoin(vcpu, context);
 	else
 		vcpu_enter(vcpu, context);
@@ -80,14 +89,12 @@ static void start(struct vcpu *vcpu, struct vm_context *context)
 
 static void finish(struct vm_context *context)
 {
-	if (context->state == THREAD_RUNNING) {
+	if (context->paged.state == CONTEXT_RUNNING) {
 		context->vcpu->is_running = false;
 		running_count--;
-		context_stopped(&context->base, clock_monotonic());
+		context_stopped(&context->paged.base, clock_monotonic());
 	}
-	list_remove(&context->link);
-	context->state = THREAD_STOPPED;
-	fiber_wake(context->fiber);
+	paged_finish(&context->paged);
 }
 
 static void note_exit(struct vcpu *vcpu)
@@ -118,7 +125,7 @@ static void note_exit(struct vcpu *vcpu)
 
 static bool has_had_its_slice(const struct vcpu *vcpu)
 {
-	return is_short_of_vcpus && clock_monotonic() - vcpu->taken_at >= TIME_SLICE;
+	return is_short_of_vcpus && clock_monotonic() - vcpu->taken_at >= kvm_tuning.time_slice;
 }
 
 static void end_time_slice(struct timer *timer)
@@ -140,7 +147,10 @@ static struct vcpu *add_vcpu(void)
 	return vcpu;
 }
 
-/* Returns a vCPU for the context, or NULL if it is to wait. So many of those leaving are promised to others. */
+/*
+ * Returns a vCPU for the context, or NULL if it is to wait. promised counts the vCPUs that are about to leave and
+ * already have a next context.
+ */
 static struct vcpu *find_vcpu(struct vm_context *context, unsigned promised)
 {
 	if (context->vcpu && awaits_answer(context->vcpu))
@@ -162,7 +172,8 @@ static struct vcpu *find_vcpu(struct vm_context *context, unsigned promised)
 			recall(elsewhere);
 		if (leaving > promised || elsewhere)
 			return NULL;
-		if (vm_pacing_favours_hand_over() && clock_monotonic() - context->waiting_since < HAND_OVER_TIMEOUT) {
+		if (vm_pacing_favours_hand_over() &&
+		    clock_monotonic() - context->paged.waiting_since < kvm_tuning.hand_over_timeout) {
 			hand_over_pending = true;
 			return NULL;
 		}
@@ -176,15 +187,15 @@ static void serve_waiting(void)
 {
 	unsigned promised = 0;
 	is_short_of_vcpus = hand_over_pending = false;
-	list_for_each (context, &waiting, struct vm_context, link) {
+	list_for_each (context, &waiting, struct vm_context, paged.link) {
 		if (space_of(context)->vcpus_behind)
 			continue;
 		struct vcpu *vcpu = find_vcpu(context, promised);
 		if (vcpu) {
-			list_remove(&context->link);
+			list_remove(&context->paged.link);
 			start(vcpu, context);
 		} else if (!vcpu_count) {
-			context->stop->kind = STOP_LOST;
+			context->paged.stop->kind = STOP_LOST;
 			finish(context);
 		} else if (is_short_of_vcpus) {
 			break;
@@ -193,11 +204,10 @@ static void serve_waiting(void)
 		}
 	}
 	if (is_short_of_vcpus && !timer_is_armed(&time_slice))
-		timer_arm(&time_slice, deadline_after(TIME_SLICE), end_time_slice);
+		timer_arm(&time_slice, deadline_after(kvm_tuning.time_slice), end_time_slice);
 }
 
-/* A context that stops here has its fiber's turn, and so first call on its vCPU, before the waiting are served again.
- */
+/* The fiber of a context that stops here runs before the waiting are served again, so it can keep its vCPU. */
 static bool poll_guests(void)
 {
 	vm_spaces_settle();
@@ -238,26 +248,20 @@ unsigned vm_max_vcpus(void)
 void vm_dispatch_run(struct vm_context *context, struct stop *stop)
 {
 	struct vcpu *vcpu = context->vcpu;
-	context->fiber = fiber_current();
-	context->stop = stop;
 	bool is_at_hand = vcpu && (vcpu->space ? awaits_answer(vcpu) : !vcpu_is_asleep(vcpu) || !inside_count);
-	if (is_at_hand && !space_of(context)->vcpus_behind && !has_had_its_slice(vcpu)) {
+	if (is_at_hand && !space_of(context)->vcpus_behind && !has_had_its_slice(vcpu))
 		start(vcpu, context);
-	} else {
-		context->state = THREAD_WAITING;
-		context->waiting_since = clock_monotonic();
-		list_append(&waiting, &context->link);
-	}
-	while (context->state != THREAD_STOPPED)
-		fiber_park();
+	else
+		paged_enqueue(&context->paged, &waiting);
+	paged_await_stop(&context->paged, stop);
 }
 
 void vm_dispatch_interrupt(struct vm_context *context)
 {
-	if (context->state == THREAD_WAITING) {
-		context->stop->kind = STOP_INTERRUPTED;
+	if (context->paged.state == CONTEXT_WAITING) {
+		context->paged.stop->kind = STOP_INTERRUPTED;
 		finish(context);
-	} else if (context->state == THREAD_RUNNING) {
+	} else if (context->paged.state == CONTEXT_RUNNING) {
 		recall(context->vcpu);
 	}
 }

@@ -44,7 +44,7 @@ const char *flush_start(void)
 	if (!core_create(&core))
 		return "KVM cannot make the kind of processor that is needed (Linux 5.16); use --platform trap or "
 		       "ptrace";
-	core_load(&core, &tables, &(struct user_regs_struct){.cs = GUEST_CS});
+	core_load(&core, &tables, &(struct user_regs_struct){.cs = USER_CS});
 	core.run->kvm_valid_regs = KVM_SYNC_X86_REGS;
 	return NULL;
 }

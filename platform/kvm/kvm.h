@@ -10,21 +10,17 @@
  *        says there can misdirect only itself. Only leaving the machine is believed, and a signal can force that.
  */
 #pragma once
-#include "lib/list.h"
-#include "platform/backend.h"
 #include "platform/kvm/machine.h"
+#include "platform/mailbox/mailbox.h"
 #include "runtime/timer.h"
-
-#define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
-#define WRITE_ONCE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELAXED)
 
 struct vm_space {
 	struct space base;
 	struct tables tables;
 	struct vm_mailbox *mailboxes;
 	pfn_t mailbox_page;
-	uint32_t mailbox_pages, context_count;
-	struct list contexts, spare_contexts;
+	uint32_t mailbox_pages;
+	struct context_pool contexts;
 	struct list busy_link;		 /* among the spaces with changes to make or retire */
 	unsigned vcpus, vcpus_behind;	 /* inside it, and those of them that have yet to drop stale translations */
 	uint64_t last_fault, last_epoch; /* the address that was last missed, and when it was last changed */
@@ -33,18 +29,9 @@ struct vm_space {
 };
 
 struct vm_context {
-	struct context base;
-	struct context_page *saved;
-	struct vcpu *vcpu; /* the one that runs it, or ran it last and nothing since */
-	enum { THREAD_STOPPED, THREAD_WAITING, THREAD_RUNNING } state;
-	bool needs_load;      /* its vCPU may hold other registers than its page does */
+	struct paged_context paged;
+	struct vcpu *vcpu;    /* the one that runs it, or ran it last and nothing since */
 	uint64_t past_end_at; /* 1 + the instruction that touched a file past its end, or 0 */
-	struct fiber *fiber;  /* these two while it is not stopped */
-	struct stop *stop;
-	ktime_t waiting_since;
-	struct list space_link, link;
-	uint64_t address;
-	pfn_t page;
 };
 
 struct vcpu {
@@ -53,7 +40,7 @@ struct vcpu {
 	pid_t tid;
 	struct list link;
 	struct vm_space *space;	    /* NULL while it is outside the machine */
-	struct vm_mailbox *mailbox; /* in that space */
+	struct mailbox *mailbox;    /* in that space */
 	struct vm_context *context; /* the one it runs, or ran last */
 	bool is_running;	    /* otherwise, if inside, it says that it waits for an answer */
 	bool is_recalled;
@@ -143,8 +130,7 @@ void vm_pacing_review(unsigned running_count, ktime_t now);
 bool vm_pacing_favours_hand_over(void);
 bool vm_pacing_sentry_spins(const struct list *inside, ktime_t idle_for);
 void vm_pacing_sentry_sleeps(bool asleep);
-/* On a vCPU's thread, which began to wait at that tick: pauses and returns true, or returns false if it should sleep.
- */
+/* On a vCPU's thread, waiting since that tick: pauses and returns true, or returns false if it should sleep. */
 bool vm_pacing_vcpu_spins(uint64_t since);
 /* On a vCPU's thread, before it enters the machine. */
 void vm_pacing_place_vcpu(struct vcpu *vcpu);

@@ -12,6 +12,7 @@
  * The writable pages belong to one space. The guest harms only itself by writing them.
  */
 #pragma once
+#include "platform/mailbox/layout.h"
 
 #define OWN_DESCRIPTORS 0x0
 #define OWN_CORES 0x1000
@@ -23,12 +24,8 @@
 #define OWN_CONTEXTS 0x16000
 
 #define MAX_VCPUS 64
-#define MAX_CONTEXTS 16384
 
 #define KERNEL_CS 0x10
-#define GUEST_CS_32 0x23
-#define GUEST_SS 0x2b
-#define GUEST_CS 0x33
 #define EXCEPTION_VECTORS 32
 #define VECTOR_BYTES 2
 #define PACKED_FLAGS_SHIFT 48
@@ -37,28 +34,11 @@
 #define STATUS_SPIN_TICKS 4
 #define STATUS_XSTATE_FEATURES 8
 
-#define MAILBOX_STATE 0
-#define MAILBOX_TRAPPED 4
-#define MAILBOX_RAX 8
-#define MAILBOX_ARGS 16
-#define MAILBOX_CONTEXT 64
+/* The detail of a call is 1 if it came by the `syscall` instruction. That of an answer is 0. */
 #define MAILBOX_RETURN_ADDRESS 72
 #define MAILBOX_BYTES 256 /* the rest is a stack */
 
-/* The vCPU sets the first, the sentry the others. */
-#define MAIL_POSTED 0
-#define MAIL_RETURN 1 /* go on with the same context; only rax has changed */
-#define MAIL_LOAD 2   /* load MAILBOX_CONTEXT whole */
-#define MAIL_LEAVE 3  /* take the way out */
-
-/* A context page opens with a struct user_regs_struct. */
-#define CONTEXT_PAGE_XSTATE 512
-
 #ifndef __ASSEMBLER__
-#include <sys/user.h>
-
-#include "kernel/types.h"
-
 struct vm_status {
 	uint32_t asleep;     /* nobody is watching the mailboxes */
 	uint32_t spin_ticks; /* how long a vCPU waits for an answer before it leaves the virtual machine */
@@ -66,16 +46,8 @@ struct vm_status {
 };
 
 struct vm_mailbox {
-	uint32_t state;
-	uint32_t trapped; /* it came by the `syscall` instruction */
-	uint64_t rax, args[6];
-	uint64_t context;
+	struct mailbox common;
 	uint8_t scratch[MAILBOX_BYTES - MAILBOX_RETURN_ADDRESS];
-};
-
-struct context_page {
-	struct user_regs_struct regs;
-	_Alignas(CONTEXT_PAGE_XSTATE) uint8_t xstate[];
 };
 
 _Static_assert(GUEST_CEILING + OWN_MAILBOXES == 0x7fffe0010000, "entry.S knows a mailbox's address by these digits");

@@ -24,7 +24,7 @@
 #define HYPERVISOR_LEAVES 0x4
 #define XSTATE_LEAF 0xd
 #define ADDRESS_SIZES_LEAF 0x80000008
-enum { MAX_CPUID_LEAVES = 256, GDT_ENTRIES = 7, BREAKPOINT = 3, OVERFLOW = 4 };
+enum { MAX_CPUID_LEAVES = 256, GDT_ENTRIES = 7 };
 
 struct descriptors {
 	uint64_t gdt[GDT_ENTRIES + 1];
@@ -86,9 +86,9 @@ static void write_descriptors(struct descriptors *page)
 {
 	page->gdt[KERNEL_CS / 8] = 0x00af9b000000ffff;
 	page->gdt[KERNEL_CS / 8 + 1] = 0x00cf93000000ffff;
-	page->gdt[GUEST_CS_32 / 8] = 0x00cffb000000ffff;
-	page->gdt[GUEST_SS / 8] = 0x00cff3000000ffff;
-	page->gdt[GUEST_CS / 8] = 0x00affb000000ffff;
+	page->gdt[USER_CS_32 / 8] = 0x00cffb000000ffff;
+	page->gdt[USER_SS / 8] = 0x00cff3000000ffff;
+	page->gdt[USER_CS / 8] = 0x00affb000000ffff;
 	for (uint64_t vector = 0; vector < EXCEPTION_VECTORS; vector++) {
 		uint64_t handler = code_address(vm_vectors) + vector * VECTOR_BYTES;
 		/* An interrupt gate on the first interrupt stack, which `int` may use in ring 3 or only in ring 0. */
@@ -171,7 +171,7 @@ static bool configure(int fd)
 		struct kvm_msr_entry entries[4];
 	} msrs = {
 		.header.nmsrs = ARRAY_SIZE(msrs.entries),
-		.entries = {{.index = MSR_STAR, .data = (uint64_t)GUEST_CS_32 << 48 | (uint64_t)KERNEL_CS << 32},
+		.entries = {{.index = MSR_STAR, .data = (uint64_t)USER_CS_32 << 48 | (uint64_t)KERNEL_CS << 32},
 			    {.index = MSR_LSTAR, .data = code_address(vm_syscall_entry)},
 			    {.index = MSR_CSTAR, .data = code_address(vm_compat_entry)},
 			    {.index = MSR_SYSCALL_MASK, .data = FLAG_NESTED_TASK}},
@@ -222,7 +222,7 @@ void core_refresh(struct core *core, const struct tables *tables)
 bool core_can_start_at(const struct user_regs_struct *regs)
 {
 	bool is_canonical = (int64_t)(regs->rip << 16) >> 16 == (int64_t)regs->rip;
-	return regs->cs == GUEST_CS_32 ? regs->rip <= UINT32_MAX : is_canonical;
+	return regs->cs == USER_CS_32 ? regs->rip <= UINT32_MAX : is_canonical;
 }
 
 #define GENERAL_REGISTERS(from) \
@@ -237,7 +237,7 @@ void core_load(struct core *core, const struct tables *tables, const struct user
 	struct kvm_sync_regs *state = &core->run->s.regs;
 	state->regs = (struct kvm_regs){GENERAL_REGISTERS(regs), .rflags = regs->eflags};
 	struct kvm_segment stack = {.limit = UINT32_MAX,
-				    .selector = GUEST_SS,
+				    .selector = USER_SS,
 				    .type = DATA,
 				    .present = 1,
 				    .dpl = 3,
@@ -246,9 +246,9 @@ void core_load(struct core *core, const struct tables *tables, const struct user
 				    .g = 1};
 	struct kvm_segment code = stack, none = {.unusable = 1};
 	code.type = CODE;
-	code.db = regs->cs == GUEST_CS_32;
+	code.db = regs->cs == USER_CS_32;
 	code.l = !code.db;
-	code.selector = code.db ? GUEST_CS_32 : GUEST_CS;
+	code.selector = code.db ? USER_CS_32 : USER_CS;
 	state->sregs = (struct kvm_sregs){
 		.cs = code,
 		.ss = stack,
@@ -280,7 +280,7 @@ void core_get_regs(const struct core *core, struct user_regs_struct *regs)
 	const struct kvm_sync_regs *state = &core->run->s.regs;
 	*regs = (struct user_regs_struct){
 		GENERAL_REGISTERS(&state->regs), .eflags = state->regs.rflags,
-		.cs = state->sregs.cs.selector,	 .ss = GUEST_SS,
+		.cs = state->sregs.cs.selector,	 .ss = USER_SS,
 		.fs_base = state->sregs.fs.base, .gs_base = state->sregs.gs.base,
 	};
 }

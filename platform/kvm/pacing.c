@@ -1,35 +1,20 @@
 /*
- * A syscall is fastest while the guest and the sentry spin on two processors. A vCPU cannot yield without leaving the
- * machine, so it must not spin where the sentry is waiting to run:
- *
- *   - While the guests leave a processor free, the sentry spins on it, and vCPUs move off it.
- *   - While they keep all busy, the sentry sleeps, and a vCPU leaves at once to wake it.
- *   - While other programs compete, nobody spins or yields, since each yield would lose a whole time slice.
+ * How kvm follows the rules in platform/mailbox/pacing.h. A vCPU cannot yield without leaving the machine, so inside it
+ * only spins, for as long as the status page says: briefly on a saturated host, and not at all on a contended one. The
+ * host is saturated when as many contexts run as there are processors. Outside, a vCPU's thread spins, yields and then
+ * sleeps. Before it enters again, it moves itself off the sentry's processor.
  */
-#include <sched.h>
-#include <x86intrin.h>
+#include "platform/mailbox/pacing.h"
 
 #include "platform/kvm/kvm.h"
-#include "runtime/clock.h"
 
-/* The sentry pauses this long, then yields until the next limit, or the last if no guest is running. */
-#define PURE_SPIN (20 * NS_PER_US)
-#define SENTRY_SPIN (400 * NS_PER_US)
-#define SENTRY_LINGER (60 * NS_PER_US)
-#define SHORTEST_BACKOFF (4 * NS_PER_MS)
-#define LONGEST_BACKOFF (256 * NS_PER_MS)
-/* In time-stamp ticks, of which a microsecond has two to four thousand. */
 #define INSIDE_SPIN_TICKS 250000
 #define SATURATED_SPIN_TICKS 10000
-#define OUTSIDE_SPIN_TICKS 50000
-#define OUTSIDE_YIELD_TICKS 800000
 #define MOVE_INTERVAL_TICKS 500000
-/* Losing the processor for this long, with no guest of ours on it, means that another program wants it. */
-#define LOST_SLICE_TICKS 4000000
 
 static cpu_set_t host_cpus;
 static unsigned host_cpu_count;
-static ktime_t backoff, contended_until; /* how long, and until when, we leave the processors to others */
+static struct backoff backoff;
 
 /* Shared with the vCPUs' threads. */
 static int sentry_cpu;
@@ -41,22 +26,13 @@ unsigned vm_pacing_init(void)
 	return host_cpu_count;
 }
 
-static void note_competition(ktime_t now)
-{
-	if (now < contended_until)
-		return;
-	bool recurs = now - contended_until < 8 * SHORTEST_BACKOFF;
-	backoff = recurs ? MIN(MAX(4 * backoff, SHORTEST_BACKOFF), LONGEST_BACKOFF) : 0;
-	contended_until = now + backoff;
-}
-
 void vm_pacing_review(unsigned running_count, ktime_t now)
 {
 	if (READ_ONCE(lost_slice)) {
 		WRITE_ONCE(lost_slice, false);
-		note_competition(now);
+		backoff_note_lost_slice(&backoff, now);
 	}
-	bool contended = now < contended_until || running_count > host_cpu_count || host_cpu_count == 1;
+	bool contended = now < backoff.until || running_count > host_cpu_count || host_cpu_count == 1;
 	bool saturated = running_count >= host_cpu_count;
 	uint32_t ticks = contended ? 0 : saturated ? SATURATED_SPIN_TICKS : INSIDE_SPIN_TICKS;
 	if (vm_status->spin_ticks == ticks && is_contended == contended && is_saturated == saturated)
@@ -95,13 +71,8 @@ bool vm_pacing_sentry_spins(const struct list *inside, ktime_t idle_for)
 		running += vcpu->is_running;
 		in_the_way |= READ_ONCE(vcpu->host_cpu) == sentry_cpu;
 	}
-	if (is_contended || running >= host_cpu_count || idle_for > (running ? SENTRY_SPIN : SENTRY_LINGER))
-		return false;
-	if (in_the_way || idle_for > PURE_SPIN)
-		give_way(in_the_way);
-	else
-		_mm_pause();
-	return true;
+	return !is_contended && running < host_cpu_count &&
+	       sentry_spins(&kvm_tuning, idle_for, running, in_the_way, give_way);
 }
 
 void vm_pacing_sentry_sleeps(bool asleep)
@@ -114,18 +85,17 @@ void vm_pacing_sentry_sleeps(bool asleep)
 bool vm_pacing_vcpu_spins(uint64_t since)
 {
 	uint64_t waited = __rdtsc() - since;
-	if (READ_ONCE(is_contended) || waited > OUTSIDE_YIELD_TICKS)
+	if (READ_ONCE(is_contended) || waited > kvm_tuning.yield_ticks)
 		return false;
 	bool in_the_way =
 		READ_ONCE(is_saturated) || READ_ONCE(vm_status->asleep) || sched_getcpu() == READ_ONCE(sentry_cpu);
-	if (in_the_way || waited > OUTSIDE_SPIN_TICKS)
+	if (in_the_way || waited > kvm_tuning.spin_ticks)
 		give_way(in_the_way);
 	else
 		_mm_pause();
 	return true;
 }
 
-/* The host takes many milliseconds to part two threads that share a processor. */
 void vm_pacing_place_vcpu(struct vcpu *vcpu)
 {
 	static __thread uint64_t moved_at;
@@ -135,8 +105,7 @@ void vm_pacing_place_vcpu(struct vcpu *vcpu)
 		cpu_set_t others = host_cpus;
 		CPU_CLR(cpu, &others);
 		WRITE_ONCE(vcpu->host_cpu, -1);
-		if (sched_setaffinity(0, sizeof others, &others) == 0)
-			sched_setaffinity(0, sizeof host_cpus, &host_cpus);
+		move_host_thread(0, &others, &host_cpus);
 		moved_at = __rdtsc();
 		cpu = sched_getcpu();
 	}

@@ -36,8 +36,7 @@ int vm_space_create(struct space **created)
 		heap_free(space);
 		return -ENOMEM;
 	}
-	list_init(&space->contexts);
-	list_init(&space->spare_contexts);
+	context_pool_init(&space->contexts, own_address(OWN_CONTEXTS));
 	list_init(&space->busy_link);
 	if (!machine_map_shared_pages(&space->tables) || !add_mailboxes(space)) {
 		vm_space_destroy(&space->base);
@@ -67,10 +66,7 @@ static void tear_down(struct vm_space *space)
 	tables_destroy(&space->tables);
 	if (space->mailbox_pages)
 		changes_release(changes, space->mailbox_page, space->mailbox_pages);
-	list_for_each (context, &space->contexts, struct vm_context, space_link) {
-		changes_release(changes, context->page, 1);
-		heap_free(context);
-	}
+	context_pool_free(&space->contexts, changes);
 }
 
 /* Picks pages of files by their physical address. With one page of a view it picks all that follow. */

@@ -6,38 +6,21 @@
 #include "platform/kvm/kvm.h"
 #include "platform/xstate.h"
 
-#define VSYSCALL_PAGE 0xffffffffff600000UL
 #define VSYSCALL_BYTES 0x400
 #define FLAG_TRAP 0x100
 #define FLAG_RESUME 0x10000UL
 #define PAGE_FAULT_PRESENT 0x1
-enum {
-	DIVIDE = 0,
-	DEBUG = 1,
-	BREAKPOINT = 3,
-	OVERFLOW = 4,
-	INVALID_OPCODE = 6,
-	ABSENT_SEGMENT = 11,
-	STACK_SEGMENT = 12,
-	PROTECTION = 13,
-	X87 = 16,
-	ALIGNMENT = 17,
-	SIMD = 19,
-	LEGACY_SYSCALL = 0x80,
-};
+#define LEGACY_SYSCALL 0x80
 
 bool stop_from_mailbox(struct vcpu *vcpu)
 {
-	struct vm_mailbox *mailbox = vcpu->mailbox;
-	if (__atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) != MAIL_POSTED)
+	const struct mailbox *mailbox = vcpu->mailbox;
+	if (__atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) != STATE_POSTED)
 		return false;
-	struct stop *stop = vcpu->context->stop;
-	stop->kind = STOP_SYSCALL;
-	stop->syscall.number = vcpu->context->base.regs.rax = READ_ONCE(mailbox->rax);
-	for (int i = 0; i < 6; i++)
-		stop->syscall.args[i] = READ_ONCE(mailbox->args[i]);
+	struct stop *stop = vcpu->context->paged.stop;
+	mailbox_read_call(mailbox, &vcpu->context->paged);
 	stop->syscall.foreign = false;
-	stop->syscall.trapped = READ_ONCE(mailbox->trapped);
+	stop->syscall.trapped = READ_ONCE(mailbox->detail);
 	return true;
 }
 
@@ -57,16 +40,16 @@ bool exit_is_untimely(const struct vcpu *vcpu)
 
 static void set_fault(struct vm_context *context, int signal, int code, uint64_t address, int vector, uint32_t error)
 {
-	*context->stop = (struct stop){.kind = STOP_FAULT, .fault = {signal, code, address, vector, error}};
+	*context->paged.stop = (struct stop){.kind = STOP_FAULT, .fault = {signal, code, address, vector, error}};
 }
 
 static void finish_syscall_instruction(struct vm_context *context, uint64_t return_address, bool foreign)
 {
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	regs->rip = regs->rcx = return_address;
 	regs->r11 = regs->eflags &= ~FLAG_RESUME;
-	regs->cs = foreign ? GUEST_CS_32 : GUEST_CS;
-	stop_set_syscall(context->stop, regs, regs->rax, foreign);
+	regs->cs = foreign ? USER_CS_32 : USER_CS;
+	stop_set_syscall(context->paged.stop, regs, regs->rax, foreign);
 }
 
 static int arithmetic_code(const struct vcpu *vcpu, int vector)
@@ -92,7 +75,7 @@ static bool describe_int_instruction(struct vcpu *vcpu)
 {
 	enum { INT = 0xcd, FROM_IDT = 2 };
 	struct vm_context *context = vcpu->context;
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	uint8_t code[2];
 	if (!vm_space_peek(vcpu->space, regs->rip, code, sizeof code) || code[0] != INT)
 		return false;
@@ -104,7 +87,7 @@ static bool describe_int_instruction(struct vcpu *vcpu)
 	regs->rip += sizeof code;
 	regs->eflags &= ~FLAG_RESUME;
 	if (vector == LEGACY_SYSCALL)
-		stop_set_syscall(context->stop, regs, (uint32_t)regs->rax, true);
+		stop_set_syscall(context->paged.stop, regs, (uint32_t)regs->rax, true);
 	else
 		set_fault(context, vector == BREAKPOINT ? SIGTRAP : SIGSEGV, SI_KERNEL, 0, vector, 0);
 	return true;
@@ -113,7 +96,7 @@ static bool describe_int_instruction(struct vcpu *vcpu)
 static bool describe_vsyscall(struct vcpu *vcpu)
 {
 	static const uint64_t numbers[] = {SYS_gettimeofday, SYS_time, SYS_getcpu};
-	struct user_regs_struct *regs = &vcpu->context->base.regs;
+	struct user_regs_struct *regs = &vcpu->context->paged.base.regs;
 	uint64_t offset = regs->rip - VSYSCALL_PAGE, return_address;
 	if (offset % VSYSCALL_BYTES || offset / VSYSCALL_BYTES >= ARRAY_SIZE(numbers) ||
 	    !vm_space_peek(vcpu->space, regs->rsp, &return_address, sizeof return_address))
@@ -121,7 +104,7 @@ static bool describe_vsyscall(struct vcpu *vcpu)
 	regs->rip = return_address;
 	regs->rsp += sizeof return_address;
 	regs->rax = numbers[offset / VSYSCALL_BYTES];
-	stop_set_syscall(vcpu->context->stop, regs, regs->rax, false);
+	stop_set_syscall(vcpu->context->paged.stop, regs, regs->rax, false);
 	return true;
 }
 
@@ -146,7 +129,7 @@ static bool is_start_of(const char *entry, uint64_t rip)
 
 static bool describe_entry(struct vm_context *context, int vector)
 {
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	bool foreign = regs->rip == code_address(vm_compat_entry);
 	if (foreign || (vector == DEBUG && is_start_of(vm_syscall_entry, regs->rip)))
 		regs->eflags = regs->r11;
@@ -159,7 +142,7 @@ static bool describe_entry(struct vm_context *context, int vector)
 static void describe_exception(struct vcpu *vcpu, int vector, uint32_t error)
 {
 	struct vm_context *context = vcpu->context;
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	bool is_past_end = context->past_end_at == regs->rip + 1;
 	context->past_end_at = 0;
 	if (describe_entry(context, vector) ||
@@ -201,7 +184,7 @@ static void describe_exception(struct vcpu *vcpu, int vector, uint32_t error)
 static void describe_missing_memory(struct vcpu *vcpu)
 {
 	struct vm_context *context = vcpu->context;
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	uint64_t mark = regs->rip + 1;
 	if (regs->rip == code_address(vm_slow_syscall_exit)) {
 		regs->eflags = (regs->eflags & ~(uint64_t)UINT16_MAX) | regs->r11 >> PACKED_FLAGS_SHIFT;
@@ -210,7 +193,7 @@ static void describe_missing_memory(struct vcpu *vcpu)
 		finish_syscall_instruction(context, regs->r11, false);
 	} else if (vm_space_unmap_past_ends(vcpu->space) || context->past_end_at != mark) {
 		context->past_end_at = mark; /* a sibling may have unmapped it first */
-		context->stop->kind = STOP_INTERRUPTED;
+		context->paged.stop->kind = STOP_INTERRUPTED;
 	} else {
 		context->past_end_at = 0;
 		set_fault(context, SIGBUS, BUS_ADRERR, 0, TRAP_PAGE_FAULT, 0);
@@ -220,27 +203,27 @@ static void describe_missing_memory(struct vcpu *vcpu)
 static void take_state(struct vcpu *vcpu)
 {
 	struct vm_context *context = vcpu->context;
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	uint64_t orig_rax = regs->orig_rax;
 	core_get_regs(&vcpu->core, regs);
 	regs->orig_rax = orig_rax;
 	if (regs->gs_base == mailbox_address(vcpu))
 		regs->gs_base = 0;
-	context->base.regs_loaded = true;
+	context->paged.base.regs_loaded = true;
 	xstate_tidy(vcpu->xstate);
-	memcpy(context->saved->xstate, vcpu->xstate, xstate_size());
+	memcpy(context->paged.saved->xstate, vcpu->xstate, xstate_size());
 }
 
 void stop_from_exit(struct vcpu *vcpu)
 {
 	struct vm_context *context = vcpu->context;
-	struct user_regs_struct *regs = &context->base.regs;
+	struct user_regs_struct *regs = &context->paged.base.regs;
 	bool was_kicked = vcpu->error == EINTR || vcpu->error == EAGAIN;
-	context->stop->kind = STOP_INTERRUPTED;
+	context->paged.stop->kind = STOP_INTERRUPTED;
 	if (vcpu_gave_up(vcpu) ||
 	    (was_kicked && is_between(vcpu->core.run->s.regs.regs.rip, vm_waiting, vm_code_end))) {
 		if (!stop_from_mailbox(vcpu))
-			context->needs_load = true; /* it left before it had taken its answer */
+			context->paged.needs_load = true; /* it left before it had taken its answer */
 		return;
 	}
 	take_state(vcpu);
@@ -248,7 +231,7 @@ void stop_from_exit(struct vcpu *vcpu)
 	int vector = core_exception(&vcpu->core, &frame);
 	if (vector >= 0) {
 		regs->rip = frame.rip;
-		regs->cs = frame.cs == GUEST_CS_32 ? GUEST_CS_32 : GUEST_CS;
+		regs->cs = frame.cs == USER_CS_32 ? USER_CS_32 : USER_CS;
 		regs->eflags = frame.flags;
 		regs->rsp = frame.rsp;
 		describe_exception(vcpu, vector, frame.error);
@@ -257,6 +240,6 @@ void stop_from_exit(struct vcpu *vcpu)
 	} else if (!vcpu->error && vcpu->core.run->exit_reason == KVM_EXIT_INTERNAL_ERROR) {
 		describe_exception(vcpu, INVALID_OPCODE, 0); /* one that KVM had to emulate, and could not */
 	} else if (!was_kicked) {
-		context->stop->kind = STOP_LOST;
+		context->paged.stop->kind = STOP_LOST;
 	}
 }

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
@@ -11,43 +10,28 @@
 #include "platform/kvm/kvm.h"
 #include "platform/xstate.h"
 #include "runtime/charge.h"
-#include "runtime/loop.h"
 
 #define KICK_SIGNAL SIGUSR1
 /* What the host spends on a vCPU and its thread. */
 #define HOST_VCPU_BYTES (128 * 1024UL)
-enum { THREAD_STACK_BYTES = 64 * 1024, DOORBELL_BYTES = 4096 };
+enum { THREAD_STACK_BYTES = 64 * 1024 };
 enum { OUTSIDE, OUTSIDE_ASLEEP, INSIDE };
 
 static struct vcpu vcpus[MAX_VCPUS];
 static unsigned vcpu_count;
 static pid_t own_pid;
-static int doorbell;
+static int doorbell[2];
 
 static void ignore_kick(int signal)
 {
 }
 
-static void drain(struct watch *watch, uint32_t events)
-{
-	UNINITIALIZED char discarded[DOORBELL_BYTES];
-	ssize_t size = read(watch->fd, discarded, sizeof discarded);
-	(void)size;
-}
-
 bool vcpus_start(void)
 {
-	static struct watch watch = {.ready = drain};
 	own_pid = getpid();
 	static const struct sigaction on_kick = {.sa_handler = ignore_kick};
 	sigaction(KICK_SIGNAL, &on_kick, NULL);
-	/* A pipe, because the host prefers to wake its reader on the processor of the writer, who is about to wait. */
-	int ends[2];
-	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-		return false;
-	watch.fd = ends[0];
-	doorbell = ends[1];
-	return loop_watch_input(&watch) == 0;
+	return doorbell_open(doorbell);
 }
 
 static void await_turn(struct vcpu *vcpu)
@@ -103,7 +87,7 @@ static void *serve(void *argument)
 		visit_machine(vcpu);
 		__atomic_store_n(&vcpu->state, OUTSIDE, __ATOMIC_SEQ_CST);
 		if (__atomic_load_n(&vm_status->asleep, __ATOMIC_SEQ_CST)) {
-			ssize_t size = write(doorbell, "", 1); /* if it is full, it has rung already */
+			ssize_t size = write(doorbell[1], "", 1); /* if it is full, it has rung already */
 			(void)size;
 		}
 	}
@@ -182,7 +166,7 @@ static void send_inside(struct vcpu *vcpu)
 static void prepare_xstate(uint8_t *area, const struct vm_context *context)
 {
 	enum { SSE_FEATURE = 2, SSE_REGISTERS = 160, SSE_BYTES = 256 };
-	memcpy(area, context->saved->xstate, xstate_size());
+	memcpy(area, context->paged.saved->xstate, xstate_size());
 	xstate_tidy(area);
 	uint64_t present;
 	memcpy(&present, area + XSTATE_HEADER, sizeof present);
@@ -196,36 +180,25 @@ static void prepare_xstate(uint8_t *area, const struct vm_context *context)
 
 void vcpu_enter(struct vcpu *vcpu, struct vm_context *context)
 {
-	struct user_regs_struct regs = *context_regs(&context->base);
+	struct user_regs_struct regs = *context_regs(&context->paged.base);
 	regs.gs_base = regs.gs_base ?: mailbox_address(vcpu);
 	/* Only a guest that wrote its context page gets here so. It takes a fault, rather than fail the entry. */
 	if (!core_can_start_at(&regs)) {
-		regs.cs = GUEST_CS;
+		regs.cs = USER_CS;
 		regs.rip = code_address(vm_vectors);
 	}
 	core_load(&vcpu->core, &vcpu->space->tables, &regs);
 	prepare_xstate(vcpu->xstate, context);
 	vcpu->loads_xstate = true;
-	context->saved->regs = context->base.regs;
-	context->base.regs_loaded = context->needs_load = false;
-	vcpu->mailbox->state = MAIL_RETURN;
-	vcpu->mailbox->trapped = false;
-	vcpu->mailbox->context = context->address;
+	mailbox_write_answer(vcpu->mailbox, &context->paged, false, 0);
+	vcpu->mailbox->state = STATE_RETURN; /* anything but posted: the registers are loaded already */
 	send_inside(vcpu);
 }
 
 void vcpu_answer(struct vcpu *vcpu, struct vm_context *context, bool same)
 {
-	struct vm_mailbox *mailbox = vcpu->mailbox;
-	bool returns = same && !context->needs_load && !context->base.regs_loaded;
-	if (context->base.regs_loaded)
-		context->saved->regs = context->base.regs;
-	context->base.regs_loaded = context->needs_load = false;
-	if (!same)
-		mailbox->context = context->address;
-	mailbox->rax = context->base.regs.rax;
-	mailbox->trapped = false;
-	__atomic_store_n(&mailbox->state, returns ? MAIL_RETURN : MAIL_LOAD, __ATOMIC_RELEASE);
+	uint32_t answer = mailbox_write_answer(vcpu->mailbox, &context->paged, same, 0);
+	__atomic_store_n(&vcpu->mailbox->state, answer, __ATOMIC_RELEASE);
 }
 
 void vcpu_rejoin(struct vcpu *vcpu, struct vm_context *context)

@@ -195,7 +195,6 @@ static bool resume(struct tracee *tracee)
 /* ptrace tells neither the vector nor the error code, so a page fault's kind is left unknown. */
 static void describe_fault(const siginfo_t *info, struct stop *stop)
 {
-	enum { DIVIDE = 0, DEBUG = 1, BREAKPOINT = 3, INVALID_OPCODE = 6, PROTECTION = 13, ALIGNMENT = 17, SIMD = 19 };
 	*stop = (struct stop){.kind = STOP_FAULT, .fault = {info->si_signo, info->si_code, (uintptr_t)info->si_addr}};
 	bool from_kernel = info->si_code == SI_KERNEL;
 	if (info->si_signo == SIGILL)

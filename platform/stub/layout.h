@@ -11,6 +11,7 @@
  * The guest can write all that is writable here. It harms only itself by that.
  */
 #pragma once
+#include "platform/mailbox/layout.h"
 
 #define STUB_BASE 0x7fffe0000000
 #define STUB_STATUS 0x1000
@@ -20,7 +21,6 @@
 #define STUB_CARRIER_BYTES 0x4000 /* and their alignment */
 #define STUB_MAX_CARRIERS 256
 #define STUB_CONTEXTS (STUB_CARRIERS + STUB_MAX_CARRIERS * STUB_CARRIER_BYTES)
-#define STUB_MAX_CONTEXTS 16384
 
 /* In the code page. */
 #define STUB_CONSTANTS 0xb00
@@ -51,11 +51,7 @@
 #define PROGRESS_SLEEPERS 4
 #define PROGRESS_GS_TAKEN 64
 
-#define MAILBOX_STATE 0
-#define MAILBOX_DETAIL 4
-#define MAILBOX_RAX 8
-#define MAILBOX_ARGS 16
-#define MAILBOX_CONTEXT 64
+/* What a carrier adds to its mailbox. */
 #define MAILBOX_SELF 72
 #define MAILBOX_SIGNAL_STACK 80
 #define MAILBOX_LOST_SLICE 128
@@ -64,22 +60,11 @@
 #define MAILBOX_LAST_WOKE_AT 152
 #define MAILBOX_STACK_TOP 0x1000
 
-/* The carrier sets the first and the third, the sentry the others. */
-#define STATE_POSTED 0
-#define STATE_IDLE 1 /* no answer is coming soon */
-#define STATE_ASLEEP 2
-#define STATE_RETURN 3 /* go on with the same context; only rax has changed */
-#define STATE_LOAD 4   /* load MAILBOX_CONTEXT whole */
-
-/* A context page opens with a struct user_regs_struct. */
-#define CONTEXT_SIGINFO 216
-#define CONTEXT_ERROR 248
-#define CONTEXT_TRAP 256
-#define CONTEXT_XSTATE 512
-
-/* A posted detail holds the host signal, or 0; this bit; and above them the processor. */
-#define DETAIL_LOST_SLICE 0x80 /* a yield since the last post took this long: */
-#define LOST_SLICE_TICKS 4000000
+/*
+ * The detail of a call holds the host signal or 0, then this bit if a yield since the last call lost a time slice, and
+ * above them the processor. The detail of an answer is the ticket to wait for.
+ */
+#define DETAIL_LOST_SLICE 0x80
 
 #define DOORBELL_FD 0
 #define INTERRUPT_SIGNAL 10 /* SIGUSR1 */
@@ -89,9 +74,6 @@
 #include <linux/filter.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/user.h>
-
-#include "kernel/types.h"
 
 enum { MAX_FILTER_STEPS = 140 };
 
@@ -126,11 +108,9 @@ struct stub_progress {
 	_Alignas(64) uint8_t gs_taken; /* the guest uses GS, so the fast entry cannot */
 };
 
-struct mailbox {
-	uint32_t state;
-	uint32_t detail; /* in an answer, the ticket to wait for */
-	uint64_t rax, args[6];
-	uint64_t context, self;
+struct carrier_mailbox {
+	struct mailbox common;
+	uint64_t self;
 	stack_t signal_stack;
 	pid_t tid;
 	/* The carrier's own cache line. The times are the time-stamp counter's. */
@@ -139,27 +119,13 @@ struct mailbox {
 	uint64_t last_woke_at; /* as of the post */
 };
 
-struct saved_context {
-	struct user_regs_struct regs;
-	struct {
-		int32_t signal, error, code, padding;
-		uint64_t address;
-		int32_t syscall;
-		uint32_t arch;
-	} siginfo;
-	uint64_t error, trap;
-	_Alignas(CONTEXT_XSTATE) uint8_t xstate[];
-};
-
 _Static_assert(STUB_BASE == GUEST_CEILING, "the stub lies just above the guest");
 _Static_assert(STUB_CONSTANTS + sizeof(struct stub_constants) <= PAGE_BYTES, "the constants fit");
 _Static_assert(offsetof(struct stub_status, host_cpus) == STATUS_HOST_CPUS, "STATUS_HOST_CPUS");
 _Static_assert(offsetof(struct stub_ring, head) == RING_HEAD, "RING_HEAD");
 _Static_assert(offsetof(struct stub_progress, gs_taken) == PROGRESS_GS_TAKEN, "PROGRESS_GS_TAKEN");
-_Static_assert(offsetof(struct mailbox, signal_stack) == MAILBOX_SIGNAL_STACK, "MAILBOX_SIGNAL_STACK");
-_Static_assert(offsetof(struct mailbox, woke_at) == MAILBOX_WOKE_AT, "MAILBOX_WOKE_AT");
-_Static_assert(offsetof(struct saved_context, trap) == CONTEXT_TRAP, "CONTEXT_TRAP");
-_Static_assert(offsetof(struct saved_context, xstate) == CONTEXT_XSTATE, "CONTEXT_XSTATE");
+_Static_assert(offsetof(struct carrier_mailbox, signal_stack) == MAILBOX_SIGNAL_STACK, "MAILBOX_SIGNAL_STACK");
+_Static_assert(offsetof(struct carrier_mailbox, woke_at) == MAILBOX_WOKE_AT, "MAILBOX_WOKE_AT");
 
 /* Labels in stub.S. */
 extern const char stub_code[], stub_code_end[], stub_bootstrap[], stub_mapper[];

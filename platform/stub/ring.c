@@ -1,3 +1,14 @@
+/*
+ * Only a stub can change its own mappings, so the sentry writes host calls to a ring that the stub maps read-only, and
+ * the stub's mapper makes them in order. Each entry has a ticket, which counts the entries so far.
+ *
+ * The sentry learns how far the mapper has got in two ways. The mapper writes its last ticket to the progress page,
+ * and a carrier waits for that before it resumes the guest. This is cheap, but the guest can write the same page, so it
+ * is only a hint. A receipt is proof: it is an entry that has the mapper pwrite a ticket to a page that no stub maps,
+ * through a descriptor that carriers lack. Only a receipt lets an entry be written again, a released page go back to
+ * the pool, or stub_sync return. A receipt costs a host call, so we ask for one only when something waits for it. Two
+ * entries are always kept free, so that even a full ring can ask.
+ */
 #include "platform/stub/ring.h"
 
 #include <limits.h>

@@ -19,7 +19,6 @@
 
 /* Where the spawner stands while it unmaps the rest. Linux puts nothing there unasked. */
 #define SCAFFOLD_ADDRESS 0x400000000000UL
-#define USER_ADDRESS_END 0x7ffffffff000UL
 #define KERNEL_SA_RESTORER 0x04000000
 
 struct scaffold {

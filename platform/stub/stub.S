@@ -6,6 +6,7 @@
  */
 #include <asm/unistd.h>
 
+#include "platform/mailbox/guest_side.inc"
 #include "platform/stub/layout.h"
 
 #define AT(offset) (base + (offset))(%rip)
@@ -19,6 +20,7 @@
 	.balign 64
 stub_code:
 base:
+	.set xstate_features, base + CONSTANT_XSTATE_FEATURES
 
 .macro host_call number
 	mov $\number, %eax
@@ -55,12 +57,6 @@ base:
 	rdtsc
 	mov %eax, \place(%r15)
 	mov %edx, \place + 4(%r15)
-.endm
-
-.macro xstate instruction, area
-	mov AT(CONSTANT_XSTATE_FEATURES), %eax
-	xor %edx, %edx
-	\instruction \area
 .endm
 
 /* With signals blocked, the host kills the process for this. */
@@ -183,23 +179,11 @@ new_carrier:
 	required_call __NR_rt_sigprocmask
 	jmp sleep_for_answer
 
-/* Offsets in struct user_regs_struct (R_) and in a signal's ucontext (U_). */
-	.set R_r15, 0;  .set R_r14, 8;  .set R_r13, 16; .set R_r12, 24;  .set R_rbp, 32;  .set R_rbx, 40
-	.set R_r11, 48; .set R_r10, 56; .set R_r9, 64;  .set R_r8, 72;   .set R_rax, 80;  .set R_rcx, 88
-	.set R_rdx, 96; .set R_rsi, 104; .set R_rdi, 112; .set R_rip, 128; .set R_cs, 136; .set R_flags, 144
-	.set R_rsp, 152; .set R_fs_base, 168; .set R_gs_base, 176
+/* Offsets in a signal's ucontext. */
 	.set U_r8, 40;  .set U_r9, 48;  .set U_r10, 56; .set U_r11, 64;  .set U_r12, 72;  .set U_r13, 80
 	.set U_r14, 88; .set U_r15, 96; .set U_rdi, 104; .set U_rsi, 112; .set U_rbp, 120; .set U_rbx, 128
 	.set U_rdx, 136; .set U_rax, 144; .set U_rcx, 152; .set U_rsp, 160; .set U_rip, 168; .set U_flags, 176
 	.set U_cs, 184; .set U_error, 192; .set U_trap, 200; .set U_xstate, 224
-#define USER_CS 0x33
-#define USER_SS 0x2b
-#define KEPT_BY_SYSCALL rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15
-
-.macro plain_flags
-	pushq $0x202
-	popfq
-.endm
 
 /* The sentry takes this fault for the syscall that it stands for. */
 stub_slow_entry:
@@ -221,13 +205,8 @@ stub_fast_entry:
 	mov %r11, %r14
 	mov %gs:MAILBOX_SELF, %r15
 	lea MAILBOX_STACK_TOP(%r15), %rsp
-	pushfq
-	pop %r11
-	mov %r11, R_flags(%r14)
-	mov %r11, R_r11(%r14)
 	mov %rcx, R_rip(%r14)
-	rdfsbase %rax
-	mov %rax, R_fs_base(%r14)
+	save_flags_and_fs
 	xor %r13d, %r13d
 
 /* r13d: the host signal, or 0. The vector registers still hold the guest's values, and keep them. */
@@ -243,18 +222,8 @@ post:
 	or %r13d, %ecx
 	mov MAILBOX_WOKE_AT(%r15), %rax
 	mov %rax, MAILBOX_LAST_WOKE_AT(%r15)
-	mov R_rax(%r14), %rax
-	mov R_rdx(%r14), %rdx
 	mov %ecx, MAILBOX_DETAIL(%r15)
-	mov %rax, MAILBOX_RAX(%r15)
-	mov %rdi, MAILBOX_ARGS(%r15)
-	mov %rsi, MAILBOX_ARGS + 8(%r15)
-	mov %rdx, MAILBOX_ARGS + 16(%r15)
-	mov %r10, MAILBOX_ARGS + 24(%r15)
-	mov %r8, MAILBOX_ARGS + 32(%r15)
-	mov %r9, MAILBOX_ARGS + 40(%r15)
-	mov $STATE_POSTED, %eax
-	xchg %eax, MAILBOX_STATE(%r15)
+	post_call
 	note_time MAILBOX_POSTED_AT
 	cmpl $0, AT(STUB_STATUS + STATUS_ASLEEP)
 	je wait_for_answer
@@ -339,40 +308,11 @@ mapped:
 	jne load_context
 	test %r13d, %r13d
 	jnz restore_gs
-	mov MAILBOX_RAX(%r15), %rax
-	mov %r14, %r11
-.irp register, KEPT_BY_SYSCALL, rcx
-	mov R_\register(%r11), %\register
-.endr
-	pushq R_flags(%r11)
-	popfq
-	mov R_rsp(%r11), %rsp
-	mov R_flags(%r11), %r11
-	jmp *%rcx
-
+	return_from_call
 load_context:
-	mov MAILBOX_CONTEXT(%r15), %r14
-	xstate xrstor64, CONTEXT_XSTATE(%r14)
-	mov R_fs_base(%r14), %rax
-	wrfsbase %rax
+	switch_context
 restore_gs:
-	mov R_gs_base(%r14), %rax
-	test %rax, %rax
-	cmovz %r15, %rax
-	wrgsbase %rax
-	plain_flags
-	pushq $USER_SS
-	pushq R_rsp(%r14)
-	pushq R_flags(%r14)
-	pushq R_cs(%r14)
-	pushq R_rip(%r14)
-	pushq MAILBOX_RAX(%r15)
-	mov %r14, %rax
-.irp register, KEPT_BY_SYSCALL, rcx, r11
-	mov R_\register(%rax), %\register
-.endr
-	pop %rax
-	iretq
+	resume_context
 
 /*
  * Syscalls, faults and interrupts all arrive here. It never returns through the host: nothing is blocked while

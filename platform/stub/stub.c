@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "lib/log.h"
+#include "platform/mailbox/mailbox.h"
+#include "platform/mailbox/pacing.h"
 #include "platform/stub/filter.h"
 #include "platform/stub/ring.h"
 #include "platform/stub/spawner.h"
@@ -19,7 +21,7 @@
 
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */
 #define HOST_PROCESS_BYTES (HOST_THREAD_BYTES + 64 * 1024UL)
-enum { SPARE_STUBS = 2, DOORBELL_BYTES = 4096 };
+enum { SPARE_STUBS = 2 };
 /* Carriers that wait for an answer spin for well under a millisecond. */
 #define MAX_IDLE_USER_TIME (100 * NS_PER_MS)
 /* A host that was itself stopped may charge the whole stop to a thread that spun, so no one reading is proof. */
@@ -248,36 +250,27 @@ bool stub_enforce_idle(struct space *space)
 	return false;
 }
 
-static void drain(struct watch *watch, uint32_t events)
-{
-	UNINITIALIZED char discarded[DOORBELL_BYTES];
-	ssize_t size = read(watch->fd, discarded, sizeof discarded);
-	(void)size;
-}
-
 static void reap_children(struct watch *watch, uint32_t events)
 {
-	drain(watch, events);
+	doorbell_drain(watch, events);
 	reap();
 }
 
 static bool watch_doorbell_and_children(void)
 {
-	static struct watch doorbell = {.ready = drain}, children = {.ready = reap_children};
+	static struct watch children = {.ready = reap_children};
 	sigset_t child_signal;
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
 	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &child_signal, NULL);
-	/* A pipe, because the host prefers to wake its reader on the processor of the writer, who is about to wait. */
 	int ends[2];
-	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0 || ends[0] == DOORBELL_FD || dup2(ends[1], DOORBELL_FD) < 0 ||
+	if (!doorbell_open(ends) || ends[0] == DOORBELL_FD || dup2(ends[1], DOORBELL_FD) < 0 ||
 	    fcntl(DOORBELL_FD, F_SETPIPE_SZ, DOORBELL_BYTES) < 0)
 		return false;
 	close(ends[1]);
-	doorbell.fd = ends[0];
 	children.fd = signalfd(-1, &child_signal, SFD_NONBLOCK | SFD_CLOEXEC);
-	return children.fd >= 0 && loop_watch_input(&doorbell) == 0 && loop_watch_input(&children) == 0;
+	return children.fd >= 0 && loop_watch_input(&children) == 0;
 }
 
 /* The host often leaves a new process waiting behind its parent while another processor idles. */
@@ -285,8 +278,7 @@ static void push_spawner_aside(void)
 {
 	cpu_set_t others = stub_status->host_cpus;
 	CPU_CLR(sched_getcpu(), &others);
-	if (CPU_COUNT(&others) && sched_setaffinity(spawner.pid, sizeof others, &others) == 0)
-		sched_setaffinity(spawner.pid, sizeof others, &stub_status->host_cpus);
+	move_host_thread(spawner.pid, &others, &stub_status->host_cpus);
 }
 
 const char *stubs_start(const struct stub_user *stub_user)

@@ -7,10 +7,6 @@
 
 #include "platform/trap/trap.h"
 #include "runtime/charge.h"
-#include "runtime/clock.h"
-
-#define READ_ONCE(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
-#define VSYSCALL_PAGE 0xffffffffff600000UL
 
 void carrier_free(struct carrier *carrier)
 {
@@ -61,13 +57,13 @@ struct carrier *carrier_create(struct trap_space *space)
 	carrier->place = STUB_CARRIERS + (uint64_t)space->carrier_count++ * STUB_CARRIER_BYTES;
 	uint64_t address = STUB_BASE + carrier->place;
 	carrier->mailbox = pool_bytes(carrier->pages[0]);
-	*carrier->mailbox = (struct mailbox){
-		.state = STATE_ASLEEP,
+	*carrier->mailbox = (struct carrier_mailbox){
+		.common.state = STATE_ASLEEP,
 		.self = address,
 		.signal_stack = {.ss_sp = (void *)(address + PAGE_BYTES), .ss_size = STUB_CARRIER_BYTES - PAGE_BYTES},
 	};
 	map_pages(carrier);
-	stub_clone_thread(&space->stub, CHILD_CARRIER, carrier->place + offsetof(struct mailbox, tid), address);
+	stub_clone_thread(&space->stub, CHILD_CARRIER, carrier->place + offsetof(struct carrier_mailbox, tid), address);
 	list_append(&space->carriers, &carrier->space_link);
 	list_append(&space->idle_carriers, &carrier->link);
 	return carrier;
@@ -75,48 +71,38 @@ struct carrier *carrier_create(struct trap_space *space)
 
 bool carrier_is_awake(const struct carrier *carrier)
 {
-	return READ_ONCE(carrier->mailbox->state) != STATE_ASLEEP;
+	return READ_ONCE(carrier->mailbox->common.state) != STATE_ASLEEP;
 }
 
 bool carrier_is_spinning(const struct carrier *carrier)
 {
-	return READ_ONCE(carrier->mailbox->state) == STATE_POSTED;
-}
-
-static void attach(struct carrier *carrier, struct trap_context *context)
-{
-	if (carrier->context)
-		carrier->context->carrier = NULL;
-	if (context->carrier)
-		context->carrier->context = NULL;
-	carrier->context = context;
-	context->carrier = carrier;
-	carrier->mailbox->context = STUB_BASE + context->place;
+	return READ_ONCE(carrier->mailbox->common.state) == STATE_POSTED;
 }
 
 void carrier_resume(struct carrier *carrier, struct trap_context *context)
 {
 	struct stub *stub = &carrier->space->stub;
-	struct mailbox *mailbox = carrier->mailbox;
-	bool same = carrier->context == context && !context->xstate_changed && !context->base.regs_loaded;
-	if (carrier->context != context)
-		attach(carrier, context);
-	if (context->base.regs_loaded) {
-		context->saved->regs = context->base.regs;
-		if (context->base.regs.gs_base)
-			stub->progress->gs_taken = true;
+	struct mailbox *mailbox = &carrier->mailbox->common;
+	bool same = carrier->context == context;
+	if (!same) {
+		if (carrier->context)
+			carrier->context->carrier = NULL;
+		if (context->carrier)
+			context->carrier->context = NULL;
+		carrier->context = context;
+		context->carrier = carrier;
 	}
-	context->base.regs_loaded = context->xstate_changed = false;
-	mailbox->rax = context->base.regs.rax;
-	mailbox->detail = stub->last_ticket;
+	if (context->paged.base.regs_loaded && context->paged.base.regs.gs_base)
+		stub->progress->gs_taken = true;
+	uint32_t answer = mailbox_write_answer(mailbox, &context->paged, same, stub->last_ticket);
 	carrier->woken_at = carrier_is_awake(carrier) ? 0 : __rdtsc();
-	if (__atomic_exchange_n(&mailbox->state, same ? STATE_RETURN : STATE_LOAD, __ATOMIC_ACQ_REL) == STATE_ASLEEP)
+	if (__atomic_exchange_n(&mailbox->state, answer, __ATOMIC_ACQ_REL) == STATE_ASLEEP)
 		syscall(SYS_futex, &mailbox->state, FUTEX_WAKE, 1, NULL, NULL, 0);
 	else
 		stub_leave_waking_to_carrier(stub);
 }
 
-static void describe_fault(struct trap_context *context, int signal)
+static void describe_fault(struct paged_context *context, int signal)
 {
 	struct saved_context *saved = context->saved;
 	uint64_t rip = READ_ONCE(saved->regs.rip);
@@ -140,24 +126,22 @@ static void describe_fault(struct trap_context *context, int signal)
 
 bool carrier_collect(struct carrier *carrier)
 {
-	struct mailbox *mailbox = carrier->mailbox;
+	const struct mailbox *mailbox = &carrier->mailbox->common;
 	if (__atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) >= STATE_RETURN)
 		return false;
-	struct trap_context *context = carrier->context;
+	struct paged_context *context = &carrier->context->paged;
 	struct stop *stop = context->stop;
 	uint32_t detail = READ_ONCE(mailbox->detail);
 	int signal = (int)detail & (DETAIL_LOST_SLICE - 1);
 	carrier->lost_slice = detail & DETAIL_LOST_SLICE;
 	carrier->cpu = detail >> 8;
-	context->base.regs.rax = READ_ONCE(mailbox->rax);
+	mailbox_read_call(mailbox, context);
 	if (signal && signal != SIGSYS) {
 		describe_fault(context, signal);
 		return true;
 	}
-	stop->kind = STOP_SYSCALL;
-	stop->syscall.number = signal ? (uint64_t)READ_ONCE(context->saved->siginfo.syscall) : context->base.regs.rax;
-	for (int i = 0; i < 6; i++)
-		stop->syscall.args[i] = READ_ONCE(mailbox->args[i]);
+	if (signal)
+		stop->syscall.number = READ_ONCE(context->saved->siginfo.syscall);
 	stop->syscall.foreign = signal && READ_ONCE(context->saved->siginfo.arch) != AUDIT_ARCH_X86_64;
 	stop->syscall.trapped =
 		signal && !stop->syscall.foreign && READ_ONCE(context->saved->siginfo.address) < VSYSCALL_PAGE;
@@ -167,7 +151,7 @@ bool carrier_collect(struct carrier *carrier)
 void carrier_stand_by(struct carrier *carrier)
 {
 	uint32_t posted = STATE_POSTED;
-	__atomic_compare_exchange_n(&carrier->mailbox->state, &posted, STATE_IDLE, false, __ATOMIC_RELAXED,
+	__atomic_compare_exchange_n(&carrier->mailbox->common.state, &posted, STATE_IDLE, false, __ATOMIC_RELAXED,
 				    __ATOMIC_RELAXED);
 }
 
@@ -182,10 +166,10 @@ void carrier_interrupt(struct carrier *carrier)
 
 void carrier_narrow_run(struct cpu_account *account, ktime_t *from, ktime_t *to)
 {
-	const struct carrier *carrier = container_of(account, struct trap_context, base.account)->carrier;
-	const struct mailbox *mailbox = carrier->mailbox;
+	const struct carrier *carrier = container_of(account, struct trap_context, paged.base.account)->carrier;
+	const struct carrier_mailbox *mailbox = carrier->mailbox;
 	uint64_t woke_at = READ_ONCE(mailbox->woke_at);
-	if (READ_ONCE(mailbox->state) < STATE_RETURN) {
+	if (READ_ONCE(mailbox->common.state) < STATE_RETURN) {
 		uint64_t posted_at = READ_ONCE(mailbox->posted_at);
 		ktime_t posted = clock_at_ticks(posted_at);
 		if (posted > *from && posted < *to)

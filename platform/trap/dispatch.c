@@ -1,13 +1,20 @@
-#include <sched.h>
-
+/*
+ * This file decides which context runs on which carrier. A context is stopped, waiting for a carrier, or running on
+ * one. A carrier belongs to one space, and is running, just stopped, or idle. The event loop polls the mailboxes of
+ * the running carriers, and wakes the fiber of each context that has stopped.
+ *
+ * If the fiber answers in the same turn, its carrier is still spinning and takes the context straight back. That is
+ * the path of an ordinary syscall. Otherwise the thread has blocked, and the next poll makes its carrier idle. A
+ * context that becomes ready prefers an idle carrier that still spins. If no processor is free, it waits a moment for a
+ * sibling to block and hand one over. Only then do we wake a carrier or make a new one. When a space may have no more
+ * carriers, its contexts take turns.
+ *
+ * An interrupt is a host signal, which the stub ignores while its own code runs. So we repeat it until the context
+ * stops, and kill a stub that never lets it through.
+ */
+#include "platform/mailbox/pacing.h"
 #include "platform/trap/trap.h"
-#include "runtime/clock.h"
-#include "runtime/loop.h"
 
-/* How long a ready context waits for a sibling to block and hand over its carrier, when no processor is free. */
-#define HAND_OVER_TIMEOUT (6 * NS_PER_US)
-/* For a space with more ready contexts than it may have carriers. */
-#define TIME_SLICE (2 * NS_PER_MS)
 #define FIRST_INTERRUPT_RETRY (50 * NS_PER_US)
 #define LAST_INTERRUPT_RETRY (5 * NS_PER_MS)
 enum {
@@ -30,13 +37,13 @@ static void start(struct carrier *carrier, struct trap_context *context)
 	list_append(&running, &carrier->link);
 	running_count++;
 	carrier->space->running_carriers++;
-	context->state = CONTEXT_RUNNING;
-	context_started(&context->base, &carrier->space->stub.meter, now);
+	context->paged.state = CONTEXT_RUNNING;
+	context_started(&context->paged.base, &carrier->space->stub.meter, now);
 }
 
 static void finish(struct trap_context *context)
 {
-	if (context->state == CONTEXT_RUNNING) {
+	if (context->paged.state == CONTEXT_RUNNING) {
 		struct carrier *carrier = context->carrier;
 		list_remove(&carrier->link);
 		list_append(&just_stopped, &carrier->link);
@@ -44,15 +51,13 @@ static void finish(struct trap_context *context)
 		carrier->space->running_carriers--;
 		ktime_t now = clock_monotonic();
 		pacing_note_stop(carrier, now);
-		context->base.account.may_lag = stub_status->spin_ticks && carrier_is_awake(carrier);
-		context_stopped(&context->base, now);
+		context->paged.base.account.may_lag = stub_status->spin_ticks && carrier_is_awake(carrier);
+		context_stopped(&context->paged.base, now);
 	}
-	list_remove(&context->link);
 	if (context->interrupts_sent)
 		timer_cancel(&context->interrupt_timer);
 	context->interrupts_sent = 0;
-	context->state = CONTEXT_STOPPED;
-	fiber_wake(context->fiber);
+	paged_finish(&context->paged);
 }
 
 static void end_time_slice(struct timer *timer)
@@ -60,7 +65,7 @@ static void end_time_slice(struct timer *timer)
 	struct trap_space *space = container_of(timer, struct trap_space, time_slice);
 	list_for_each (carrier, &running, struct carrier, link)
 		if (carrier->space == space && !list_empty(&space->waiting))
-			dispatch_interrupt(carrier->context);
+			dispatch_interrupt(&carrier->context->paged.base);
 }
 
 /* Returns a carrier for the context, or NULL if it is to wait. */
@@ -70,7 +75,7 @@ static struct carrier *find_carrier(struct trap_space *space, struct trap_contex
 	if (idle && carrier_is_spinning(idle))
 		return idle;
 	if (space->running_carriers && pacing_favours_hand_over(running_count) &&
-	    clock_monotonic() - context->waiting_since < HAND_OVER_TIMEOUT) {
+	    clock_monotonic() - context->paged.waiting_since < trap_tuning.hand_over_timeout) {
 		hand_over_pending = true;
 		return NULL;
 	}
@@ -78,18 +83,18 @@ static struct carrier *find_carrier(struct trap_space *space, struct trap_contex
 		idle = carrier_create(space);
 	space->is_short_of_carriers = !idle;
 	if (!idle && !timer_is_armed(&space->time_slice))
-		timer_arm(&space->time_slice, deadline_after(TIME_SLICE), end_time_slice);
+		timer_arm(&space->time_slice, deadline_after(trap_tuning.time_slice), end_time_slice);
 	return idle;
 }
 
 static void serve_waiting(struct trap_space *space)
 {
-	list_for_each (context, &space->waiting, struct trap_context, link) {
-		bool is_ready = stub_flush(&space->stub) && context_map_page(space, context);
+	list_for_each (context, &space->waiting, struct trap_context, paged.link) {
+		bool is_ready = stub_flush(&space->stub) && context_map_page(space, &context->paged);
 		struct carrier *carrier = is_ready ? find_carrier(space, context) : NULL;
 		if (!carrier)
 			return;
-		list_remove(&context->link);
+		list_remove(&context->paged.link);
 		start(carrier, context);
 	}
 	list_remove(&space->waiting_link);
@@ -130,23 +135,23 @@ void dispatch_start(void)
 	loop_set_source(&source);
 }
 
-void dispatch_run(struct trap_context *context, struct stop *stop)
+void dispatch_run(struct context *base, struct stop *stop)
 {
-	struct trap_space *space = trap_space_of(context->base.space);
+	struct trap_context *context = container_of(base, struct trap_context, paged.base);
+	struct trap_space *space = trap_space_of(base->space);
 	struct carrier *carrier = context->carrier;
-	context->fiber = fiber_current();
-	context->stop = stop;
+	if (base->space->lost) {
+		stop->kind = STOP_LOST;
+		return;
+	}
 	if (carrier && !space->is_short_of_carriers && stub_flush(&space->stub) && carrier_is_spinning(carrier)) {
 		start(carrier, context);
 	} else {
-		context->state = CONTEXT_WAITING;
-		context->waiting_since = clock_monotonic();
-		list_append(&space->waiting, &context->link);
+		paged_enqueue(&context->paged, &space->waiting);
 		if (list_empty(&space->waiting_link))
 			list_append(&spaces_waiting, &space->waiting_link);
 	}
-	while (context->state != CONTEXT_STOPPED)
-		fiber_park();
+	paged_await_stop(&context->paged, stop);
 }
 
 static void send_interrupt(struct timer *timer)
@@ -161,21 +166,22 @@ static void send_interrupt(struct timer *timer)
 	timer_arm(timer, deadline_after(delay), send_interrupt);
 }
 
-void dispatch_interrupt(struct trap_context *context)
+void dispatch_interrupt(struct context *base)
 {
-	if (context->state == CONTEXT_WAITING) {
-		context->stop->kind = STOP_INTERRUPTED;
+	struct trap_context *context = container_of(base, struct trap_context, paged.base);
+	if (context->paged.state == CONTEXT_WAITING) {
+		context->paged.stop->kind = STOP_INTERRUPTED;
 		finish(context);
-	} else if (context->state == CONTEXT_RUNNING && !context->interrupts_sent) {
+	} else if (context->paged.state == CONTEXT_RUNNING && !context->interrupts_sent) {
 		send_interrupt(&context->interrupt_timer);
 	}
 }
 
 void dispatch_abandon(struct trap_space *space)
 {
-	list_for_each (context, &space->contexts, struct trap_context, space_link) {
-		if (context->state != CONTEXT_STOPPED) {
-			context->stop->kind = STOP_LOST;
+	list_for_each (context, &space->contexts.all, struct trap_context, paged.pool_link) {
+		if (context->paged.state != CONTEXT_STOPPED) {
+			context->paged.stop->kind = STOP_LOST;
 			finish(context);
 		}
 	}

@@ -1,44 +1,28 @@
 /*
- * A syscall is fastest when the guest and the sentry spin on two processors, and slowest when one of them spins
- * where the other is waiting to run. The host's scheduler cannot know that, so:
- *
- *   - While the guests leave a processor free, the sentry spins on it and pushes them off it.
- *   - While they keep all busy, the sentry sleeps, and wakes on the processor of whoever calls.
- *   - While other programs compete, nobody spins or yields, since each yield would lose a whole time slice.
+ * How trap follows the rules in platform/mailbox/pacing.h. Carriers read from the status page how long to spin and to
+ * yield, and say with each call which processor they are on and whether a yield lost a time slice. The sentry adds up
+ * the time that guests spend in long runs without a stop, and calls the host saturated when that leaves it too little
+ * of a processor. Before it resumes a carrier, it moves that carrier off a processor that it would have to share.
  */
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-#include <x86intrin.h>
+#include "platform/mailbox/pacing.h"
 
 #include "platform/trap/trap.h"
-#include "runtime/clock.h"
 
-/* The sentry pauses this long, then yields until the next limit, or the last if no guest is running. */
-#define PURE_SPIN (5 * NS_PER_US)
-#define SENTRY_SPIN (200 * NS_PER_US)
-#define SENTRY_LINGER (20 * NS_PER_US)
 /* A guest that has run this long without a stop needs a processor to itself. */
 #define COMPUTING (30 * NS_PER_US)
 #define PUSH_INTERVAL (200 * NS_PER_US)
 /* Losing the processor for this long, with no guest of ours on it, means that another program wants it. */
 #define LOST_SLICE (1500 * NS_PER_US)
 #define LOAD_WINDOW (3000 * NS_PER_US)
-#define SHORTEST_BACKOFF (4 * NS_PER_MS)
-#define LONGEST_BACKOFF (256 * NS_PER_MS)
-/* In time-stamp ticks, of which a microsecond has two to four thousand. */
-#define CARRIER_SPIN_TICKS 15000
-#define CARRIER_YIELD_TICKS 400000
 #define MAPPER_YIELDS 3
-/* Guests crowd the sentry out once they want one part in so many of its processor. */
+/* The host is saturated once the guests want one part in so many of the sentry's processor. */
 enum { BECOMES_SATURATED = 5, STAYS_SATURATED = 50 };
 
 static unsigned host_cpus;
 static ktime_t moved_at;
 static ktime_t window_start, computed; /* time spent in long runs of guest code since then */
-static bool is_saturated;
-static ktime_t backoff, contended_until; /* how long, and until when, we leave the processors to others */
-static bool is_contended;
+static struct backoff backoff;
+static bool is_contended, is_saturated;
 
 static uint32_t current_cpu(void)
 {
@@ -57,8 +41,8 @@ static void set_contended(bool contended)
 {
 	is_contended = contended;
 	stub_status->mapper_yields = contended ? 0 : MAPPER_YIELDS;
-	stub_status->spin_ticks = contended ? 0 : CARRIER_SPIN_TICKS;
-	stub_status->yield_ticks = contended ? 0 : CARRIER_YIELD_TICKS;
+	stub_status->spin_ticks = contended ? 0 : trap_tuning.spin_ticks;
+	stub_status->yield_ticks = contended ? 0 : trap_tuning.yield_ticks;
 }
 
 void pacing_start(void)
@@ -67,18 +51,9 @@ void pacing_start(void)
 	set_contended(false);
 }
 
-static void note_competition(ktime_t now)
-{
-	if (now < contended_until)
-		return;
-	bool recurs = now - contended_until < 8 * SHORTEST_BACKOFF;
-	backoff = recurs ? MIN(MAX(4 * backoff, SHORTEST_BACKOFF), LONGEST_BACKOFF) : 0;
-	contended_until = now + backoff;
-}
-
 static void count_computing(const struct carrier *carrier, ktime_t now)
 {
-	ktime_t since = carrier->context->base.running_since;
+	ktime_t since = carrier->context->paged.base.running_since;
 	if (now - since > COMPUTING)
 		computed += now - MAX(since, window_start);
 }
@@ -87,7 +62,7 @@ void pacing_note_stop(const struct carrier *carrier, ktime_t now)
 {
 	count_computing(carrier, now);
 	if (carrier->lost_slice)
-		note_competition(now);
+		backoff_note_lost_slice(&backoff, now);
 }
 
 static void review_load(const struct list *running, ktime_t now)
@@ -100,10 +75,7 @@ static void review_load(const struct list *running, ktime_t now)
 	computed = 0;
 }
 
-/*
- * The host takes many milliseconds to part two threads that share a processor. This moves a runnable one at once,
- * to a processor that neither a guest nor a spinning sentry has, and leaves it free to move again.
- */
+/* Moves a carrier to a processor that neither a guest nor a spinning sentry has. */
 static void move_if_in_the_way(struct carrier *carrier, const struct list *running, ktime_t now)
 {
 	bool collides = !is_saturated && carrier->cpu == current_cpu();
@@ -120,10 +92,8 @@ static void move_if_in_the_way(struct carrier *carrier, const struct list *runni
 			CPU_CLR(cpu_number(other->cpu), &free);
 	moved_at = now;
 	pid_t tid = CPU_COUNT(&free) ? carrier_host_thread(carrier) : 0;
-	if (!tid || sched_setaffinity(tid, sizeof free, &free) < 0)
-		return;
-	sched_setaffinity(tid, sizeof free, &stub_status->host_cpus);
-	carrier->cpu = UNKNOWN_CPU;
+	if (tid && move_host_thread(tid, &free, &stub_status->host_cpus))
+		carrier->cpu = UNKNOWN_CPU;
 }
 
 /* The mapper runs while the carrier waits for it, and on the same processor it needs no interrupt to flush its TLB. */
@@ -143,9 +113,9 @@ static void bring_mapper(struct trap_space *space, uint32_t cpu)
 void pacing_place(struct carrier *carrier, const struct list *running, unsigned running_count, ktime_t now)
 {
 	/* Our own guests compete too, once they outnumber the processors. */
-	bool should_be_contended = now < contended_until || running_count > host_cpus;
-	if (is_contended != should_be_contended)
-		set_contended(should_be_contended);
+	bool contended = now < backoff.until || running_count > host_cpus;
+	if (is_contended != contended)
+		set_contended(contended);
 	if (host_cpus < 2)
 		return;
 	if (now - window_start > LOAD_WINDOW)
@@ -167,7 +137,7 @@ static void give_way(bool to_guest)
 	sched_yield();
 	ktime_t now = clock_monotonic();
 	if (now - before > LOST_SLICE && !to_guest)
-		note_competition(now);
+		backoff_note_lost_slice(&backoff, now);
 }
 
 bool pacing_spin(const struct list *running, ktime_t idle_for)
@@ -185,13 +155,7 @@ bool pacing_spin(const struct list *running, ktime_t idle_for)
 	}
 	/* Yielding to one guest would leave the others' calls unseen until it stops. */
 	bool is_unwanted = count >= host_cpus && (in_the_way ? count > 1 : idle_for > COMPUTING);
-	if (idle_for > (count ? SENTRY_SPIN : SENTRY_LINGER) || is_unwanted)
-		return false;
-	if (in_the_way || idle_for > PURE_SPIN)
-		give_way(in_the_way);
-	else
-		_mm_pause();
-	return true;
+	return !is_unwanted && sentry_spins(&trap_tuning, idle_for, count, in_the_way, give_way);
 }
 
 void pacing_set_asleep(bool asleep)

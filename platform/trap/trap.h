@@ -8,6 +8,7 @@
  * Trust: the guest can write every mailbox and context page. What it says there can misdirect only itself.
  */
 #pragma once
+#include "platform/mailbox/mailbox.h"
 #include "platform/stub/stub.h"
 #include "runtime/timer.h"
 
@@ -20,8 +21,8 @@ struct trap_space {
 	struct list carriers, idle_carriers; /* the latter with the most recently used first */
 	struct list waiting;		     /* contexts that are ready to run and have no carrier */
 	struct list waiting_link;	     /* among the spaces where some do */
-	struct list contexts, spare_contexts;
-	unsigned carrier_count, running_carriers, context_count;
+	struct context_pool contexts;
+	unsigned carrier_count, running_carriers;
 	bool is_short_of_carriers; /* then contexts take turns */
 	struct timer time_slice;
 	uint32_t mapper_cpu; /* 1 + the processor that the mapper is tied to, or 0 */
@@ -29,7 +30,7 @@ struct trap_space {
 
 struct carrier {
 	struct trap_space *space;
-	struct mailbox *mailbox;
+	struct carrier_mailbox *mailbox;
 	struct trap_context *context; /* the one it runs, or ran last and still has in its registers */
 	struct list space_link, link;
 	uint32_t cpu;	   /* where it last posted */
@@ -40,19 +41,10 @@ struct carrier {
 };
 
 struct trap_context {
-	struct context base;
-	struct saved_context *saved;
+	struct paged_context paged;
 	struct carrier *carrier;
-	enum { CONTEXT_STOPPED, CONTEXT_WAITING, CONTEXT_RUNNING } state;
-	bool is_mapped, xstate_changed;
-	struct fiber *fiber; /* these two while it is not stopped */
-	struct stop *stop;
-	ktime_t waiting_since;
-	struct timer interrupt_timer;
 	unsigned interrupts_sent;
-	struct list space_link, link;
-	uint64_t place;
-	pfn_t page;
+	struct timer interrupt_timer;
 };
 
 static inline struct trap_space *trap_space_of(struct space *space)
@@ -61,7 +53,7 @@ static inline struct trap_space *trap_space_of(struct space *space)
 }
 
 /* Makes sure that the stub has the context's page. Returns false while the ring is full. */
-bool context_map_page(struct trap_space *space, struct trap_context *context);
+bool context_map_page(struct trap_space *space, struct paged_context *context);
 
 /* carrier.c: the mailbox protocol. */
 
@@ -98,8 +90,8 @@ void pacing_set_asleep(bool asleep);
 /* dispatch.c: which context runs on which carrier. */
 
 void dispatch_start(void);
-/* Sleeps until the context has stopped again. */
-void dispatch_run(struct trap_context *context, struct stop *stop);
-void dispatch_interrupt(struct trap_context *context);
+/* For struct backend. */
+void dispatch_run(struct context *base, struct stop *stop);
+void dispatch_interrupt(struct context *base);
 /* Stops every context of a space whose process is gone or going. */
 void dispatch_abandon(struct trap_space *space);

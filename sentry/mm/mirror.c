@@ -1,3 +1,15 @@
+/*
+ * The sentry's page table is the truth about an address space, and the host's mappings are a cache of it. The host may
+ * lack any page, since the guest then faults and mirror_around maps it. But the host must never allow more than the
+ * table does. So code that takes a page or a right away tells the host at once, while code that adds one may leave it
+ * to a fault. A private page is mapped read-only while another address space shares it, which is how a write to it
+ * comes to be copied.
+ *
+ * Each host mapping costs a host call, so neighbouring pages that are also neighbours in the pool, with the same
+ * rights, are mapped as one run. Where a mapping of a host file has no page in the table, the host maps the file
+ * itself. The platform queues all these changes and makes them in order. A page that leaves the table goes to
+ * space_release, behind its unmapping, so that nobody else gets it while this guest can still reach it.
+ */
 #include "sentry/mm/internal.h"
 
 /* Past this many pieces, the rest of a range is left for faults to bring. */

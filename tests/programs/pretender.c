@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "platform/stub/layout.h"
+#include "platform/mailbox/layout.h"
 
 #define TICKS_TO_RUN 30000000000UL
 
@@ -21,7 +21,6 @@ int main(int argc, char **argv)
 	if (counter == MAP_FAILED)
 		return 2;
 	*counter = 0;
-	/* The mailboxes of trap and kvm begin alike. */
 	volatile struct mailbox *mailbox;
 	__asm__ volatile("rdgsbase %0" : "=r"(mailbox));
 	mailbox->rax = SYS_pause;
