@@ -7,8 +7,6 @@
 #pragma once
 #include "lib/log.h"
 
-typedef uint32_t refcount_t;
-
 #define REFCOUNT_SATURATED UINT32_MAX
 
 /* For an object that stays in a cache or a table while nothing refers to it. */

@@ -5,7 +5,6 @@
  */
 #pragma once
 #include "kernel/types.h"
-#include "runtime/refcount.h"
 
 struct cred {
 	refcount_t refs;

@@ -36,6 +36,9 @@ static inline gaddr_t gaddr_add(gaddr_t base, uint64_t bytes)
 	return (gaddr_t){base.va + bytes};
 }
 
+/* A count of references. Only runtime/refcount.h changes one. */
+typedef uint32_t refcount_t;
+
 /* Nanoseconds. A deadline is a time on the monotonic clock. */
 typedef int64_t ktime_t;
 #define NO_DEADLINE INT64_MAX

@@ -6,7 +6,7 @@
 #include "runtime/charge.h"
 #include "runtime/refcount.h"
 #include "sentry/task/identity.h"
-#include "sentry/task/spawn.h"
+#include "sentry/task/task.h"
 
 /* The capabilities that follow the filesystem user. */
 #define FILESYSTEM_CAPABILITIES \

@@ -3,7 +3,6 @@
 
 #include "runtime/charge.h"
 #include "sentry/task/lifecycle.h"
-#include "sentry/task/spawn.h"
 
 /* Numbers start again from here, as on Linux. */
 #define PID_AFTER_WRAP 300

@@ -1,5 +1,5 @@
 /*
- * spawn: how the sentry's control side starts guest processes, sets their limits and reads what they did.
+ * spawn: how the sentry's control side starts guest processes and sets their limits.
  *
  * Sleeping: only spawn.
  */
@@ -54,9 +54,3 @@ struct spawn_result {
  * interpreter is missing), or another errno (it cannot be run).
  */
 MUST_CHECK int spawn(const struct spawn_request *request, struct spawn_result *result);
-
-/* Returns a user's cred, with every capability if uid is 0, or NULL. */
-MUST_CHECK struct cred *cred_create(uint32_t uid, uint32_t gid, const uint32_t *groups, uint32_t group_count);
-
-/* The features that guests asked for and we lack, in order; NULL past the last. Counts are in task_totals(). */
-const char *unsupported_feature(size_t index);

@@ -264,3 +264,9 @@ struct task_totals {
 };
 
 const struct task_totals *task_totals(void);
+
+/* Returns a user's cred, with every capability if uid is 0, or NULL. */
+MUST_CHECK struct cred *cred_create(uint32_t uid, uint32_t gid, const uint32_t *groups, uint32_t group_count);
+
+/* The features that guests asked for and we lack, in order; NULL past the last. Counts are in task_totals(). */
+const char *unsupported_feature(size_t index);

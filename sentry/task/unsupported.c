@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "kernel/caller.h"
-#include "sentry/task/spawn.h"
+#include "sentry/task/task.h"
 
 #define MAX_FEATURES 128
 #define FEATURE_BYTES 64
