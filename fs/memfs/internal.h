@@ -1,9 +1,10 @@
 /*
- * What the parts of memfs share.
+ * internal: what the parts of memfs share.
  *
  * A directory's entries are its pinned dentries, plus the names in its origin: the host directory that it started as.
  * Until an entry from an origin is changed it is only cached. A changed one is pinned, and a removed one leaves a
  * pinned, empty dentry. A regular file reads from its origin until its first change copies it into memory.
+ * Sleeping: the lower_* calls that reach the host, and so changing a size. Hold the inode meanwhile.
  */
 #pragma once
 #include "fs/hostfs/tree.h"

@@ -6,7 +6,7 @@
  * Trust:     a host descriptor is a directory (O_PATH serves), or a regular file that is really open: for reading,
  *            and for writing too if it is a writable mount. Nothing above it is ever reached.
  * Ownership: host descriptors are taken over, even on failure.
- * Sleeping:  never.
+ * Sleeping:  whatever takes a path may sleep, as any look-up may.
  */
 #pragma once
 #include "fs/vfs/vfs.h"

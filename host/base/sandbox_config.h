@@ -1,4 +1,4 @@
-/* sandbox: what a front end asks for. Everything is borrowed, and must last as long as the monitor. */
+/* sandbox_config: what a front end asks for. Everything is borrowed, and must last as long as the monitor. */
 #pragma once
 #include <sched.h>
 

@@ -19,8 +19,7 @@ struct launch {
 	int log;		     /* borrowed; becomes the sentry's descriptor 2 */
 	struct events *events;	     /* for a seccomp supervisor; it must keep running while the sentry works */
 
-	/* Results. Even after a failure, the caller closes these, reaps the process and finishes the seccomp
-	 * supervisor. */
+	/* Results. Even after a failure, the caller closes these, reaps the process and finishes the supervisor. */
 	pid_t pid;
 	int pidfd;
 	int status; /* reads as ended once the sentry is executed; before that, may give a struct problem */

@@ -1,9 +1,9 @@
 /*
- * supervisor: stands in for the namespaces of a sandbox that has only Landlock.
+ * supervisor: the seccomp supervisor, which does the work of namespaces for a sandbox that has only Landlock.
  *
  * Landlock stops neither signals (before Linux 6.12) nor changes of modes and times. A seccomp filter refers those
  * calls to the monitor, which makes them itself if they stay inside the sandbox. And with no pid namespace to take the
- * stubs along, the seccomp supervisor kills the sandbox's process group when the sentry or the monitor dies.
+ * stubs along, the supervisor kills the sandbox's process group when the sentry or the monitor dies.
  *
  * Trust:     every referred call may come from a sentry that was taken over.
  * Ownership: the calling process becomes a subreaper, so that stubs which outlive the sentry are its to reap.

@@ -1,5 +1,4 @@
-/* commands: `glovebox workspace` and `glovebox secret`. Each takes the words after its name, and gives the exit status.
- */
+/* stored: `glovebox workspace` and `glovebox secret`. Each takes the words after its name and gives its status. */
 #pragma once
 
 int command_workspace(char **words);

@@ -1,5 +1,4 @@
-/* excerpt: the start and the end of a stream of any length, which is what a model has room for. A zeroed one is empty.
- */
+/* excerpt: the start and the end of a stream of any length, as much as a model can take. A zeroed one is empty. */
 #pragma once
 #include <jansson.h>
 
