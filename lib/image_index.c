@@ -141,11 +141,11 @@ int image_index_inode(struct image_index *index, uint32_t number, struct image_i
 		       : -EIO;
 }
 
-int image_index_entry(struct image_index *index, const struct image_inode *folder, uint64_t position,
+int image_index_entry(struct image_index *index, const struct image_inode *directory, uint64_t position,
 		      struct image_name *entry)
 {
 	struct image_entry stored;
-	if (read_bytes(index, folder->data + position * sizeof stored, &stored, sizeof stored) ||
+	if (read_bytes(index, directory->data + position * sizeof stored, &stored, sizeof stored) ||
 	    stored.name_length > NAME_MAX || read_bytes(index, stored.name_offset, entry->name, stored.name_length) ||
 	    !image_name_is_valid(entry->name, stored.name_length) || stored.number <= IMAGE_ROOT ||
 	    stored.number > index->header.inode_count)
@@ -156,12 +156,12 @@ int image_index_entry(struct image_index *index, const struct image_inode *folde
 	return 0;
 }
 
-static int find_entry(struct image_index *index, const struct image_inode *folder, const char *name,
+static int find_entry(struct image_index *index, const struct image_inode *directory, const char *name,
 		      struct image_name *entry)
 {
-	for (uint64_t low = 0, high = folder->size; low < high;) {
+	for (uint64_t low = 0, high = directory->size; low < high;) {
 		uint64_t middle = low + (high - low) / 2;
-		int error = image_index_entry(index, folder, middle, entry);
+		int error = image_index_entry(index, directory, middle, entry);
 		if (error)
 			return error;
 		int order = strcmp(name, entry->name);

@@ -37,10 +37,10 @@ MUST_CHECK int image_index_open(struct image_index *index, int fd);
 void image_index_close(struct image_index *index);
 
 MUST_CHECK int image_index_inode(struct image_index *index, uint32_t number, struct image_inode *inode);
-/* The entry at a position below folder->size. */
-MUST_CHECK int image_index_entry(struct image_index *index, const struct image_inode *folder, uint64_t position,
+/* The entry at a position below directory->size. */
+MUST_CHECK int image_index_entry(struct image_index *index, const struct image_inode *directory, uint64_t position,
 				 struct image_name *entry);
-/* Replaces *number and *inode, a folder's, with those of what it holds under name. -ENOENT if nothing. */
+/* Replaces *number and *inode, a directory's, with those of what it holds under name. -ENOENT if nothing. */
 MUST_CHECK int image_index_step(struct image_index *index, const char *name, uint32_t *number,
 				struct image_inode *inode);
 /* These append a symbolic link's target, an inode's attributes, and the settings. */

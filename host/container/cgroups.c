@@ -322,8 +322,7 @@ pid_t cgroups_fork(json_t *place, struct problem *problem)
 	return pid;
 }
 
-/* The proxy process of an exec may be stopped, or hold output that nobody reads. Its pidfd is taken before it is
- * checked. */
+/* An exec's proxy process may be stopped, or hold output that nobody reads. Its pidfd is taken, then checked. */
 static void evict_proxies(const char *folder)
 {
 	AUTO_TEXT struct text members = {0};

@@ -56,8 +56,7 @@ MUST_CHECK bool container_start(const struct container_runtime *runtime, const c
 MUST_CHECK bool container_exec(const struct container_runtime *runtime, const char *id, json_t *description,
 			       const struct container_io *io, struct container_process *process,
 			       struct problem *problem);
-/* As signalling its proxy process does, but SIGSTOP too reaches the guest. The proxy process must not have been reaped.
- */
+/* As signalling its proxy process does, but SIGSTOP too reaches the guest. The proxy must not have been reaped. */
 MUST_CHECK bool container_signal_process(const struct container_process *process, int signal, struct problem *problem);
 void container_resize(const struct container_process *process, uint16_t columns, uint16_t rows);
 

@@ -5,8 +5,7 @@
  * The proxy process's root is therefore the container's, with the same bind mounts. Nothing on it can be executed,
  * since that would run the image outside the sandbox. What only the sentry has (/proc, /dev, a tmpfs) is covered, so
  * that a copy fails rather than find it empty or fill a folder that the container never sees. Permissions do not stop
- * root, so the cover is the /proc folder of the proxy process's launcher: once that is reaped, every use of it is
- * ESRCH.
+ * root, so the cover is the launcher's folder in /proc: once the launcher is reaped, every use of it is ESRCH.
  */
 #include <fcntl.h>
 #include <linux/capability.h>

@@ -12,7 +12,7 @@
 #include "host/cmd/shim/tasks.h"
 
 /* How long a shim with no task waits: for containerd to connect, and then for it to take the last events. */
-#define TIMEOUT (10 * NS_PER_SEC)
+#define IDLE_TIMEOUT (10 * NS_PER_SEC)
 
 struct daemon {
 	struct shim shim;
@@ -60,7 +60,7 @@ static bool has_work(struct daemon *daemon)
 	if (!is_idle)
 		events_cancel_alarm(&daemon->idleness);
 	else if (!daemon->is_idle)
-		events_set_alarm(shim->server.events, &daemon->idleness, events_now() + TIMEOUT);
+		events_set_alarm(shim->server.events, &daemon->idleness, events_now() + IDLE_TIMEOUT);
 	daemon->is_idle = is_idle;
 	daemon->has_given_up &= is_idle;
 	return !is_idle || (!daemon->has_given_up && (is_listening || !publisher_is_idle(shim->publisher)));

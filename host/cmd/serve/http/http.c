@@ -353,7 +353,7 @@ static enum MHD_Result queue_answer(struct exchange *exchange)
 	return result;
 }
 
-/* Time spent waiting for the body uses patience up, and bytes earn it back, so that a trickle does not last. */
+/* Time spent waiting for the body uses the timeout up and bytes earn it back, so that a trickle does not last. */
 static void give_input(struct exchange *exchange, const char *bytes, size_t size)
 {
 	int64_t left = MIN(exchange->connection->deadline_ms - monotonic_ms(), config.client_timeout_ms);
