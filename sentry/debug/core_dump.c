@@ -13,6 +13,7 @@
 #include "lib/text.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/task.h"
+#include "sentry/x86/x86.h"
 
 #define CORE_NAME "core"
 #define NOTE_OWNER "CORE"
@@ -67,12 +68,11 @@ static void note_thread(struct text *notes, struct task *t, const siginfo_t *cau
 	status.pr_pgrp = t->process->group->id;
 	status.pr_sid = t->process->group->session->id;
 	status.pr_fpvalid = 1;
-	memcpy(status.pr_reg, context_regs(t->context), sizeof status.pr_reg);
+	elf_fpregset_t floating;
+	x86_dump_registers(t, status.pr_reg, &floating);
 	add_note(notes, NT_PRSTATUS, &status, sizeof status);
 	add_note(notes, NT_SIGINFO, cause, sizeof *cause);
-	_Alignas(64) char xstate[XSTATE_MAX_BYTES] = {0};
-	context_get_xstate(t->context, xstate);
-	add_note(notes, NT_FPREGSET, xstate, sizeof(struct user_fpregs_struct));
+	add_note(notes, NT_FPREGSET, &floating, sizeof floating);
 }
 
 static void note_process(struct text *notes, struct task *t)

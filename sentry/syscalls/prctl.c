@@ -1,5 +1,4 @@
 /* Settings of the calling thread or process: prctl, seccomp, arch_prctl and personality. */
-#include <asm/prctl.h>
 #include <linux/prctl.h>
 #include <string.h>
 #include <sys/personality.h>
@@ -9,6 +8,7 @@
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task/identity.h"
 #include "sentry/task/seccomp.h"
+#include "sentry/x86/x86.h"
 
 #ifndef PR_GET_AUXV
 #define PR_GET_AUXV 0x41555856
@@ -156,40 +156,9 @@ SYSCALL(seccomp, unsigned, operation, unsigned, flags, gaddr_t, argument)
 	return seccomp_control(t, operation, flags, argument);
 }
 
-static int word_out(struct task *t, uint64_t to, uint64_t value)
-{
-	return copy_out(t->mm, gaddr(to), &value, sizeof value);
-}
-
 SYSCALL(arch_prctl, int, option, uint64_t, argument)
 {
-	if ((option == ARCH_SET_FS || option == ARCH_SET_GS) && argument >= USER_ADDRESS_END)
-		return -EPERM;
-	switch (option) {
-	case ARCH_SET_FS:
-		context_regs(t->context)->fs_base = argument;
-		return 0;
-	case ARCH_SET_GS:
-		mm_stop_rewriting(t->mm);
-		context_regs(t->context)->gs_base = argument;
-		return 0;
-	case ARCH_GET_FS:
-		return word_out(t, argument, context_regs(t->context)->fs_base);
-	case ARCH_GET_GS:
-		return word_out(t, argument, context_regs(t->context)->gs_base);
-	case ARCH_GET_CPUID:
-		return 1;
-	case ARCH_SET_CPUID:
-		return -ENODEV;
-	case ARCH_GET_XCOMP_SUPP:
-	case ARCH_GET_XCOMP_PERM:
-		return word_out(t, argument, xstate_features());
-	case ARCH_REQ_XCOMP_PERM:
-		note_unsupported("processor state on request (AMX)");
-		return -EOPNOTSUPP;
-	default:
-		return -EINVAL;
-	}
+	return x86_arch_prctl(t, option, argument);
 }
 
 SYSCALL(personality, uint32_t, personality)

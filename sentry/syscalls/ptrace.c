@@ -10,12 +10,9 @@
 #include "kernel/caller.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
+#include "sentry/x86/x86.h"
 
 #define SUPPORTED_OPTIONS (PTRACE_O_MASK & ~PTRACE_O_SUSPEND_SECCOMP)
-#define FXSAVE_BYTES 512
-/* Where debuggers look for the enabled features, in bytes that FXSAVE leaves to software. */
-#define XSTATE_FEATURES_OFFSET 464
-#define LEGACY_FEATURES 0x3
 #define SYSCALL_TRAP (SIGTRAP | 0x80)
 
 static int trace_me(struct task *t)
@@ -70,62 +67,6 @@ static int access_memory(struct task *t, struct task *target, gaddr_t address, u
 	return mm_force_access(target->mm, address, word, sizeof *word, write) == sizeof *word ? 0 : -EIO;
 }
 
-static int set_registers(struct task *target, const struct user_regs_struct *regs)
-{
-	if (regs->fs_base >= USER_ADDRESS_END || regs->gs_base >= USER_ADDRESS_END)
-		return -EIO;
-	*context_regs(target->context) = *regs;
-	return 0;
-}
-
-static bool is_debug_register(uint64_t offset)
-{
-	return offset - offsetof(struct user, u_debugreg) < sizeof(((struct user *)NULL)->u_debugreg);
-}
-
-static int access_user_area(struct task *target, uint64_t offset, uint64_t *word, bool write)
-{
-	struct user_regs_struct regs = *context_regs(target->context);
-	if (offset % sizeof *word || offset >= sizeof(struct user))
-		return -EIO;
-	if (offset < sizeof regs && write) {
-		memcpy((char *)&regs + offset, word, sizeof *word);
-		return set_registers(target, &regs);
-	}
-	if (!write) {
-		*word = 0;
-		if (offset < sizeof regs)
-			memcpy(word, (char *)&regs + offset, sizeof *word);
-		return 0;
-	}
-	if (!is_debug_register(offset))
-		return -EIO;
-	if (*word)
-		note_unsupported("hardware breakpoints");
-	return *word ? -ENOSPC : 0;
-}
-
-static int access_general_registers(struct task *t, struct task *target, gaddr_t buffer, size_t size, bool write)
-{
-	struct user_regs_struct regs = *context_regs(target->context);
-	if (!write)
-		return copy_out(t->mm, buffer, &regs, size);
-	return copy_in(t->mm, &regs, buffer, size) ? -EFAULT : set_registers(target, &regs);
-}
-
-static int access_vector_registers(struct task *t, struct task *target, gaddr_t buffer, size_t size, bool write)
-{
-	_Alignas(64) uint64_t area[XSTATE_MAX_BYTES / sizeof(uint64_t)] = {0};
-	context_get_xstate(target->context, area);
-	if (!write) {
-		memset((char *)area + XSTATE_FEATURES_OFFSET, 0, FXSAVE_BYTES - XSTATE_FEATURES_OFFSET);
-		area[XSTATE_FEATURES_OFFSET / sizeof *area] = xstate_features();
-		return copy_out(t->mm, buffer, area, size);
-	}
-	area[FXSAVE_BYTES / sizeof *area] |= LEGACY_FEATURES;
-	return copy_in(t->mm, area, buffer, size) ? -EFAULT : context_set_xstate(target->context, area);
-}
-
 static int access_register_set(struct task *t, struct task *target, unsigned set, gaddr_t vector, bool write)
 {
 	struct gvec buffer;
@@ -133,14 +74,7 @@ static int access_register_set(struct task *t, struct task *target, unsigned set
 		return -EFAULT;
 	if (buffer.size % sizeof(uint64_t))
 		return -EINVAL;
-	int error = -EINVAL;
-	if (set == NT_PRSTATUS) {
-		buffer.size = MIN(buffer.size, sizeof(struct user_regs_struct));
-		error = access_general_registers(t, target, gaddr(buffer.base), buffer.size, write);
-	} else if (set == NT_PRFPREG || set == NT_X86_XSTATE) {
-		buffer.size = MIN(buffer.size, set == NT_PRFPREG ? FXSAVE_BYTES : xstate_size());
-		error = access_vector_registers(t, target, gaddr(buffer.base), buffer.size, write);
-	}
+	int error = x86_access_register_set(t, target, set, gaddr(buffer.base), &buffer.size, write);
 	return error ? error : copy_out(t->mm, vector, &buffer, sizeof buffer);
 }
 
@@ -250,6 +184,7 @@ static long serve_stopped(struct task *t, struct task *target, long request, uin
 {
 	uint64_t word;
 	int error;
+	uint64_t whole = UINT64_MAX; /* the size of a register set that is copied whole */
 	switch (request) {
 	case PTRACE_PEEKTEXT:
 	case PTRACE_PEEKDATA:
@@ -259,17 +194,16 @@ static long serve_stopped(struct task *t, struct task *target, long request, uin
 	case PTRACE_POKEDATA:
 		return access_memory(t, target, gaddr(address), &data, true);
 	case PTRACE_PEEKUSR:
-		error = access_user_area(target, address, &word, false);
+		error = x86_access_user_area(target, address, &word, false);
 		return error ? error : word_out(t, gaddr(data), word);
 	case PTRACE_POKEUSR:
-		return access_user_area(target, address, &data, true);
+		return x86_access_user_area(target, address, &data, true);
 	case PTRACE_GETREGS:
 	case PTRACE_SETREGS:
-		return access_general_registers(t, target, gaddr(data), sizeof(struct user_regs_struct),
-						request == PTRACE_SETREGS);
+		return x86_access_register_set(t, target, NT_PRSTATUS, gaddr(data), &whole, request == PTRACE_SETREGS);
 	case PTRACE_GETFPREGS:
 	case PTRACE_SETFPREGS:
-		return access_vector_registers(t, target, gaddr(data), FXSAVE_BYTES, request == PTRACE_SETFPREGS);
+		return x86_access_register_set(t, target, NT_PRFPREG, gaddr(data), &whole, request == PTRACE_SETFPREGS);
 	case PTRACE_GETREGSET:
 	case PTRACE_SETREGSET:
 		return access_register_set(t, target, address, gaddr(data), request == PTRACE_SETREGSET);
