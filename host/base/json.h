@@ -1,5 +1,5 @@
 /*
- * json: JSON strings from bytes of any origin. Each byte that is not part of a UTF-8 character becomes U+FFFD.
+ * json: JSON strings. When one is made from bytes, each that is not part of a UTF-8 character becomes U+FFFD.
  *
  * They are NULL without memory. Threads: any.
  */

@@ -1,6 +1,7 @@
 """`glovebox mcp`: its messages, its tools other than run_code, and its end."""
 import base64
 import json
+import os
 import re
 import signal
 
@@ -161,3 +162,14 @@ def test_a_model_starts_in_its_workspace_and_is_told_what_is_kept(one_box):
         assert client.succeed("run_code", code="pwd", language="bash") == start + "\n"
         client.process.stdin.close()
         assert client.process.wait(30) == 0
+
+
+def test_an_env_file_that_is_a_pipe_reaches_the_sandbox(one_box):
+    reader, writer = os.pipe()
+    os.fchmod(reader, 0o644)  # glovebox may run as another user
+    os.write(writer, b"COLOUR=red\n")
+    os.close(writer)
+    client = Client(one_box, "--env-file", f"/dev/fd/{reader}", pass_fds=[reader])
+    os.close(reader)
+    assert client.succeed("run_command", command="echo $COLOUR") == "red\n"
+    client.process.stdin.close()

@@ -441,3 +441,11 @@ def test_mistakes_get_one_line(one_box):
                                (["--public-ports=no"], "takes no value"), (["--adopt", "a/b"], "no tenant's volume")]:
             result = one_box.cli("serve", "--listen", "127.0.0.1:0", *options)
             assert (result.returncode, result.stderr.count("\n")) == (125, 1) and words in result.stderr, result.stderr
+
+
+def test_a_sandbox_has_the_limits_that_the_service_reports(one_box):
+    with serving(one_box, "-m256M", "--cpus", "2.5", "-e", "A=operator", "-e", "B=operator") as service:
+        box = service.create(envVars={"B": "request"})
+        described = service.api("GET", "/sandboxes")[1][0]
+        assert (described["cpuCount"], described["memoryMB"], described["diskSizeMB"]) == (3, 256, 192)
+        assert box.run("echo $(nproc) $(head -1 /proc/meminfo) $A $B") == "3 MemTotal: 262144 kB operator request\n"
