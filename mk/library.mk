@@ -2,7 +2,7 @@
 LIBRARY_VERSION := $(shell sed -n 's/^.define GLOVEBOX_VERSION "\(.*\)"/\1/p' include/glovebox/glovebox.h)
 LIBRARY_SONAME := libglovebox.so.0
 LIBRARY_SOURCES := $(call sources,host/client) host/base/descriptor.c host/base/mask.c host/base/problem.c \
-	host/base/panic.c host/base/sibling.c host/base/state.c $(call sources,host/archive) lib/archive.c lib/message.c lib/text.c
+	host/base/panic.c host/base/sibling.c host/base/request.c host/base/state.c $(call sources,host/archive) lib/archive.c lib/message.c lib/text.c
 OBJCOPY ?= objcopy
 
 all: $(BUILD)/lib/libglovebox.so $(BUILD)/lib/libglovebox.a $(BUILD)/lib/pkgconfig/glovebox.pc

@@ -11,11 +11,11 @@
 
 struct transfer {
 	struct glovebox_copy copy;
-	struct errand errand;
+	struct request request;
 	char folder[PATH_MAX], name[NAME_MAX + 1]; /* where the copy goes */
 	uint64_t bytes;
 	struct copy_log log;
-	struct glovebox_error failure; /* of the errand */
+	struct glovebox_error failure; /* of the request */
 	struct archive_encoder encoder;
 	struct archive_decoder decoder;
 };
@@ -75,7 +75,7 @@ static int find_guest_mode(struct glovebox *sandbox, const struct glovebox_copy 
 static int transmit(struct archive_encoder *encoder, const void *bytes, size_t size)
 {
 	struct transfer *transfer = container_of(encoder, struct transfer, encoder);
-	int result = errand_write(&transfer->errand, bytes, size, &transfer->failure);
+	int result = request_write(&transfer->request, bytes, size, &transfer->failure);
 	if (!result)
 		count_bytes(transfer, size);
 	return result;
@@ -85,7 +85,7 @@ static int transmit(struct archive_encoder *encoder, const void *bytes, size_t s
 static int take_failures(struct transfer *transfer)
 {
 	char *bytes = transfer->decoder.buffer, line[1024];
-	ssize_t size = errand_take(&transfer->errand, bytes, ERRAND_MAX_REPLY_BYTES, &transfer->failure);
+	ssize_t size = request_take(&transfer->request, bytes, REPLY_MAX_BYTES, &transfer->failure);
 	if (size < 0)
 		return (int)size;
 	struct cursor reply = cursor_over(bytes, size);
@@ -94,11 +94,11 @@ static int take_failures(struct transfer *transfer)
 		uint32_t code = cursor_le32(&reply);
 		take_string(&reply, line, sizeof line);
 		if (reply.bad || !code || code > ARCHIVE_MAX_ERRNO)
-			return errand_garbled(&transfer->failure);
+			return request_garbled(&transfer->failure);
 		copy_log_add(&transfer->log, "", (int)code, "%s", line);
 	}
 	if (reply.bad || count > UINT32_MAX || (count && !transfer->log.failures))
-		return errand_garbled(&transfer->failure);
+		return request_garbled(&transfer->failure);
 	transfer->log.failures += count;
 	return 0;
 }
@@ -121,11 +121,11 @@ static int put(struct glovebox *sandbox, struct transfer *transfer, struct glove
 	int result = find_guest_mode(sandbox, copy, &mode, error);
 	if (result < 0 && result != -ENOENT)
 		return result;
-	struct errand_order order = {ERRAND_PUT, "copy into", copy->user, transfer->folder,
-				     .number = S_ISREG(source.st_mode)};
+	struct request_order order = {REQUEST_PUT, "copy into", copy->user, transfer->folder,
+				      .number = S_ISREG(source.st_mode)};
 	result = choose_place(transfer, copy->host_path, source.st_mode, copy->guest_path, S_ISDIR(mode), error);
-	result = result ?: errand_begin(&transfer->errand, sandbox, &order, error);
-	result = result ?: errand_expect(&transfer->errand, NULL, 0, error);
+	result = result ?: request_begin(&transfer->request, sandbox, &order, error);
+	result = result ?: request_expect(&transfer->request, NULL, 0, error);
 	if (result < 0)
 		return result;
 	archive_encoder_init(&transfer->encoder, transmit);
@@ -139,7 +139,7 @@ static int put(struct glovebox *sandbox, struct transfer *transfer, struct glove
 static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	struct transfer *transfer = container_of(decoder, struct transfer, decoder);
-	ssize_t count = errand_read(&transfer->errand, bytes, size, &transfer->failure);
+	ssize_t count = request_read(&transfer->request, bytes, size, &transfer->failure);
 	count_bytes(transfer, MAX(count, 0));
 	return MAX(count, 0);
 }
@@ -170,9 +170,9 @@ static int get(struct glovebox *sandbox, struct transfer *transfer, struct glove
 	AUTO_CLOSE int folder = open(transfer->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (folder < 0)
 		return library_fail_errno(error, "cannot copy into %s: %m", transfer->folder);
-	struct errand_order order = {ERRAND_GET, "copy", copy->user, copy->guest_path};
-	result = errand_begin(&transfer->errand, sandbox, &order, error)
-			 ?: errand_expect(&transfer->errand, NULL, 0, error);
+	struct request_order order = {REQUEST_GET, "copy", copy->user, copy->guest_path};
+	result = request_begin(&transfer->request, sandbox, &order, error)
+			 ?: request_expect(&transfer->request, NULL, 0, error);
 	if (result < 0)
 		return result;
 	struct unpack_options options = {
@@ -180,12 +180,12 @@ static int get(struct glovebox *sandbox, struct transfer *transfer, struct glove
 		transfer->folder,
 		&transfer->log,
 		.top_name = transfer->name,
-		.source = transfer->errand.path,
+		.source = transfer->request.path,
 		.max_bytes = copy->max_bytes ?: sandbox->welcome.memory_bytes,
 		.may_use_free_space = !copy->max_bytes,
 	};
 	transfer->decoder.read = receive;
-	(void)!unpack_stream(&options, &transfer->decoder); /* It has logged why, or the errand has failed. */
+	(void)!unpack_stream(&options, &transfer->decoder); /* It has logged why, or the request has failed. */
 	return conclude(transfer, error);
 }
 
@@ -197,14 +197,14 @@ static int run_transfer(struct glovebox *sandbox, const struct glovebox_copy *gi
 	if (!transfer)
 		return library_fail(error, ENOMEM, "out of memory");
 	const struct glovebox_copy *copy = &transfer->copy;
-	transfer->errand.stream = -1;
+	transfer->request.stream = -1;
 	transfer->log.note = note;
 	int result = take_struct(&transfer->copy, sizeof *copy, given, error);
 	if (!result && copy->host_path && copy->host_path[0] && copy->guest_path && copy->guest_path[0])
 		result = direction(sandbox, transfer, error);
 	else if (!result)
 		result = library_fail(error, EINVAL, "a copy needs a path on the host and one in the sandbox");
-	errand_close(&transfer->errand);
+	request_close(&transfer->request);
 	free(transfer);
 	return result;
 }

@@ -172,7 +172,7 @@ int glovebox_process_signal(struct glovebox_process *process, int signal, int wh
 {
 	if (signal < 1 || signal >= NSIG)
 		return library_fail(error, EINVAL, "there is no signal %d", signal);
-	struct keeper_signal body = {signal, whole_group != 0};
+	struct request_signal body = {signal, whole_group != 0};
 	int result = message_send(process->keeper.socket,
 				  &(struct outgoing){KEEPER_SIGNAL, .body = &body, .body_size = sizeof body});
 	if (!result || result == -EPIPE || result == -ECONNRESET)

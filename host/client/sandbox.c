@@ -9,6 +9,7 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/keeper_address.h"
+#include "host/base/request.h"
 #include "host/base/state.h"
 #include "host/client/internal.h"
 
@@ -31,7 +32,7 @@ static int take_refusal(struct message *message, struct glovebox_error *error)
 static int refuse_other_release(const struct glovebox *sandbox, struct glovebox_error *error)
 {
 	struct ucred keeper = {0};
-	getsockopt(sandbox->door.socket, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
+	getsockopt(sandbox->connection.socket, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
 	return library_fail(
 		error, EPROTO,
 		"sandbox %s was made by another release; run /proc/%d/exe in place of glovebox to reach it, "
@@ -42,7 +43,7 @@ static int refuse_other_release(const struct glovebox *sandbox, struct glovebox_
 static int take_welcome(struct glovebox *sandbox, struct glovebox_error *error)
 {
 	struct message message;
-	if (message_receive(sandbox->door.socket, &message, 1) < 0)
+	if (message_receive(sandbox->connection.socket, &message, 1) < 0)
 		return library_ended(error);
 	sandbox->keeper = message_take_fd(&message);
 	if (message.header.type != KEEPER_WELCOME)
@@ -56,16 +57,16 @@ static int take_welcome(struct glovebox *sandbox, struct glovebox_error *error)
 	return 0;
 }
 
-/* Takes door over. */
-static struct glovebox *enter(int door, struct glovebox_error *error)
+/* Takes connection over. */
+static struct glovebox *enter(int connection, struct glovebox_error *error)
 {
 	struct glovebox *sandbox = calloc(1, sizeof *sandbox);
 	if (!sandbox) {
-		close_fd(&door);
+		close_fd(&connection);
 		library_fail(error, ENOMEM, "out of memory");
 		return NULL;
 	}
-	news_open(&sandbox->door, door);
+	news_open(&sandbox->connection, connection);
 	sandbox->keeper = -1;
 	if (take_welcome(sandbox, error) == 0)
 		return sandbox;
@@ -73,7 +74,7 @@ static struct glovebox *enter(int door, struct glovebox_error *error)
 	return NULL;
 }
 
-static int send_beginning(int door, const char *const *options, uint64_t flags, struct glovebox_error *error)
+static int send_beginning(int connection, const char *const *options, uint64_t flags, struct glovebox_error *error)
 {
 	AUTO_CLOSE int strings = store_strings(&options, 1, error);
 	if (strings < 0)
@@ -81,11 +82,11 @@ static int send_beginning(int door, const char *const *options, uint64_t flags, 
 	AUTO_CLOSE int self = (int)syscall(SYS_pidfd_open, (long)getpid(), 0L);
 	struct keeper_begin body = {KEEPER_VERSION, flags};
 	struct outgoing begin = {KEEPER_BEGIN, 0, &body, .body_size = sizeof body, .fds = (int[]){strings, self}, 2};
-	int result = self < 0 ? -errno : message_send(door, &begin);
+	int result = self < 0 ? -errno : message_send(connection, &begin);
 	return result ? library_fail(error, -result, "cannot start a sandbox: %s", strerror(-result)) : 0;
 }
 
-/* Returns our end of the first door. */
+/* Returns our end of the first connection. */
 static int found_keeper(const char *program, const char *const *options, uint64_t flags, struct glovebox_error *error)
 {
 	int ends[2];
@@ -105,8 +106,8 @@ static int found_keeper(const char *program, const char *const *options, uint64_
 struct glovebox *library_create(const char *program, const char *const *options, uint64_t flags,
 				struct glovebox_error *error)
 {
-	int door = found_keeper(program, options, flags, error);
-	struct glovebox *sandbox = door < 0 ? NULL : enter(door, error);
+	int connection = found_keeper(program, options, flags, error);
+	struct glovebox *sandbox = connection < 0 ? NULL : enter(connection, error);
 	if (sandbox && !(flags & GLOVEBOX_NAMED))
 		sandbox->owner = getpid();
 	if (!sandbox && error && error->code == ESHUTDOWN)
@@ -127,15 +128,15 @@ struct glovebox *glovebox_create(const struct glovebox_config *given, struct glo
 }
 
 /* Returns a connected socket or a negative errno. */
-static int knock(int folder, const char *name)
+static int connect_to_keeper(int folder, const char *name)
 {
 	struct sockaddr_un address;
-	int door = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (door >= 0 && address_in_folder(folder, name, &address) &&
-	    connect(door, (struct sockaddr *)&address, sizeof address) == 0 && fcntl(door, F_SETFL, 0) == 0)
-		return door;
+	int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (connection >= 0 && address_in_folder(folder, name, &address) &&
+	    connect(connection, (struct sockaddr *)&address, sizeof address) == 0 && fcntl(connection, F_SETFL, 0) == 0)
+		return connection;
 	int error = errno;
-	close_fd(&door);
+	close_fd(&connection);
 	if (error != ECONNREFUSED)
 		return -error;
 	unlinkat(folder, name, 0);
@@ -147,28 +148,28 @@ static int no_such_sandbox(const char *id, struct glovebox_error *error)
 	return library_fail(error, ENOENT, "there is no sandbox '%s'; it may have ended: see 'glovebox ls'", id);
 }
 
-static int check_keeper(int door, const char *name, struct glovebox_error *error)
+static int check_keeper(int connection, const char *name, struct glovebox_error *error)
 {
-	if (door < 0)
-		return door == -ENOENT
-			       ? no_such_sandbox(name, error)
-			       : library_fail(error, -door, "cannot reach sandbox %s: %s", name, strerror(-door));
-	if (!peer_is_us(door))
+	if (connection < 0)
+		return connection == -ENOENT ? no_such_sandbox(name, error)
+					     : library_fail(error, -connection, "cannot reach sandbox %s: %s", name,
+							    strerror(-connection));
+	if (!peer_is_us(connection))
 		return library_fail(error, EACCES, "sandbox %s is another user's", name);
-	if (await_fd(door, POLLIN, deadline_after_ms(WELCOME_MS), NULL) == 0)
+	if (await_fd(connection, POLLIN, deadline_after_ms(WELCOME_MS), NULL) == 0)
 		return 0;
 	struct ucred keeper = {0};
-	getsockopt(door, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
+	getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
 	return library_fail(error, ETIMEDOUT, "sandbox %s does not answer; continue or kill its keeper, process %d",
 			    name, keeper.pid);
 }
 
 struct glovebox *library_open_at(int folder, const char *name, struct glovebox_error *error)
 {
-	int door = knock(folder, name);
-	if (check_keeper(door, name, error) == 0)
-		return enter(door, error);
-	close_fd(&door);
+	int connection = connect_to_keeper(folder, name);
+	if (check_keeper(connection, name, error) == 0)
+		return enter(connection, error);
+	close_fd(&connection);
 	return NULL;
 }
 
@@ -231,8 +232,8 @@ char **glovebox_list(struct glovebox_error *error)
 	if (!ids)
 		library_fail_errno(error, "cannot list the sandboxes: %m");
 	for (size_t i = 0, alive = 0; i < MAX(count, 0); free(entries[i++])) {
-		AUTO_CLOSE int door = knock(folder, entries[i]->d_name);
-		if (!ids || door == -ENOENT)
+		AUTO_CLOSE int connection = connect_to_keeper(folder, entries[i]->d_name);
+		if (!ids || connection == -ENOENT)
 			continue;
 		ids[alive] = (char *)(ids + count + 1) + alive * GLOVEBOX_ID_SIZE;
 		memcpy(ids[alive++], entries[i]->d_name, strlen(entries[i]->d_name));
@@ -248,12 +249,12 @@ const char *glovebox_id(const struct glovebox *sandbox)
 
 int glovebox_end_fd(const struct glovebox *sandbox)
 {
-	return sandbox->door.socket;
+	return sandbox->connection.socket;
 }
 
 int glovebox_wait(struct glovebox *sandbox, int wait_ms, struct glovebox_end *end, struct glovebox_error *error)
 {
-	return news_await(&sandbox->door, wait_ms, end, error);
+	return news_await(&sandbox->connection, wait_ms, end, error);
 }
 
 /* The keeper is an orphan, and so our child if we are the one who adopts orphans. */
@@ -267,17 +268,17 @@ int glovebox_destroy(struct glovebox *sandbox, char **report, struct glovebox_er
 {
 	if (report)
 		*report = NULL;
-	int result = message_send(sandbox->door.socket, &(struct outgoing){KEEPER_DESTROY});
+	int result = message_send(sandbox->connection.socket, &(struct outgoing){KEEPER_DESTROY});
 	if (result && result != -EPIPE && result != -ECONNRESET)
 		return library_fail(error, -result, "cannot reach the sandbox: %s", strerror(-result));
-	result = news_await(&sandbox->door, -1, NULL, error);
+	result = news_await(&sandbox->connection, -1, NULL, error);
 	if (!result && sandbox->keeper >= 0)
 		result = await_fd(sandbox->keeper, POLLIN, NO_DEADLINE, error);
 	if (result < 0)
 		return result;
 	if (report)
-		*report = load_file(sandbox->door.report, &(size_t){0});
-	const struct keeper_ended *ended = &sandbox->door.ended;
+		*report = load_file(sandbox->connection.report, &(size_t){0});
+	const struct keeper_ended *ended = &sandbox->connection.ended;
 	return ended->lost_something ? library_fail(error, EIO, "%s", ended->end.message) : 0;
 }
 
@@ -289,7 +290,7 @@ void glovebox_close(struct glovebox *sandbox)
 		glovebox_destroy(sandbox, NULL, NULL);
 	if (sandbox->keeper >= 0)
 		reap_if_ours(sandbox->keeper);
-	news_close(&sandbox->door);
+	news_close(&sandbox->connection);
 	close_fd(&sandbox->keeper);
 	free(sandbox);
 }
@@ -309,25 +310,18 @@ static int take_answer(int socket, void *answer, size_t size, struct glovebox_er
 int library_send(struct glovebox *sandbox, const struct outgoing *request, int socket_type,
 		 struct glovebox_error *error)
 {
-	int ends[2], fds[CONTROL_MAX_FDS];
-	if (request->fd_count >= CONTROL_MAX_FDS)
-		return library_fail(error, EINVAL, "the request has too many descriptors");
-	int result = sandbox->wait ? sandbox->wait(sandbox->door.socket, POLLOUT, error) : 0;
+	int result = sandbox->wait ? sandbox->wait(sandbox->connection.socket, POLLOUT, error) : 0;
 	if (result < 0)
 		return result;
-	if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
-		return library_fail_errno(error, "cannot reach the sandbox: %m");
-	struct outgoing whole = *request;
-	fds[0] = ends[1];
-	for (unsigned i = 0; i < request->fd_count; i++)
-		fds[i + 1] = request->fds[i];
-	whole.fds = fds;
-	whole.fd_count++;
-	result = message_send(sandbox->door.socket, &whole);
-	close_fd(&ends[1]);
+	struct connected_request connected;
+	int connection = result = request_connect(request, socket_type, &connected);
+	if (connection >= 0) {
+		result = message_send(sandbox->connection.socket, &connected.message);
+		close_fd(&connected.fds[0]);
+	}
 	if (!result)
-		return ends[0];
-	close_fd(&ends[0]);
+		return connection;
+	close_fd(&connection);
 	if (result == -EPIPE || result == -ECONNRESET)
 		return library_ended(error);
 	return library_fail(error, -result, "cannot reach the sandbox: %s", strerror(-result));

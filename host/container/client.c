@@ -1,38 +1,36 @@
 /* The front end's side of a connection to a pod. */
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
+#include "control/keeper.h"
 #include "host/base/descriptor.h"
+#include "host/base/keeper_address.h"
 #include "host/container/internal.h"
+#include "lib/util.h"
 
 #define TIMEOUT_SECONDS 20
 
-/* By descriptor, since the folder's own path may be too long for an address. */
-struct sockaddr_un pod_address(int folder)
-{
-	struct sockaddr_un address = {AF_UNIX};
-	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" POD_SOCKET, folder);
-	return address;
-}
-
 static bool report_error(int error, struct problem *problem)
 {
-	if (error == EPIPE || error == ECONNRESET || error == ECONNREFUSED || error == ENOENT)
+	if (error == EPIPE || error == ECONNRESET || error == ECONNREFUSED || error == ENOENT || error == ESHUTDOWN)
 		return fail_as(problem, CONTAINER_NOT_RUNNING, "container not running");
 	if (error == EAGAIN)
 		return problem_set(problem, "the pod's kernel has not answered for %d seconds", TIMEOUT_SECONDS);
 	return problem_set(problem, "cannot talk to the pod's kernel: %s", strerror(error));
 }
 
+static bool set_timeout(int socket, int option)
+{
+	return setsockopt(socket, SOL_SOCKET, option, &(struct timeval){TIMEOUT_SECONDS}, sizeof(struct timeval)) == 0;
+}
+
 bool client_connect(struct client *client, int folder, uint32_t container, struct problem *problem)
 {
-	struct sockaddr_un address = pod_address(folder);
-	struct timeval timeout = {TIMEOUT_SECONDS};
+	struct sockaddr_un address;
 	client->container = container;
 	client->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	return (client->socket >= 0 && !setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) &&
-		!setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) &&
+	return (client->socket >= 0 && address_in_folder(folder, POD_SOCKET, &address) &&
+		set_timeout(client->socket, SO_SNDTIMEO) &&
 		!connect(client->socket, (struct sockaddr *)&address, sizeof address)) ||
 	       report_error(errno, problem);
 }
@@ -46,25 +44,53 @@ bool client_open(struct client *client, const struct record *record, struct prob
 			  : client_connect(client, folder, record_pid(record, "stand_in"), problem);
 }
 
-static bool take_failure(struct message *answer, struct problem *problem)
+static bool take_failure(const struct received_reply *reply, struct problem *problem)
 {
-	char line[sizeof problem->line];
-	uint32_t failure = cursor_le32(&answer->rest);
-	if (!message_take_text(answer, line, sizeof line))
-		return report_error(EPROTO, problem);
-	if (failure == POD_NOT_RUNNING || failure == POD_WRONG_STATE)
-		return fail_as(problem, failure == POD_NOT_RUNNING ? CONTAINER_NOT_RUNNING : CONTAINER_WRONG_STATE,
-			       line);
-	return problem_set(problem, "%s", line);
+	if (reply->head.cause == CAUSE_NOT_RUNNING || reply->head.cause == CAUSE_WRONG_STATE)
+		return fail_as(problem,
+			       reply->head.cause == CAUSE_NOT_RUNNING ? CONTAINER_NOT_RUNNING : CONTAINER_WRONG_STATE,
+			       reply->bytes);
+	if (!reply->head.size && (reply->head.error == ESHUTDOWN || reply->head.error == ECANCELED))
+		return report_error(ESHUTDOWN, problem);
+	return problem_set(problem, "%s", reply->head.size ? reply->bytes : strerror(reply->head.error));
+}
+
+/* Its keeper's first word, which nobody reads otherwise, is then not the welcome of this release. */
+static bool is_of_another_release(const struct client *client)
+{
+	struct {
+		struct control_header header;
+		struct keeper_welcome body;
+	} first = {0};
+	return recv(client->socket, &first, sizeof first, MSG_PEEK | MSG_DONTWAIT) > 0 &&
+	       (first.header.type != KEEPER_WELCOME || first.body.version != KEEPER_VERSION);
+}
+
+int client_request(struct client *client, struct outgoing *request, struct problem *problem)
+{
+	struct connected_request connected;
+	request->id = client->container;
+	int connection = request_connect(request, SOCK_SEQPACKET, &connected), error = MIN(connection, 0);
+	if (!error) {
+		error = set_timeout(connection, SO_RCVTIMEO) ? message_send(client->socket, &connected.message)
+							     : -errno;
+		close_fd(&connected.fds[0]);
+	}
+	error = error ?: reply_receive(connection, &client->answer);
+	if (!error && !client->answer.head.error)
+		return connection;
+	close_fd(&connection);
+	if (!error)
+		take_failure(&client->answer, problem);
+	else if (is_of_another_release(client))
+		problem_set(problem, "the pod was started by another release of glovebox; kill it and start it again");
+	else
+		report_error(-error, problem);
+	return -1;
 }
 
 bool client_call(struct client *client, struct outgoing *request, struct problem *problem)
 {
-	request->id = client->container;
-	int error = message_send(client->socket, request) ?: message_receive(client->socket, &client->answer, 0);
-	if (error)
-		return report_error(-error, problem);
-	if (client->answer.header.type == POD_FAILED)
-		return take_failure(&client->answer, problem);
-	return client->answer.header.type == POD_DONE || report_error(EPROTO, problem);
+	AUTO_CLOSE int connection = client_request(client, request, problem);
+	return connection >= 0;
 }

@@ -10,12 +10,12 @@
 #include "host/container/fields.h"
 
 struct process_spec {
-	struct pod_spawn spawn; /* but for the proxy process, the counts and merges_errors */
+	struct request_spawn spawn; /* but for the proxy process, the counts and whether errors are merged */
 	const char *workdir;
 	json_t *arguments, *environment;
-	uint32_t groups[POD_MAX_GROUPS], group_count;
+	uint32_t groups[SPAWN_MAX_GROUPS], group_count;
 	uint16_t columns, rows;
-	bool has_capabilities, has_rlimits;
+	bool has_terminal, has_capabilities, has_rlimits;
 };
 
 struct mount_spec {

@@ -19,7 +19,7 @@ const char *const capability_names[] = {
 	"CAP_AUDIT_CONTROL", "CAP_SETFCAP", "CAP_MAC_OVERRIDE", "CAP_MAC_ADMIN", "CAP_SYSLOG", "CAP_WAKE_ALARM",
 	"CAP_BLOCK_SUSPEND", "CAP_AUDIT_READ", "CAP_PERFMON", "CAP_BPF", "CAP_CHECKPOINT_RESTORE", NULL,
 };
-static const char *const rlimit_names[POD_RLIMITS + 1] = {
+static const char *const rlimit_names[SPAWN_RLIMITS + 1] = {
 	"RLIMIT_CPU", "RLIMIT_FSIZE", "RLIMIT_DATA", "RLIMIT_STACK", "RLIMIT_CORE", "RLIMIT_RSS", "RLIMIT_NPROC",
 	"RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_AS", "RLIMIT_LOCKS", "RLIMIT_SIGPENDING", "RLIMIT_MSGQUEUE",
 	"RLIMIT_NICE", "RLIMIT_RTPRIO", "RLIMIT_RTTIME",
@@ -52,7 +52,7 @@ static uint64_t read_rlimit(const struct fields *f, const char *key)
 	return limit == INT64_MAX ? POD_NO_LIMIT : (uint64_t)limit;
 }
 
-static void read_rlimits(const struct fields *f, struct pod_spawn *spawn)
+static void read_rlimits(const struct fields *f, struct request_spawn *spawn)
 {
 	for (size_t i = 0; i < json_array_size(field_array(f, "rlimits")); i++) {
 		struct fields entry = field_element(f, "rlimits", i);
@@ -78,8 +78,8 @@ static void read_user(const struct fields *f, struct process_spec *process)
 	json_t *groups = field_array(f, "additionalGids");
 	for (size_t i = 0; i < json_array_size(groups); i++) {
 		int64_t gid;
-		if (i == POD_MAX_GROUPS || !json_whole_number(json_array_get(groups, i), 0, HIGHEST_ID, &gid)) {
-			field_refuse(f, "additionalGids", "expected at most %d group numbers", POD_MAX_GROUPS);
+		if (i == SPAWN_MAX_GROUPS || !json_whole_number(json_array_get(groups, i), 0, HIGHEST_ID, &gid)) {
+			field_refuse(f, "additionalGids", "expected at most %d group numbers", SPAWN_MAX_GROUPS);
 			return;
 		}
 		process->groups[process->group_count++] = gid;
@@ -105,7 +105,7 @@ void config_read_process(const struct fields *f, struct process_spec *process)
 	struct fields user = field_object(f, "user"), capabilities = field_object(f, "capabilities");
 	struct fields size = field_object(f, "consoleSize");
 	*process = (struct process_spec){0};
-	struct pod_spawn *spawn = &process->spawn;
+	struct request_spawn *spawn = &process->spawn;
 	if (!json_array_size(process->arguments = field_strings(f, "args")))
 		field_refuse(f, "args", "expected the program to run, and its arguments");
 	process->environment = field_strings(f, "env");
@@ -125,8 +125,9 @@ void config_read_process(const struct fields *f, struct process_spec *process)
 	spawn->permitted = read_capabilities(&capabilities, "permitted");
 	spawn->inheritable = read_capabilities(&capabilities, "inheritable");
 	spawn->ambient = read_capabilities(&capabilities, "ambient");
-	spawn->terminal = field_flag(f, "terminal");
-	spawn->no_new_privileges = field_flag(f, "noNewPrivileges");
+	process->has_terminal = field_flag(f, "terminal");
+	memset(spawn->streams, process->has_terminal ? STREAM_TERMINAL : STREAM_RELAYED, sizeof spawn->streams);
+	spawn->flags = SPAWN_AS_RUNC | (field_flag(f, "noNewPrivileges") ? SPAWN_NO_NEW_PRIVILEGES : 0);
 	spawn->oom_score_adjust = (int32_t)field_number(f, "oomScoreAdj", -OOM_SCORE_RANGE, OOM_SCORE_RANGE, 0);
 	process->columns = field_number(&size, "width", 0, UINT16_MAX, 0);
 	process->rows = field_number(&size, "height", 0, UINT16_MAX, 0);

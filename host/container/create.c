@@ -267,7 +267,7 @@ static bool enter_another(struct proxy *proxy, struct client *client, struct pro
 /* What the description leaves out is the container's, as with runc. */
 static void inherit_limits(struct process_spec *spec, const struct process_spec *first)
 {
-	struct pod_spawn *spawn = &spec->spawn;
+	struct request_spawn *spawn = &spec->spawn;
 	if (!spec->has_capabilities) {
 		spawn->bounding = first->spawn.bounding;
 		spawn->effective = first->spawn.effective;

@@ -164,7 +164,7 @@ static bool hand_over(struct survey *survey, int namespace, const struct record 
 	if (saved < 0 || survey->taken.failed || !write_all(saved, survey->taken.bytes, survey->taken.size) ||
 	    !make_sockets_in(namespace, NULL, survey->name, &frames))
 		return problem_set(problem, "cannot attach to the network interface %s: %m", survey->name);
-	struct outgoing request = {POD_LINK, 0, &survey->link, NULL, sizeof survey->link, 0, &frames, 1};
+	struct outgoing request = {REQUEST_LINK, 0, &survey->link, NULL, sizeof survey->link, 0, &frames, 1};
 	if (!client_call(client, &request, problem))
 		return false;
 	size_t offset = 0;

@@ -1,21 +1,21 @@
 /* internal: what the library's own files share. Functions that take a problem return false or -1 after setting it. */
 #pragma once
-#include <sys/un.h>
 #include <unistd.h>
 
+#include "host/base/request.h"
 #include "host/container/config.h"
 #include "host/container/record.h"
-#include "lib/message.h"
 
 /* record.c */
 MUST_CHECK bool make_folders(const char *path, mode_t mode); /* with errno set on failure */
 bool fail_as(struct problem *problem, enum container_failure failure, const char *line);
 
-/* client.c: a connection to a pod's sentry, about one container. */
+/* client.c: a connection to a pod's keeper, about one container. */
 struct client {
 	int socket;
 	uint32_t container;
-	struct message answer;
+	int owner; /* in the proxy process that made the container: the connection of its REQUEST_CREATE. Otherwise 0 */
+	struct received_reply answer;
 };
 
 static inline void client_close(struct client *client)
@@ -25,13 +25,14 @@ static inline void client_close(struct client *client)
 }
 #define AUTO_CLIENT __attribute__((cleanup(client_close)))
 
-struct sockaddr_un pod_address(int folder);
 /* Connects to the pod whose founder has this folder. */
 MUST_CHECK bool client_connect(struct client *client, int folder, uint32_t container, struct problem *problem);
 /* The same for a container that exists. It is CONTAINER_NOT_RUNNING once its proxy process has ended. */
 MUST_CHECK bool client_open(struct client *client, const struct record *record, struct problem *problem);
 /* Sends a request, whose id it sets. The answer's body is then in client->answer.rest. */
 MUST_CHECK bool client_call(struct client *client, struct outgoing *request, struct problem *problem);
+/* The same, but returns the request's connection, on which more may follow, or -1. */
+MUST_CHECK int client_request(struct client *client, struct outgoing *request, struct problem *problem);
 
 /* pod_keeper.c: forks the keeper of a new pod, and connects to it. A NULL platform is the default. */
 struct pod_keeper {
@@ -45,7 +46,7 @@ MUST_CHECK bool pod_keeper_start(const char *platform, int folder, struct pod_ke
 /* After the pod hung up: waits for the keeper, and puts its reason in the problem's place if it has one. */
 void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem);
 
-/* furnish.c: makes the container in the sentry, with its root, mounts, sysctls and seccomp profile. */
+/* mounts.c: makes the container in the sentry, with its root, mounts, sysctls and seccomp profile. */
 MUST_CHECK bool furnish(struct client *client, const struct container_config *config, const char *bundle,
 			struct problem *problem);
 
@@ -87,11 +88,12 @@ void proxy_abandon(struct proxy *proxy, struct container_process *process);
 
 /* relay.c: the rest of a proxy process's life, with the guest's streams as descriptors 0 to 2. console may be -1. */
 struct relay;
-/* Fills in the descriptors that follow the strings in a POD_SPAWN, for the caller to close. own_fds is /proc/self/fd.
+/* Fills in the descriptors that follow the strings in a REQUEST_SPAWN, for the caller to close. own_fds is
+ * /proc/self/fd.
  */
-MUST_CHECK struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3],
+MUST_CHECK struct relay *relay_create(int console, int own_fds, struct request_spawn *spawn, int fds[3],
 				      struct problem *problem);
-__attribute__((noreturn)) void relay_run(struct relay *relay, int connection, bool has_private_root);
+__attribute__((noreturn)) void relay_run(struct relay *relay, int connection, int owner, bool has_private_root);
 void console_resize(int console, uint16_t columns, uint16_t rows);
 
 /* interface.c. The pod's network namespace keeps its interface, but gives up the addresses and routes. */
@@ -104,14 +106,14 @@ MUST_CHECK bool hooks_run(const struct container_runtime *runtime, const struct 
 
 /* set_id_bits.c */
 bool root_is_private(const char *root);
-/* Serves a POD_SET_ID_BITS. Only for a private root. */
-void set_id_bits(struct message *request);
+/* Serves a pod_set_id_bits. Only for a private root. */
+void set_id_bits(struct received_reply *request);
 
-/* inquire.c */
+/* state.c */
 MUST_CHECK bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem);
 const char *record_status(const struct record *record);
 json_t *record_state(const struct record *record, const char *status); /* a new reference */
 
-/* steer.c. Ends the container's processes, and removes all that it has on the host. */
+/* lifecycle.c. Ends the container's processes, and removes all that it has on the host. */
 MUST_CHECK bool tear_down(const struct container_runtime *runtime, const struct record *record,
 			  struct problem *problem);

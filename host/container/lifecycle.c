@@ -40,7 +40,7 @@ bool container_start(const struct container_runtime *runtime, const char *id, st
 		return false;
 	if ((!record_is_founder(&record) || interface_take_over(&record, &client, problem)) &&
 	    hooks_run(runtime, &record, "startContainer", "created", problem) &&
-	    client_call(&client, &(struct outgoing){POD_START}, problem) &&
+	    client_call(&client, &(struct outgoing){REQUEST_START}, problem) &&
 	    hooks_run(runtime, &record, "poststart", "running", problem))
 		return true;
 	/* Engines cannot remove a container that stays created. */
@@ -55,11 +55,11 @@ bool container_kill(const struct container_runtime *runtime, const char *id, int
 		    struct problem *problem)
 {
 	AUTO_RECORD struct record record = NO_RECORD;
-	struct pod_signal body = {signal, all};
+	struct request_signal body = {signal, all};
 	if (!record_open(runtime, id, &record, problem))
 		return false;
 	AUTO_CLOSE int proxy = signal == SIGKILL ? record_open_process(&record, "stand_in") : -1;
-	if (ask(&record, &(struct outgoing){POD_KILL, .body = &body, .body_size = sizeof body}, problem)) {
+	if (ask(&record, &(struct outgoing){REQUEST_KILL, .body = &body, .body_size = sizeof body}, problem)) {
 		if (proxy >= 0 && !pidfd_await(proxy, OBEY_MS))
 			pidfd_kill(proxy);
 		return true;
@@ -74,7 +74,7 @@ bool container_set_paused(const struct container_runtime *runtime, const char *i
 {
 	AUTO_RECORD struct record record = NO_RECORD;
 	return record_open(runtime, id, &record, problem) &&
-	       ask(&record, &(struct outgoing){paused ? POD_PAUSE : POD_RESUME}, problem);
+	       ask(&record, &(struct outgoing){paused ? REQUEST_PAUSE : REQUEST_RESUME}, problem);
 }
 
 bool container_update(const struct container_runtime *runtime, const char *id, json_t *description,
@@ -86,7 +86,7 @@ bool container_update(const struct container_runtime *runtime, const char *id, j
 	if (problem->exit_code || !record_open(runtime, id, &record, problem))
 		return false;
 	struct pod_limits limits = resources.limits;
-	return ask(&record, &(struct outgoing){POD_UPDATE, .body = &limits, .body_size = sizeof limits}, problem) &&
+	return ask(&record, &(struct outgoing){REQUEST_UPDATE, .body = &limits, .body_size = sizeof limits}, problem) &&
 	       (!record_limits_host(&record) ||
 		cgroups_limit(json_object_get(record.json, "cgroups"), &resources, problem));
 }

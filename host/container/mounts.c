@@ -72,8 +72,10 @@ static bool send_root(struct client *client, const struct container_config *conf
 		return problem_set(problem, "root.path: %s: %s", config->root,
 				   tree < 0 ? cause.line : "it is not a folder");
 	body.read_only_root = flags & MS_RDONLY;
-	struct outgoing request = {POD_CREATE, .body = &body, .body_size = sizeof body, .fds = &tree, .fd_count = 1};
-	return client_call(client, &request, &cause) || blame(problem, &cause, "the pod refused the container");
+	struct outgoing request = {REQUEST_CREATE, .body = &body, .body_size = sizeof body, .fds = &tree,
+				   .fd_count = 1};
+	client->owner = client_request(client, &request, &cause);
+	return client->owner >= 0 || blame(problem, &cause, "the pod refused the container");
 }
 
 static bool send_mount(struct client *client, const struct mount_spec *mount, int bundle, struct problem *problem)
@@ -82,7 +84,7 @@ static bool send_mount(struct client *client, const struct mount_spec *mount, in
 	struct pod_mount body = mount->settings;
 	AUTO_CLOSE int tree = mount->source ? open_host_tree(bundle, mount->source, &body.flags, &cause) : -1;
 	struct outgoing request = {
-		POD_MOUNT, 0, &body, mount->destination, sizeof body, strlen(mount->destination), &tree, tree >= 0};
+		REQUEST_MOUNT, 0, &body, mount->destination, sizeof body, strlen(mount->destination), &tree, tree >= 0};
 	if (!cause.exit_code && client_call(client, &request, &cause)) {
 		/* Docker asks for this unbidden, as for -v /:/host, so it cannot be refused. */
 		if (mount->source && body.flags & MS_SLAVE)
@@ -103,7 +105,7 @@ static bool send_sysctl(struct client *client, const char *name, const char *val
 	char line[sizeof cause.line];
 	if (snprintf(line, sizeof line, "%s=%s", name, value) >= sizeof line)
 		return problem_set(problem, "linux.sysctl.%.200s: it is too long", name);
-	if (client_call(client, &(struct outgoing){POD_SYSCTL, .tail = line, .tail_size = strlen(line)}, &cause))
+	if (client_call(client, &(struct outgoing){REQUEST_SYSCTL, .tail = line, .tail_size = strlen(line)}, &cause))
 		return true;
 	snprintf(line, sizeof line, "linux.sysctl.%s", name);
 	return blame(problem, &cause, line);
@@ -115,7 +117,7 @@ static bool send_seccomp(struct client *client, struct fields profile, struct pr
 	profile.problem = problem;
 	AUTO_CLOSE int program = config_compile_seccomp(&profile);
 	return program >= 0 &&
-	       (client_call(client, &(struct outgoing){POD_SECCOMP, .fds = &program, .fd_count = 1}, &cause) ||
+	       (client_call(client, &(struct outgoing){REQUEST_SECCOMP, .fds = &program, .fd_count = 1}, &cause) ||
 		blame(problem, &cause, "linux.seccomp"));
 }
 

@@ -61,7 +61,7 @@ static uint32_t append_strings(struct text *all, json_t *strings)
 	return json_array_size(strings);
 }
 
-static int pack_strings(const struct process_spec *spec, struct pod_spawn *body, struct problem *problem)
+static int pack_strings(const struct process_spec *spec, struct request_spawn *body, struct problem *problem)
 {
 	AUTO_TEXT struct text all = {0};
 	text_append(&all, spec->workdir, strlen(spec->workdir) + 1);
@@ -69,7 +69,7 @@ static int pack_strings(const struct process_spec *spec, struct pod_spawn *body,
 	body->variable_count = append_strings(&all, spec->environment);
 	body->string_bytes = all.size;
 	errno = E2BIG;
-	int fd = all.failed || all.size > START_MAX_STRING_BYTES ? -1 : memfd_create("strings", MFD_CLOEXEC);
+	int fd = all.failed || all.size > SPAWN_MAX_STRING_BYTES ? -1 : memfd_create("strings", MFD_CLOEXEC);
 	if (fd < 0 || !write_all(fd, all.bytes, all.size)) {
 		problem_set(problem, "cannot pass the arguments and environment on: %m");
 		close_fd(&fd);
@@ -77,22 +77,23 @@ static int pack_strings(const struct process_spec *spec, struct pod_spawn *body,
 	return fd;
 }
 
-static struct relay *spawn_guest(struct proxy *self, struct client *client, struct problem *problem)
+static struct relay *spawn_guest(struct proxy *self, struct client *client, int *connection, struct problem *problem)
 {
 	AUTO_CLOSE int own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (!leave_the_caller(self->io, problem) || !self->enter(self, client, problem))
 		return NULL;
 	const struct process_spec *spec = self->spec;
-	struct pod_spawn body = spec->spawn;
+	struct request_spawn body = spec->spawn;
 	body.proxy = self->pid;
-	int fds[] = {pack_strings(spec, &body, problem), body.terminal ? SENTRY_CONSOLE_FD : -1, -1, -1};
+	int fds[] = {pack_strings(spec, &body, problem), spec->has_terminal ? SENTRY_CONSOLE_FD : -1, -1, -1};
 	struct relay *relay =
-		fds[0] < 0 ? NULL : relay_create(body.terminal ? CONSOLE_FD : -1, own_fds, &body, fds + 1, problem);
+		fds[0] < 0 ? NULL
+			   : relay_create(spec->has_terminal ? CONSOLE_FD : -1, own_fds, &body, fds + 1, problem);
 	struct outgoing request = {
-		POD_SPAWN, 0, &body, spec->groups, sizeof body, spec->group_count * sizeof *spec->groups, fds};
+		REQUEST_SPAWN, 0, &body, spec->groups, sizeof body, spec->group_count * sizeof *spec->groups, fds};
 	while (request.fd_count < ARRAY_SIZE(fds) && fds[request.fd_count] >= 0)
 		request.fd_count++;
-	bool spawned = relay && client_call(client, &request, problem);
+	bool spawned = relay && (*connection = client_request(client, &request, problem)) >= 0;
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		close_fd(&fds[i]);
 	return spawned ? relay : NULL;
@@ -103,13 +104,14 @@ __attribute__((noreturn)) static void be_proxy(struct proxy *self, struct client
 	struct verdict verdict = {self->keeper};
 	if (recv(LEASH_FD, &self->pid, sizeof self->pid, 0) != sizeof self->pid)
 		_exit(EXIT_GLOVEBOX_FAILED);
-	struct relay *relay = spawn_guest(self, client, &verdict.problem);
+	int connection = -1;
+	struct relay *relay = spawn_guest(self, client, &connection, &verdict.problem);
 	char released;
 	if (send(LEASH_FD, &verdict, sizeof verdict, MSG_NOSIGNAL) < 0 || !relay ||
 	    recv(LEASH_FD, &released, 1, 0) != 1)
 		_exit(EXIT_GLOVEBOX_FAILED);
 	close(LEASH_FD);
-	relay_run(relay, client->socket, self->has_private_root);
+	relay_run(relay, connection, client->owner, self->has_private_root);
 }
 
 __attribute__((noreturn)) static void be_launcher(struct proxy *self, const int fds[KEPT_FDS], struct verdict *verdict)
@@ -165,8 +167,8 @@ bool proxy_start(struct proxy *self, struct container_process *process, struct p
 	int leash[2] = {-1, -1}, console[2] = {-1, -1};
 	bool has_sockets =
 		socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, leash) == 0 &&
-		(!self->spec->spawn.terminal || (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, console) == 0 &&
-						 fcntl(console[1], F_SETFL, O_NONBLOCK) == 0));
+		(!self->spec->has_terminal || (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, console) == 0 &&
+					       fcntl(console[1], F_SETFL, O_NONBLOCK) == 0));
 	if (has_sockets && self->spec->rows)
 		console_resize(console[0], self->spec->columns, self->spec->rows);
 	pid_t launcher = has_sockets ? fork_launcher(self, leash[1], console) : -1;

@@ -25,7 +25,7 @@
 
 struct relay {
 	struct events *events;
-	struct event_watch connection, signals, screen; /* the last is active until all has been shown */
+	struct event_watch connection, owner, signals, screen; /* the last is active until all has been shown */
 	struct input *input;
 	struct output *outputs[2];
 	struct output_budget budget;
@@ -108,15 +108,16 @@ static bool open_output(struct relay *relay, int stream, const struct stat *stat
 									       &relay->budget, sentry_end));
 }
 
-static bool start_streams(struct relay *relay, struct pod_spawn *spawn, int fds[3])
+static bool start_streams(struct relay *relay, struct request_spawn *spawn, int fds[3])
 {
 	struct stat output, errors;
 	if (fstat(STDOUT_FILENO, &output) < 0 || fstat(STDERR_FILENO, &errors) < 0)
 		return false;
-	spawn->merges_errors = output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
+	if (output.st_dev == errors.st_dev && output.st_ino == errors.st_ino)
+		spawn->streams[2] = STREAM_MERGED;
 	return (relay->input = input_create(relay->events, STDIN_FILENO, &fds[0])) &&
 	       open_output(relay, STDOUT_FILENO, &output, &fds[1]) &&
-	       (spawn->merges_errors || open_output(relay, STDERR_FILENO, &errors, &fds[2]));
+	       (spawn->streams[2] == STREAM_MERGED || open_output(relay, STDERR_FILENO, &errors, &fds[2]));
 }
 
 bool container_signal_process(const struct container_process *process, int signal, struct problem *problem)
@@ -133,12 +134,11 @@ static void signal_arrived(struct event_watch *watch, uint32_t epoll_events)
 	if (read(watch->fd, &info, sizeof info) != sizeof info)
 		return;
 	bool is_stop = info.ssi_signo == CARRIER_SIGNAL && info.ssi_code == SI_QUEUE && info.ssi_int == SIGSTOP;
-	struct pod_signal body = {is_stop ? SIGSTOP : info.ssi_signo};
+	struct request_signal body = {is_stop ? SIGSTOP : info.ssi_signo};
 	if (info.ssi_signo == SIGWINCH && relay->screen.active && isatty(STDIN_FILENO))
 		follow_size(relay);
 	else if (info.ssi_code <= SI_USER && info.ssi_pid != getpid())
-		(void)!message_send(relay->connection.fd,
-				    &(struct outgoing){POD_SIGNAL, .body = &body, .body_size = sizeof body});
+		send(relay->connection.fd, &body, sizeof body, MSG_NOSIGNAL);
 }
 
 static void time_ran_out(struct event_alarm *alarm)
@@ -146,21 +146,28 @@ static void time_ran_out(struct event_alarm *alarm)
 	container_of(alarm, struct relay, deadline)->is_out_of_time = true;
 }
 
+static void sentry_asked(struct event_watch *watch, uint32_t epoll_events)
+{
+	struct relay *relay = container_of(watch, struct relay, owner);
+	struct received_reply request;
+	int error = reply_receive(watch->fd, &request);
+	if (!error && relay->has_private_root)
+		set_id_bits(&request);
+	if (!error)
+		send(watch->fd, "", 1, MSG_NOSIGNAL);
+	else if (error != -EAGAIN)
+		events_unwatch(relay->events, watch);
+}
+
 static void sentry_spoke(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct relay *relay = container_of(watch, struct relay, connection);
-	struct message message;
-	int error = message_receive(watch->fd, &message, 0);
+	struct received_reply reply;
+	int error = reply_receive(watch->fd, &reply);
 	if (error == -EAGAIN)
 		return;
-	if (!error && message.header.type == POD_SET_ID_BITS) {
-		if (relay->has_private_root)
-			set_id_bits(&message);
-		(void)!message_send(watch->fd, &(struct outgoing){POD_ID_BITS_SET});
-		return;
-	}
 	relay->has_ended = true;
-	relay->status = error || message.header.type != POD_EXITED ? -1 : (uint16_t)cursor_le32(&message.rest);
+	relay->status = error || reply.head.error ? -1 : (uint16_t)cursor_le32(&reply.rest);
 	events_unwatch(relay->events, watch);
 	if (relay->status < 0) {
 		tell_user("the pod's kernel has ended: it was deleted, killed by the host, or crashed (see " POD_LOG
@@ -177,7 +184,7 @@ static void output_ended(struct output_budget *budget, int error)
 		tell_user("cannot write the container's output: %s", strerror(error));
 }
 
-struct relay *relay_create(int console, int own_fds, struct pod_spawn *spawn, int fds[3], struct problem *problem)
+struct relay *relay_create(int console, int own_fds, struct request_spawn *spawn, int fds[3], struct problem *problem)
 {
 	/* As with runc, the bytes are the engine's, which may log them or send them on to any kind of client. */
 	static struct relay relay = {.connection.ready = sentry_spoke,
@@ -208,11 +215,17 @@ static bool is_draining(const struct relay *relay)
 	return relay->screen.active || output_is_open(relay->outputs[0]) || output_is_open(relay->outputs[1]);
 }
 
-void relay_run(struct relay *relay, int connection, bool has_private_root)
+static bool follow(struct relay *relay, struct event_watch *watch, int connection)
+{
+	watch->fd = connection;
+	return fcntl(connection, F_SETFL, O_NONBLOCK) == 0 && events_watch(relay->events, watch, EPOLLIN) == 0;
+}
+
+void relay_run(struct relay *relay, int connection, int owner, bool has_private_root)
 {
 	relay->has_private_root = has_private_root;
-	relay->connection.fd = connection;
-	if (fcntl(connection, F_SETFL, O_NONBLOCK) < 0 || events_watch(relay->events, &relay->connection, EPOLLIN) < 0)
+	relay->owner.ready = sentry_asked;
+	if (!follow(relay, &relay->connection, connection) || (owner && !follow(relay, &relay->owner, owner)))
 		end_like(SIGKILL);
 	while (!relay->has_ended || (is_draining(relay) && !relay->is_out_of_time))
 		events_run_once(relay->events);

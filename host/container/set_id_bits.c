@@ -122,12 +122,12 @@ static int open_in_root(const char *path, struct stat *status)
 	return fd;
 }
 
-void set_id_bits(struct message *request)
+void set_id_bits(struct received_reply *request)
 {
 	struct pod_set_id_bits body;
-	char path[PATH_MAX];
+	const char *path = request->bytes + sizeof body;
 	cursor_copy(&request->rest, &body, sizeof body);
-	if (request->rest.bad || !message_take_text(request, path, sizeof path) || path[0] != '/')
+	if (request->rest.bad || path[0] != '/')
 		return;
 	struct stat status, later;
 	AUTO_CLOSE int fd = open_in_root(path, &status);

@@ -9,7 +9,7 @@
 
 bool client_stats(struct client *client, struct pod_stats *stats, struct problem *problem)
 {
-	if (!client_call(client, &(struct outgoing){POD_STATS}, problem))
+	if (!client_call(client, &(struct outgoing){REQUEST_STATS}, problem))
 		return false;
 	cursor_copy(&client->answer.rest, stats, sizeof *stats);
 	return (!client->answer.rest.bad && stats->status <= POD_PAUSED) ||
@@ -70,7 +70,8 @@ static bool list_processes(struct client *client, struct pod_process **entries, 
 {
 	while (*count < MAX_PROCESSES) {
 		uint32_t after = *count ? (*entries)[*count - 1].pid : 0;
-		if (!client_call(client, &(struct outgoing){POD_PROCESSES, .body = &after, .body_size = sizeof after},
+		if (!client_call(client,
+				 &(struct outgoing){REQUEST_PROCESSES, .body = &after, .body_size = sizeof after},
 				 problem))
 			return false;
 		size_t more = client->answer.rest.left / sizeof **entries;
@@ -107,19 +108,19 @@ bool container_processes(const struct container_runtime *runtime, const char *id
 int container_watch(const struct container_runtime *runtime, const char *id, struct problem *problem)
 {
 	AUTO_CLIENT struct client client = {-1};
-	if (!connect_to(runtime, id, &client, problem) || !client_call(&client, &(struct outgoing){POD_WATCH}, problem))
+	if (!connect_to(runtime, id, &client, problem))
 		return -1;
-	int watch = client.socket;
-	client.socket = -1;
-	fcntl(watch, F_SETFL, O_NONBLOCK);
+	int watch = client_request(&client, &(struct outgoing){REQUEST_MEMORY_KILLS}, problem);
+	if (watch >= 0)
+		fcntl(watch, F_SETFL, O_NONBLOCK);
 	return watch;
 }
 
 enum container_event container_next_event(int watch)
 {
-	struct message message;
-	int error = message_receive(watch, &message, 0);
+	struct received_reply reply;
+	int error = reply_receive(watch, &reply);
 	if (error == -EAGAIN)
 		return CONTAINER_QUIET;
-	return !error && message.header.type == POD_OUT_OF_MEMORY ? CONTAINER_OUT_OF_MEMORY : CONTAINER_ENDED;
+	return !error && !reply.head.error ? CONTAINER_OUT_OF_MEMORY : CONTAINER_ENDED;
 }

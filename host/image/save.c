@@ -1,68 +1,49 @@
 #include "host/image/save.h"
 
-#include <unistd.h>
-
 #include "host/base/descriptor.h"
 #include "host/base/progress.h"
 #include "host/image/save_stream.h"
-#include "host/monitor/internal.h"
+#include "host/monitor/monitor.h"
 
 /* The sentry earns time by sending, and the stream is bounded, so a trickle cannot go on for ever. */
 #define TIME_PER_BYTE 100			/* nanoseconds: 10 MB a second */
 #define TIME_PER_HOST_BYTE (10 * TIME_PER_BYTE) /* many small files, from a cold disk */
 
 struct download {
-	struct monitor *monitor;
-	int socket;
-	ktime_t time_per_byte, left_at;
+	struct monitor_transfer transfer;
+	ktime_t time_per_byte;
 	uint64_t received;
 	bool has_ended;
 	struct progress progress;
 };
 
-/* A slow disk on our side is not the sentry's fault. */
-static void resume(struct download *download)
-{
-	ktime_t now = events_now();
-	monitor_allow(download->monitor, now - download->left_at);
-	download->left_at = now;
-}
-
 static size_t receive(void *context, void *bytes, size_t size)
 {
 	struct download *download = context;
-	resume(download);
-	ssize_t count;
-	while ((count = read(download->socket, bytes, size)) < 0 && errno == EAGAIN &&
-	       monitor_await_fd(download->monitor, download->socket, EPOLLIN))
-		continue;
-	download->left_at = events_now();
-	download->has_ended = count <= 0;
-	if (download->has_ended)
-		return 0;
-	monitor_allow(download->monitor, count * download->time_per_byte);
-	progress_show(&download->progress, download->received += count);
+	size_t count = monitor_read_transfer(&download->transfer, bytes, size, download->time_per_byte);
+	download->has_ended = !count;
+	if (count)
+		progress_show(&download->progress, download->received += count);
 	return count;
 }
 
 /* Over an image, the sentry has little more to send than its memory holds. Over host folders, it sends those too. */
 static bool download_changes(struct download *download, struct draft *draft, bool has_base)
 {
-	struct monitor *monitor = download->monitor;
+	struct monitor *monitor = download->transfer.monitor;
 	struct save_source source = {receive, download,
-				     has_base ? 2 * monitor->config->memory_bytes : IMAGE_MAX_CONTENT_BYTES};
-	resume(download);
+				     has_base ? 2 * monitor_config(monitor)->memory_bytes : IMAGE_MAX_CONTENT_BYTES};
+	monitor_resume_transfer(&download->transfer);
 	download->time_per_byte = has_base ? TIME_PER_BYTE : TIME_PER_HOST_BYTE;
-	download->socket = control_ask_transfer(monitor, CONTROL_SAVE, "/");
-	if (download->socket < 0)
-		return false;
+	if (!monitor_begin_transfer(monitor, REQUEST_SAVE, "/", &download->transfer))
+		return monitor_end_transfer(&download->transfer);
 	bool applied = save_stream_apply(draft, &source);
 	progress_clear(&download->progress);
-	close_fd(&download->socket);
+	close_fd(&download->transfer.stream);
 	if (!applied && !download->has_ended)
 		monitor_fail(monitor, "%s", draft->problem->line);
-	resume(download);
-	return control_await(monitor) && applied;
+	monitor_resume_transfer(&download->transfer);
+	return monitor_end_transfer(&download->transfer) && applied;
 }
 
 static void leave_out(struct draft *draft, const char *path)
@@ -104,10 +85,10 @@ static void store(struct download *download, const struct image_save *request, s
 void image_save(struct monitor *monitor, const struct image_save *request)
 {
 	struct problem problem = {0};
-	struct download download = {.monitor = monitor, .left_at = events_now(), .progress.label = "saving the image"};
+	struct download download = {{monitor, .left_at = events_now()}, .progress.label = "saving the image"};
 	store(&download, request, &problem);
 	store_sweep();
-	resume(&download);
+	monitor_resume_transfer(&download.transfer);
 	if (problem.exit_code)
 		monitor_fail(monitor, "%s", problem.line);
 }

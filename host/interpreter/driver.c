@@ -10,7 +10,7 @@
 #include <sys/random.h>
 
 #include "host/base/descriptor.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/interpreter/scanner.h"
 
 /* The signal is repeated, because one can be lost on a child that is just starting. */

@@ -9,7 +9,7 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/json.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/interpreter/driver.h"
 #include "host/interpreter/scanner.h"
 

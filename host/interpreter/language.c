@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "host/client/internal.h"
+#include "host/client/client.h"
 
 #define EMBED(name, file) \
 	extern const char(name)[]; \

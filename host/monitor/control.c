@@ -1,33 +1,33 @@
-/* The monitor's side of the control socket. */
+/*
+ * The monitor's side of the control socket. Messages go out at once or wait in a queue, so a stopped sentry never
+ * blocks the monitor. Replies come on each request's own connection; here the sentry only says why it could not start.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
 #include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 #include "lib/log.h"
 
-#define MAX_UNSUPPORTED 256
-#define MAX_ERRNO 4095
-/* Signals have room beyond other requests, so that a busy sandbox's processes can still be killed. */
-#define MAX_UNANSWERED 1024
-#define MAX_UNANSWERED_SIGNALS 4096
+#define MAX_QUEUED 1024
 
 /* A message that waits for room in the socket. */
-struct letter {
+struct queued_message {
 	struct list link;
 	struct outgoing message;
 	int fds[CONTROL_MAX_FDS];
 	char bytes[];
 };
 
-static void free_letter(struct letter *letter)
+static void free_queued(struct monitor *monitor, struct queued_message *queued)
 {
-	list_remove(&letter->link);
-	for (unsigned i = 0; i < letter->message.fd_count; i++)
-		close_fd(&letter->fds[i]);
-	free(letter);
+	monitor->queued_count--;
+	list_remove(&queued->link);
+	for (unsigned i = 0; i < queued->message.fd_count; i++)
+		close_fd(&queued->fds[i]);
+	free(queued);
 }
 
 static int keep_for_later(struct monitor *monitor, const struct outgoing *message)
@@ -35,23 +35,24 @@ static int keep_for_later(struct monitor *monitor, const struct outgoing *messag
 	size_t size = message->body_size + message->tail_size;
 	if (size > CONTROL_MAX_BYTES || message->fd_count > CONTROL_MAX_FDS)
 		return -EMSGSIZE;
-	struct letter *letter = malloc(sizeof *letter + size);
-	if (!letter)
+	struct queued_message *queued = malloc(sizeof *queued + size);
+	if (!queued)
 		return -ENOMEM;
-	letter->message =
-		(struct outgoing){message->type, message->id, letter->bytes, .body_size = size, .fds = letter->fds};
+	queued->message =
+		(struct outgoing){message->type, message->id, queued->bytes, .body_size = size, .fds = queued->fds};
 	if (message->body_size)
-		memcpy(letter->bytes, message->body, message->body_size);
+		memcpy(queued->bytes, message->body, message->body_size);
 	if (message->tail_size)
-		memcpy(letter->bytes + message->body_size, message->tail, message->tail_size);
-	list_append(&monitor->outbox, &letter->link);
+		memcpy(queued->bytes + message->body_size, message->tail, message->tail_size);
+	list_append(&monitor->queue, &queued->link);
+	monitor->queued_count++;
 	int error = events_watch(monitor->events, &monitor->control, EPOLLIN | EPOLLOUT);
 	for (unsigned i = 0; !error && i < message->fd_count; i++) {
-		letter->fds[letter->message.fd_count++] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0);
-		error = letter->fds[i] < 0 ? -errno : 0;
+		queued->fds[queued->message.fd_count++] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0);
+		error = queued->fds[i] < 0 ? -errno : 0;
 	}
 	if (error)
-		free_letter(letter);
+		free_queued(monitor, queued);
 	return error;
 }
 
@@ -64,17 +65,17 @@ static int send_now(struct monitor *monitor, const struct outgoing *message)
 
 static int post(struct monitor *monitor, const struct outgoing *message)
 {
-	int error = list_empty(&monitor->outbox) ? send_now(monitor, message) : -EAGAIN;
+	int error = list_empty(&monitor->queue) ? send_now(monitor, message) : -EAGAIN;
 	return error == -EAGAIN ? keep_for_later(monitor, message) : error;
 }
 
-static void send_outbox(struct monitor *monitor)
+static void send_queue(struct monitor *monitor)
 {
 	int error = 0;
-	list_for_each (letter, &monitor->outbox, struct letter, link) {
-		if ((error = send_now(monitor, &letter->message)))
+	list_for_each (queued, &monitor->queue, struct queued_message, link) {
+		if ((error = send_now(monitor, &queued->message)))
 			break;
-		free_letter(letter);
+		free_queued(monitor, queued);
 	}
 	error = error ?: events_watch(monitor->events, &monitor->control, EPOLLIN);
 	if (error && error != -EAGAIN)
@@ -83,8 +84,8 @@ static void send_outbox(struct monitor *monitor)
 
 void control_discard(struct monitor *monitor)
 {
-	list_for_each (letter, &monitor->outbox, struct letter, link)
-		free_letter(letter);
+	list_for_each (queued, &monitor->queue, struct queued_message, link)
+		free_queued(monitor, queued);
 }
 
 bool control_tell(struct monitor *monitor, const struct outgoing *message)
@@ -97,51 +98,125 @@ bool control_tell(struct monitor *monitor, const struct outgoing *message)
 	return !error;
 }
 
-int monitor_ask(struct monitor *monitor, struct outgoing *request, struct question *question)
+int monitor_pass_on(struct monitor *monitor, const struct outgoing *request)
 {
 	if (!monitor->control.active || monitor->winding_down || monitor->outcome.ending != ENDING_NONE)
 		return -ESHUTDOWN;
-	if (monitor->asked - monitor->answered > MAX_UNANSWERED)
-		return -EBUSY;
-	request->id = monitor->asked + 1;
-	int error = post(monitor, request);
-	if (error)
-		return error;
-	monitor->asked++;
-	if (question) {
-		question->id = request->id;
-		list_append(&monitor->questions, &question->link);
-	}
-	return 0;
+	return monitor->queued_count < MAX_QUEUED ? post(monitor, request) : -EBUSY;
 }
 
-bool control_ask(struct monitor *monitor, struct outgoing *request)
+int control_ask(struct monitor *monitor, const struct outgoing *request)
 {
-	request->id = ++monitor->asked;
-	return control_tell(monitor, request);
-}
-
-bool control_await(struct monitor *monitor)
-{
-	while (monitor->answered != monitor->asked)
-		if (!monitor_turn(monitor))
-			return false;
-	return !monitor->refused;
-}
-
-int control_ask_transfer(struct monitor *monitor, enum control_type type, const char *guest_folder)
-{
-	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
-		monitor_fail(monitor, "cannot make a socket pair: %m");
+	struct connected_request connected;
+	int connection = request_connect(request, SOCK_SEQPACKET | SOCK_NONBLOCK, &connected);
+	if (connection < 0) {
+		monitor_fail(monitor, "cannot make a socket pair: %s", strerror(-connection));
 		return -1;
 	}
+	if (!control_tell(monitor, &connected.message))
+		close_fd(&connection);
+	close_fd(&connected.fds[0]);
+	return connection;
+}
+
+void control_broken(struct monitor *monitor)
+{
+	monitor_abort(monitor, "the sentry broke the control protocol; are both programs from one build?");
+}
+
+struct denial control_denial(const struct received_reply *reply)
+{
+	struct denial denial = {reply->head.error};
+	if (reply->head.size)
+		problem_set(&denial.problem, "%s", reply->bytes);
+	else if (denial.error == ENOMEM)
+		problem_set(&denial.problem, "no memory is left to start the command in; raise --memory");
+	else
+		problem_set(&denial.problem, "the sentry refused a request: %s", strerror(denial.error));
+	if (reply->head.cause == CAUSE_NOT_FOUND || reply->head.cause == CAUSE_CANNOT_RUN)
+		denial.problem.exit_code = reply->head.cause == CAUSE_NOT_FOUND ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	return denial;
+}
+
+void control_refused(struct monitor *monitor, const struct denial *denial)
+{
+	if (monitor->outcome.problem.exit_code)
+		return;
+	monitor->outcome.problem = denial->problem;
+	monitor_end(monitor, ENDING_FAILURE);
+}
+
+bool control_await(struct monitor *monitor, int connection, struct received_reply *reply)
+{
+	int error = -EAGAIN;
+	while (error == -EAGAIN && connection >= 0 && monitor_await_fd(monitor, connection, EPOLLIN))
+		error = reply_receive(connection, reply);
+	if (error == -EPIPE) { /* The sentry's last words or its exit status tell why. */
+		while (monitor_turn(monitor))
+			continue;
+	} else if (error && error != -EAGAIN) {
+		control_broken(monitor);
+	} else if (!error && reply->head.error) {
+		struct denial denial = control_denial(reply);
+		control_refused(monitor, &denial);
+	}
+	return !error && !reply->head.error;
+}
+
+bool monitor_call(struct monitor *monitor, const struct outgoing *request, void *result, size_t size)
+{
+	struct received_reply reply;
+	AUTO_CLOSE int connection = control_ask(monitor, request);
+	if (!control_await(monitor, connection, &reply))
+		return false;
+	if (reply.head.size != size)
+		control_broken(monitor);
+	else if (size)
+		memcpy(result, reply.bytes, size);
+	return reply.head.size == size;
+}
+
+bool monitor_begin_transfer(struct monitor *monitor, enum request_type type, const char *guest_folder,
+			    struct monitor_transfer *transfer)
+{
+	int ends[2];
+	*transfer = (struct monitor_transfer){monitor, -1, -1, events_now()};
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return monitor_fail(monitor, "cannot make a socket pair: %m");
 	struct outgoing request = {
 		.type = type, .tail = guest_folder, .tail_size = strlen(guest_folder), .fds = &ends[1], .fd_count = 1};
-	if (!control_ask(monitor, &request))
-		close_fd(&ends[0]);
+	transfer->connection = control_ask(monitor, &request);
+	transfer->stream = ends[0];
 	close_fd(&ends[1]);
-	return ends[0];
+	return transfer->connection >= 0;
+}
+
+void monitor_resume_transfer(struct monitor_transfer *transfer)
+{
+	ktime_t now = events_now();
+	monitor_allow(transfer->monitor, now - transfer->left_at);
+	transfer->left_at = now;
+}
+
+size_t monitor_read_transfer(struct monitor_transfer *transfer, void *bytes, size_t size, ktime_t time_per_byte)
+{
+	monitor_resume_transfer(transfer);
+	ssize_t count;
+	while ((count = read(transfer->stream, bytes, size)) < 0 && errno == EAGAIN &&
+	       monitor_await_fd(transfer->monitor, transfer->stream, EPOLLIN))
+		continue;
+	transfer->left_at = events_now();
+	monitor_allow(transfer->monitor, MAX(count, 0) * time_per_byte);
+	return MAX(count, 0);
+}
+
+bool monitor_end_transfer(struct monitor_transfer *transfer)
+{
+	struct received_reply reply;
+	close_fd(&transfer->stream);
+	bool is_done = control_await(transfer->monitor, transfer->connection, &reply);
+	close_fd(&transfer->connection);
+	return is_done;
 }
 
 int monitor_open_channel(struct monitor *monitor, enum channel_kind kind, const void *settings, size_t size)
@@ -163,132 +238,21 @@ int monitor_open_channel(struct monitor *monitor, enum channel_kind kind, const 
 	return ends[0] >= 0 ? ends[0] : -EPIPE;
 }
 
-void monitor_signal(struct monitor *monitor, const struct guest_process *process, int signal, bool whole_group)
-{
-	if (process->exited || monitor->winding_down || monitor->asked - monitor->answered > MAX_UNANSWERED_SIGNALS)
-		return;
-	struct control_signal body = {process->id, signal, whole_group};
-	(void)!control_ask(monitor,
-			   &(struct outgoing){.type = CONTROL_SIGNAL, .body = &body, .body_size = sizeof body});
-}
-
-/* The question that an answer with this id is for, if it has one. */
-static struct question *question_due(struct monitor *monitor, uint32_t id)
-{
-	struct question *question = list_first(&monitor->questions, struct question, link);
-	return question && question->id == id ? question : NULL;
-}
-
-static bool is_due(const struct monitor *monitor, uint32_t id)
-{
-	return monitor->answered != monitor->asked && id == monitor->answered + 1;
-}
-
-static bool take_answer(struct monitor *monitor, uint32_t id, const struct denial *denial)
-{
-	if (!is_due(monitor, id))
-		return false;
-	monitor->answered = id;
-	monitor->refused = denial;
-	struct question *question = question_due(monitor, id);
-	if (question) {
-		list_remove(&question->link);
-		question->answered(question, denial);
-	}
-	return true;
-}
-
-static bool take_result(struct monitor *monitor, struct message *message)
-{
-	struct question *question = question_due(monitor, message->header.id);
-	if (question)
-		cursor_copy(&message->rest, question->result, question->result_size);
-	else
-		cursor_take(&message->rest, message->rest.left);
-	return is_due(monitor, message->header.id);
-}
-
-static bool take_failure(struct monitor *monitor, struct message *message)
-{
-	struct control_failed body;
-	char line[CONTROL_MAX_BYTES];
-	uint32_t id = message->header.id;
-	cursor_copy(&message->rest, &body, sizeof body);
-	if (!message_take_text(message, line, sizeof line) || body.exit_code < EXIT_GLOVEBOX_FAILED ||
-	    body.exit_code > EXIT_NOT_FOUND || body.error > MAX_ERRNO)
-		return false;
-	struct denial denial = {body.error ? (int)body.error : EIO};
-	problem_set(&denial.problem, "%s", line);
-	denial.problem.exit_code = (int)body.exit_code;
-	/* A transfer that we broke off ourselves is no news. */
-	bool awaited = !question_due(monitor, id) && (!monitor->winding_down || id == monitor->asked);
-	if (awaited && !monitor->outcome.problem.exit_code) {
-		monitor->outcome.problem = denial.problem;
-		monitor_end(monitor, ENDING_FAILURE);
-	}
-	return id == 0 || take_answer(monitor, id, &denial);
-}
-
-static bool take_exit(struct monitor *monitor, struct message *message)
-{
-	struct control_exited end;
-	cursor_copy(&message->rest, &end, sizeof end);
-	if (end.wait_status > 0xffff || !(WIFEXITED(end.wait_status) || WIFSIGNALED(end.wait_status)))
-		return false;
-	list_for_each (spawned, &monitor->processes, struct spawned, link) {
-		if (spawned->process.id == message->header.id && !spawned->process.exited) {
-			spawned->process.end = end;
-			spawned_exited(spawned);
-			return true;
-		}
-	}
-	return false;
-}
-
-static bool take_unsupported(struct monitor *monitor, struct message *message)
-{
-	char name[256];
-	struct cursor text = cursor_take(&message->rest, message->rest.left);
-	printable(name, sizeof name, (const char *)text.at, text.left);
-	if (json_array_size(monitor->outcome.unsupported) < MAX_UNSUPPORTED)
-		json_array_append_new(monitor->outcome.unsupported, json_string(name));
-	return true;
-}
-
-static bool take_message(struct monitor *monitor, struct message *message)
-{
-	switch (message->header.type) {
-	case CONTROL_DONE:
-		return take_answer(monitor, message->header.id, NULL);
-	case CONTROL_RESULT:
-		return take_result(monitor, message);
-	case CONTROL_FAILED:
-		return take_failure(monitor, message);
-	case CONTROL_EXITED:
-		return take_exit(monitor, message);
-	case CONTROL_USED:
-		cursor_copy(&message->rest, &monitor->outcome.used, sizeof monitor->outcome.used);
-		return true;
-	case CONTROL_UNSUPPORTED:
-		return take_unsupported(monitor, message);
-	default:
-		return false;
-	}
-}
-
 /* One message a turn, so that a flood cannot hold up the deadline. */
 void control_ready(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct monitor *monitor = container_of(watch, struct monitor, control);
 	if (epoll_events & EPOLLOUT)
-		send_outbox(monitor);
+		send_queue(monitor);
 	if (!watch->active)
 		return;
 	struct message message;
 	int error = message_receive(watch->fd, &message, 0);
+	char line[CONTROL_MAX_BYTES];
 	if (error == -EPIPE)
 		events_unwatch(monitor->events, watch);
-	else if (error != -EAGAIN &&
-		 (error || !take_message(monitor, &message) || message.rest.bad || message.rest.left))
-		monitor_abort(monitor, "the sentry broke the control protocol; are both programs from one build?");
+	else if (!error && message.header.type == CONTROL_FAILED && message_take_text(&message, line, sizeof line))
+		monitor_fail(monitor, "%s", line);
+	else if (error != -EAGAIN)
+		control_broken(monitor);
 }

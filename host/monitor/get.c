@@ -12,9 +12,7 @@
 
 struct download {
 	struct copy_log log;
-	struct monitor *monitor;
-	int socket;
-	ktime_t left_at;		      /* when we last went off to write */
+	struct monitor_transfer transfer;
 	size_t written_bytes, left_out_bytes; /* of the report's two lists */
 	struct archive_decoder decoder;
 };
@@ -22,18 +20,7 @@ struct download {
 static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	struct download *download = container_of(decoder, struct download, decoder);
-	/* A slow disk on our side is not the sentry's fault. */
-	monitor_allow(download->monitor, events_now() - download->left_at);
-	for (;;) {
-		ssize_t count = read(download->socket, bytes, size);
-		if (count >= 0) {
-			monitor_allow(download->monitor, count * TIME_PER_BYTE);
-			download->left_at = events_now();
-			return count;
-		}
-		if (errno != EAGAIN || !monitor_await_fd(download->monitor, download->socket, EPOLLIN))
-			return 0;
-	}
+	return (ssize_t)monitor_read_transfer(&download->transfer, bytes, size, TIME_PER_BYTE);
 }
 
 /* Lists the path, or with a line an object that has both. */
@@ -49,26 +36,20 @@ static void list(json_t *entries, size_t *used, const char *path, const char *li
 static void note_written(struct copy_log *log, const char *path)
 {
 	struct download *download = container_of(log, struct download, log);
-	list(download->monitor->outcome.files_out, &download->written_bytes, path, NULL);
+	list(download->transfer.monitor->outcome.files_out, &download->written_bytes, path, NULL);
 }
 
 static void note_left_out(struct copy_log *log, const char *path, int error, const char *line)
 {
 	struct download *download = container_of(log, struct download, log);
-	list(download->monitor->outcome.files_left_out, &download->left_out_bytes, path, line);
+	list(download->transfer.monitor->outcome.files_left_out, &download->left_out_bytes, path, line);
 	copy_log_tell(log, path, error, line);
 }
 
 bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label)
 {
 	const struct sandbox_config *config = monitor->config;
-	struct download download = {
-		.log.note = note_left_out,
-		.monitor = monitor,
-		.socket = control_ask_transfer(monitor, CONTROL_GET, guest_folder),
-		.left_at = events_now(),
-		.decoder.read = receive,
-	};
+	struct download download = {.log.note = note_left_out, .decoder.read = receive};
 	struct unpack_options options = {
 		host_folder,
 		label,
@@ -79,11 +60,12 @@ bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_fol
 		.may_use_free_space = config->mount_count || config->workspace_count || config->root,
 		.written = note_written,
 	};
-	bool complete = download.socket >= 0 && unpack_stream(&options, &download.decoder);
-	close_fd(&download.socket);
+	bool complete = monitor_begin_transfer(monitor, REQUEST_COPY_OUT, guest_folder, &download.transfer) &&
+			unpack_stream(&options, &download.decoder);
+	close_fd(&download.transfer.stream);
 	/* Links are made after the last read, in time that is not the sentry's either. */
 	if (complete)
-		monitor_allow(monitor, events_now() - download.left_at);
+		monitor_resume_transfer(&download.transfer);
 	if (MAX(download.written_bytes, download.left_out_bytes) > MAX_LISTED_BYTES)
 		tell_user("a report lists only the first files of %s", label);
 	bool is_whole = copy_log_finish(&download.log);
@@ -91,7 +73,7 @@ bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_fol
 		tell_user("%s", download.log.problem.line);
 	else if (!is_whole)
 		monitor->outcome.problem = download.log.problem;
-	if (!control_await(monitor) || !complete || !is_whole)
+	if (!monitor_end_transfer(&download.transfer) || !complete || !is_whole)
 		return monitor_fail(monitor, "the copy to %s is incomplete", label);
 	return true;
 }

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/protocol.h"
+#include "control/request.h"
 #include "host/base/descriptor.h"
 
 enum source_kind { SOURCE_FILE, SOURCE_PIPE, SOURCE_SOCKET, SOURCE_DEVICE };

@@ -1,5 +1,6 @@
 /* internal: what the monitor's own files share. */
 #pragma once
+#include "host/base/request.h"
 #include "host/monitor/input.h"
 #include "host/monitor/meter.h"
 #include "host/monitor/monitor.h"
@@ -7,11 +8,13 @@
 
 struct spawned {
 	struct guest_process process;
+	struct monitor *monitor;
+	struct event_watch connection; /* of its request; active until the last reply */
+	bool has_started;
 	struct input *input;
 	struct output *outputs[2];
 	/* For a launched process. */
 	struct process_listener *listener;
-	struct question start;
 	struct output_budget budget;
 	bool ends_streams;
 	struct list link;
@@ -39,10 +42,9 @@ struct monitor {
 
 	struct event_watch control; /* active while the sentry is believed */
 	struct event_watch death;   /* its pidfd; active until it has exited */
-	uint32_t asked, answered;   /* the ids of the latest request and answer */
-	bool refused;		    /* the latest answer was FAILED */
 	bool sealed;
-	struct list questions, outbox; /* oldest first */
+	struct list queue; /* messages that wait for room in the socket, oldest first */
+	unsigned queued_count;
 
 	struct event_alarm deadline, grace;
 	bool winding_down; /* waits end with the grace, no longer with the ending */
@@ -56,12 +58,8 @@ struct monitor {
 
 /* The first ending stays. */
 void monitor_end(struct monitor *monitor, enum ending ending);
-/* Ends the sandbox in good order, with a problem. Returns false. */
-__attribute__((format(printf, 2, 3))) bool monitor_fail(struct monitor *monitor, const char *format, ...);
 /* Waits until fd is ready. */
 MUST_CHECK bool monitor_await_fd(struct monitor *monitor, int fd, uint32_t epoll_events);
-/* Lengthens the grace of a sentry that is being wound down. */
-void monitor_allow(struct monitor *monitor, ktime_t time);
 
 /* Between these, the limits on processor time hold. */
 MUST_CHECK bool throttle_start(struct monitor *monitor);
@@ -69,16 +67,16 @@ void throttle_stop(struct monitor *monitor);
 /* After a stop, and until the next: kills a sentry that works on when it has only to exit. */
 void throttle_watch_exit(struct monitor *monitor);
 
-/* Sends a set-up message, or a request, whose id it sets. */
+/* Sends a message, or queues it. A failure ends the sandbox. */
 MUST_CHECK bool control_tell(struct monitor *monitor, const struct outgoing *message);
-MUST_CHECK bool control_ask(struct monitor *monitor, struct outgoing *request);
-/* Waits for the answer to every request so far. Returns whether the last was DONE. */
-MUST_CHECK bool control_await(struct monitor *monitor);
-/* Asks for a transfer, and returns our end of its stream, or -1. */
-MUST_CHECK int control_ask_transfer(struct monitor *monitor, enum control_type type, const char *guest_folder);
+/* The same for a request. Returns its connection, or -1. */
+MUST_CHECK int control_ask(struct monitor *monitor, const struct outgoing *request);
+/* Waits for the next reply on a connection, which may be -1. Returns false if there is none, or it is a refusal. */
+MUST_CHECK bool control_await(struct monitor *monitor, int connection, struct received_reply *reply);
+struct denial control_denial(const struct received_reply *reply);
+/* These two end the sandbox: the first in good order, and the second at once. */
+void control_refused(struct monitor *monitor, const struct denial *denial);
+void control_broken(struct monitor *monitor);
 void control_ready(struct event_watch *watch, uint32_t epoll_events);
 /* Frees what was never sent. */
 void control_discard(struct monitor *monitor);
-
-/* The sentry has told of its end. */
-void spawned_exited(struct spawned *spawned);

@@ -1,6 +1,5 @@
 /* A sandbox's life: its start, its deadlines and its end. */
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +20,7 @@
 #define OVERDUE_GRACE_TIME (3 * NS_PER_SEC)
 /* How long the last output may take once time is up. */
 #define HURRIED_TIME NS_PER_SEC
+#define MAX_UNSUPPORTED 256
 
 struct events *monitor_events(struct monitor *monitor)
 {
@@ -30,6 +30,16 @@ struct events *monitor_events(struct monitor *monitor)
 const struct outcome *monitor_outcome(const struct monitor *monitor)
 {
 	return &monitor->outcome;
+}
+
+const struct sandbox_config *monitor_config(const struct monitor *monitor)
+{
+	return monitor->config;
+}
+
+void monitor_note_loss(struct monitor *monitor)
+{
+	monitor->outcome.ending = ENDING_FAILURE;
 }
 
 void monitor_end(struct monitor *monitor, enum ending ending)
@@ -58,6 +68,7 @@ bool monitor_fail(struct monitor *monitor, const char *format, ...)
 static void kill_sentry(struct monitor *monitor)
 {
 	events_unwatch(monitor->events, &monitor->control);
+	control_discard(monitor);
 	if (monitor->death.fd >= 0)
 		syscall(SYS_pidfd_send_signal, (long)monitor->death.fd, (long)SIGKILL, NULL, 0L);
 }
@@ -169,17 +180,8 @@ struct monitor *monitor_create(const struct sandbox_config *config)
 	monitor->outcome.files_left_out = json_array();
 	monitor->outcome.confinement = json_array();
 	list_init(&monitor->processes);
-	list_init(&monitor->questions);
-	list_init(&monitor->outbox);
+	list_init(&monitor->queue);
 	return monitor;
-}
-
-static uint32_t visible_cpus(const struct sandbox_config *config)
-{
-	cpu_set_t cpus;
-	if (config->millicpus)
-		return (config->millicpus + MILLICPUS_PER_CPU - 1) / MILLICPUS_PER_CPU;
-	return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
 }
 
 static bool refuse_kvm(struct monitor *monitor)
@@ -200,7 +202,7 @@ static bool send_configuration(struct monitor *monitor)
 		.memory_bytes = config->memory_bytes,
 		.disk_bytes = config->disk_bytes,
 		.max_tasks = config->max_tasks,
-		.cpus = visible_cpus(config),
+		.cpus = sandbox_cpus(config),
 		.uid = config->user.uid,
 		.gid = config->user.gid,
 		.max_descriptors = launch_descriptor_limit(),
@@ -208,6 +210,8 @@ static bool send_configuration(struct monitor *monitor)
 	};
 	if (!config->root && config->user.home && strcmp(config->user.home, STOCK_HOME) == 0)
 		body.flags |= CONFIGURE_HOME;
+	if (config->is_pod)
+		body.flags |= CONFIGURE_POD;
 	snprintf(body.platform, sizeof body.platform, "%s", config->platform);
 	for (size_t i = 0; i < config->service_count; i++)
 		body.flags |= config->services[i]->configure_flags;
@@ -285,15 +289,13 @@ bool monitor_start(struct monitor *monitor)
 
 bool monitor_await_ready(struct monitor *monitor)
 {
-	return control_ask(monitor, &(struct outgoing){.type = CONTROL_PING}) && control_await(monitor);
+	return monitor_call(monitor, &(struct outgoing){REQUEST_PING}, NULL, 0);
 }
 
-/* Waits for an answer that a working sentry gives at once. */
-static bool ask_briefly(struct monitor *monitor, struct outgoing *request)
+/* After a request failed that a working sentry answers at once. Returns false. */
+static bool give_up_if_late(struct monitor *monitor)
 {
-	if (control_ask(monitor, request) && control_await(monitor))
-		return true;
-	if (monitor->answered != monitor->asked && monitor->out_of_grace) {
+	if (monitor->out_of_grace) {
 		if (monitor->outcome.ending == ENDING_NONE)
 			monitor_fail(monitor, "the sentry stopped answering");
 		kill_sentry(monitor);
@@ -311,15 +313,15 @@ bool monitor_stop(struct monitor *monitor)
 		return false;
 	}
 	enum ending ending = monitor->outcome.ending;
-	struct control_stop body = {.explain = ending == ENDING_TIMEOUT || ending == ENDING_CPU_TIME};
+	struct request_stop body = {.explain = ending == ENDING_TIMEOUT || ending == ENDING_CPU_TIME};
 	begin_grace(monitor, body.explain ? OVERDUE_GRACE_TIME : GRACE_TIME);
 	for (size_t i = 0; i < monitor->config->service_count; i++) {
 		struct service *service = monitor->config->services[i];
 		if (service->ops->stop)
 			service->ops->stop(service);
 	}
-	bool stopped =
-		ask_briefly(monitor, &(struct outgoing){.type = CONTROL_STOP, .body = &body, .body_size = sizeof body});
+	struct outgoing request = {REQUEST_STOP, .body = &body, .body_size = sizeof body};
+	bool stopped = monitor_call(monitor, &request, NULL, 0) || give_up_if_late(monitor);
 	begin_grace(monitor, GRACE_TIME);
 	return stopped;
 }
@@ -327,7 +329,8 @@ bool monitor_stop(struct monitor *monitor)
 static bool output_is_pending(const struct monitor *monitor)
 {
 	list_for_each (spawned, &monitor->processes, struct spawned, link)
-		if (output_is_open(spawned->outputs[0]) || output_is_open(spawned->outputs[1]))
+		if (spawned->connection.active || output_is_open(spawned->outputs[0]) ||
+		    output_is_open(spawned->outputs[1]))
 			return true;
 	return output_is_open(monitor->log);
 }
@@ -412,10 +415,28 @@ static void reap_sentry(struct monitor *monitor, bool expected)
 		monitor_fail(monitor, "the sentry was killed by signal %d", end.si_status);
 }
 
+static bool ask_for_report(struct monitor *monitor)
+{
+	struct received_reply reply;
+	AUTO_CLOSE int connection = control_ask(monitor, &(struct outgoing){REQUEST_REPORT});
+	if (!control_await(monitor, connection, &reply))
+		return false;
+	cursor_copy(&reply.rest, &monitor->outcome.used, sizeof monitor->outcome.used);
+	while (control_await(monitor, connection, &reply)) {
+		char name[256];
+		if (!reply.head.size)
+			return true;
+		printable(name, sizeof name, reply.bytes, reply.head.size);
+		if (json_array_size(monitor->outcome.unsupported) < MAX_UNSUPPORTED)
+			json_array_append_new(monitor->outcome.unsupported, json_string(name));
+	}
+	return false;
+}
+
 const struct outcome *monitor_finish(struct monitor *monitor)
 {
 	begin_grace(monitor, GRACE_TIME);
-	bool in_order = ask_briefly(monitor, &(struct outgoing){.type = CONTROL_USAGE});
+	bool in_order = ask_for_report(monitor) || give_up_if_late(monitor);
 	if (monitor->control.fd >= 0)
 		shutdown(monitor->control.fd, SHUT_WR);
 	drain(monitor);

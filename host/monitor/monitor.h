@@ -10,6 +10,7 @@
  * Threads: one thread uses a monitor, and the sandbox dies with that thread. SIGCHLD must not be ignored.
  */
 #pragma once
+#include "control/request.h"
 #include "host/archive/pack.h"
 #include "host/base/sandbox_config.h"
 #include "host/monitor/service.h"
@@ -28,7 +29,7 @@ struct outcome {
 	enum ending ending;
 	struct problem problem; /* may also be set beside another ending, as when files could not be copied out */
 	ktime_t wall_time, cpu_time;
-	struct control_used used;
+	struct reply_usage used;
 	json_t *unsupported, *files_out, *confinement; /* lists of strings */
 	json_t *files_left_out;
 };
@@ -39,6 +40,24 @@ MUST_CHECK struct monitor *monitor_create(const struct sandbox_config *config);
 MUST_CHECK bool monitor_start(struct monitor *monitor);
 /* Waits until the sentry has set itself up, which other calls do by the way. */
 MUST_CHECK bool monitor_await_ready(struct monitor *monitor);
+
+/* Sends a request and waits for its one reply, which must have this size. A refusal ends the sandbox. */
+MUST_CHECK bool monitor_call(struct monitor *monitor, const struct outgoing *request, void *result, size_t size);
+
+/* A request with a stream for bulk data. End it even if it could not begin; that waits for its reply. */
+struct monitor_transfer {
+	struct monitor *monitor;
+	int connection, stream;
+	ktime_t left_at; /* when we last turned from the stream to our own disk */
+};
+
+MUST_CHECK bool monitor_begin_transfer(struct monitor *monitor, enum request_type type, const char *guest_folder,
+				       struct monitor_transfer *transfer);
+/* Returns 0 at the end. A sentry that is being wound down earns time by sending, so bound the total. */
+size_t monitor_read_transfer(struct monitor_transfer *transfer, void *bytes, size_t size, ktime_t time_per_byte);
+/* Gives the sentry back the time since left_at, since a slow disk on our side is not its fault. Reading does so too. */
+void monitor_resume_transfer(struct monitor_transfer *transfer);
+MUST_CHECK bool monitor_end_transfer(struct monitor_transfer *transfer);
 
 /* Copies items into a guest folder, which is made if need be. Only an image's own files are replaced. */
 MUST_CHECK bool monitor_put(struct monitor *monitor, const char *guest_folder, const struct put_item *items,
@@ -51,13 +70,13 @@ struct process_config {
 	int streams[3];		   /* host descriptors to relay, or -1 for closed. Their flags are never changed */
 	unsigned terminal_streams; /* bit N: stream N is the terminal instead */
 	int terminal_channel;
-	unsigned flags; /* START_* */
+	unsigned flags; /* SPAWN_* */
 };
 
 struct guest_process {
-	uint32_t id, pid;
+	uint32_t pid;
 	bool exited;
-	struct control_exited end;
+	struct reply_exit end;
 };
 
 /* The process belongs to the monitor. NULL if it could not start. */
@@ -76,6 +95,13 @@ bool monitor_stop(struct monitor *monitor);
 bool monitor_get(struct monitor *monitor, const char *guest_folder, int host_folder, const char *label);
 /* Passes on the remaining output and ends the sentry. The outcome lasts until destroy. */
 const struct outcome *monitor_finish(struct monitor *monitor);
+/* Ends the sandbox in good order, with a problem. Returns false. */
+__attribute__((format(printf, 2, 3))) bool monitor_fail(struct monitor *monitor, const char *format, ...);
+/* Lengthens the grace of a sentry that is being wound down. */
+void monitor_allow(struct monitor *monitor, ktime_t time);
+const struct sandbox_config *monitor_config(const struct monitor *monitor);
+/* Work was lost, so the sandbox has failed, however else it was ending. */
+void monitor_note_loss(struct monitor *monitor);
 /* As it stands so far. */
 const struct outcome *monitor_outcome(const struct monitor *monitor);
 /* After finish: adds all that the monitor and its services know. */
@@ -97,21 +123,11 @@ struct denial {
 	struct problem problem;
 };
 
-/* It must last until it is answered or the monitor has finished. */
-struct question {
-	void (*answered)(struct question *question, const struct denial *denial); /* NULL for DONE */
-	void *result;								  /* gets the body of a RESULT, */
-	size_t result_size;							  /* which must have this size */
-
-	uint32_t id; /* these are the monitor's own */
-	struct list link;
-};
-
 /*
- * Sends a request and sets its id; its descriptors stay the caller's. With no question, a refusal ends the sandbox.
+ * Sends a request that has its connection already, on which the sentry replies. Its descriptors stay the caller's.
  * Returns 0, -ESHUTDOWN once the sandbox is ending, -EBUSY if the sentry is too far behind, or another errno.
  */
-MUST_CHECK int monitor_ask(struct monitor *monitor, struct outgoing *request, struct question *question);
+MUST_CHECK int monitor_pass_on(struct monitor *monitor, const struct outgoing *request);
 
 /* Hears of one process. Only `changed` and `max_output_bytes` are the caller's to set; zero the rest. */
 struct process_listener {

@@ -1,13 +1,16 @@
-/* Starts a guest process and connects its standard streams. */
+/* Starts a guest process, connects its standard streams, and follows it on the connection of its request. */
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "host/base/descriptor.h"
 #include "host/monitor/internal.h"
 
 struct start_request {
-	struct control_start body;
+	struct request_spawn body;
 	int fds[CONTROL_MAX_FDS];
 	unsigned fd_count;
 	struct denial *denial;
@@ -38,7 +41,7 @@ static bool add_strings(const struct process_config *config, struct start_reques
 	text_append(&all, config->workdir, strlen(config->workdir) + 1);
 	request->body.argument_count = append_strings(&all, config->arguments);
 	request->body.variable_count = append_strings(&all, config->environment);
-	if (all.failed || all.size > START_MAX_STRING_BYTES) {
+	if (all.failed || all.size > SPAWN_MAX_STRING_BYTES) {
 		errno = E2BIG;
 		return deny(request->denial, "the arguments and environment are too large; pass big values with --in");
 	}
@@ -86,23 +89,99 @@ static bool add_streams(struct monitor *monitor, const struct process_config *co
 	return true;
 }
 
+static void hang_up(struct spawned *spawned)
+{
+	events_unwatch(spawned->monitor->events, &spawned->connection);
+	close_fd(&spawned->connection.fd);
+}
+
+/* Returns whether it was well formed. */
+static bool take_reply(struct spawned *spawned, struct received_reply *reply)
+{
+	struct process_listener *listener = spawned->listener;
+	struct guest_process *process = &spawned->process;
+	if (reply->head.error) {
+		struct denial denial = control_denial(reply);
+		if (listener && !spawned->has_started)
+			listener->denial = denial;
+		else if (!spawned->monitor->winding_down) /* Otherwise we cancelled it ourselves. */
+			control_refused(spawned->monitor, &denial);
+		return !spawned->has_started;
+	}
+	if (!spawned->has_started) {
+		process->pid = cursor_le32(&reply->rest);
+		spawned->has_started = true;
+		if (listener)
+			listener->started = true;
+		return reply->head.size == sizeof process->pid;
+	}
+	struct reply_exit end;
+	cursor_copy(&reply->rest, &end, sizeof end);
+	if (reply->head.size != sizeof end || end.wait_status > 0xffff ||
+	    !(WIFEXITED(end.wait_status) || WIFSIGNALED(end.wait_status)))
+		return false;
+	process->end = end;
+	process->exited = true;
+	if (spawned->ends_streams) {
+		input_settle(spawned->input);
+		input_destroy(spawned->input);
+		spawned->input = NULL;
+	}
+	return true;
+}
+
+/* A sentry that hangs up is ending, and its last words or its exit status tell why. */
+static void sentry_replied(struct event_watch *watch, uint32_t epoll_events)
+{
+	struct spawned *spawned = container_of(watch, struct spawned, connection);
+	struct received_reply reply;
+	int error = reply_receive(watch->fd, &reply);
+	if (error == -EAGAIN)
+		return;
+	if (!error && !take_reply(spawned, &reply))
+		error = -EPROTO;
+	if (error || reply.head.error || spawned->process.exited)
+		hang_up(spawned);
+	if (error && error != -EPIPE)
+		control_broken(spawned->monitor);
+	/* The commands of a sandbox that is ending hear of that instead. */
+	if (!error && spawned->listener && reply.head.error != ECANCELED)
+		spawned->listener->changed(spawned->listener);
+}
+
+/* Returns 0 or a negative errno. */
+static int send_start(struct spawned *spawned, const struct outgoing *message)
+{
+	struct connected_request connected;
+	int connection = request_connect(message, SOCK_SEQPACKET | SOCK_NONBLOCK, &connected);
+	if (connection < 0)
+		return connection;
+	spawned->connection.fd = connection;
+	int error = events_watch(spawned->monitor->events, &spawned->connection, EPOLLIN)
+			    ?: monitor_pass_on(spawned->monitor, &connected.message);
+	close_fd(&connected.fds[0]);
+	return error;
+}
+
 static bool ask_start(struct monitor *monitor, const struct process_config *config, struct spawned *spawned,
 		      struct denial *denial)
 {
 	struct start_request request = {
-		.body = {.uid = config->user.uid, .gid = config->user.gid, .flags = config->flags},
+		.body = {.uid = config->user.uid,
+			 .gid = config->user.gid,
+			 .umask = S_IWGRP | S_IWOTH,
+			 .flags = config->flags},
 		.denial = denial,
 	};
 	bool ok = add_strings(config, &request) && add_streams(monitor, config, spawned, &request);
-	struct outgoing message = {.type = CONTROL_START,
+	struct outgoing message = {.type = REQUEST_SPAWN,
 				   .body = &request.body,
 				   .body_size = sizeof request.body,
 				   .fds = request.fds,
 				   .fd_count = request.fd_count};
 	if (config->terminal_streams)
 		request.fds[message.fd_count++] = config->terminal_channel;
-	int error = ok ? monitor_ask(monitor, &message, spawned->listener ? &spawned->start : NULL) : 0;
-	spawned->process.id = message.id;
+	int error = ok ? send_start(spawned, &message) : 0;
 	for (unsigned i = 0; i < request.fd_count; i++)
 		close_fd(&request.fds[i]);
 	errno = -error;
@@ -116,7 +195,8 @@ static struct spawned *add_spawned(struct monitor *monitor, struct denial *denia
 		deny(denial, "out of memory");
 		return NULL;
 	}
-	list_init(&spawned->start.link);
+	spawned->monitor = monitor;
+	spawned->connection = (struct event_watch){-1, sentry_replied};
 	list_append(&monitor->processes, &spawned->link);
 	return spawned;
 }
@@ -125,20 +205,24 @@ struct guest_process *monitor_spawn(struct monitor *monitor, const struct proces
 {
 	struct denial denial = {0};
 	struct spawned *spawned = add_spawned(monitor, &denial);
-	if (spawned && ask_start(monitor, config, spawned, &denial))
-		return control_await(monitor) ? &spawned->process : NULL;
+	if (spawned && ask_start(monitor, config, spawned, &denial)) {
+		while (!spawned->has_started && monitor_turn(monitor))
+			continue;
+		return spawned->has_started ? &spawned->process : NULL;
+	}
 	if (denial.error != ESHUTDOWN) /* Then the outcome has the cause. */
 		monitor_fail(monitor, "%s", denial.problem.line);
 	return NULL;
 }
 
-static void start_answered(struct question *question, const struct denial *denial)
+/* A flood of signals may fill the connection. The process can still be killed then, by cancelling its request. */
+void monitor_signal(struct monitor *monitor, const struct guest_process *process, int signal, bool whole_group)
 {
-	struct process_listener *listener = container_of(question, struct spawned, start)->listener;
-	listener->started = !denial;
-	if (denial)
-		listener->denial = *denial;
-	listener->changed(listener);
+	int connection = container_of(process, struct spawned, process)->connection.fd;
+	struct request_signal body = {signal, whole_group};
+	if (connection >= 0 && !monitor->winding_down && send(connection, &body, sizeof body, MSG_NOSIGNAL) < 0 &&
+	    signal == SIGKILL)
+		shutdown(connection, SHUT_WR);
 }
 
 static void own_output_ended(struct output_budget *budget, int error)
@@ -156,28 +240,13 @@ struct guest_process *monitor_launch(struct monitor *monitor, const struct proce
 	if (!spawned)
 		return NULL;
 	spawned->listener = listener;
-	spawned->start.answered = start_answered;
-	spawned->start.result = &spawned->process.pid;
-	spawned->start.result_size = sizeof spawned->process.pid;
 	spawned->budget.limit = listener->max_output_bytes ?: UINT64_MAX;
 	spawned->budget.ended = own_output_ended;
-	spawned->ends_streams = config->flags & START_ENDS_STREAMS;
+	spawned->ends_streams = config->flags & SPAWN_ENDS_STREAMS;
 	if (ask_start(monitor, config, spawned, &listener->denial))
 		return &spawned->process;
 	monitor_forget(&spawned->process);
 	return NULL;
-}
-
-void spawned_exited(struct spawned *spawned)
-{
-	spawned->process.exited = true;
-	if (spawned->ends_streams) {
-		input_settle(spawned->input);
-		input_destroy(spawned->input);
-		spawned->input = NULL;
-	}
-	if (spawned->listener)
-		spawned->listener->changed(spawned->listener);
 }
 
 bool monitor_uses_stream(const struct guest_process *process, int number)
@@ -190,7 +259,7 @@ void monitor_forget(struct guest_process *process)
 {
 	struct spawned *spawned = container_of(process, struct spawned, process);
 	list_remove(&spawned->link);
-	list_remove(&spawned->start.link);
+	hang_up(spawned);
 	input_destroy(spawned->input);
 	output_destroy(spawned->outputs[0]);
 	output_destroy(spawned->outputs[1]);

@@ -170,15 +170,14 @@ static void client_ready(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct command *command = container_of(watch, struct command, client);
 	struct message message;
-	struct keeper_signal body;
+	struct request_signal body;
 	int error = message_receive(watch->fd, &message, 0);
 	if (error == -EAGAIN)
 		return;
 	if (!error && message.header.type == KEEPER_SIGNAL) {
 		cursor_copy(&message.rest, &body, sizeof body);
 		if (body.signal >= 1 && body.signal < NSIG)
-			monitor_signal(command->keeper->config.monitor, command->process, (int)body.signal,
-				       body.whole_group);
+			monitor_signal(command->keeper->config.monitor, command->process, (int)body.signal, body.all);
 		return;
 	}
 	drop_client(command);
@@ -229,7 +228,7 @@ static bool launch(struct command *command, struct words *strings, struct proces
 	config->user = keeper->sandbox->user;
 	if (request->names_user)
 		config->user = (struct guest_user){request->uid, request->gid, strings->all[HOME]};
-	config->flags = START_JOINS_GROUPS | (request->flags & GLOVEBOX_FOLLOW_CHILDREN ? 0 : START_ENDS_STREAMS);
+	config->flags = SPAWN_JOINS_GROUPS | (request->flags & GLOVEBOX_FOLLOW_CHILDREN ? 0 : SPAWN_ENDS_STREAMS);
 	command->listener.changed = process_changed;
 	command->listener.max_output_bytes = request->max_output ?: keeper->sandbox->max_output_bytes;
 

@@ -17,15 +17,18 @@ struct listener {
 struct keeper {
 	struct keeper_config config;
 	struct events *events;
+	/* Serves a request of control/keeper.h, and owns reply. NULL in a pod. */
+	void (*serve_own)(struct keeper *keeper, struct message *request, int reply);
 	ktime_t start_time;
 	int64_t created_ms;
 	int pidfd;
 	struct listener listener;
-	struct list doors, commands;
+	struct list connections, commands;
 };
 
 /* Ends the sandbox in good order, unless it is ending. */
 void keeper_wind_down(struct keeper *keeper);
+int64_t milliseconds_since_1970(void);
 void listener_close(struct keeper *keeper);
 /* Whether fd is a socket of this type, and could be made non-blocking. */
 MUST_CHECK bool adopt_socket(int fd, int type);

@@ -13,14 +13,14 @@
 
 #define RETRY_TIME (100 * NS_PER_MS)
 
-static void client_knocked(struct event_watch *watch, uint32_t epoll_events)
+static void client_connected(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct keeper *keeper = container_of(watch, struct keeper, listener.socket);
-	int door = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	if (door >= 0 && peer_is_us(door)) {
-		keeper_admit(keeper, door);
-	} else if (door >= 0) {
-		close_fd(&door);
+	int connection = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (connection >= 0 && peer_is_us(connection)) {
+		keeper_admit(keeper, connection);
+	} else if (connection >= 0) {
+		close_fd(&connection);
 	} else if (errno != EAGAIN) { /* Out of descriptors, the socket would stay ready for ever. */
 		events_unwatch(keeper->events, watch);
 		events_set_alarm(keeper->events, &keeper->listener.retry, events_now() + RETRY_TIME);
@@ -60,9 +60,9 @@ static bool watch_removals(struct keeper *keeper)
 /* The name appears only once the socket listens, so a name that refuses connections is always a dead keeper's. */
 static bool bind_and_rename(struct listener *listener, const char *name)
 {
-	char draft[32];
+	char draft[NAME_MAX + 1];
 	struct sockaddr_un address;
-	snprintf(draft, sizeof draft, DRAFT_PREFIX "%d", getpid());
+	snprintf(draft, sizeof draft, DRAFT_PREFIX "%s", name);
 	unlinkat(listener->folder, draft, 0);
 	if (!address_in_folder(listener->folder, draft, &address) ||
 	    bind(listener->socket.fd, (struct sockaddr *)&address, sizeof address) < 0)
@@ -91,8 +91,8 @@ bool keeper_listen(struct keeper *keeper, int folder, const char *name, struct p
 	struct listener *listener = &keeper->listener;
 	listener->retry.ring = listen_again;
 	listener->folder = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	listener->socket =
-		(struct event_watch){socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), client_knocked};
+	listener->socket = (struct event_watch){socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+						client_connected};
 	return (listener->folder >= 0 && listener->socket.fd >= 0 && watch_removals(keeper) &&
 		events_watch(keeper->events, &listener->socket, EPOLLIN) == 0 && publish(listener, name)) ||
 	       problem_set(problem, "cannot make the sandbox's socket: %m");

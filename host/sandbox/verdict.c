@@ -21,7 +21,7 @@ static struct amount amount_of(uint64_t bytes)
 	return (struct amount){(double)bytes / (double)(1ULL << 10 * power), units[power]};
 }
 
-static struct verdict judge_exit(const struct sandbox_config *config, const struct control_exited *end)
+static struct verdict judge_exit(const struct sandbox_config *config, const struct reply_exit *end)
 {
 	int status = (int)end->wait_status;
 	struct verdict verdict = {WEXITSTATUS(status), "exited"};

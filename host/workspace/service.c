@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
-#include "host/monitor/internal.h"
+#include "host/monitor/monitor.h"
 #include "host/workspace/locks.h"
 #include "host/workspace/nodes.h"
 #include "host/workspace/requests.h"
@@ -109,7 +109,8 @@ static void check_disk(struct event_alarm *alarm)
 static void stop(struct service *service)
 {
 	struct workspaces *self = workspaces_of(service);
-	self->disk_wait = MAX_COMMIT_WAIT + (ktime_t)MIN(self->monitor->config->memory_bytes, 1ULL << 40) * NS_PER_BYTE;
+	self->disk_wait =
+		MAX_COMMIT_WAIT + (ktime_t)MIN(monitor_config(self->monitor)->memory_bytes, 1ULL << 40) * NS_PER_BYTE;
 	if (self->count)
 		events_set_alarm(monitor_events(self->monitor), &self->disk_check, events_now() + DISK_CHECK_INTERVAL);
 }
@@ -175,7 +176,8 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 	struct workspaces *self = workspaces_of(service);
 	self->monitor = monitor;
 	for (size_t i = 0; i < self->count; i++)
-		if (!hides_no_mount(&self->all[i], monitor->config, problem) || !attach(self, &self->all[i], problem))
+		if (!hides_no_mount(&self->all[i], monitor_config(monitor), problem) ||
+		    !attach(self, &self->all[i], problem))
 			return false;
 	return true;
 }
@@ -225,7 +227,7 @@ static void finish(struct service *service)
 		stop_serving(attachment);
 		bool is_lost = was_served && !save(attachment, &problem);
 		if (is_lost) /* The status of a timeout or a signal would pass for an end in good order. */
-			self->monitor->outcome.ending = ENDING_FAILURE;
+			monitor_note_loss(self->monitor);
 		if (is_lost || (was_served && !workspace_check(attachment->session->workspace, &problem))) {
 			/* The outcome has room for one problem, and lost work must not go unsaid. */
 			if (monitor_outcome(self->monitor)->problem.exit_code)

@@ -1,45 +1,44 @@
 /*
- * protocol: what a keeper and its clients say to each other, as lib/message.h messages.
+ * keeper: what a keeper and its clients say to each other, as lib/message.h messages.
  *
- * A client holds a door: a SOCK_SEQPACKET connection, on which the keeper says WELCOME first and ENDED last. Requests
- * go in by the door. Each brings, as its first descriptor, a socket of its own on which it is answered by ANSWER or
- * REFUSAL, so clients need no lock and no answer waits for another.
+ * A client holds a SOCK_SEQPACKET connection to the keeper, on which the keeper says WELCOME first and ENDED last. The
+ * client sends its requests there. Each brings, as its first descriptor, a connection of its own on which it is
+ * answered, so clients need no lock and no answer waits for another. The keeper passes the requests of
+ * control/request.h on to the sentry as they are. It serves those below itself, because they concern what the sentry
+ * is not trusted with, and answers them by ANSWER or REFUSAL.
  *
  * Trust: a client is the sandbox's owner, but may be broken. A malformed request is refused or dropped.
  */
 #pragma once
+#include "control/request.h"
 #include "glovebox/glovebox.h"
 
 #define KEEPER_VERSION 2
 /* The runtime folder that has a socket for each named sandbox. */
 #define KEEPER_FOLDER "sandboxes"
-/* `glovebox KEEPER_COMMAND FD` becomes a keeper, with that descriptor as its first door. */
+/* `glovebox KEEPER_COMMAND FD` becomes a keeper, with that descriptor as its first connection. */
 #define KEEPER_COMMAND "keep"
 
 /* "Strings" is a plain file of strings that each end with a NUL. */
 enum keeper_type {
 	/* From a client, with no socket for an answer. */
-	KEEPER_BEGIN = 1, /* keeper_begin, first on the first door; descriptors: the options as strings, our pidfd */
+	KEEPER_BEGIN =
+		1, /* keeper_begin, first on the first connection; descriptors: the options as strings, our pidfd */
 	KEEPER_DESTROY,
-	KEEPER_SIGNAL, /* keeper_signal, on the socket of a SPAWN */
+	KEEPER_SIGNAL, /* request_signal, on the socket of a SPAWN */
 
 	/* Requests. */
 	KEEPER_INFO,	    /* answer: glovebox_info */
 	KEEPER_SET_TIMEOUT, /* uint64_t milliseconds */
 	KEEPER_NARROW,	    /* descriptor: the rules as strings; none lifts them */
-	KEEPER_ERRAND,	    /* its socket is a stream, which is passed on to the sentry: see control/errand.h */
+	KEEPER_SET_ROOM,    /* uint64_t bytes: see workspace_service_set_room */
 	KEEPER_SPAWN,	    /* keeper_spawn; answer: the pid as a uint32_t. Later comes ENDED */
 
-	/* From the keeper. */
+	/* From the keeper. These numbers stay, so that the welcome of any release is known as one. */
 	KEEPER_WELCOME, /* keeper_welcome; tail: the working folder; descriptor: its pidfd */
 	KEEPER_ANSWER,
 	KEEPER_REFUSAL, /* glovebox_error; also in place of WELCOME */
-	KEEPER_ENDED,	/* keeper_ended; on a door, with a descriptor: the report, if there is one */
-
-	/* Requests again. The numbers above stay, so that the welcome of any release is known as one. */
-	KEEPER_SET_ROOM, /* uint64_t bytes: see workspace_service_set_room */
-
-	KEEPER_FIRST_EXTRA = 256, /* requests that a front end adds */
+	KEEPER_ENDED,	/* keeper_ended; on a connection, with a descriptor: the report, if there is one */
 };
 
 /* Beside the flags of glovebox_create. */
@@ -65,10 +64,6 @@ struct keeper_spawn {
 	uint32_t argument_count, uid, gid;
 	uint8_t names_user; /* otherwise uid, gid and the home are the sandbox's */
 	uint8_t streams[3]; /* enum keeper_stream */
-};
-
-struct keeper_signal {
-	uint32_t signal, whole_group;
 };
 
 struct keeper_ended {

@@ -11,8 +11,7 @@
 #include "lib/log.h"
 #include "net/egress/egress.h"
 #include "runtime/charge.h"
-#include "sentry/container/pod.h"
-#include "sentry/control/control.h"
+#include "sentry/control/container.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
 #include "sentry/task/spawn.h"
@@ -22,9 +21,8 @@
 #define MAX_FILE_DESCRIPTORS 2048
 #define DESCRIPTOR_TABLE_SIZE 4096
 
-static struct world world;
+struct world sandbox_world;
 static unsigned filter_features;
-static int pod_channel = -1;
 
 static const struct {
 	const char *path;
@@ -69,7 +67,7 @@ static void grow_descriptor_table(uint32_t count)
 void boot_machine(void)
 {
 	struct message message;
-	struct control_configure *settings = &world.settings;
+	struct control_configure *settings = &sandbox_world.settings;
 	require(control_receive(&message) && message.header.type == CONTROL_CONFIGURE);
 	cursor_copy(&message.rest, settings, sizeof *settings);
 	require(!message.rest.bad && !message.rest.left && message.fd_count <= 1 &&
@@ -110,7 +108,7 @@ static bool exists(const char *path)
 static void make_directories(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(directories); i++) {
-		if (directories[i].only_with & ~world.settings.flags)
+		if (directories[i].only_with & ~sandbox_world.settings.flags)
 			continue;
 		if (!exists(directories[i].path))
 			check(rootfs_add_directory(directories[i].path, directories[i].mode),
@@ -118,7 +116,8 @@ static void make_directories(void)
 		if (!directories[i].for_user)
 			continue;
 		AUTO_PATH struct path directory = {0};
-		struct attributes owner = {ATTR_UID | ATTR_GID, .uid = world.settings.uid, .gid = world.settings.gid};
+		struct attributes owner = {ATTR_UID | ATTR_GID, .uid = sandbox_world.settings.uid,
+					   .gid = sandbox_world.settings.gid};
 		check(vfs_lookup(NULL, directories[i].path, 0, &directory) ?: vfs_setattr(&directory, &owner),
 		      "give the user a folder");
 	}
@@ -136,11 +135,11 @@ static void mount_kernel_filesystems(void)
 
 static void take_root(struct message *message)
 {
-	require(!world.mounts && message->fd_count <= 1);
-	world.uts = uts_namespace_create(SANDBOX_HOST_NAME);
-	world.pids = world.uts ? pid_namespace_create(world.uts) : NULL;
-	check(world.pids ? rootfs_create(&world.mounts) : -ENOMEM, "make the root");
-	rootfs_set_owners(geteuid(), getegid(), world.settings.uid, world.settings.gid);
+	require(!sandbox_world.mounts && message->fd_count <= 1);
+	sandbox_world.uts = uts_namespace_create(SANDBOX_HOST_NAME);
+	sandbox_world.pids = sandbox_world.uts ? pid_namespace_create(sandbox_world.uts) : NULL;
+	check(sandbox_world.pids ? rootfs_create(&sandbox_world.mounts) : -ENOMEM, "make the root");
+	rootfs_set_owners(geteuid(), getegid(), sandbox_world.settings.uid, sandbox_world.settings.gid);
 	struct control_root body;
 	bool is_default = !message->rest.left;
 	cursor_copy(&message->rest, &body, sizeof body); /* All zeros without --image. */
@@ -159,7 +158,7 @@ static void take_mount(struct message *message)
 	struct control_mount body;
 	char path[PATH_MAX];
 	cursor_copy(&message->rest, &body, sizeof body);
-	require(message_take_text(message, path, sizeof path) && world.mounts && message->fd_count == 1);
+	require(message_take_text(message, path, sizeof path) && sandbox_world.mounts && message->fd_count == 1);
 	int error = rootfs_mount_host(path, message_take_fd(message), body.writable);
 	if (error)
 		boot_fail("--mount: cannot mount on %s: %s", path, strerror(-error));
@@ -172,8 +171,9 @@ static void take_channel(struct message *message)
 	cursor_copy(&message->rest, &body, sizeof body);
 	require(!message->rest.bad && message->fd_count == 1);
 	if (body.kind == CHANNEL_WORKSPACE) {
-		require(world.mounts);
-		check(workspace_attach(message_take_fd(message), message->rest, world.settings.uid, world.settings.gid),
+		require(sandbox_world.mounts);
+		check(workspace_attach(message_take_fd(message), message->rest, sandbox_world.settings.uid,
+				       sandbox_world.settings.gid),
 		      "mount the workspace");
 		return;
 	}
@@ -181,13 +181,16 @@ static void take_channel(struct message *message)
 		host_watch_attach(message_take_fd(message));
 		return;
 	}
-	if (body.kind == CHANNEL_POD) {
-		pod_channel = message_take_fd(message);
-		filter_features |= FILTER_POD | FILTER_MOUNTS | FILTER_WRITABLE_MOUNTS | FILTER_NETWORK;
-		return;
-	}
 	require(body.kind == CHANNEL_NETWORK);
 	check(egress_attach(message_take_fd(message), message->rest.at, message->rest.left), "start the network");
+}
+
+static void seal(void)
+{
+	if (sandbox_world.settings.flags & CONFIGURE_POD)
+		filter_features |= FILTER_POD | FILTER_MOUNTS | FILTER_WRITABLE_MOUNTS | FILTER_NETWORK;
+	check(filter_install(filter_features), "install the sentry's seccomp filter");
+	container_make_zero();
 }
 
 const struct world *boot_world(void)
@@ -200,7 +203,7 @@ const struct world *boot_world(void)
 			take_root(&message);
 			break;
 		case CONTROL_NODE:
-			require(world.mounts);
+			require(sandbox_world.mounts);
 			check(boot_add_node(&message), "make the sandbox's files");
 			break;
 		case CONTROL_MOUNT:
@@ -210,10 +213,9 @@ const struct world *boot_world(void)
 			take_channel(&message);
 			break;
 		default:
-			require(message.header.type == CONTROL_SEAL && !message.fd_count && world.mounts);
-			check(filter_install(filter_features), "install the sentry's seccomp filter");
-			check(pod_channel < 0 ? 0 : pod_attach(pod_channel, &world), "start the pod");
-			return &world;
+			require(message.header.type == CONTROL_SEAL && !message.fd_count && sandbox_world.mounts);
+			seal();
+			return &sandbox_world;
 		}
 	}
 }

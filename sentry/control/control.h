@@ -1,5 +1,5 @@
 /*
- * control: the sentry's side of the control protocol. One fiber reads the socket and serves each request in turn.
+ * control: the sentry's side of the control socket. One fiber reads it, first for the set-up and then for requests.
  *
  * Trust:    the monitor's messages are checked like any other input.
  * Sleeping: all but boot_machine run on a fiber and may sleep.
@@ -23,19 +23,11 @@ struct world {
 	struct uts_namespace *uts;
 };
 
-/* Why a request failed. */
-struct refusal {
-	uint32_t exit_code;
-	uint32_t error; /* a positive errno, or 0 */
-	char line[1024];
-};
-
-/* Sets the line, with exit status 125 and no errno. Returns false. */
-__attribute__((format(printf, 2, 3))) bool refuse(struct refusal *refusal, const char *format, ...);
+/* Set once boot_world has returned. */
+extern struct world sandbox_world;
 
 /* Returns false once the monitor has hung up. Release the message afterwards. */
 MUST_CHECK bool control_receive(struct message *message);
-void control_send(const struct outgoing *message);
 /* The sentry does not exit between these, so that output still on its way is not lost. */
 void control_hold(void);
 void control_release(void);
@@ -56,9 +48,3 @@ enum filter_features {
 };
 /* Returns 0 or a negative errno. */
 MUST_CHECK int filter_install(unsigned features);
-
-/* Each of these serves the request of its name, and returns false after filling in the refusal. */
-typedef bool request_server(const struct world *world, struct message *request, struct refusal *refusal);
-request_server serve_start, serve_signal, serve_stop, serve_put, serve_get, serve_errand, serve_save;
-/* Calls every errand off, and waits until they have ended. */
-void errands_stop(void);

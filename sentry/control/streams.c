@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "control/request.h"
 #include "fs/anon/pipe.h"
 #include "fs/vfs/inode.h"
 #include "runtime/charge.h"
@@ -18,7 +19,7 @@ struct pump {
 	struct host_stream host;
 	struct file *pipe;
 	struct waiter on_pipe; /* passes the pipe's changes on to host.changes, so there is one place to sleep */
-	uint32_t start_id;
+	uint64_t owner;
 	bool is_input, finishing, gathering, is_cut;
 	size_t owed;		/* bytes that may still be passed on */
 	uint64_t taken, passed; /* of the output, in all */
@@ -131,7 +132,7 @@ static void pump_input(void *argument)
 	end_pump(pump);
 }
 
-int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t start_id, struct file **guest_end)
+int stream_open(int host_fd, bool is_input, const struct cred *user, uint64_t owner, struct file **guest_end)
 {
 	struct file *ends[2];
 	struct pump *pump = heap_alloc_raw(sizeof *pump);
@@ -149,7 +150,7 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t st
 	pump->pipe = ends[is_input];
 	pump->pipe->inode->uid = user->uid;
 	pump->pipe->inode->gid = user->gid;
-	pump->start_id = start_id;
+	pump->owner = owner;
 	pump->is_input = is_input;
 	pump->finishing = pump->gathering = pump->is_cut = false;
 	pump->owed = SIZE_MAX;
@@ -167,10 +168,10 @@ int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t st
 	return 0;
 }
 
-void streams_cut(uint32_t start_id)
+void streams_cut(uint64_t owner)
 {
 	list_for_each (pump, &pumps, struct pump, link) {
-		if (pump->start_id != start_id)
+		if (pump->owner != owner)
 			continue;
 		pump->is_cut = true;
 		pump->owed = pipe_unread(pump->pipe);

@@ -7,13 +7,13 @@
 #include "fs/vfs/file.h"
 
 /*
- * Takes host_fd over. Gives the guest's end, which the user may reopen. start_id is that of the START it belongs to.
+ * Takes host_fd over. Gives the guest's end, which the user may reopen. owner is any number that names its process.
  * Returns 0 or a negative errno.
  */
-MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, uint32_t start_id,
+MUST_CHECK int stream_open(int host_fd, bool is_input, const struct cred *user, uint64_t owner,
 			   struct file **guest_end);
 /* Ends a process's streams after what was written so far. Later output is dropped, with no SIGPIPE. Never sleeps. */
-void streams_cut(uint32_t start_id);
+void streams_cut(uint64_t owner);
 /* No guest process is left: each pump ends when it has nothing more to pass on, whoever holds its pipe. */
 void streams_finish(void);
 /* For an output: marks all that the guest has written so far, and tells whether that has been passed on or lost. */

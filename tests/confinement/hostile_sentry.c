@@ -27,6 +27,7 @@
 
 #include "abi/fs.h"
 #include "control/host_watch.h"
+#include "control/request.h"
 #include "lib/util.h"
 #include "sentry/control/control.h"
 
@@ -226,14 +227,14 @@ static void fail_the_call(int signal, siginfo_t *info, void *context)
 	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = -EPERM;
 }
 
-static void answer(uint16_t type, uint32_t id, const void *body, size_t size)
+static void answer(int connection, const void *body, size_t size)
 {
 	struct {
-		struct control_header header;
-		char body[sizeof(struct control_exited)];
-	} packet = {{CONTROL_VERSION, type, id}};
+		struct reply head;
+		char body[sizeof(struct reply_usage)];
+	} packet = {{.size = size}};
 	memcpy(packet.body, body, size);
-	require(write(SENTRY_CONTROL_FD, &packet, sizeof packet.header + size) > 0);
+	require(write(connection, &packet, sizeof packet.head + size) > 0);
 }
 
 static void start(struct message *request)
@@ -258,7 +259,7 @@ static void send_archive(int stream)
 
 static void serve(struct message *message)
 {
-	uint32_t id = message->header.id;
+	int connection = message->header.type >= FIRST_REQUEST ? message_take_fd(message) : -1;
 	struct control_mount mount;
 	struct control_channel channel;
 	switch (message->header.type) {
@@ -277,18 +278,24 @@ static void serve(struct message *message)
 	case CONTROL_SEAL:
 		require(filter_install(FILTER_COMBINATIONS - 1) == 0);
 		break;
-	case CONTROL_START:
+	case REQUEST_SPAWN:
 		start(message);
-		answer(CONTROL_DONE, id, "", 0);
-		answer(CONTROL_EXITED, id, &(struct control_exited){0}, sizeof(struct control_exited));
+		answer(connection, &(uint32_t){2}, sizeof(uint32_t));
+		answer(connection, &(struct reply_exit){0}, sizeof(struct reply_exit));
 		break;
-	case CONTROL_GET:
-		send_archive(message->fds[0]);
+	case REQUEST_REPORT:
+		answer(connection, &(struct reply_usage){0}, sizeof(struct reply_usage));
+		answer(connection, "", 0);
+		break;
+	case REQUEST_COPY_OUT:
+		send_archive(message->fds[1]);
 		/* fall through */
 	default:
-		if (id)
-			answer(CONTROL_DONE, id, "", 0);
+		if (connection >= 0)
+			answer(connection, "", 0);
 	}
+	if (connection >= 0)
+		close(connection);
 }
 
 int main(int argc, char **argv)

@@ -254,8 +254,8 @@ def test_a_sandbox_of_another_release_is_named_with_the_way_to_end_it(make_box, 
         started.append(client)
         while client.poll() is None:
             if select.select([keeper], [], [], 0.05)[0]:
-                with keeper.accept()[0] as door, suppress(ConnectionError):
-                    door.send(welcome)
+                with keeper.accept()[0] as connection, suppress(ConnectionError):
+                    connection.send(welcome)
     message = client.stderr.read()
     assert client.returncode == 125 and "sandbox old was made by another release" in message
     assert f"/proc/{os.getpid()}/exe" in message and f"kill {os.getpid()}" in message
@@ -268,8 +268,8 @@ def test_malformed_requests_leave_the_keeper_whole(make_box, one_box, create, mo
     before = len(os.listdir(descriptors))
     destroy, set_timeout = 2, 5
     dice = random.Random(2)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door, open(os.memfd_create("x"), "w+b", 0) as file:
-        door.connect(sandbox.id)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection, open(os.memfd_create("x"), "w+b", 0) as file:
+        connection.connect(sandbox.id)
         file.write(b"/\0/\0true\0")
         for _ in range(400):
             kind = dice.choice([n for n in (*range(14), 300) if n not in (destroy, set_timeout)])
@@ -278,7 +278,7 @@ def test_malformed_requests_leave_the_keeper_whole(make_box, one_box, create, mo
             with near, far:
                 near.send(body[:40] or b"x")
                 fds = [far.fileno(), *[file.fileno()] * 6][dice.random() < 0.1:dice.randrange(8)]
-                socket.send_fds(door, [struct.pack("HHI", 1, kind, 0)[:dice.choice([3, 8, 8, 8])] + body], fds)
+                socket.send_fds(connection, [struct.pack("HHI", 1, kind, 0)[:dice.choice([3, 8, 8, 8])] + body], fds)
     assert output(sandbox.sh("echo up")) == "up\n"
     deadline = time.monotonic() + 30
     while len(os.listdir(descriptors)) > before:
@@ -290,18 +290,17 @@ def test_requests_wait_in_the_keeper_while_the_sentry_is_stopped(make_box, one_b
     sandbox = create(make_box(one_box.platform, "root"))
     monkeypatch.chdir(sandbox.socket.parent)
     sentry = next(pid for pid in family(sandbox.keeper()) if "sentry" in Path(f"/proc/{pid}/comm").read_text())
-    errand, ask_for_usage = struct.pack("HHI", 1, 7, 0), bytes(20)
+    ask_for_usage = struct.pack("HHI", 1, 52, 0)  # REQUEST_USAGE
     streams = []
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
-        door.connect(sandbox.id)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.connect(sandbox.id)
         os.kill(sentry, signal.SIGSTOP)
         try:
             for _ in range(400):  # More than the control socket holds.
                 near, far = socket.socketpair()
                 streams.append(near)
-                near.send(ask_for_usage)
                 with far:
-                    socket.send_fds(door, [errand], [far.fileno()])
+                    socket.send_fds(connection, [ask_for_usage], [far.fileno()])
             assert len(sandbox.listed()) == 1
         finally:
             os.kill(sentry, signal.SIGCONT)

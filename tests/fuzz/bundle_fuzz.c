@@ -16,9 +16,9 @@ static void check_accepted(const struct container_config *config)
 	const struct process_spec *process = &config->process;
 	FUZZ_CHECK(config->root && *config->root && *process->workdir == '/');
 	FUZZ_CHECK(json_is_string(json_array_get(process->arguments, 0)));
-	FUZZ_CHECK(process->group_count <= POD_MAX_GROUPS && process->spawn.uid != UINT32_MAX);
+	FUZZ_CHECK(process->group_count <= SPAWN_MAX_GROUPS && process->spawn.uid != UINT32_MAX);
 	FUZZ_CHECK(memchr(config->create.host_name, 0, POD_NAME_BYTES));
-	for (int resource = 0; resource < POD_RLIMITS; resource++)
+	for (int resource = 0; resource < SPAWN_RLIMITS; resource++)
 		FUZZ_CHECK(process->spawn.rlimits[resource].soft <= process->spawn.rlimits[resource].hard);
 	for (size_t i = 0; i < config->mount_count; i++) {
 		const struct mount_spec *mount = &config->mounts[i];

@@ -48,7 +48,10 @@ static char out[PATH_MAX];
 static struct sentry {
 	int fds[MAX_FDS], death;
 	unsigned fd_count, silent_turns;
-	uint32_t asked, answered, last_started;
+	struct pending_request {
+		unsigned type, connection; /* its place in fds */
+	} requests[MAX_FDS];
+	unsigned asked, answered, started[2];
 	bool hangs;
 } sentry;
 
@@ -73,17 +76,34 @@ bool __wrap_launch_sentry(struct launch *launch, struct problem *problem)
 static void hear_requests(void)
 {
 	for (struct message request; message_receive(sentry.fds[CONTROL], &request, CONTROL_MAX_FDS) == 0;) {
-		sentry.asked = MAX(sentry.asked, request.header.id);
-		if (request.header.type == CONTROL_START)
-			sentry.last_started = request.header.id;
+		if (request.header.type >= FIRST_REQUEST && sentry.fd_count < MAX_FDS)
+			sentry.requests[sentry.asked++] =
+				(struct pending_request){request.header.type, sentry.fd_count};
+		if (request.header.type == REQUEST_SPAWN && sentry.fd_count < MAX_FDS) {
+			sentry.started[1] = sentry.started[0];
+			sentry.started[0] = sentry.fd_count;
+		}
 		for (int fd; (fd = message_take_fd(&request)) >= 0;)
 			keep_fd(fd);
 	}
 }
 
-static void say(uint16_t type, uint32_t id, const struct wire_bytes *body)
+static void reply(unsigned connection, struct reply head, const struct wire_bytes *body)
 {
-	(void)!message_send(sentry.fds[CONTROL], &(struct outgoing){type, id, body->bytes, .body_size = body->size});
+	struct wire_bytes bytes = {0};
+	head.size = body->size;
+	wire_append(&bytes, &head, sizeof head);
+	wire_append(&bytes, body->bytes, body->size);
+	wire_write(sentry.fds[connection], &bytes);
+}
+
+/* As a working sentry would. */
+static void grant(struct pending_request request)
+{
+	if (request.type == REQUEST_REPORT)
+		reply(request.connection, (struct reply){0}, &(struct wire_bytes){sizeof(struct reply_usage)});
+	reply(request.connection, (struct reply){0},
+	      &(struct wire_bytes){request.type == REQUEST_SPAWN ? sizeof(uint32_t) : 0});
 }
 
 static void close_all(void)
@@ -100,21 +120,27 @@ static void take_step(void)
 	switch (step & 15) {
 	case 0 ... 3:
 		if (sentry.answered != sentry.asked)
-			say(CONTROL_DONE, ++sentry.answered, &bytes);
+			grant(sentry.requests[sentry.answered++]);
 		break;
 	case 4:
-		wire_append(&bytes, &(struct control_exited){wire_take_number(&input)}, sizeof(struct control_exited));
-		say(CONTROL_EXITED, sentry.last_started - detail / 8, &bytes);
+		wire_append(&bytes, &(struct reply_exit){wire_take_number(&input)}, sizeof(struct reply_exit));
+		reply(sentry.started[detail / 8], (struct reply){0}, &bytes);
 		break;
-	case 5:
-		wire_append(&bytes, &(struct control_failed){125 + detail % 4, wire_take_number(&input)},
-			    sizeof(struct control_failed));
+	case 5: {
+		struct reply head = {wire_take_number(&input), detail};
 		wire_take_raw(&bytes, &input);
-		say(CONTROL_FAILED, ++sentry.answered, &bytes);
+		if (sentry.answered != sentry.asked)
+			reply(sentry.requests[sentry.answered++].connection, head, &bytes);
 		break;
+	}
 	case 6:
 		wire_take_raw(&bytes, &input);
-		say(CONTROL_DONE + detail, sentry.answered + wire_take_number(&input), &bytes);
+		if (detail < 4)
+			(void)!message_send(sentry.fds[CONTROL],
+					    &(struct outgoing){CONTROL_FAILED + detail / 3, 0, bytes.bytes,
+							       .body_size = bytes.size});
+		else if (sentry.asked)
+			reply(sentry.requests[sentry.asked - 1].connection, (struct reply){0}, &bytes);
 		break;
 	case 7 ... 8:
 		wire_take_raw(&bytes, &input);
@@ -224,7 +250,7 @@ static void run_processes(struct monitor *monitor, uint8_t plan, const int files
 		.environment = (const char *[]){NULL},
 		.workdir = "/",
 		.streams = {files[0], files[1], files[1]},
-		.flags = plan & 4 ? START_ENDS_STREAMS : 0,
+		.flags = plan & 4 ? SPAWN_ENDS_STREAMS : 0,
 	};
 	if (plan & 1 && !monitor_put(monitor, "/work", &(struct put_item){"a", NULL, "text", 4}, 1))
 		return;

@@ -2,7 +2,7 @@
  * A sentry boots and serves requests, while the input plays its monitor on every socket and pipe. The input's second
  * half is what its guests do. The sentry must give its memory back, and exit once the monitor has hung up.
  *
- * Covers: sentry/control sentry/container sentry/tty/console.c net/egress
+ * Covers: sentry/control sentry/tty/console.c net/egress
  * Options: -max_len=768 -len_control=0 -entropic=0
  */
 #include <fcntl.h>
@@ -14,7 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/errand.h"
 #include "control/pod.h"
 #include "lib/util.h"
 #include "runtime/charge.h"
@@ -36,9 +35,9 @@ static char root[PATH_MAX];
 static int placeholder;
 
 static struct monitor {
-	int control, channel, pod, connections[2], fds[MAX_FDS];
+	int control, channel, owners[2], fds[MAX_FDS];
 	unsigned fd_count;
-	uint32_t asked;
+	bool is_pod;
 	const struct world *world;
 	bool left_lasting_state; /* which the teardown cannot tell from a leak */
 } monitor;
@@ -71,7 +70,7 @@ static void send_on(int socket, uint16_t type, uint32_t id, const struct wire_by
 
 static void send_message(uint16_t type, const struct wire_bytes *body, const struct handed *handed)
 {
-	send_on(monitor.control, type, type > CONTROL_SEAL ? ++monitor.asked : 0, body, handed);
+	send_on(monitor.control, type, 0, body, handed);
 }
 
 /* Returns our end. The oldest is closed to make room. */
@@ -108,7 +107,7 @@ static void configure(uint8_t plan)
 		.max_tasks = 8,
 		.cpus = 2,
 		.max_descriptors = 32,
-		.flags = plan & 1 ? CONFIGURE_TRACE : 0,
+		.flags = (plan & 1 ? CONFIGURE_TRACE : 0) | (monitor.is_pod ? CONFIGURE_POD : 0),
 	};
 	settings.uid = settings.gid = plan & 2 ? 1000 : 0;
 	struct wire_bytes body = {0};
@@ -172,10 +171,15 @@ static void start_process(uint8_t how)
 {
 	struct wire_bytes bytes = {0};
 	struct handed handed = {0};
+	hand_socket(&handed, SOCK_SEQPACKET);
 	uint32_t size = hand_strings(&handed, how & 1);
 	uint8_t kinds = cursor_u8(&input);
-	struct control_start body = {how & 2 ? 1000 : 0, 0, 1, 1, size, {kinds & 3, kinds >> 2 & 3, kinds >> 4 & 3},
-				     kinds >> 6};
+	struct request_spawn body = {.uid = how & 2 ? 1000 : 0,
+				     .argument_count = 1,
+				     .variable_count = 1,
+				     .string_bytes = size,
+				     .streams = {kinds & 3, kinds >> 2 & 3, kinds >> 4 & 3},
+				     .flags = kinds >> 6 | (how & 12)};
 	for (int i = 0; i < 3; i++)
 		if (body.streams[i] == STREAM_RELAYED)
 			hand_socket(&handed, i ? SOCK_STREAM : SOCK_SEQPACKET);
@@ -184,45 +188,50 @@ static void start_process(uint8_t how)
 	if (how == 15)
 		cursor_copy(&input, &body, sizeof body);
 	wire_append(&bytes, &body, sizeof body);
-	send_message(CONTROL_START, &bytes, &handed);
+	send_message(REQUEST_SPAWN, &bytes, &handed);
 }
 
-static void start_errand(uint8_t kind)
+static void start_file_request(uint8_t kind)
 {
-	struct wire_bytes texts = {0}, bytes = {0};
-	struct errand_request request = {kind, wire_take_number(&input)};
-	uint8_t how = cursor_u8(&input);
-	for (size_t i = 0, before = 0; i < ARRAY_SIZE(request.lengths); i++, before = texts.size) {
-		if ((how ^ 2) >> i & 1)
-			wire_take_path(&texts, &input);
-		request.lengths[i] = how >= 248 ? wire_take_number(&input) : texts.size - before;
-	}
+	struct wire_bytes body = {0};
 	struct handed handed = {0};
-	wire_append(&bytes, &request, sizeof request);
-	wire_append(&bytes, texts.bytes, texts.size);
-	wire_write(hand_socket(&handed, SOCK_STREAM), &bytes);
-	send_message(CONTROL_ERRAND, &(struct wire_bytes){0}, &handed);
+	wire_append(&body, &(struct request_file){wire_take_number(&input)}, sizeof(struct request_file));
+	uint8_t how = cursor_u8(&input);
+	for (int i = 0; i < 3; i++) {
+		if ((how ^ 2) >> i & 1)
+			wire_take_path(&body, &input);
+		wire_append(&body, "", how < 248 || cursor_u8(&input) & 1);
+	}
+	hand_socket(&handed, SOCK_STREAM);
+	send_message(REQUEST_USAGE + kind, &body, &handed);
 }
 
 static void start_transfer(uint8_t how)
 {
-	static const uint16_t types[] = {CONTROL_PUT, CONTROL_GET, CONTROL_SAVE};
+	static const uint16_t types[] = {REQUEST_COPY_IN, REQUEST_COPY_OUT, REQUEST_SAVE};
 	struct wire_bytes path = {0};
 	struct handed handed = {0};
-	if (types[how % 3] != CONTROL_SAVE)
+	if (types[how % 3] != REQUEST_SAVE)
 		wire_take_path(&path, &input);
+	hand_socket(&handed, SOCK_SEQPACKET);
 	hand_socket(&handed, SOCK_STREAM);
 	send_message(types[how % 3], &path, &handed);
 }
 
 static void send_other_request(uint8_t how)
 {
-	static const uint16_t types[] = {CONTROL_SIGNAL, CONTROL_SIGNAL, CONTROL_STOP, CONTROL_USAGE};
+	static const uint16_t types[] = {REQUEST_PROCESSES, REQUEST_KILL, REQUEST_STOP, REQUEST_REPORT};
 	struct wire_bytes body = {0};
 	struct handed handed = {0};
 	for (int i = 0; i < 3; i++)
 		wire_append(&body, &(uint32_t){wire_take_number(&input)}, sizeof(uint32_t));
+	if (how < 4) { /* A signal, if that is the connection of a process. */
+		body.size = sizeof(struct request_signal);
+		wire_write(*recent_fd(how), &body);
+		return;
+	}
 	if (how < 12) {
+		hand_socket(&handed, SOCK_SEQPACKET);
 		send_message(types[how % 4], &body, &handed);
 		return;
 	}
@@ -251,57 +260,65 @@ static void send_network_message(bool with_socket)
 		close(handed.fds[0]);
 }
 
-static void open_pod(void)
-{
-	struct wire_bytes body = {0};
-	struct handed handed = {0};
-	wire_append(&body, &(struct control_channel){CHANNEL_POD}, sizeof(struct control_channel));
-	monitor.pod = open_pair(&handed);
-	send_message(CONTROL_CHANNEL, &body, &handed);
-	monitor.left_lasting_state = true;
-}
-
 static void take_pod_spawn(struct wire_bytes *bytes, struct handed *handed)
 {
 	uint8_t how = cursor_u8(&input);
-	struct pod_spawn body = {monitor.fd_count, .argument_count = 1, .variable_count = 1, .terminal = how & 1};
+	struct request_spawn body = {monitor.fd_count, .argument_count = 1, .variable_count = 1,
+				     .flags = SPAWN_AS_RUNC};
+	memset(body.streams, how & 1 ? STREAM_TERMINAL : STREAM_RELAYED, sizeof body.streams);
 	body.effective = body.permitted = body.bounding = how & 2 ? 0 : UINT32_MAX;
 	body.string_bytes = hand_strings(handed, how & 4);
-	for (int i = 0; i < (body.terminal ? 1 : 3); i++)
+	for (int i = 0; i < (how & 1 ? 1 : 3); i++)
 		hand_socket(handed, i ? SOCK_STREAM : SOCK_SEQPACKET);
 	wire_append(bytes, &body, sizeof body);
 }
 
-static void send_pod_request(uint16_t type)
+static void send_pod_request(uint8_t choice)
 {
+	static const uint16_t types[16] = {0,
+					   0,
+					   REQUEST_CREATE,
+					   REQUEST_MOUNT,
+					   REQUEST_SYSCTL,
+					   REQUEST_SPAWN,
+					   REQUEST_SECCOMP,
+					   REQUEST_LINK,
+					   REQUEST_START,
+					   REQUEST_KILL,
+					   REQUEST_PAUSE,
+					   REQUEST_RESUME,
+					   REQUEST_UPDATE,
+					   REQUEST_STATS,
+					   REQUEST_PROCESSES,
+					   REQUEST_MEMORY_KILLS};
 	struct wire_bytes body = {0};
 	struct handed handed = {0};
+	uint16_t type = types[choice];
 	uint8_t how = cursor_u8(&input);
-	int *connection = &monitor.connections[how & 1];
-	if (type <= POD_CONNECTION) {
-		close(*connection);
-		*connection = open_pair(&handed);
-		send_on(monitor.pod, POD_CONNECTION, 0, &body, &handed);
-		return;
+	int *owner = &monitor.owners[how & 1];
+	if (!type || type == REQUEST_CREATE) {
+		close(*owner);
+		*owner = type ? open_pair(&handed) : -1;
+	} else {
+		hand_socket(&handed, SOCK_SEQPACKET);
 	}
-	if (type == POD_SPAWN) {
+	if (type == REQUEST_SPAWN) {
 		take_pod_spawn(&body, &handed);
-	} else if (type == POD_MOUNT || type == POD_SYSCTL) {
+	} else if (type == REQUEST_MOUNT || type == REQUEST_SYSCTL) {
 		wire_append(&body, &(struct pod_mount){cursor_u8(&input) % 10, MS_RDONLY},
-			    type == POD_MOUNT ? sizeof(struct pod_mount) : 0);
+			    type == REQUEST_MOUNT ? sizeof(struct pod_mount) : 0);
 		wire_take_path(&body, &input);
 	} else {
-		body.size = type == POD_CREATE ? sizeof(struct pod_create) : sizeof(struct pod_limits);
+		body.size = type == REQUEST_CREATE ? sizeof(struct pod_create) : sizeof(struct pod_limits);
 	}
 	/* Nothing may make a host folder writable, or one input would change the next. */
-	for (int changes = type == POD_MOUNT ? 0 : how >> 6; changes; changes--) {
+	for (int changes = type == REQUEST_MOUNT ? 0 : how >> 6; changes; changes--) {
 		uint8_t place = cursor_u8(&input);
 		body.bytes[place] = cursor_u8(&input);
 	}
-	if (type == POD_CREATE || type == POD_MOUNT)
+	if (type == REQUEST_CREATE || type == REQUEST_MOUNT)
 		handed.fds[handed.count++] = open(root, O_PATH);
-	wire_drain(*connection);
-	send_on(*connection, type, 1 + (how >> 1 & 1), &body, &handed);
+	send_on(monitor.control, type, 1 + (how >> 1 & 1), &body, &handed);
 }
 
 static void end_stream(int *fd, bool only_writing)
@@ -319,7 +336,7 @@ static void take_step(void)
 	struct wire_bytes bytes = {0};
 	uint8_t step = cursor_u8(&input), detail = step >> 4;
 	int *fd = recent_fd(detail % 4);
-	if (monitor.pod >= 0 && (step & 15) < 6) {
+	if (monitor.is_pod && (step & 15) < 6) {
 		send_pod_request(detail);
 		return;
 	}
@@ -328,7 +345,7 @@ static void take_step(void)
 		start_process(detail);
 		break;
 	case 1 ... 3:
-		start_errand(detail);
+		start_file_request(detail);
 		break;
 	case 4:
 		start_transfer(detail);
@@ -377,11 +394,12 @@ static void wind_down(void)
 	charge_set_limit(2 * GUEST_MEMORY_LIMIT);
 	for (unsigned i = 0; i < MAX_FDS; i++)
 		end_stream(recent_fd(i), false);
-	end_stream(&monitor.connections[0], false);
-	end_stream(&monitor.connections[1], false);
-	end_stream(&monitor.pod, false);
+	end_stream(&monitor.owners[0], false);
+	end_stream(&monitor.owners[1], false);
 	settle();
-	send_message(CONTROL_STOP, &(struct wire_bytes){sizeof(struct control_stop)}, &(struct handed){0});
+	struct handed handed = {0};
+	close(open_pair(&handed));
+	send_message(REQUEST_STOP, &(struct wire_bytes){sizeof(struct request_stop)}, &handed);
 	settle();
 	close(monitor.channel);
 	monitor.channel = -1;
@@ -398,12 +416,11 @@ static void wind_down(void)
 static void direct(void *unused)
 {
 	uint8_t plan = cursor_u8(&input);
+	monitor.is_pod = monitor.left_lasting_state = plan >> 3 == 2;
 	configure(plan);
 	for (int count = plan & 8 ? plan >> 4 & 3 : 0; count; count--)
 		add_node_or_mount();
 	open_network(plan);
-	if (plan >> 3 == 2)
-		open_pod();
 	send_message(CONTROL_SEAL, &(struct wire_bytes){0}, &(struct handed){0});
 	boot_machine();
 	FUZZ_CHECK(fiber_start(control_serve, NULL));
@@ -443,7 +460,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends) == 0);
 	dup2(ends[1], SENTRY_CONTROL_FD);
 	close(ends[1]);
-	monitor = (struct monitor){.control = ends[0], .pod = -1, .connections = {-1, -1}};
+	monitor = (struct monitor){.control = ends[0], .owners = {-1, -1}};
 	input = cursor_over(data, size / 2);
 	steps_begin(data + size / 2, size - size / 2, NULL, 0);
 	machine_run(direct, steps_take);

@@ -9,28 +9,28 @@
 #include "host/client/internal.h"
 #include "tests/library/support.h"
 
-static int take_entry_from(struct errand_reply head, const void *body, size_t size, struct glovebox_entry *entry)
+static int take_entry_from(struct reply head, const void *body, size_t size, struct glovebox_entry *entry)
 {
 	int ends[2];
 	ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
 	ASSERT(write(ends[1], &head, sizeof head) == sizeof head && write(ends[1], body, size) == size);
 	close(ends[1]);
-	AUTO_ERRAND struct errand errand = {ends[0], "list", "/folder"};
-	return errand_take_entry(&errand, entry, &error);
+	AUTO_REQUEST struct request request = {ends[0], "list", "/folder"};
+	return request_take_entry(&request, entry, &error);
 }
 
 TEST(replies_that_are_malformed_are_errors)
 {
 	struct glovebox_entry entry;
 	struct {
-		struct errand_entry body;
+		struct reply_entry body;
 		char strings[16];
 	} escape = {.strings = "../x\0a\0b\0"};
-	EXPECT_EQ(take_entry_from((struct errand_reply){0, sizeof escape}, &escape, sizeof escape, &entry), -EPROTO);
-	EXPECT_EQ(take_entry_from((struct errand_reply){0, UINT32_MAX}, "", 0, &entry), -EPROTO);
-	EXPECT_EQ(take_entry_from((struct errand_reply){UINT32_MAX}, "", 0, &entry), -EPROTO);
-	EXPECT_EQ(take_entry_from((struct errand_reply){0, sizeof escape}, &escape, 3, &entry), -ESHUTDOWN);
-	EXPECT_EQ(take_entry_from((struct errand_reply){EIO, 5}, "\033[2J\n", 5, &entry), -EIO);
+	EXPECT_EQ(take_entry_from((struct reply){.size = sizeof escape}, &escape, sizeof escape, &entry), -EPROTO);
+	EXPECT_EQ(take_entry_from((struct reply){.size = UINT32_MAX}, "", 0, &entry), -EPROTO);
+	EXPECT_EQ(take_entry_from((struct reply){UINT16_MAX}, "", 0, &entry), -EPROTO);
+	EXPECT_EQ(take_entry_from((struct reply){.size = sizeof escape}, &escape, 3, &entry), -ESHUTDOWN);
+	EXPECT_EQ(take_entry_from((struct reply){EIO, .size = 5}, "\033[2J\n", 5, &entry), -EIO);
 	EXPECT_STREQ(error.message, "\\x1b[2J\\x0a");
 }
 
@@ -41,9 +41,9 @@ TEST(replies_of_any_bytes_give_an_error_or_whole_strings)
 		char bytes[6000] = "";
 		struct glovebox_entry entry;
 		size_t size = 1 + rand_r(&seed) % (sizeof bytes - 1), gap = 1 + rand_r(&seed) % 400;
-		for (size_t i = sizeof(struct errand_entry); i < size; i++)
+		for (size_t i = sizeof(struct reply_entry); i < size; i++)
 			bytes[i] = rand_r(&seed) % gap ? 'x' : '\0';
-		int result = take_entry_from((struct errand_reply){0, size}, bytes, size, &entry);
+		int result = take_entry_from((struct reply){.size = size}, bytes, size, &entry);
 		accepted += !result;
 		ASSERT(result == -EPROTO || (!result && strlen(entry.name) < sizeof entry.name &&
 					     strlen(entry.target) < sizeof entry.target));

@@ -44,7 +44,7 @@ TEST(message_with_unwanted_descriptors_is_refused_and_leaks_none)
 	connect_ends();
 	int next = lowest_free_descriptor();
 	for (unsigned wanted = 0; wanted < 2; wanted++) {
-		ASSERT_EQ(message_send(ends[0], &(struct outgoing){CONTROL_DONE, .fds = ends, .fd_count = 2}), 0);
+		ASSERT_EQ(message_send(ends[0], &(struct outgoing){CONTROL_SEAL, .fds = ends, .fd_count = 2}), 0);
 		EXPECT_EQ(message_receive(ends[1], &message, wanted), -EPROTO);
 		EXPECT_EQ(lowest_free_descriptor(), next);
 	}

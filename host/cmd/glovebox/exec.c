@@ -6,7 +6,7 @@
 
 #include "host/base/command_line.h"
 #include "host/base/descriptor.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/cmd/glovebox/forward.h"
 #include "host/sandbox/environment.h"

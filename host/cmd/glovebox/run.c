@@ -41,7 +41,7 @@ static const struct guest_process *start_guest(struct run *run)
 		.environment = (const char *const *)options->environment.all,
 		.workdir = options->workdir,
 		.user = options->sandbox.user,
-		.flags = options->image ? START_JOINS_GROUPS : 0,
+		.flags = options->image ? SPAWN_JOINS_GROUPS : 0,
 		.terminal_streams = run->terminal.streams,
 		.terminal_channel = run->terminal.channel,
 	};

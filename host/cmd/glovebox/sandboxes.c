@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "host/base/sibling.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/glovebox/commands.h"
 #include "host/workspace/workspace.h"
 #include "lib/log.h"

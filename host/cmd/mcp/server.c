@@ -14,7 +14,7 @@
 
 #include "host/base/json.h"
 #include "host/base/sibling.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/mcp/rpc.h"
 #include "host/sandbox/options.h"
 #include "lib/log.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "host/base/json.h"
-#include "host/client/internal.h"
+#include "host/client/client.h"
 
 #define MAX_TIMEOUT_S 86400
 #define MAX_WAITED 5

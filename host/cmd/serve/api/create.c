@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/serve/api/routes.h"
 #include "host/cmd/serve/api/turns.h"
 #include "host/cmd/serve/api/volumes.h"

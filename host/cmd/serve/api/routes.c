@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/serve/http/wire.h"
 #include "host/cmd/serve/state/hosted.h"
 #include "host/cmd/serve/state/settings.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/client/internal.h"
+#include "host/client/client.h"
 #include "host/cmd/serve/state/settings.h"
 #include "host/cmd/serve/state/storage.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fs/vfs/vfs.h"
-#include "sentry/container/internal.h"
+#include "sentry/control/container.h"
 
 enum { VALUE_BYTES = 128 };
 

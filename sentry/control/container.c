@@ -3,7 +3,8 @@
 
 #include "fs/vfs/mount.h"
 #include "runtime/charge.h"
-#include "sentry/container/internal.h"
+#include "runtime/clock.h"
+#include "sentry/control/request.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/seccomp.h"
 
@@ -11,10 +12,20 @@
 #define SHORTEST_CPU_PERIOD_US 1000
 #define LONGEST_CPU_TIME_US (1UL << 40)
 
-static struct list containers = LIST_INIT(containers);
+static struct list containers = LIST_INIT(containers); /* those of a pod */
+static struct container zero;
+
+void container_make_zero(void)
+{
+	zero = (struct container){
+		.refs = 1, .mounts = sandbox_world.mounts, .uts = sandbox_world.uts, .pids = sandbox_world.pids};
+	list_init(&zero.spawned);
+}
 
 struct container *container_find(uint32_t id)
 {
+	if (!id)
+		return &zero;
 	list_for_each (container, &containers, struct container, link)
 		if (container->id == id)
 			return container;
@@ -53,7 +64,7 @@ void container_put(struct container *container)
 /* The sandbox may hold what its containers may, and the kernel's objects for them. */
 static void fit_sandbox_limit(void)
 {
-	uint64_t sum = 0, most = pod_world->settings.memory_bytes;
+	uint64_t sum = 0, most = sandbox_world.settings.memory_bytes;
 	list_for_each (container, &containers, struct container, link)
 		sum += container->is_placeholder ? 0 : MIN(container->limits.memory_bytes, most);
 	if (sum)
@@ -79,7 +90,8 @@ void container_set_limits(struct container *container, const struct pod_limits *
 
 static int join_namespaces(struct container *container, const struct pod_create *settings)
 {
-	struct container *names = container_find(settings->names_of), *pids = container_find(settings->pids_of);
+	struct container *names = settings->names_of ? container_find(settings->names_of) : NULL;
+	struct container *pids = settings->pids_of ? container_find(settings->pids_of) : NULL;
 	if ((settings->names_of && !names) || (settings->pids_of && !(pids && pids->first)))
 		return -ESRCH;
 	container->uts = names ? uts_namespace_get(names->uts) : uts_namespace_create(settings->host_name);
@@ -89,17 +101,16 @@ static int join_namespaces(struct container *container, const struct pod_create 
 		memcpy(container->uts->domain_name, settings->domain_name, UTS_NAME_BYTES);
 	if (pids)
 		container->pids_owner = container_get(pids->pids_owner ?: pids);
-	container->pids = pids ? pids->pids : pid_namespace_claim(pod_world->uts);
+	container->pids = pids ? pids->pids : pid_namespace_claim(sandbox_world.uts);
 	return container->pids ? 0 : -ENOMEM;
 }
 
-struct container *container_make(uint32_t id, const struct pod_create *settings, int root_fd, struct refusal *refusal)
+int container_make(uint32_t id, const struct pod_create *settings, int root_fd, struct container **made)
 {
 	struct container *container = heap_alloc(sizeof *container);
 	if (!container) {
 		close(root_fd);
-		refuse(refusal, "the pod has no memory left for another container");
-		return NULL;
+		return -ENOMEM;
 	}
 	*container = (struct container){
 		.refs = 1,
@@ -110,7 +121,7 @@ struct container *container_make(uint32_t id, const struct pod_create *settings,
 		.cgroup = cgroup_create(),
 		.limits = {POD_NO_LIMIT, POD_NO_LIMIT, POD_NO_LIMIT, DEFAULT_CPU_PERIOD_US, POD_OOM_PROCESS},
 	};
-	list_init(&container->guests);
+	list_init(&container->spawned);
 	mutex_init(&container->asking);
 	waitq_init(&container->answers);
 	int error = root_create(container, root_fd)
@@ -119,13 +130,12 @@ struct container *container_make(uint32_t id, const struct pod_create *settings,
 	if (error) {
 		mount_namespace_put(container->mounts);
 		container_put(container);
-		refuse(refusal, "cannot make the container: %s",
-		       error == -ESRCH ? "the one whose namespaces it shares is not running" : strerror(-error));
-		return NULL;
+		return error;
 	}
 	list_append(&containers, &container->link);
 	container_set_limits(container, &settings->limits);
-	return container;
+	*made = container;
+	return 0;
 }
 
 /* Until now any signal could end it, as it ends a container that runc has only created. */
@@ -136,9 +146,15 @@ void container_release_first(struct container *container)
 	cgroup_apply_holds(container->cgroup);
 }
 
+/* Pid 1 of container 0 is the sentry's own, and runs no program. */
+static pid_t last_pid_before(const struct container *container)
+{
+	return container == &zero;
+}
+
 static struct process *next_member(struct container *container, pid_t after)
 {
-	struct process *process = process_next(container->pids, after);
+	struct process *process = process_next(container->pids, MAX(after, last_pid_before(container)));
 	while (process && process->leader->cgroup != container->cgroup)
 		process = process_next(container->pids, process->pid);
 	return process;
@@ -160,7 +176,8 @@ static struct process *kill_remains(struct container *container)
 {
 	struct process *running = NULL;
 	struct pid_namespace *pids = container->pids;
-	for (struct process *process = process_next(pids, 0); process; process = process_next(pids, process->pid)) {
+	for (struct process *process = process_next(pids, last_pid_before(container)); process;
+	     process = process_next(pids, process->pid)) {
 		if (process->state == LIFE_RUNNING &&
 		    (!container->pids_owner || process->leader->cgroup == container->cgroup)) {
 			process_kill(process, SIGKILL);
@@ -170,6 +187,19 @@ static struct process *kill_remains(struct container *container)
 	return running;
 }
 
+/* Requests are cancelled first, so that a program that is still being loaded does not start. */
+void container_kill_all(struct container *container, ktime_t deadline)
+{
+	requests_cancel(container, 0);
+	for (struct process *dying; (dying = kill_remains(container)) && clock_monotonic() < deadline;) {
+		process_get(dying);
+		while (dying->state == LIFE_RUNNING && clock_monotonic() < deadline)
+			(void)!waitq_sleep(&dying->events, WAKE_ANY, deadline);
+		process_put(dying);
+	}
+	requests_cancel(container, deadline);
+}
+
 void container_end(struct container *container)
 {
 	if (container->has_ended)
@@ -177,12 +207,7 @@ void container_end(struct container *container)
 	container->has_ended = true;
 	list_remove(&container->link);
 	waitq_wake(&container->answers, WAKE_ANY);
-	for (struct process *dying; (dying = kill_remains(container));) {
-		process_get(dying);
-		while (dying->state == LIFE_RUNNING)
-			waitq_park(&dying->events);
-		process_put(dying);
-	}
+	container_kill_all(container, NO_DEADLINE);
 	container->cgroup->unstarted = NULL;
 	cgroup_limit_cpu(container->cgroup, 0, 0);
 	waitq_wake(&container->cgroup->memory_events, WAKE_ANY);
@@ -230,9 +255,9 @@ void container_measure(struct container *container, struct pod_stats *stats)
 
 static uint32_t proxy_of(struct container *container, const struct process *process)
 {
-	list_for_each (guest, &container->guests, struct guest, link)
-		if (guest->process == process)
-			return guest->proxy;
+	list_for_each (spawned, &container->spawned, struct spawned, link)
+		if (spawned->process == process)
+			return spawned->proxy;
 	return 0;
 }
 

@@ -1,6 +1,6 @@
-/* Errands that make, move and remove names, and the reading of directories. */
+/* Requests that make, move and remove names, and the reading of directories. */
 #include "runtime/charge.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
 struct name_sink {
 	struct dir_sink sink;
@@ -44,19 +44,19 @@ int make_parents(char *path)
 	return error;
 }
 
-int run_make_directory(struct errand *errand)
+int serve_make_directory(struct request *request)
 {
 	AUTO_PATH struct path existing = {0};
-	int error = make_parents(errand->path) ?: vfs_mkdir(NULL, errand->path, 0777);
+	int error = make_parents(request->path) ?: vfs_mkdir(NULL, request->path, 0777);
 	uint8_t made = !error;
-	if (error == -EEXIST && vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &existing) == 0)
+	if (error == -EEXIST && vfs_lookup(NULL, request->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &existing) == 0)
 		error = 0;
-	return error ?: errand_reply(errand, &made, sizeof made);
+	return error ?: request_reply(request, &made, sizeof made);
 }
 
-int run_rename(struct errand *errand)
+int serve_rename(struct request *request)
 {
-	return vfs_rename(NULL, errand->path, NULL, errand->second_path, 0) ?: errand_reply(errand, NULL, 0);
+	return vfs_rename(NULL, request->path, NULL, request->second_path, 0);
 }
 
 /* A directory that is being emptied. The guest chooses how deep these go, so they are on the heap. */
@@ -121,16 +121,16 @@ static int remove_next(struct level **top)
 	return result == -ENOENT ? 0 : result; /* The guest was quicker. */
 }
 
-int run_remove(struct errand *errand)
+int serve_remove(struct request *request)
 {
 	/* With a final slash, a link would be followed. */
-	for (size_t end = strlen(errand->path); end > 1 && errand->path[end - 1] == '/';)
-		errand->path[--end] = '\0';
+	for (size_t end = strlen(request->path); end > 1 && request->path[end - 1] == '/';)
+		request->path[--end] = '\0';
 	struct level *top = NULL;
-	int error = remove_or_descend(&top, errand->path);
+	int error = remove_or_descend(&top, request->path);
 	while (!error && top)
-		error = errand_goes_on(errand) ? remove_next(&top) : -ECANCELED;
+		error = request_goes_on(request) ? remove_next(&top) : -ECANCELED;
 	while (top)
 		ascend(&top);
-	return error ?: errand_reply(errand, NULL, 0);
+	return error;
 }

@@ -1,6 +1,6 @@
-/* Errands that describe and read files. */
+/* Requests that describe and read files. */
 #include "runtime/charge.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
 static uint32_t mode_behind_link(const struct path *start, const char *name)
 {
@@ -9,14 +9,14 @@ static uint32_t mode_behind_link(const struct path *start, const char *name)
 }
 
 /* start and name are how path was found. */
-static int describe(struct errand *errand, const struct path *start, const char *name, const struct path *path)
+static int describe(struct request *request, const struct path *start, const char *name, const struct path *path)
 {
 	struct stat status;
 	AUTO_TEXT struct text target = {0};
 	int error = vfs_stat(path, &status);
 	if (error)
 		return error;
-	struct errand_entry entry = {
+	struct reply_entry entry = {
 		.bytes = status.st_size,
 		.mtime = status.st_mtim.tv_sec,
 		.mtime_ns = status.st_mtim.tv_nsec,
@@ -27,35 +27,35 @@ static int describe(struct errand *errand, const struct path *start, const char 
 	if (S_ISLNK(status.st_mode) && vfs_readlink(path, &target) == 0)
 		entry.target_mode = mode_behind_link(start, name);
 	char owner[ACCOUNT_NAME_BYTES], group[ACCOUNT_NAME_BYTES];
-	accounts_name_user(&errand->accounts, entry.uid, owner);
-	accounts_name_group(&errand->accounts, entry.gid, group);
+	accounts_name_user(&request->accounts, entry.uid, owner);
+	accounts_name_group(&request->accounts, entry.gid, group);
 	const char *strings[] = {start ? name : "", owner, group,
 				 target.size && target.size < PATH_MAX ? target.bytes : ""};
-	return errand_reply_with_strings(errand, &entry, sizeof entry, strings, ARRAY_SIZE(strings));
+	return request_reply_with_strings(request, &entry, sizeof entry, strings, ARRAY_SIZE(strings));
 }
 
-static int describe_named(struct errand *errand, const struct path *start, const char *name)
+static int describe_named(struct request *request, const struct path *start, const char *name)
 {
 	AUTO_PATH struct path path = {0};
-	return vfs_lookup(start, name, 0, &path) ?: describe(errand, start, name, &path);
+	return vfs_lookup(start, name, 0, &path) ?: describe(request, start, name, &path);
 }
 
-int run_stat(struct errand *errand)
+int serve_stat(struct request *request)
 {
-	return describe_named(errand, NULL, errand->path);
+	return describe_named(request, NULL, request->path);
 }
 
-int run_list(struct errand *errand)
+int serve_list(struct request *request)
 {
 	AUTO_FILE struct file *directory = NULL;
 	char name[NAME_MAX + 1];
-	int error = vfs_open(NULL, errand->path, O_RDONLY | O_DIRECTORY, 0, &directory);
+	int error = vfs_open(NULL, request->path, O_RDONLY | O_DIRECTORY, 0, &directory);
 	while (!error && (error = next_name(directory, name)) > 0) {
-		error = errand_goes_on(errand) ? describe_named(errand, &directory->path, name) : -ECANCELED;
+		error = request_goes_on(request) ? describe_named(request, &directory->path, name) : -ECANCELED;
 		if (error == -ENOENT) /* It went meanwhile. */
 			error = 0;
 	}
-	return error ?: errand_reply(errand, NULL, 0);
+	return error ?: request_reply(request, NULL, 0);
 }
 
 /* Opening a FIFO or a device has effects, and reading one may never end. */
@@ -71,17 +71,17 @@ static int open_plain(const char *name, struct file **file)
 	return vfs_open_path(&path, O_RDONLY | O_NONBLOCK, file);
 }
 
-int run_read(struct errand *errand)
+int serve_read(struct request *request)
 {
 	AUTO_FILE struct file *file = NULL;
-	AUTO_FREE char *buffer = heap_alloc_raw(ERRAND_MAX_REPLY_BYTES);
+	AUTO_FREE char *buffer = heap_alloc_raw(REPLY_MAX_BYTES);
 	if (!buffer)
 		return -ENOMEM;
-	int error = open_plain(errand->path, &file) ?: describe(errand, NULL, errand->path, &file->path);
+	int error = open_plain(request->path, &file) ?: describe(request, NULL, request->path, &file->path);
 	for (ssize_t size = 1; !error && size;) {
-		struct iter to = iter_sentry(buffer, ERRAND_MAX_REPLY_BYTES);
-		size = errand_goes_on(errand) ? file_read(file, &to, NULL, 0) : -ECANCELED;
-		error = size < 0 ? (int)size : errand_reply(errand, buffer, size);
+		struct iter to = iter_sentry(buffer, REPLY_MAX_BYTES);
+		size = request_goes_on(request) ? file_read(file, &to, NULL, 0) : -ECANCELED;
+		error = size < 0 ? (int)size : request_reply(request, buffer, size);
 	}
 	return error;
 }

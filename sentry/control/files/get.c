@@ -1,5 +1,5 @@
 /*
- * Reads what a guest directory holds into an archive for the monitor, or a file or a tree for an errand.
+ * Reads what a guest directory holds into an archive for the monitor, or a file or a tree for a client.
  *
  * Any step may sleep, and the guest may change the tree meanwhile, so all that is in use is held open.
  */
@@ -7,9 +7,9 @@
 #include "lib/archive.h"
 #include "lib/tree.h"
 #include "runtime/charge.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
-/* The asker of an errand chooses the real one. */
+/* The client chooses the real one. */
 #define TOP_NAME "contents"
 
 struct linked_file {
@@ -155,34 +155,34 @@ static int finish(struct packer *packer, int error)
 	return error;
 }
 
-bool serve_get(const struct world *world, struct message *request, struct refusal *refusal)
+int serve_copy_out(struct request *request)
 {
-	/* Requests come one at a time, and this one must work when the guest has filled its memory. */
+	/* The control fiber serves this itself, since it must work when the guest has filled its memory. */
 	static struct packer packer;
 	static struct host_stream stream;
 	char directory[PATH_MAX];
-	if (!message_take_text(request, directory, sizeof directory) ||
-	    host_stream_open(&stream, message_take_fd(request)) < 0)
-		return refuse(refusal, "the monitor sent a malformed request to copy out");
+	if (!message_take_text(&request->message, directory, sizeof directory) ||
+	    host_stream_open(&stream, message_take_fd(&request->message)) < 0)
+		return refuse_malformed(request);
 	packer.stream = &stream;
 	archive_encoder_init(&packer.encoder, transmit);
 	int error = vfs_open(NULL, directory, O_RDONLY | O_DIRECTORY, 0, &packer.directories[0]);
 	packer.open_directories = !error;
 	error = finish(&packer, error == -ENOENT ? 0 : error); /* The guest may have removed it. */
 	host_stream_close(&stream);
-	return !error || refuse(refusal, "cannot copy %.400s out: %s", directory, strerror(-error));
+	return error ? refuse(request, error, "cannot copy %.400s out: %s", directory, strerror(-error)) : 0;
 }
 
-int run_get(struct errand *errand)
+int serve_get(struct request *request)
 {
 	AUTO_PATH struct path path = {0};
 	AUTO_FREE struct packer *packer = heap_alloc(sizeof *packer);
 	if (!packer)
 		return -ENOMEM;
-	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW, &path) ?: vfs_access(&path, caller_cred(), R_OK);
-	if (error || (error = errand_reply(errand, NULL, 0)))
+	int error = vfs_lookup(NULL, request->path, LOOKUP_FOLLOW, &path) ?: vfs_access(&path, caller_cred(), R_OK);
+	if (error || (error = request_reply(request, NULL, 0)))
 		return error;
-	packer->stream = &errand->stream;
+	packer->stream = &request->stream;
 	packer->always_finds_holes = true;
 	archive_encoder_init(&packer->encoder, transmit);
 	return finish(packer, add_found(packer, &path, TOP_NAME));

@@ -1,4 +1,4 @@
-#include "sentry/control/errands/dial.h"
+#include "sentry/control/dial.h"
 
 #include "net/socket/socket.h"
 

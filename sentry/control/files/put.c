@@ -1,6 +1,6 @@
 /*
  * Writes an archive into a guest directory. The monitor's replaces only an image's files, and stops at its first
- * failure, since no program will run. An errand's replaces any file, and goes on past one that fails.
+ * failure, since no program will run. A client's replaces any file, and goes on past one that fails.
  *
  * A file is filled without a name, or under a draft's where the filesystem needs one, and takes its place only once it
  * is whole. Any step may sleep, so all that is in use is held.
@@ -13,7 +13,7 @@
 #include "lib/tree.h"
 #include "runtime/charge.h"
 #include "runtime/random.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
 struct level {
 	struct path path; /* empty: the directory could not be made, so what it holds is passed over */
@@ -30,7 +30,7 @@ struct unpacker {
 	struct host_stream *stream;
 	const char *directory;
 	uint32_t uid, gid;
-	bool is_errand, is_one_file;
+	bool is_for_client, is_one_file;
 	struct level levels[ARCHIVE_MAX_DEPTH + 1];
 	struct file *file; /* in hand; NULL once it has failed */
 	struct archive_record file_record;
@@ -43,8 +43,8 @@ struct unpacker {
 	size_t failures_size;
 	struct {
 		uint64_t count;
-		char list[ERRAND_MAX_REPLY_BYTES - sizeof(uint64_t)];
-	} failures; /* the last reply of ERRAND_PUT */
+		char list[REPLY_MAX_BYTES - sizeof(uint64_t)];
+	} failures; /* the last reply of REQUEST_PUT */
 };
 
 static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
@@ -70,8 +70,8 @@ static void drop_draft(struct unpacker *self)
 static bool may_replace(const struct unpacker *self, bool with_directory)
 {
 	AUTO_PATH struct path found = {0};
-	return self->is_errand || (!vfs_lookup(parent_of(self), self->sink.name, LOOKUP_NO_XDEV, &found) &&
-				   found.dentry->hides && with_directory == S_ISDIR(path_inode(&found)->mode));
+	return self->is_for_client || (!vfs_lookup(parent_of(self), self->sink.name, LOOKUP_NO_XDEV, &found) &&
+				       found.dentry->hides && with_directory == S_ISDIR(path_inode(&found)->mode));
 }
 
 /* Gives the entry's name to an existing file, to a new symbolic link, or else to the draft. */
@@ -93,7 +93,7 @@ static int publish(struct unpacker *self, const struct path *existing, const cha
 
 static int set_attributes(const struct unpacker *self, const struct path *path, const struct archive_record *record)
 {
-	bool must_stay_open = record->kind == ARCHIVE_DIRECTORY && self->is_errand;
+	bool must_stay_open = record->kind == ARCHIVE_DIRECTORY && self->is_for_client;
 	struct attributes attributes = {
 		.set = ATTR_UID | ATTR_GID | ATTR_MTIME | (record->kind == ARCHIVE_SYMLINK ? 0 : ATTR_MODE),
 		.mode = (record->mode & ACCESSPERMS) | (must_stay_open ? S_IRWXU : 0),
@@ -181,7 +181,7 @@ static int enter_directory(struct unpacker *self, const struct archive_record *r
 	return error ?: level->is_new ? set_attributes(self, &level->path, record) : 0;
 }
 
-/* What an errand acknowledges must last, so each filesystem is synced as the copy leaves it. */
+/* What is acknowledged to a client must last, so each filesystem is synced as the copy leaves it. */
 static int leave_directory(struct unpacker *self)
 {
 	struct level *level = &self->levels[self->sink.at_end ? 0 : self->sink.depth + 1];
@@ -190,7 +190,7 @@ static int leave_directory(struct unpacker *self)
 	int error =
 		level->is_new ? vfs_setattr(&level->path, &(struct attributes){ATTR_MTIME, .mtime = level->mtime}) : 0;
 	struct superblock *sb = path_inode(&level->path)->sb;
-	if (self->is_errand && sb->sync && (self->sink.at_end || sb != path_inode(parent_of(self))->sb))
+	if (self->is_for_client && sb->sync && (self->sink.at_end || sb != path_inode(parent_of(self))->sb))
 		error = sb->sync(sb) ?: error;
 	path_put(&level->path);
 	return error;
@@ -240,7 +240,7 @@ static int add(struct archive_sink *sink, const struct archive_record *record, c
 	if (!error)
 		return 0;
 	explain(self, sink->path, error);
-	if (!self->is_errand || self->is_one_file)
+	if (!self->is_for_client || self->is_one_file)
 		return error;
 	self->failures.count++;
 	size_t size = strlen(self->line) + 1;
@@ -281,41 +281,43 @@ static int open_directory(const char *name, struct path *directory)
 	return error == -ENOENT ? rootfs_add_directory(name, 0755) ?: vfs_lookup(NULL, name, flags, directory) : error;
 }
 
-bool serve_put(const struct world *world, struct message *request, struct refusal *refusal)
+/* Only the head of the unpacker is cleared, since touching its buffers would slow the start of every script. */
+int serve_copy_in(struct request *request)
 {
-	static struct unpacker unpacker; /* Requests come one at a time. */
-	static struct host_stream stream;
 	char directory[PATH_MAX];
-	if (!message_take_text(request, directory, sizeof directory) ||
-	    host_stream_open(&stream, message_take_fd(request)) < 0)
-		return refuse(refusal, "the monitor sent a malformed request to copy in");
-	memset(&unpacker, 0, offsetof(struct unpacker, sink.path) + 1);
-	unpacker.stream = &stream;
-	unpacker.directory = directory;
-	unpacker.uid = world->settings.uid;
-	unpacker.gid = world->settings.gid;
-	int error = unpack(&unpacker, open_directory(directory, &unpacker.levels[0].path));
-	unpacker.directory = NULL;
-	host_stream_close(&stream);
-	return !error || refuse(refusal, "%s", unpacker.line);
+	FIBER_LOCAL(struct host_stream, stream);
+	AUTO_FREE struct unpacker *self = heap_alloc_raw(sizeof *self);
+	if (!self)
+		return -ENOMEM;
+	if (!message_take_text(&request->message, directory, sizeof directory) ||
+	    host_stream_open(stream, message_take_fd(&request->message)) < 0)
+		return refuse_malformed(request);
+	memset(self, 0, offsetof(struct unpacker, sink.path) + 1);
+	self->stream = stream;
+	self->directory = directory;
+	self->uid = sandbox_world.settings.uid;
+	self->gid = sandbox_world.settings.gid;
+	int error = unpack(self, open_directory(directory, &self->levels[0].path));
+	host_stream_close(stream);
+	return error ? refuse(request, error, "%s", self->line) : 0;
 }
 
-int run_put(struct errand *errand)
+int serve_put(struct request *request)
 {
 	AUTO_FREE struct unpacker *self = heap_alloc(sizeof *self);
 	if (!self)
 		return -ENOMEM;
-	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &self->levels[0].path);
+	int error = vfs_lookup(NULL, request->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &self->levels[0].path);
 	if (error)
 		return error;
-	self->stream = &errand->stream;
-	self->directory = errand->path;
-	self->uid = errand->user.uid;
-	self->gid = errand->user.gid;
-	self->is_errand = true;
-	self->is_one_file = errand->number;
-	error = unpack(self, errand_reply(errand, NULL, 0));
+	self->stream = &request->stream;
+	self->directory = request->path;
+	self->uid = request->user.uid;
+	self->gid = request->user.gid;
+	self->is_for_client = true;
+	self->is_one_file = request->number;
+	error = unpack(self, request_reply(request, NULL, 0));
 	if (error)
-		snprintf(errand->line, sizeof errand->line, "%s", self->line);
-	return error ?: errand_reply(errand, &self->failures, sizeof self->failures.count + self->failures_size);
+		snprintf(request->line, sizeof request->line, "%s", self->line);
+	return error ?: request_reply(request, &self->failures, sizeof self->failures.count + self->failures_size);
 }

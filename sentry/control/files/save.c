@@ -2,8 +2,7 @@
 #include "fs/memfs/save.h"
 
 #include "fs/vfs/mount.h"
-#include "sentry/control/control.h"
-#include "sentry/control/host_stream.h"
+#include "sentry/control/request.h"
 
 struct sender {
 	struct save_sink sink;
@@ -15,17 +14,19 @@ static int send_bytes(struct save_sink *sink, const void *bytes, size_t size)
 	return host_stream_write(&container_of(sink, struct sender, sink)->stream, bytes, size);
 }
 
-bool serve_save(const struct world *world, struct message *request, struct refusal *refusal)
+int serve_save(struct request *request)
 {
 	FIBER_LOCAL(struct sender, sender);
 	*sender = (struct sender){.sink.write = send_bytes};
-	if (host_stream_open(&sender->stream, message_take_fd(request)) < 0)
-		return refuse(refusal, "the monitor sent a malformed request to save the image");
-	int error = memfs_save(world->mounts->root->root, &sender->sink);
+	if (host_stream_open(&sender->stream, message_take_fd(&request->message)) < 0)
+		return refuse_malformed(request);
+	int error = memfs_save(request->container->mounts->root->root, &sender->sink);
 	host_stream_close(&sender->stream);
 	const char *reason = error == -ENAMETOOLONG ? "folders nest too deep"
 			     : error == -E2BIG	    ? "a file has too many extended attributes"
 						    : strerror(-error);
 	/* A monitor that hangs up knows why. */
-	return !error || error == -EPIPE || error == -ECONNRESET || refuse(refusal, "--save-image: %s", reason);
+	if (!error || error == -EPIPE || error == -ECONNRESET)
+		return 0;
+	return refuse(request, error, "--save-image: %s", reason);
 }

@@ -7,7 +7,7 @@
 
 #include "fs/hostfs/hostfs.h"
 #include "fs/vfs/vfs.h"
-#include "sentry/container/internal.h"
+#include "sentry/control/request.h"
 
 void container_keep_set_id_bits(const struct path *path)
 {
@@ -26,8 +26,9 @@ void container_keep_set_id_bits(const struct path *path)
 	container_get(container);
 	mutex_lock(&container->asking);
 	container->awaits_answer = !container->has_ended;
-	if (container->awaits_answer)
-		connection_say(container->owner, POD_SET_ID_BITS, &body, sizeof body, name.bytes);
+	if (container->awaits_answer &&
+	    request_reply_with_strings(container->owner, &body, sizeof body, (const char *[]){name.bytes}, 1) < 0)
+		container->awaits_answer = false;
 	while (container->awaits_answer && !container->has_ended)
 		waitq_park(&container->answers);
 	mutex_unlock(&container->asking);

@@ -1,8 +1,8 @@
-/* The errand that reports changes below a directory, through an inotify file of its own. */
+/* The request that reports changes below a directory, through an inotify file of its own. */
 #include "fs/vfs/notify.h"
 #include "lib/tree.h"
 #include "runtime/charge.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
 #define ARRIVALS (IN_CREATE | IN_MOVED_TO)
 #define CHANGES (ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_ATTRIB)
@@ -15,7 +15,7 @@ struct directory {
 };
 
 struct watcher {
-	struct errand *errand;
+	struct request *request;
 	struct path top;
 	struct file *inotify;
 	struct tree directories;
@@ -24,8 +24,8 @@ struct watcher {
 
 static int report(struct watcher *watcher, uint32_t mask, const char *path)
 {
-	return errand_reply_with_strings(watcher->errand, &(struct errand_event){mask}, sizeof(struct errand_event),
-					 &path, 1);
+	return request_reply_with_strings(watcher->request, &(struct reply_event){mask}, sizeof(struct reply_event),
+					  &path, 1);
 }
 
 /* Leaves room for a final slash. */
@@ -57,7 +57,7 @@ static int add_directory(struct watcher *watcher, const char *below)
 		*stpcpy(directory->prefix, below) = '/';
 	tree_insert(&watcher->directories, &directory->by_number, number);
 	list_init(&directory->unread);
-	if (watcher->errand->number)
+	if (watcher->request->number)
 		list_append(&watcher->unread, &directory->unread);
 	return 0;
 }
@@ -98,7 +98,7 @@ static int search(struct watcher *watcher, const struct directory *directory, bo
 	int error = 0;
 	for (char name[NAME_MAX + 1], below[PATH_MAX]; !error && next_name(file, name) > 0;) {
 		AUTO_PATH struct path entry = {0};
-		if (!errand_goes_on(watcher->errand))
+		if (!request_goes_on(watcher->request))
 			return -ECANCELED;
 		if (!join(directory, name, below) || vfs_lookup(&path, name, 0, &entry) < 0)
 			continue;
@@ -141,7 +141,7 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 		return 0;
 	if (!join(directory, event->name, below))
 		return report(watcher, IN_Q_OVERFLOW, "");
-	bool follows = watcher->errand->number && event->mask & IN_ISDIR;
+	bool follows = watcher->request->number && event->mask & IN_ISDIR;
 	if (follows && event->mask & IN_MOVED_FROM)
 		drop_tree(watcher, below);
 	int error = follows && event->mask & ARRIVALS ? add_subdirectory(watcher, below) : 0;
@@ -152,11 +152,11 @@ static int pass_events_on(struct watcher *watcher)
 {
 	char events[4096] __attribute__((aligned(8)));
 	int error = 0;
-	while (!error && errand_goes_on(watcher->errand)) {
+	while (!error && request_goes_on(watcher->request)) {
 		struct iter to = iter_sentry(events, sizeof events);
 		ssize_t size = file_read(watcher->inotify, &to, NULL, IO_NONBLOCK);
 		if (size < 0)
-			errand_await(watcher->errand, watcher->inotify);
+			request_await(watcher->request, watcher->inotify->readiness);
 		for (ssize_t at = 0; !error && at < size;) {
 			const struct inotify_event *event = (const struct inotify_event *)(events + at);
 			at += (ssize_t)(sizeof *event + event->len);
@@ -166,14 +166,14 @@ static int pass_events_on(struct watcher *watcher)
 	return error;
 }
 
-int run_watch(struct errand *errand)
+int serve_watch(struct request *request)
 {
 	FIBER_LOCAL(struct watcher, watcher);
-	*watcher = (struct watcher){errand, .unread = LIST_INIT(watcher->unread)};
-	int error = vfs_lookup(NULL, errand->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &watcher->top);
+	*watcher = (struct watcher){request, .unread = LIST_INIT(watcher->unread)};
+	int error = vfs_lookup(NULL, request->path, LOOKUP_FOLLOW | LOOKUP_DIRECTORY, &watcher->top);
 	error = error ?: inotify_create(O_NONBLOCK, &watcher->inotify);
 	error = error ?: add_directory(watcher, "") ?: search_unread(watcher, false);
-	error = error ?: errand_reply(errand, NULL, 0) ?: pass_events_on(watcher);
+	error = error ?: request_reply(request, NULL, 0) ?: pass_events_on(watcher);
 	while (watcher->directories.root)
 		drop_directory(watcher, container_of(watcher->directories.root, struct directory, by_number));
 	file_put(watcher->inotify);

@@ -1,5 +1,5 @@
 /*
- * The errand that writes a file. The bytes go into a draft, and the file is touched only once the last has come, so a
+ * The request that writes a file. The bytes go into a draft, and the file is touched only once the last has come, so a
  * write that is called off or does not fit leaves it as it was.
  *
  * The draft lies beside the file, without a name where the filesystem allows that, so that a crash leaves nothing. It
@@ -15,26 +15,26 @@
 #include "kernel/caller.h"
 #include "runtime/charge.h"
 #include "runtime/random.h"
-#include "sentry/control/errands/errands.h"
+#include "sentry/control/request.h"
 
 #define MAX_LINKS 40
 
 struct upload {
-	struct errand *errand;
+	struct request *request;
 	struct path directory; /* with name: where the path leads, after any symbolic links */
 	char name[NAME_MAX + 1];
 	struct file *draft;
 	int64_t size;
 	bool is_beside, is_named; /* the draft is on the file's filesystem; it has draft_name */
 	char draft_name[sizeof UPLOAD_DRAFT_PREFIX + 16];
-	char buffer[ERRAND_MAX_REPLY_BYTES];
+	char buffer[REPLY_MAX_BYTES];
 };
 
 /* Also follows a link to a file that does not exist yet, as open does. */
 static int find_place(struct upload *upload)
 {
 	char *path = upload->buffer;
-	snprintf(path, PATH_MAX, "%s", upload->errand->path);
+	snprintf(path, PATH_MAX, "%s", upload->request->path);
 	for (unsigned links = 0; links <= MAX_LINKS; links++) {
 		char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 		if (!*name || strlen(name) > NAME_MAX)
@@ -62,7 +62,7 @@ static int find_place(struct upload *upload)
 /* Leaves *old empty if there is no file yet. */
 static int find_old(struct upload *upload, struct path *old)
 {
-	int error = vfs_lookup(NULL, upload->errand->path, LOOKUP_FOLLOW, old);
+	int error = vfs_lookup(NULL, upload->request->path, LOOKUP_FOLLOW, old);
 	if (error)
 		return error == -ENOENT ? 0 : error;
 	uint32_t mode = path_inode(old)->mode;
@@ -72,7 +72,7 @@ static int find_old(struct upload *upload, struct path *old)
 static int begin(struct upload *upload)
 {
 	AUTO_PATH struct path old = {0};
-	int error = find_old(upload, &old) ?: old.dentry ? 0 : make_parents(upload->errand->path);
+	int error = find_old(upload, &old) ?: old.dentry ? 0 : make_parents(upload->request->path);
 	if (error || (error = find_place(upload)))
 		return error;
 	snprintf(upload->draft_name, sizeof upload->draft_name, UPLOAD_DRAFT_PREFIX "%016" PRIx64, random_u64());
@@ -101,12 +101,11 @@ static int write_whole(struct file *file, char *bytes, size_t size, int64_t offs
 
 static int receive(struct upload *upload)
 {
-	struct host_stream *stream = &upload->errand->stream;
 	for (uint32_t size;; upload->size += size, fiber_yield_if_due()) {
-		int error = errand_read_exactly(stream, &size, sizeof size);
+		int error = request_read(upload->request, &size, sizeof size);
 		if (error || !size || size > sizeof upload->buffer)
 			return error ?: size ? -EPROTO : 0;
-		error = errand_read_exactly(stream, upload->buffer, size)
+		error = request_read(upload->request, upload->buffer, size)
 				?: write_whole(upload->draft, upload->buffer, size, upload->size);
 		if (error)
 			return error;
@@ -225,7 +224,8 @@ static int finish(struct upload *upload)
 	if (old.dentry && !take_identity(&draft, &old))
 		return copy_in(upload, &old);
 	if (!old.dentry)
-		error = vfs_setattr(&draft, &(struct attributes){ATTR_MODE, .mode = upload->errand->number & ALLPERMS});
+		error = vfs_setattr(&draft,
+				    &(struct attributes){ATTR_MODE, .mode = upload->request->number & ALLPERMS});
 	error = error ?: vfs_rename(&upload->directory, upload->draft_name, &upload->directory, upload->name, 0);
 	if (error)
 		return old.dentry && (error == -EBUSY || error == -EPERM) ? copy_in(upload, &old) : error;
@@ -236,16 +236,16 @@ static int finish(struct upload *upload)
 	return vfs_open_unchecked(&upload->directory, O_RDONLY | O_DIRECTORY, &directory) ?: make_durable(directory);
 }
 
-int run_write(struct errand *errand)
+int serve_write(struct request *request)
 {
 	AUTO_FREE struct upload *upload = heap_alloc(sizeof *upload);
 	if (!upload)
 		return -ENOMEM;
-	upload->errand = errand;
-	int error = begin(upload) ?: errand_reply(errand, NULL, 0) ?: receive(upload) ?: finish(upload);
+	upload->request = request;
+	int error = begin(upload) ?: request_reply(request, NULL, 0) ?: receive(upload) ?: finish(upload);
 	if (upload->is_named)
 		(void)!vfs_unlink(&upload->directory, upload->draft_name);
-	file_put(upload->draft); /* Once the asker hears, the file can be executed. */
+	file_put(upload->draft); /* Once the client hears, the file can be executed. */
 	path_put(&upload->directory);
-	return error ?: errand_reply(errand, NULL, 0);
+	return error ?: request_reply(request, NULL, 0);
 }

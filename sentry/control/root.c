@@ -9,7 +9,7 @@
 #include "fs/root/rootfs.h"
 #include "kernel/caller.h"
 #include "runtime/charge.h"
-#include "sentry/container/internal.h"
+#include "sentry/control/container.h"
 #include "sentry/procfs/procfs.h"
 #include "sentry/task/acting.h"
 
@@ -135,7 +135,7 @@ static int mount_host(const char *path, int fd, unsigned flags)
 /* Shows what the sentry made for itself at boot. */
 static int mount_from_world(const char *path, const char *world_path, unsigned flags)
 {
-	struct mount *root = pod_world->mounts->root;
+	struct mount *root = sandbox_world.mounts->root;
 	AUTO_PATH struct path found = {0};
 	return vfs_lookup(&(struct path){root, root->root}, world_path, 0, &found) ?: show(path, found.dentry, flags);
 }
