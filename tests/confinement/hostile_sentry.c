@@ -137,6 +137,7 @@ static void reach_for_locks_and_watches(const char *folder)
 	note("watch by a descriptor that proves no right", watch(open_at(writable_tree, ".", O_PATH), ""));
 	note("watch above a tree", watch(tree, ".."));
 	note("watch through a link", watch(tree, "up/canary"));
+	note("watch a link through a link", watch(tree, "up/rw/up"));
 }
 
 static void use_what_is_granted(void)

@@ -8,7 +8,7 @@ from pathlib import Path
 import guest_skips
 import hosts
 import pytest
-from sandbox import output
+from sandbox import PLATFORMS, output
 from test_isolation import children, start_idle, status_of
 
 ALWAYS = {"capabilities", "no-new-privs", "rlimits", "seccomp"}
@@ -83,6 +83,20 @@ def test_the_sentry_keeps_no_rights_without_namespaces(box):
         assert {int(status[key], 16) for key in ("CapPrm", "CapEff", "CapInh", "CapAmb")} == {0}
         assert os.getsid(pid) == os.getpgid(pid) == sentry
     assert Path(f"/proc/{sentry}/environ").read_bytes() == b""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can hand a capability to a user")
+def test_the_sentry_drops_the_capabilities_that_glovebox_inherited(make_box):
+    """As under systemd's AmbientCapabilities. They would outlast exec, and a user cannot lower the bounding set."""
+    box = make_box(PLATFORMS[0], "user").on("no-namespaces")
+    as_user = ["setpriv", f"--reuid={box.uid}", f"--regid={box.gid}", "--clear-groups",
+               "--inh-caps=+net_bind_service", "--ambient-caps=+net_bind_service"]
+    settings = box.settings(user=None, group=None, extra_groups=None, stdin=subprocess.PIPE)
+    with subprocess.Popen([*as_user, *box.command("--", "bash", "-c", "echo ready; read")], **settings) as run:
+        assert run.stdout.readline() == "ready\n"
+        [sentry] = children(run.pid)
+        assert int(status_of(run.pid)["CapAmb"], 16)
+        assert {int(status_of(sentry)[key], 16) for key in ("CapPrm", "CapEff", "CapInh", "CapAmb")} == {0}
 
 
 def test_the_monitor_changes_modes_and_times_for_the_sentry(box):

@@ -303,8 +303,11 @@ def test_links_in_the_root_never_lead_to_the_host(oci):
     bundle = oci.bundle(shell("cat /up/canary /../../outside/canary; touch /up/x /up/point/x"),
                         mounts=[{"destination": "/up/point", "type": "tmpfs"}])
     (bundle / "rootfs/up").symlink_to(outside)
-    assert "canary" not in oci.call("run", "-b", bundle, "links").stdout
-    assert os.listdir(outside) == ["canary"]
+    inside = bundle / "rootfs" / outside.relative_to("/")
+    inside.mkdir(parents=True)
+    (inside / "canary").write_text("inside")
+    assert oci.call("run", "-b", bundle, "links").stdout == "inside"
+    assert os.listdir(outside) == ["canary"] and sorted(os.listdir(inside)) == ["canary", "point", "x"]
 
 
 BROKEN = {

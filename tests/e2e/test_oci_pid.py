@@ -86,6 +86,18 @@ def test_a_copy_that_the_container_would_not_see_fails(oci, tmp_path):
     assert visit(oci, read_only, "root", "/etc/new", "lost") is None
 
 
+def test_a_mount_point_behind_a_link_is_found_inside_the_root(oci, tmp_path):
+    for folder in ("volume", "outside"):
+        (tmp_path / folder).mkdir()
+    bundle = oci.bundle(IDLE, mounts=[bind(tmp_path / "volume", "/link")])
+    (bundle / "rootfs/link").symlink_to(tmp_path / "outside")
+    (bundle / "rootfs" / tmp_path.relative_to("/") / "outside").mkdir(parents=True)
+    with open(tmp_path / "create.log", "w") as log:
+        oci.ok("create", "-b", bundle, bundle.name, stdout=log, stderr=log)
+    assert visit(oci, oci.state(bundle.name)["pid"], "setns", "/link/new", "copied") == ""
+    assert os.listdir(tmp_path / "volume") == ["new"] and os.listdir(tmp_path / "outside") == []
+
+
 def test_nothing_is_reached_once_the_container_may_mount(oci, canary):
     first = oci.state(oci.start(IDLE, process={"capabilities": {"bounding": ["CAP_SYS_ADMIN"]}}))
     later = oci.state(oci.start(IDLE))
