@@ -90,7 +90,9 @@ struct stop {
 #define PAGE_FAULT_FETCH 0x10
 #define PAGE_FAULT_UNKNOWN 0x10000 /* of unknown kind; with PAGE_FAULT_FETCH, it may have been that */
 
-/* The registers start as zero, but for valid segments and flags; vector state is the initial one. NULL without memory.
+/*
+ * The registers start as zero, but for valid segments and flags; vector state is the initial one. NULL without
+ * memory.
  */
 MUST_CHECK struct context *context_create(struct space *space);
 /* Not while context_run is in progress. */

@@ -1,4 +1,4 @@
-/* address: where a keeper's socket is, and who is at its other end. Keepers and clients both use it. */
+/* keeper_address: where a keeper's socket is, and who is at its other end. Keepers and clients both use it. */
 #pragma once
 #include <stdio.h>
 #include <sys/socket.h>

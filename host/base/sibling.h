@@ -10,6 +10,5 @@ MUST_CHECK bool own_path(char path[PATH_MAX], struct problem *problem);
 MUST_CHECK bool path_beside(const char *file, const char *name, char path[PATH_MAX]);
 /* Gives the absolute path of a sibling, which need not exist. */
 MUST_CHECK bool sibling_path(const char *name, char path[PATH_MAX], struct problem *problem);
-/* Becomes glovebox-COMMAND, where words are COMMAND and its arguments. Else it tells why and returns the exit status.
- */
+/* Becomes glovebox-COMMAND, where words are COMMAND and its arguments. Else it says why and returns a status. */
 int sibling_execute(char **words);

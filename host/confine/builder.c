@@ -100,7 +100,7 @@ static bool send_host_path(const struct builder *builder, const char *path, bool
 {
 	AUTO_CLOSE int tree = open(path, O_PATH | O_CLOEXEC);
 	return tree >= 0 && landlock_allow(builder->ruleset, tree, is_folder, LANDLOCK_READ) &&
-	       send_node(builder, is_folder ? NODE_HOST_FOLDER : NODE_HOST_FILE, path, "");
+	       send_node(builder, is_folder ? NODE_HOST_DIRECTORY : NODE_HOST_FILE, path, "");
 }
 
 bool world_describe(const struct launch *launch, int ruleset, struct problem *problem)

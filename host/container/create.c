@@ -148,7 +148,7 @@ static bool enter_first(struct proxy *proxy, struct client *client, struct probl
 {
 	struct creation *c = container_of(proxy, struct creation, proxy);
 	client->container = proxy->pid;
-	if (!furnish(client, &c->config, c->bundle, problem)) {
+	if (!create_in_sentry(client, &c->config, c->bundle, problem)) {
 		if (problem->exit_code == CONTAINER_NOT_RUNNING && !*c->pod)
 			pod_keeper_explain(&c->keeper, problem);
 		return false;

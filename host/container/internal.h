@@ -47,8 +47,8 @@ MUST_CHECK bool pod_keeper_start(const char *platform, int folder, struct pod_ke
 void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem);
 
 /* mounts.c: makes the container in the sentry, with its root, mounts, sysctls and seccomp profile. */
-MUST_CHECK bool furnish(struct client *client, const struct container_config *config, const char *bundle,
-			struct problem *problem);
+MUST_CHECK bool create_in_sentry(struct client *client, const struct container_config *config, const char *bundle,
+				 struct problem *problem);
 
 /* A detached copy of a tree, nosuid and nodev, with MS_REC, MS_RDONLY and MS_NOEXEC as given. -1 with errno set. */
 MUST_CHECK int detach_copy(int folder, const char *path, unsigned flags);

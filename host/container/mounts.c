@@ -151,7 +151,8 @@ static void warn_of_file_capabilities(const struct container_config *config, int
 	}
 }
 
-bool furnish(struct client *client, const struct container_config *config, const char *bundle, struct problem *problem)
+bool create_in_sentry(struct client *client, const struct container_config *config, const char *bundle,
+		      struct problem *problem)
 {
 	AUTO_CLOSE int folder = open(bundle, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bool ok = send_root(client, config, folder, problem);

@@ -38,7 +38,7 @@ bool record_is_founder(const struct record *record);
 /* Whether its limits go on its host cgroup too. Those of a pod's containers do not, since one sentry serves all. */
 bool record_limits_host(const struct record *record);
 
-/* role is "stand_in" or "keeper". */
+/* role is a key of state.json: "keeper", or "stand_in" for the proxy process. */
 void record_set_process(struct record *record, const char *role, pid_t pid);
 pid_t record_pid(const struct record *record, const char *role);
 /* Returns a pidfd, or -1 if the process has ended. */

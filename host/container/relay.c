@@ -49,8 +49,7 @@ static void follow_size(const struct relay *relay)
 		console_resize(relay->console, size.ws_col, size.ws_row);
 }
 
-/* When the keys merely end, as a pipe's do, the terminal stays. When the user's terminal hangs up, so does the guest's.
- */
+/* If the keys merely end, as a pipe's do, the terminal stays. If the user's hangs up, so does the guest's. */
 static void *carry_keys(void *argument)
 {
 	const struct relay *relay = argument;

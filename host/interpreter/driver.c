@@ -48,7 +48,7 @@ struct run {
 	size_t request_size, sent;
 	bool is_unattended; /* the audience waits no longer */
 	bool is_signalled;
-	ktime_t next_interrupt, timeout_ends;
+	ktime_t next_interrupt, give_up_at;
 };
 
 bool make_token(char *token)
@@ -235,18 +235,18 @@ static void send_request(struct driver *driver, struct run *run)
 		run->sent += count < 0 ? left : count;
 }
 
-/* Returns false once patience has run out. */
+/* Returns false once it is time to give up. */
 static bool interrupt(struct driver *driver, struct run *run)
 {
 	bool has_begun = driver->scanners[OUTPUT].has_begun;
-	if (!run->timeout_ends || (has_begun && !run->is_signalled))
-		run->timeout_ends = deadline_after_ms(has_begun ? STOP_WITHIN_MS : BEGIN_WITHIN_MS);
+	if (!run->give_up_at || (has_begun && !run->is_signalled))
+		run->give_up_at = deadline_after_ms(has_begun ? STOP_WITHIN_MS : BEGIN_WITHIN_MS);
 	if (has_begun && has_passed(run->next_interrupt)) {
 		glovebox_process_signal(driver->process, SIGINT, true, NULL);
 		run->is_signalled = true;
 		run->next_interrupt = deadline_after_ms(INTERRUPT_EVERY_MS);
 	}
-	return !has_passed(run->timeout_ends);
+	return !has_passed(run->give_up_at);
 }
 
 static void await_news(struct driver *driver, struct run *run, struct pollfd *fds, size_t count)

@@ -1,5 +1,4 @@
-/* Fetches a guest folder. The sentry earns time by sending, up to a bounded total, so a trickle cannot go on for ever.
- */
+/* Fetches a guest folder. The sentry earns time by sending, up to a bounded total, so a trickle cannot last. */
 #include <unistd.h>
 
 #include "host/archive/unpack.h"

@@ -61,7 +61,7 @@ struct control_root {
 };
 
 /* A host file or folder shows at the path that it has on the host. A cover is a file mounted over the image's own. */
-enum node_kind { NODE_FILE, NODE_LINK, NODE_HOST_FILE, NODE_HOST_FOLDER, NODE_COVER };
+enum node_kind { NODE_FILE, NODE_LINK, NODE_HOST_FILE, NODE_HOST_DIRECTORY, NODE_COVER };
 
 struct control_node {
 	uint32_t kind, path_length;

@@ -37,6 +37,8 @@ void host_file_mark_slow(struct host_file *file);
  * If the host has truncated the file, the page reads as zeros.
  */
 void *host_file_page(struct host_file *file, uint64_t offset);
-/* The same, but NULL where the host would give SIGBUS: past the file's end, or for a write that the disk cannot take.
+/*
+ * The same, but NULL where the host would give SIGBUS: past the file's end, or for a write that the disk
+ * cannot take.
  */
 void *host_file_touch_page(struct host_file *file, uint64_t offset, bool for_writing);

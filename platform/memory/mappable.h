@@ -47,6 +47,8 @@ static inline bool mappable_reaches(struct mappable *contents, uint64_t offset)
 
 void mappable_init(struct mappable *contents);
 void mappable_destroy(struct mappable *contents);
-/* The pages in [first_page, end_page) are gone or replaced. With copies_too, as on truncation, so are private copies.
+/*
+ * The pages in [first_page, end_page) are gone or replaced. With copies_too, as on truncation, so are private
+ * copies.
  */
 void mappable_changed(struct mappable *contents, uint64_t first_page, uint64_t end_page, bool copies_too);

@@ -38,8 +38,8 @@ int boot_add_node(struct message *message)
 	case NODE_COVER:
 		return rootfs_cover_file(path, text);
 	case NODE_HOST_FILE:
-	case NODE_HOST_FOLDER:
-		return graft(path, body.kind == NODE_HOST_FOLDER);
+	case NODE_HOST_DIRECTORY:
+		return graft(path, body.kind == NODE_HOST_DIRECTORY);
 	default:
 		return -EPROTO;
 	}

@@ -1,6 +1,6 @@
 /*
  * x86: what the kernel shows a guest of the processor and its registers. A task that is named here must be stopped, or
- * be the caller. The signal frame is in this folder too, and sentry/signal/ declares it.
+ * be the caller. The signal frame is in this directory too, and sentry/signal/ declares it.
  *
  * Trust: any option, offset, set or register value may arrive. These return 0 or a negative errno, as Linux does.
  */

@@ -76,10 +76,10 @@ def make_scratch(programs):
 
 def kill_sentry(run):
     """Waits for there to be one."""
-    patience = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + TIMEOUT
     killed = []
     with open(os.pidfd_open(run.pid)) as ended:
-        while time.monotonic() < patience:
+        while time.monotonic() < deadline:
             for pid in sentries(run.pid):
                 try:
                     os.kill(pid, signal.SIGKILL)
@@ -100,8 +100,8 @@ def kill_monitor(run):
 
 
 def await_quiet():
-    patience = time.monotonic() + TIMEOUT
-    while others() and time.monotonic() < patience:
+    deadline = time.monotonic() + TIMEOUT
+    while others() and time.monotonic() < deadline:
         if os.waitpid(-1, os.WNOHANG)[0] == 0:
             time.sleep(0.002)
 
@@ -124,9 +124,9 @@ def await_moment(chance, stream):
 
 def kill_kept(victim):
     """Waits for there to be a keeper, or its sentry."""
-    patience = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + TIMEOUT
     while not (found := keepers() if victim == "keeper" else sum(map(sentries, keepers()), [])):
-        assert time.monotonic() < patience, f"there is no {victim}"
+        assert time.monotonic() < deadline, f"there is no {victim}"
         time.sleep(0.001)
     with contextlib.suppress(ProcessLookupError):
         os.kill(found[0], signal.SIGKILL)
@@ -152,8 +152,8 @@ def kill_created(seed, options, settings, library):
         await_moment(random.Random(seed), front_end.stdout if is_working else None)
         front_end.kill() if victim == "front end" else kill_kept(victim)
         front_end.wait(TIMEOUT)
-    patience = time.monotonic() + TIMEOUT
-    while others() and time.monotonic() < patience:
+    deadline = time.monotonic() + TIMEOUT
+    while others() and time.monotonic() < deadline:
         if os.waitpid(-1, os.WNOHANG)[0]:
             continue
         for name in listed() if victim == "front end" else []:
@@ -183,9 +183,9 @@ def kill_owned(seed, options, settings, library):
             own_sandbox(library, options)
         finally:
             os._exit(0)
-    patience = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + TIMEOUT
     while seed // 3 % 2 and not ready.exists():
-        assert time.monotonic() < patience, "the guest never ran"
+        assert time.monotonic() < deadline, "the guest never ran"
         time.sleep(0.002)
     await_moment(chance, None)
     os.kill(owner, signal.SIGKILL) if victim == "front end" else kill_kept(victim)

@@ -130,9 +130,9 @@ def test_the_guest_sees_cpus_rounded_up(one_box, cpus, seen):
 
 def test_no_guest_runs_unwatched_while_glovebox_is_suspended(one_box):
     def wait_for_state(stopped):
-        patience = time.monotonic() + 30
+        deadline = time.monotonic() + 30
         while any(status_of(pid)["State"].startswith("T") != stopped for pid in processes):
-            assert time.monotonic() < patience
+            assert time.monotonic() < deadline
             time.sleep(0.01)
 
     run = one_box.start("--", "bash", "-c", f"set -m; (echo ready; {SPIN}) & read",

@@ -104,8 +104,8 @@ class Party:
     def send(self, code):
         print(repr(code), file=self.process.stdin, flush=True)
 
-    def has_answer(self, patience):
-        return bool(select.select([self.process.stdout], [], [], patience)[0])
+    def has_answer(self, timeout):
+        return bool(select.select([self.process.stdout], [], [], timeout)[0])
 
     def answer(self):
         assert self.has_answer(60)

@@ -160,7 +160,7 @@ static bool wants_public_ports(struct request *request, const json_t *network)
 	return json_is_boolean(wish) && !may_be_sdk_default ? json_is_true(wish) : serve_settings.public_ports;
 }
 
-static bool furnish(struct request *request, struct hosted *sandbox, uint64_t seconds)
+static bool configure_started(struct request *request, struct hosted *sandbox, uint64_t seconds)
 {
 	struct glovebox_error error;
 	json_t *network = json_object_get(sandbox->order, "network");
@@ -235,7 +235,7 @@ void create_sandbox(struct request *request)
 	sandbox->idempotency_key = key ? strdup(key) : NULL;
 	struct image_version image = {0};
 	bool is_made = find_template(request, sandbox->template_name, &image) &&
-		       start_for_request(request, sandbox, &image) && furnish(request, sandbox, seconds);
+		       start_for_request(request, sandbox, &image) && configure_started(request, sandbox, seconds);
 	store_release(&image);
 	/* Without a key, the client cannot ask for this sandbox again, and nobody would use it. */
 	if (is_made && !key && http_wait(request, NULL, 0, 0) < 0)

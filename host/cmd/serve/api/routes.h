@@ -27,7 +27,9 @@ void route_request(struct request *request);
 void finish_request(struct request *request);
 /* For a request that has shown its right: charges it to the tenant. Otherwise it answers with an error. */
 MUST_CHECK bool admit_request(struct request *request, const struct tenant *tenant);
-/* A library_waiter. It gives up on a sandbox that stays silent, and once the client of this thread's request is gone.
+/*
+ * A library_waiter. It gives up on a sandbox that stays silent, and once the client of this thread's request
+ * is gone.
  */
 int await_sandbox(int fd, short events, struct glovebox_error *error);
 /* What follows "Bearer " in the Authorization header, or NULL. */
