@@ -167,11 +167,6 @@ uint32_t socket_poll(struct socket *socket)
 	return socket->ops->poll(socket);
 }
 
-struct waitq *socket_readiness(struct socket *socket)
-{
-	return &socket->readiness;
-}
-
 int socket_wait(struct waitq *queue, uint32_t events, struct timeout *timeout)
 {
 	if (timeout->wakes_seen != timeout->socket->wakes) {

@@ -2,7 +2,7 @@
  * socket: sockets of every family, for syscall handlers and for the sentry's own servers.
  *
  * The sentry may own a socket that has no file: it passes iter_sentry buffers, and either blocks on a fiber
- * of its own or passes MSG_DONTWAIT and listens on socket_readiness.
+ * of its own or passes MSG_DONTWAIT.
  *
  * Trust:     addresses, options and control data are copies in sentry memory, of any content and size.
  * Ownership: a socket has one owner, who closes it: its file, once it has one.
@@ -100,9 +100,8 @@ MUST_CHECK int socket_get_option(struct socket *socket, int level, int name, str
 /* Makes the next call on the socket fail with this positive errno. */
 void socket_set_error(struct socket *socket, int error);
 
-/* The POLL* bits that hold now, and the queue on which changes are announced. */
+/* The POLL* bits that hold now. */
 uint32_t socket_poll(struct socket *socket);
-struct waitq *socket_readiness(struct socket *socket);
 
 /* family is AF_INET, for an IPv4 endpoint only, or AF_INET6. */
 struct socket_address socket_address_of(int family, const struct endpoint *endpoint);
