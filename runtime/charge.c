@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "lib/log.h"
+#include "runtime/fiber.h"
 
 static struct charge_usage usage = {.limit = SIZE_MAX / 2};
 static void (*on_growth)(void);
 static bool (*reserve_admits)(size_t bytes, size_t left, size_t reserve);
-struct charge_share *(*charge_find_payer)(void);
 
 /* Enough for a step of a long copy, and as much again for the callers that come next. */
 #define USUAL_RESERVE (2UL << 20)
@@ -61,7 +61,7 @@ static unsigned reserve_use_within(size_t limit, size_t used)
 
 unsigned charge_reserve_in_use(void)
 {
-	const struct charge_share *payer = charge_payer();
+	const struct charge_share *payer = fiber_current_payer();
 	unsigned own = payer ? reserve_use_within(payer->limit, payer->used) : 0;
 	return MAX(reserve_use_within(usage.limit, usage.used), own);
 }
@@ -85,7 +85,7 @@ bool charge_share_admits(struct charge_share *share, size_t bytes)
 
 size_t charge_room(void)
 {
-	const struct charge_share *payer = charge_payer();
+	const struct charge_share *payer = fiber_current_payer();
 	return payer ? MIN(charge_sandbox_room(), charge_share_room(payer)) : charge_sandbox_room();
 }
 

@@ -16,7 +16,7 @@ struct charge_usage {
 
 void charge_set_limit(size_t bytes);
 const struct charge_usage *charge_usage(void);
-/* Within the sandbox's limit, and the payer's if there is one. The reserve is not room. */
+/* Within the sandbox's limit, and the running fiber's payer's if it has one. The reserve is not room. */
 size_t charge_room(void);
 size_t charge_sandbox_room(void);
 
@@ -43,14 +43,6 @@ struct charge_share {
 	uint64_t refusals;
 	bool abandoned;
 };
-
-/* Set once there are shares: finds the one that pays for pages allocated now, or NULL. */
-extern struct charge_share *(*charge_find_payer)(void);
-
-static inline struct charge_share *charge_payer(void)
-{
-	return charge_find_payer ? charge_find_payer() : NULL;
-}
 
 size_t charge_share_room(const struct charge_share *share);
 /* Whether the caller may add so much to the share. */

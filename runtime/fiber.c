@@ -40,6 +40,7 @@ struct fiber {
 	uint64_t sleeps;
 	void (*run)(void *argument);
 	void *argument, *owner, *acting;
+	struct charge_share *payer;
 	struct locals locals;
 };
 
@@ -164,6 +165,16 @@ void fiber_set_owner(struct fiber *fiber, void *owner)
 void *fiber_current_owner(void)
 {
 	return current ? current->owner : NULL;
+}
+
+void fiber_set_payer(struct fiber *fiber, struct charge_share *payer)
+{
+	fiber->payer = payer;
+}
+
+struct charge_share *fiber_current_payer(void)
+{
+	return current ? current->payer : NULL;
 }
 
 void fiber_set_acting(struct fiber *fiber, void *acting)

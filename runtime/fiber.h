@@ -8,6 +8,7 @@
 #pragma once
 #include "kernel/types.h"
 
+struct charge_share;
 struct fiber;
 
 /* The fiber is runnable at once and freed when run returns. NULL without memory. */
@@ -18,6 +19,9 @@ struct fiber *fiber_current(void);
 /* A slot for the task that a fiber serves; NULL at first. */
 void fiber_set_owner(struct fiber *fiber, void *owner);
 void *fiber_current_owner(void);
+/* The same for the share that pays for the pages which the fiber allocates. Borrowed. */
+void fiber_set_payer(struct fiber *fiber, struct charge_share *payer);
+struct charge_share *fiber_current_payer(void);
 /* The same for whom a fiber without a task stands in for. */
 void fiber_set_acting(struct fiber *fiber, void *acting);
 void *fiber_current_acting(void);

@@ -12,6 +12,7 @@
 #include "lib/log.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
+#include "runtime/fiber.h"
 #include "runtime/refcount.h"
 #include "runtime/timer.h"
 
@@ -272,7 +273,7 @@ static void zero_dirty_pages(pfn_t first, uint32_t count)
 
 pfn_t pool_alloc_run(uint32_t *count, enum pool_fill fill)
 {
-	struct charge_share *payer = charge_payer();
+	struct charge_share *payer = fiber_current_payer();
 	if (payer && !charge_share_admits(payer, PAGE_BYTES))
 		return 0;
 	size_t affordable = MAX(charge_room() >> PAGE_SHIFT, 1);

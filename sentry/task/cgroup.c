@@ -9,12 +9,6 @@
 #define FIRST_HOLD_CHECK (10 * NS_PER_MS)
 #define HOLD_CHECK_INTERVAL (100 * NS_PER_MS)
 
-static struct charge_share *share_of_caller(void)
-{
-	const struct task *t = current_task();
-	return t && t->cgroup ? t->cgroup->memory : NULL;
-}
-
 struct cgroup *cgroup_create(void)
 {
 	struct cgroup *cgroup = heap_alloc(sizeof *cgroup);
@@ -26,7 +20,6 @@ struct cgroup *cgroup_create(void)
 	cgroup->task_limit = UINT64_MAX;
 	list_init(&cgroup->tasks);
 	waitq_init(&cgroup->memory_events);
-	charge_find_payer = share_of_caller;
 	return cgroup;
 }
 

@@ -48,6 +48,13 @@ void cgroup_collect_surplus(struct task *t); /* before it lets go of its address
 void cgroup_note_exit(struct task *t);
 void cgroup_dismiss(struct task *t);
 
+/* From now on the fiber serves t, which may be NULL, and t's cgroup pays for its pages. */
+static inline void task_set_on_fiber(struct task *t, struct fiber *fiber)
+{
+	fiber_set_owner(fiber, t);
+	fiber_set_payer(fiber, t && t->cgroup ? t->cgroup->memory : NULL);
+}
+
 static inline bool cgroup_is_full(const struct cgroup *cgroup)
 {
 	return cgroup && cgroup->task_count >= cgroup->task_limit;

@@ -155,6 +155,7 @@ static void run_task(void *argument)
 		prepare_return(t, NOT_IN_SYSCALL, 0);
 	}
 	task_exit(t);
+	task_set_on_fiber(NULL, fiber_current());
 	task_put(t);
 }
 
@@ -163,6 +164,6 @@ int task_start(struct task *t)
 	t->fiber = fiber_start(run_task, t);
 	if (!t->fiber)
 		return -ENOMEM;
-	fiber_set_owner(t->fiber, task_get(t));
+	task_set_on_fiber(task_get(t), t->fiber);
 	return 0;
 }

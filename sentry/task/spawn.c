@@ -7,6 +7,7 @@
 #include "fs/vfs/fdtable.h"
 #include "fs/vfs/vfs.h"
 #include "sentry/exec/exec.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/dispatch.h"
 #include "sentry/task/lifecycle.h"
 
@@ -91,10 +92,10 @@ static int search_and_load(struct task *t, const struct spawn_request *request, 
 /* Files are opened and memory is mapped as the caller, so this fiber stands in for the task meanwhile. */
 static int load_as(struct task *t, const struct spawn_request *request, struct spawn_result *result)
 {
-	void *owner = fiber_current_owner();
-	fiber_set_owner(fiber_current(), t);
+	struct task *owner = current_task();
+	task_set_on_fiber(t, fiber_current());
 	int error = search_and_load(t, request, result);
-	fiber_set_owner(fiber_current(), owner);
+	task_set_on_fiber(owner, fiber_current());
 	return error;
 }
 
