@@ -1,6 +1,6 @@
 """A guest that goes around its libc, or into the stub, reaches neither the host nor another process."""
 import pytest
-from sandbox import BUILD, output
+from sandbox import BUILD, output, user_for
 
 
 def intrude(box, way):
@@ -18,3 +18,7 @@ def test_other_entry_paths_end_in_the_sentry(platform_box):
 @pytest.mark.parametrize("way", ["stub_jumps", "scribbled_pages", "blocked_interrupt"])
 def test_the_stub_is_no_way_out(make_box, platform, way):
     intrude(make_box(platform, "user"), way)
+
+
+def test_scribbling_on_the_pages_of_kvm_is_no_way_out(make_box):
+    intrude(make_box("kvm", user_for("kvm")), "scribbled_pages")

@@ -58,8 +58,12 @@ def test_a_stub_inherits_no_address_in_its_registers(make_box):
     """A new thread starts with the mapper's registers, and a guest can make it save them before it loads its own."""
     box = make_box("trap", "root")
     process, sentry, _ = start(box)
+    # What these held would point into memory that `places` does not list, or would do so only in some runs.
+    cleared = ["fs_base", *(f"xmm{number}.uint128" for number in range(16))]
     for stub in descendants(process.pid, "glovebox-stub")[:2]:
-        shown = output(box.host("gdb", "-nx", "-batch", "-p", stub, "-ex", "info all-registers"))
+        shown = output(box.host("gdb", "-nx", "-batch", "-p", stub, "-ex", "info all-registers",
+                                *(f"-ex=print/x ${name}" for name in cleared)))
+        assert re.findall(r"^\$\d+ = (\w+)$", shown, re.MULTILINE) == ["0x0"] * len(cleared)
         assert "fs_base" in shown or "xmm0" in shown or "ymm0" in shown or "zmm0" in shown
         assert not leaks([int(word, 16) for word in re.findall(r"0x[0-9a-f]+", shown)], sentry)
 

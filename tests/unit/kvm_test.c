@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "lib/util.h"
-#include "platform/kvm/layout.h"
+#include "platform/kvm/kvm.h"
 #include "platform/platform.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
@@ -156,6 +156,11 @@ MACHINE_TEST(frees_a_page_only_once_no_vcpu_can_reach_it)
 	EXPECT_EQ(load(DATA), -SIGSEGV);
 }
 
+static struct vm_context *own_context(void)
+{
+	return container_of(context, struct vm_context, paged.base);
+}
+
 static void count_until_fault(void *finished)
 {
 	RUN("\x48\xff\x07\xeb\xfb", DATA); /* 1: incq (%rdi); jmp 1b */
@@ -176,11 +181,57 @@ MACHINE_TEST(takes_a_page_from_under_a_running_thread)
 			fiber_pause(NS_PER_MS / 10);
 		space_unmap(space, DATA, PAGE_BYTES);
 		space_sync(space);
+		/* A KVM that shadows tables stops the thread even if we do not wait for it, so ask the vCPU too. */
+		const struct vcpu *vcpu = own_context()->vcpu;
+		ASSERT(!vcpu->space || vcpu->core.generation == vm_space_of(space)->tables.generation);
 		uint64_t last = *counter;
 		for (; !finished; fiber_pause(NS_PER_MS / 10))
 			ASSERT_EQ(*counter, last);
 		ASSERT(*counter == last && stop.kind == STOP_FAULT && stop.fault.address == DATA);
 	}
+}
+
+/* The page of the lowest table on the way to an address that is mapped. */
+static pfn_t table_for(uint64_t address)
+{
+	pfn_t table = vm_space_of(space)->tables.root;
+	for (int shift = 39; shift > PAGE_SHIFT; shift -= 9)
+		table = ((uint64_t *)pool_bytes(table))[address >> shift & 511] >> PAGE_SHIFT;
+	return table;
+}
+
+MACHINE_TEST(uses_a_table_again_only_once_no_vcpu_can_reach_it)
+{
+	space_map_pool(space, DATA, PAGE_BYTES, PROT_READ, code_page);
+	EXPECT_EQ(load(DATA), 0x0f);
+	pfn_t table = table_for(DATA);
+	space_unmap(space, DATA, HUGE_PAGE_BYTES);
+	space_map_pool(space, 2 * DATA, PAGE_BYTES, PROT_READ, code_page);
+	space_sync(space);
+	EXPECT(table_for(2 * DATA) != table);
+	space_map_pool(space, 3 * DATA, PAGE_BYTES, PROT_READ, code_page);
+	space_sync(space);
+	EXPECT_EQ(table_for(3 * DATA), table);
+}
+
+/* A sibling writes the page of a thread that is in a syscall, and its fault takes the vCPU out of the machine. */
+MACHINE_TEST(enters_safely_from_a_scribbled_context_page)
+{
+	EXPECT_EQ(load(CODE), 0x0f);
+	struct context *victim = context;
+	memset(own_context()->paged.saved, 0x7f, PAGE_BYTES);
+	context = context_create(space);
+	ASSERT(context);
+	EXPECT_EQ(load(DATA), -SIGSEGV);
+	context_destroy(context);
+	context = victim;
+	do
+		context_run(context, &stop);
+	while (stop.kind == STOP_INTERRUPTED);
+	EXPECT(stop.kind == STOP_FAULT && stop.fault.signal == SIGSEGV);
+	/* PVM would survive the bad address, but hardware may refuse the entry. */
+	EXPECT_EQ(context_regs(context)->rip, code_address(vm_vectors));
+	EXPECT_EQ(load(CODE), 0x0f);
 }
 
 MACHINE_TEST(survives_a_truncated_file)

@@ -1,12 +1,15 @@
 /* Runs bare machine code on each platform, with no kernel above it. */
+#include <asm/processor-flags.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "lib/util.h"
 #include "platform/platform.h"
 #include "platform/stub/ring.h"
+#include "platform/trap/trap.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
 #include "runtime/fiber.h"
@@ -71,6 +74,14 @@ static void run_on(const char *platform, void (*check)(void))
 	TEST(ptrace_##name) \
 	{ \
 		run_on("ptrace", name); \
+	} \
+	static void name(void)
+
+#define TRAP_TEST(name) \
+	static void name(void); \
+	TEST(trap_##name) \
+	{ \
+		run_on("trap", name); \
 	} \
 	static void name(void)
 
@@ -185,6 +196,76 @@ PLATFORM_TEST(keeps_its_code_and_commands_read_only)
 		RUN("\x80\x0f\x00\xcc"); /* orb $0, (%rdi); int3 */
 		EXPECT(stop.kind == STOP_FAULT && stop.fault.signal == SIGSEGV && stop.fault.code == SEGV_ACCERR);
 	}
+}
+
+/* The tests below write the shared pages from outside, to choose the moment. A guest's threads can do the same. */
+static struct trap_context *own_context(void)
+{
+	return container_of(context, struct trap_context, paged.base);
+}
+
+TRAP_TEST(checks_what_it_reads_from_a_context_page)
+{
+	RUN("\x0f\x05");
+	memset(own_context()->paged.saved, 0xff, PAGE_BYTES);
+	const struct user_regs_struct *regs = context_regs(context);
+	EXPECT(regs->rbx == UINT64_MAX && regs->cs == USER_CS && regs->ss == USER_SS);
+	EXPECT(!regs->fs_base && !regs->gs_base && !(regs->eflags & X86_EFLAGS_IOPL));
+	_Alignas(64) uint8_t area[XSTATE_MAX_BYTES];
+	context_get_xstate(context, area);
+	EXPECT_EQ(context_set_xstate(context, area), 0);
+}
+
+/* A forged call rings no doorbell. */
+static void keep_polling(struct timer *timer)
+{
+	timer_arm(timer, deadline_after(NS_PER_MS), keep_polling);
+}
+
+TRAP_TEST(takes_only_an_exception_for_a_fault)
+{
+	struct timer timer = {0};
+	keep_polling(&timer);
+	own_context()->paged.saved->siginfo.code = 1;
+	RUN("\x65\xc7\x04\x25\x04\0\0\0\x09\0\0\0" /* movl $SIGKILL, %gs:MAILBOX_DETAIL */
+	    "\x65\xc7\x04\x25\0\0\0\0\0\0\0\0"	   /* movl $STATE_POSTED, %gs:MAILBOX_STATE */
+	    "\xeb\xfe");
+	timer_cancel(&timer);
+	EXPECT_EQ(stop.kind, STOP_INTERRUPTED);
+}
+
+TRAP_TEST(believes_no_thread_id_from_outside_the_stub)
+{
+	RUN("\x0f\x05");
+	struct carrier *carrier = own_context()->carrier;
+	EXPECT(carrier_host_thread(carrier) > 0);
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, INTERRUPT_SIGNAL);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	carrier->mailbox->tid = getpid();
+	EXPECT_EQ(carrier_host_thread(carrier), 0);
+	carrier_interrupt(carrier);
+	EXPECT(sigpending(&signals) == 0 && !sigismember(&signals, INTERRUPT_SIGNAL));
+}
+
+TRAP_TEST(frees_no_page_on_the_word_of_the_progress_page)
+{
+	struct stub *stub = stub_of(space);
+	pfn_t page = pool_alloc(POOL_ZEROED);
+	pool_get(page);
+	space_map_pool(space, DATA, PAGE_BYTES, PROT_READ | PROT_WRITE, page);
+	space_sync(space);
+	ASSERT(kill(stub->pid, SIGSTOP) == 0 && waitpid(stub->pid, NULL, WUNTRACED) == stub->pid);
+	space_unmap(space, DATA, PAGE_BYTES);
+	space_release(space, page, 1);
+	ASSERT(stub_flush(stub));
+	stub->progress->done = stub->last_ticket;
+	stubs_collect();
+	EXPECT_EQ(pool_references(page), 2);
+	kill(stub->pid, SIGCONT);
+	space_sync(space);
+	EXPECT_EQ(pool_references(page), 1);
 }
 
 PLATFORM_TEST(gives_back_all_that_a_space_took)
