@@ -22,7 +22,7 @@ void *fiber_current_owner(void);
 /* The same for the share that pays for the pages which the fiber allocates. Borrowed. */
 void fiber_set_payer(struct fiber *fiber, struct charge_share *payer);
 struct charge_share *fiber_current_payer(void);
-/* The same for whom a fiber without a task stands in for. */
+/* The same for the acting credentials of a fiber that has no task. */
 void fiber_set_acting(struct fiber *fiber, void *acting);
 void *fiber_current_acting(void);
 
@@ -32,8 +32,7 @@ void fiber_park(void);
 void fiber_pause(ktime_t duration);
 /* Sleeps. Returns 0 when woken, -ETIMEDOUT at the deadline, -ERESTARTSYS while an interrupt is pending. */
 MUST_CHECK int fiber_sleep(ktime_t deadline);
-/* Until it is called with NULL, fiber_sleep and fiber_await_release return only once must_wait is false for the fiber.
- */
+/* fiber_sleep and fiber_await_release then return only once must_wait is false for the fiber. NULL ends that. */
 void fiber_hold_wakeups(bool (*must_wait)(void));
 void fiber_await_release(void);
 /* Does nothing to a fiber that is not asleep. */

@@ -4,7 +4,7 @@
 
 #include "fs/vfs/vfs.h"
 #include "lib/passwd.h"
-#include "sentry/task/spawn.h"
+#include "sentry/exec/spawn.h"
 
 #define MAX_FILE_BYTES (1 << 20)
 #define MAX_GROUPS 256

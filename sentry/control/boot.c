@@ -12,9 +12,9 @@
 #include "net/egress/egress.h"
 #include "runtime/charge.h"
 #include "sentry/control/container.h"
+#include "sentry/exec/spawn.h"
 #include "sentry/mm/mm.h"
 #include "sentry/procfs/procfs.h"
-#include "sentry/task/spawn.h"
 #include "sentry/tty/console.h"
 
 /* The filesystems' share of the host descriptors; the rest are for streams and connections. */

@@ -15,10 +15,10 @@
 #include "runtime/clock.h"
 #include "sentry/control/request.h"
 #include "sentry/control/streams.h"
+#include "sentry/exec/spawn.h"
 #include "sentry/task/acting.h"
 #include "sentry/task/identity.h"
 #include "sentry/task/seccomp.h"
-#include "sentry/task/spawn.h"
 #include "sentry/time/time.h"
 #include "sentry/tty/console.h"
 

@@ -7,7 +7,7 @@
 #include "sentry/control/request.h"
 #include "sentry/control/streams.h"
 #include "sentry/debug/backtrace.h"
-#include "sentry/task/spawn.h"
+#include "sentry/exec/spawn.h"
 
 /* How long killed processes and cancelled requests are waited for. Both are well within the monitor's wait. */
 #define EXIT_TIME (5 * NS_PER_SEC)

@@ -1,5 +1,5 @@
 /* Starting a process from nothing, for the control side. */
-#include "sentry/task/spawn.h"
+#include "sentry/exec/spawn.h"
 
 #include <stdio.h>
 #include <string.h>
