@@ -3,8 +3,9 @@
  *
  * Container 0 is the sandbox itself. It lasts as long as the sentry, and has no cgroup, because the sandbox's limits
  * are its limits. The other containers are those of a pod. They share the network, IPC, ptys and host trees, and each
- * has its own mounts and cgroup. Ownership: containers are counted. The list of those that have not ended holds no
- *            reference: REQUEST_CREATE does.
+ * has its own mounts and cgroup.
+ *
+ * Ownership: containers are counted. The list of those that have not ended holds no reference: REQUEST_CREATE does.
  * Sleeping:  all may sleep.
  */
 #pragma once
