@@ -10,6 +10,7 @@
 #include "host/base/descriptor.h"
 #include "host/container/cgroups.h"
 #include "host/container/internal.h"
+#include "host/terminal/console.h"
 #include "lib/util.h"
 
 struct creation {

@@ -94,7 +94,6 @@ struct relay;
 MUST_CHECK struct relay *relay_create(int console, int own_fds, struct request_spawn *spawn, int fds[3],
 				      struct problem *problem);
 __attribute__((noreturn)) void relay_run(struct relay *relay, int connection, int owner, bool has_private_root);
-void console_resize(int console, uint16_t columns, uint16_t rows);
 
 /* interface.c. The pod's network namespace keeps its interface, but gives up the addresses and routes. */
 MUST_CHECK bool interface_take_over(const struct record *record, struct client *client, struct problem *problem);

@@ -20,6 +20,7 @@
 #include "host/base/descriptor.h"
 #include "host/container/cgroups.h"
 #include "host/container/internal.h"
+#include "host/terminal/console.h"
 #include "lib/log.h"
 
 /* The proxy process's descriptors, after the three streams. The last two are /dev/null without a terminal. */

@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "control/console.h"
 #include "host/base/descriptor.h"
 #include "host/container/internal.h"
 #include "host/monitor/input.h"
 #include "host/monitor/output.h"
+#include "host/terminal/console.h"
 
 /* How long the end of a killed process waits for a reader of its output. */
 #define KILLED_DRAIN_TIME NS_PER_SEC
@@ -35,13 +35,6 @@ struct relay {
 	int status;
 };
 
-void console_resize(int console, uint16_t columns, uint16_t rows)
-{
-	struct console_message message = {CONSOLE_SIZE};
-	memcpy(message.body, &(struct winsize){rows, columns}, sizeof(struct winsize));
-	send(console, &message, 1 + sizeof(struct winsize), MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
 static void follow_size(const struct relay *relay)
 {
 	struct winsize size;
@@ -53,31 +46,27 @@ static void follow_size(const struct relay *relay)
 static void *carry_keys(void *argument)
 {
 	const struct relay *relay = argument;
-	struct console_message message = {CONSOLE_BYTES};
+	char keys[CONSOLE_MAX_BODY];
 	bool is_terminal = isatty(STDIN_FILENO);
 	for (;;) {
 		poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1);
-		ssize_t size = read(STDIN_FILENO, message.body, sizeof message.body);
+		ssize_t size = read(STDIN_FILENO, keys, sizeof keys);
 		if (size < 0 && (errno == EAGAIN || errno == EINTR))
 			continue;
 		if (size <= 0 && is_terminal)
 			shutdown(relay->console, SHUT_RDWR);
-		if (size <= 0 || send(relay->console, &message, 1 + size, MSG_NOSIGNAL) < 0)
+		if (size <= 0 || console_send(relay->console, CONSOLE_BYTES, keys, size, 0) < 0)
 			return NULL;
 	}
 }
 
-/* Keys that the guest left unread make the socket report a reset, ahead of the last output. */
 static void *carry_screen(void *argument)
 {
 	const struct relay *relay = argument;
-	struct console_message message;
-	for (ssize_t size; (size = recv(relay->console, &message, sizeof message, 0));) {
-		if (size < 0 && errno != EINTR && errno != ECONNRESET)
-			break;
-		if (size > 0 && message.type == CONSOLE_BYTES)
-			(void)!write_all(STDOUT_FILENO, message.body, size - 1);
-	}
+	char bytes[CONSOLE_MAX_BODY];
+	for (ssize_t size; (size = console_receive(relay->console, bytes, NULL)) && (size > 0 || errno == EAGAIN);)
+		if (size > 0)
+			(void)!write_all(STDOUT_FILENO, bytes, size);
 	eventfd_write(relay->screen.fd, 1);
 	return NULL;
 }

@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "control/console.h"
 #include "host/base/problem.h"
+#include "host/terminal/console.h"
 #include "host/terminal/screen_filter.h"
 #include "lib/util.h"
 
@@ -55,7 +55,8 @@ static void hold(enum console_message_type type, const void *body, size_t size)
 static void send_unsent(void)
 {
 	if (relay.unsent_size &&
-	    (send(relay.channel, &relay.unsent, relay.unsent_size, MSG_NOSIGNAL) >= 0 || errno != EAGAIN))
+	    (console_send(relay.channel, relay.unsent.type, relay.unsent.body, relay.unsent_size - 1, 0) >= 0 ||
+	     errno != EAGAIN))
 		relay.unsent_size = 0;
 }
 
@@ -195,17 +196,12 @@ static void show(const char *output, size_t size)
 
 static void receive(void)
 {
-	struct console_message message;
-	ssize_t size = recv(relay.channel, &message, sizeof message, 0);
-	/* A reset only says that keys went unread: output may still be waiting behind it. */
-	if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
-		return;
-	if (size <= 0)
+	char bytes[CONSOLE_MAX_BODY];
+	ssize_t size = console_receive(relay.channel, bytes, relay.has_keyboard ? &relay.is_claimed : NULL);
+	if (size > 0)
+		show(bytes, size);
+	else if (size == 0 || errno != EAGAIN)
 		leave();
-	if (message.type == CONSOLE_BYTES)
-		show(message.body, size - 1);
-	else if (message.type == CONSOLE_CLAIM)
-		relay.is_claimed = relay.has_keyboard;
 }
 
 static void read_keys(void)
