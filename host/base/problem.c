@@ -63,6 +63,17 @@ void problem_set_list(struct problem *problem, const char *format, va_list argum
 	problem->exit_code = EXIT_GLOVEBOX_FAILED;
 }
 
+bool problem_set_error(struct problem *problem, int error, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	if (!problem->exit_code)
+		problem->error = error;
+	problem_set_list(problem, format, arguments);
+	va_end(arguments);
+	return false;
+}
+
 bool problem_set(struct problem *problem, const char *format, ...)
 {
 	va_list arguments;

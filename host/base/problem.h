@@ -15,10 +15,14 @@ enum { EXIT_TIMED_OUT = 124, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_S
 struct problem {
 	int exit_code;
 	char line[1024]; /* without "glovebox: " or a line end; control characters are escaped */
+	int error;	 /* a positive errno, where one is passed on to a client of the library; otherwise 0 */
 };
 
 /* Keeps the first problem, with exit status 125. Returns false, for `return problem_set(...)`. %m works. */
 __attribute__((format(printf, 2, 3))) bool problem_set(struct problem *problem, const char *format, ...);
+/* The same, with an errno. */
+__attribute__((format(printf, 3, 4))) bool problem_set_error(struct problem *problem, int error, const char *format,
+							     ...);
 __attribute__((format(printf, 2, 0))) void problem_set_list(struct problem *problem, const char *format,
 							    va_list arguments);
 

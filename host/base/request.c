@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "lib/log.h"
 #include "lib/util.h"
 
 int request_connect(const struct outgoing *request, int socket_type, struct connected_request *connected)
@@ -36,4 +37,11 @@ int reply_receive(int connection, struct received_reply *reply)
 	reply->bytes[reply->head.size] = '\0';
 	reply->rest = cursor_over(reply->bytes, reply->head.size);
 	return 0;
+}
+
+int reply_exit_code(const struct reply *refusal)
+{
+	if (refusal->cause == CAUSE_NOT_FOUND)
+		return EXIT_NOT_FOUND;
+	return refusal->cause == CAUSE_CANNOT_RUN ? EXIT_CANNOT_RUN : EXIT_GLOVEBOX_FAILED;
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "control/request.h"
+#include "host/base/problem.h"
 #include "lib/message.h"
 
 /* A request whose first descriptor is the far end of its connection. Close that once the message is sent. */
@@ -24,3 +25,5 @@ struct received_reply {
 
 /* Reads from a SOCK_SEQPACKET connection. Returns 0, -EPIPE at its end, -EPROTO or another errno. */
 MUST_CHECK int reply_receive(int connection, struct received_reply *reply);
+/* The exit status that goes with a refusal. */
+int reply_exit_code(const struct reply *refusal);

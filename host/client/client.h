@@ -12,14 +12,14 @@
 #include "lib/message.h"
 #include "lib/util.h"
 
-/* A socket on which ENDED is the last message. */
+/* A connection on which a keeper_ended comes last: as KEEPER_ENDED, or for a process as a reply. */
 struct ending_news {
 	int socket;
 	pthread_mutex_t lock;
 	bool has_come;
 	struct keeper_ended ended;
 	int report; /* its descriptor, or -1 */
-	bool hides_failure;
+	bool is_of_process, hides_failure;
 };
 
 /* Returns 0 once fd is ready or broken. Otherwise it fails the call that waits. */
@@ -41,11 +41,8 @@ struct glovebox *library_create(const char *program, const char *const *options,
 /* Opens the keeper that listens in a folder, which is borrowed. Removes the socket of one that has died. */
 struct glovebox *library_open_at(int folder, const char *name, struct glovebox_error *error);
 /* Sends a request, with at most 4 descriptors, and waits for an answer of this size. */
-int library_call(struct glovebox *sandbox, const struct outgoing *request, void *answer, size_t size,
+int library_call(struct glovebox *sandbox, const struct outgoing *message, void *answer, size_t size,
 		 struct glovebox_error *error);
-/* The same, but returns the request's socket, on which more may follow. */
-int library_converse(struct glovebox *sandbox, const struct outgoing *request, void *answer, size_t size,
-		     struct glovebox_error *error);
 /* glovebox_spawn, with the streams in terminal_streams on a borrowed channel of control/console.h. */
 struct glovebox_process *library_spawn(struct glovebox *sandbox, const struct glovebox_command *command,
 				       unsigned terminal_streams, int channel, struct glovebox_error *error);

@@ -33,11 +33,6 @@ MUST_CHECK int news_await(struct ending_news *news, int wait_ms, struct glovebox
 			  struct glovebox_error *error);
 void news_close(struct ending_news *news);
 
-/* sandbox.c */
-/* Sends a request, and returns our end of the socket that goes with it. */
-MUST_CHECK int library_send(struct glovebox *sandbox, const struct outgoing *request, int socket_type,
-			    struct glovebox_error *error);
-
 /* program.c */
 MUST_CHECK int find_program(char path[PATH_MAX], struct glovebox_error *error);
 /* Starts a keeper that inherits connection. */
@@ -59,7 +54,9 @@ struct request_order {
 	uint32_t number;
 };
 
-/* Close the request afterwards, also on failure. */
+/* These two send it: the first as it is, and the second with a request_file. Close it afterwards, also on failure. */
+MUST_CHECK int request_send(struct request *request, struct glovebox *sandbox, const struct outgoing *message,
+			    struct glovebox_error *error);
 MUST_CHECK int request_begin(struct request *request, struct glovebox *sandbox, const struct request_order *order,
 			     struct glovebox_error *error);
 /* Reads the head of the next reply, and returns the size of what follows. */

@@ -143,11 +143,14 @@ struct glovebox_process *library_spawn(struct glovebox *sandbox, const struct gl
 	struct order order = {{command->flags, command->timeout_ms, command->max_output}};
 	int result = check_descriptors(command, error) ?: add_strings(&order, sandbox, command, error);
 	result = result ?: add_streams(&order, process, command, terminal_streams, channel, error);
-	struct outgoing request = {KEEPER_SPAWN, 0, &order.body, NULL, sizeof order.body, 0, order.fds, order.fd_count};
-	result = result ?: library_converse(sandbox, &request, &process->pid, sizeof process->pid, error);
+	struct outgoing message = {KEEPER_SPAWN, 0, &order.body, NULL, sizeof order.body, 0, order.fds, order.fd_count};
+	struct request request = {-1, "start", "the command"};
+	result = result ?: request_send(&request, sandbox, &message, error);
+	result = result ?: request_expect(&request, &process->pid, sizeof process->pid, error);
 	while (order.made_count)
 		close_fd(&order.made[--order.made_count]);
-	news_open(&process->keeper, result);
+	news_open(&process->keeper, request.stream);
+	process->keeper.is_of_process = true;
 	process->keeper.hides_failure = sandbox->hides_failure;
 	if (result >= 0)
 		return process;
@@ -173,11 +176,10 @@ int glovebox_process_signal(struct glovebox_process *process, int signal, int wh
 	if (signal < 1 || signal >= NSIG)
 		return library_fail(error, EINVAL, "there is no signal %d", signal);
 	struct request_signal body = {signal, whole_group != 0};
-	int result = message_send(process->keeper.socket,
-				  &(struct outgoing){KEEPER_SIGNAL, .body = &body, .body_size = sizeof body});
-	if (!result || result == -EPIPE || result == -ECONNRESET)
+	if (TEMP_FAILURE_RETRY(send(process->keeper.socket, &body, sizeof body, MSG_NOSIGNAL)) >= 0 || errno == EPIPE ||
+	    errno == ECONNRESET)
 		return 0;
-	return library_fail(error, -result, "cannot send the signal: %s", strerror(-result));
+	return library_fail_errno(error, "cannot send the signal: %m");
 }
 
 int glovebox_process_stream_fd(const struct glovebox_process *process, int stream)

@@ -62,16 +62,16 @@ static int spawn_plainly(pid_t *child, const char *program, char **arguments, co
 	return error;
 }
 
-int start_keeper(const char *program, int door, bool keeps_stderr, struct glovebox_error *error)
+int start_keeper(const char *program, int connection, bool keeps_stderr, struct glovebox_error *error)
 {
 	char number[16], *arguments[] = {PROGRAM, KEEPER_COMMAND, number, NULL};
-	snprintf(number, sizeof number, "%d", door);
+	snprintf(number, sizeof number, "%d", connection);
 	posix_spawn_file_actions_t actions;
 	pid_t child = 0;
 	int failure = posix_spawn_file_actions_init(&actions);
 	if (failure)
 		return library_fail(error, failure, "out of memory");
-	failure = posix_spawn_file_actions_adddup2(&actions, door, door);
+	failure = posix_spawn_file_actions_adddup2(&actions, connection, connection);
 	if (!failure && !keeps_stderr)
 		failure = posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
 	failure = failure ?: spawn_plainly(&child, program, arguments, &actions);

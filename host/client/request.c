@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/request.h"
 #include "host/client/internal.h"
 
 int request_garbled(struct glovebox_error *error)
@@ -45,8 +46,12 @@ static int take_failure(struct request *request, const struct reply *reply, stru
 		return request_garbled(error);
 	if (code == ESHUTDOWN || code == ECANCELED || read_exactly(request, line, reply->size, error) < 0)
 		return library_ended(error);
-	if (reply->size)
-		return library_fail(error, code, "%.*s", (int)reply->size, line);
+	if (reply->size) {
+		library_fail(error, code, "%.*s", (int)reply->size, line);
+		if (error)
+			error->exit_code = reply_exit_code(reply);
+		return -code;
+	}
 	const char *advice = code == ENOMEM || code == ENOSPC ? "; raise --memory or --disk" : "";
 	return library_fail(error, code, "cannot %s %s in the sandbox: %s%s", request->verb, request->path,
 			    strerror(code), advice);
@@ -98,13 +103,38 @@ int request_write(struct request *request, const void *bytes, size_t size, struc
 	return 0;
 }
 
+int request_send(struct request *request, struct glovebox *sandbox, const struct outgoing *message,
+		 struct glovebox_error *error)
+{
+	request->wait = sandbox->wait;
+	int result = sandbox->wait ? sandbox->wait(sandbox->connection.socket, POLLOUT, error) : 0;
+	if (result < 0)
+		return result;
+	struct connected_request connected;
+	result = request_connect(message, SOCK_STREAM, &connected);
+	if (result >= 0) {
+		request->stream = result;
+		result = message_send(sandbox->connection.socket, &connected.message);
+		close_fd(&connected.fds[0]);
+	}
+	if (result == -EPIPE || result == -ECONNRESET)
+		return library_ended(error);
+	return result ? library_fail(error, -result, "cannot reach the sandbox: %s", strerror(-result)) : 0;
+}
+
+int library_call(struct glovebox *sandbox, const struct outgoing *message, void *answer, size_t size,
+		 struct glovebox_error *error)
+{
+	AUTO_REQUEST struct request request = {-1, "serve", "a request"};
+	return request_send(&request, sandbox, message, error) ?: request_expect(&request, answer, size, error);
+}
+
 int request_begin(struct request *request, struct glovebox *sandbox, const struct request_order *order,
 		  struct glovebox_error *error)
 {
 	char second_path[PATH_MAX] = "";
 	const char *user = order->user ?: "";
 	request->stream = -1;
-	request->wait = sandbox->wait;
 	request->verb = order->verb;
 	request->path[0] = '\0';
 	if (strlen(user) >= REQUEST_MAX_USER_BYTES)
@@ -122,8 +152,7 @@ int request_begin(struct request *request, struct glovebox *sandbox, const struc
 	char *end = stpcpy(stpcpy(stpcpy(strings, user) + 1, request->path) + 1, second_path) + 1;
 	struct request_file body = {order->number};
 	struct outgoing message = {order->kind, 0, &body, strings, sizeof body, end - strings};
-	request->stream = library_send(sandbox, &message, SOCK_STREAM, error);
-	return MIN(request->stream, 0);
+	return request_send(request, sandbox, &message, error);
 }
 
 void take_string(struct cursor *reply, char *text, size_t capacity)

@@ -9,7 +9,6 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/keeper_address.h"
-#include "host/base/request.h"
 #include "host/base/state.h"
 #include "host/client/internal.h"
 
@@ -293,56 +292,6 @@ void glovebox_close(struct glovebox *sandbox)
 	news_close(&sandbox->connection);
 	close_fd(&sandbox->keeper);
 	free(sandbox);
-}
-
-static int take_answer(int socket, void *answer, size_t size, struct glovebox_error *error)
-{
-	struct message message;
-	if (message_receive(socket, &message, 0) < 0)
-		return library_ended(error);
-	if (message.header.type != KEEPER_ANSWER || message.rest.left != size)
-		return take_refusal(&message, error);
-	if (size)
-		cursor_copy(&message.rest, answer, size);
-	return 0;
-}
-
-int library_send(struct glovebox *sandbox, const struct outgoing *request, int socket_type,
-		 struct glovebox_error *error)
-{
-	int result = sandbox->wait ? sandbox->wait(sandbox->connection.socket, POLLOUT, error) : 0;
-	if (result < 0)
-		return result;
-	struct connected_request connected;
-	int connection = result = request_connect(request, socket_type, &connected);
-	if (connection >= 0) {
-		result = message_send(sandbox->connection.socket, &connected.message);
-		close_fd(&connected.fds[0]);
-	}
-	if (!result)
-		return connection;
-	close_fd(&connection);
-	if (result == -EPIPE || result == -ECONNRESET)
-		return library_ended(error);
-	return library_fail(error, -result, "cannot reach the sandbox: %s", strerror(-result));
-}
-
-int library_converse(struct glovebox *sandbox, const struct outgoing *request, void *answer, size_t size,
-		     struct glovebox_error *error)
-{
-	int socket = library_send(sandbox, request, SOCK_SEQPACKET, error);
-	int result = socket < 0 ? socket : sandbox->wait ? sandbox->wait(socket, POLLIN, error) : 0;
-	result = result ?: take_answer(socket, answer, size, error);
-	if (result < 0)
-		close_fd(&socket);
-	return result ?: socket;
-}
-
-int library_call(struct glovebox *sandbox, const struct outgoing *request, void *answer, size_t size,
-		 struct glovebox_error *error)
-{
-	AUTO_CLOSE int socket = library_converse(sandbox, request, answer, size, error);
-	return MIN(socket, 0);
 }
 
 int glovebox_info(struct glovebox *sandbox, struct glovebox_info *info, struct glovebox_error *error)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -170,13 +171,23 @@ static void read_news(struct ending_news *news)
 	news->has_come = true;
 	news->ended = (struct keeper_ended){
 		{sizeof news->ended.end, EXIT_GLOVEBOX_FAILED, 0, "failed", "the sandbox's keeper was killed"}, true};
-	if (message_receive(news->socket, &message, 1) < 0)
-		return;
-	if (message.header.type == KEEPER_ENDED && message.rest.left == sizeof news->ended)
-		cursor_copy(&message.rest, &news->ended, sizeof news->ended);
+	struct {
+		struct reply head;
+		struct keeper_ended ended;
+	} reply;
+	if (news->is_of_process) {
+		if (recv(news->socket, &reply, sizeof reply, MSG_DONTWAIT) != sizeof reply)
+			return;
+		news->ended = reply.ended;
+	} else {
+		if (message_receive(news->socket, &message, 1) < 0)
+			return;
+		if (message.header.type == KEEPER_ENDED && message.rest.left == sizeof news->ended)
+			cursor_copy(&message.rest, &news->ended, sizeof news->ended);
+		news->report = message_take_fd(&message);
+	}
 	if (news->hides_failure && news->ended.lost_something)
 		snprintf(news->ended.end.message, sizeof news->ended.end.message, "the sandbox failed");
-	news->report = message_take_fd(&message);
 }
 
 int news_await(struct ending_news *news, int wait_ms, struct glovebox_end *end, struct glovebox_error *error)

@@ -124,25 +124,25 @@ void control_broken(struct monitor *monitor)
 	monitor_abort(monitor, "the sentry broke the control protocol; are both programs from one build?");
 }
 
-struct denial control_denial(const struct received_reply *reply)
+/* The sentry cancels requests only when it is told to stop. */
+struct problem control_refusal(const struct received_reply *reply)
 {
-	struct denial denial = {reply->head.error};
+	struct problem refusal = {.error = reply->head.error == ECANCELED ? ESHUTDOWN : reply->head.error};
 	if (reply->head.size)
-		problem_set(&denial.problem, "%s", reply->bytes);
-	else if (denial.error == ENOMEM)
-		problem_set(&denial.problem, "no memory is left to start the command in; raise --memory");
+		problem_set(&refusal, "%s", reply->bytes);
+	else if (refusal.error == ENOMEM)
+		problem_set(&refusal, "no memory is left to start the command in; raise --memory");
 	else
-		problem_set(&denial.problem, "the sentry refused a request: %s", strerror(denial.error));
-	if (reply->head.cause == CAUSE_NOT_FOUND || reply->head.cause == CAUSE_CANNOT_RUN)
-		denial.problem.exit_code = reply->head.cause == CAUSE_NOT_FOUND ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-	return denial;
+		problem_set(&refusal, "the sentry refused a request: %s", strerror(refusal.error));
+	refusal.exit_code = reply_exit_code(&reply->head);
+	return refusal;
 }
 
-void control_refused(struct monitor *monitor, const struct denial *denial)
+void control_refused(struct monitor *monitor, const struct problem *refusal)
 {
 	if (monitor->outcome.problem.exit_code)
 		return;
-	monitor->outcome.problem = denial->problem;
+	monitor->outcome.problem = *refusal;
 	monitor_end(monitor, ENDING_FAILURE);
 }
 
@@ -157,8 +157,8 @@ bool control_await(struct monitor *monitor, int connection, struct received_repl
 	} else if (error && error != -EAGAIN) {
 		control_broken(monitor);
 	} else if (!error && reply->head.error) {
-		struct denial denial = control_denial(reply);
-		control_refused(monitor, &denial);
+		struct problem refusal = control_refusal(reply);
+		control_refused(monitor, &refusal);
 	}
 	return !error && !reply->head.error;
 }

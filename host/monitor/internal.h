@@ -73,9 +73,9 @@ MUST_CHECK bool control_tell(struct monitor *monitor, const struct outgoing *mes
 MUST_CHECK int control_ask(struct monitor *monitor, const struct outgoing *request);
 /* Waits for the next reply on a connection, which may be -1. Returns false if there is none, or it is a refusal. */
 MUST_CHECK bool control_await(struct monitor *monitor, int connection, struct received_reply *reply);
-struct denial control_denial(const struct received_reply *reply);
+struct problem control_refusal(const struct received_reply *reply);
 /* These two end the sandbox: the first in good order, and the second at once. */
-void control_refused(struct monitor *monitor, const struct denial *denial);
+void control_refused(struct monitor *monitor, const struct problem *refusal);
 void control_broken(struct monitor *monitor);
 void control_ready(struct event_watch *watch, uint32_t epoll_events);
 /* Frees what was never sent. */

@@ -118,11 +118,6 @@ void monitor_set_timeout(struct monitor *monitor, ktime_t timeout);
 /* On the clock of events_now; 0 if there is none. */
 ktime_t monitor_deadline(const struct monitor *monitor);
 
-struct denial {
-	int error; /* a positive errno */
-	struct problem problem;
-};
-
 /*
  * Sends a request that has its connection already, on which the sentry replies. Its descriptors stay the caller's.
  * Returns 0, -ESHUTDOWN once the sandbox is ending, -EBUSY if the sentry is too far behind, or another errno.
@@ -136,11 +131,11 @@ struct process_listener {
 	uint64_t max_output_bytes; /* 0: no limit */
 
 	bool started;
-	struct denial denial; /* has an error if it was refused */
-	int output_error;     /* the first errno of a write, or OUTPUT_OVER_BUDGET. That stream has ended */
+	struct problem refusal; /* set if it was refused */
+	int output_error;	/* the first errno of a write, or OUTPUT_OVER_BUDGET. That stream has ended */
 };
 
-/* Returns NULL after setting the listener's denial. The streams' descriptors must stay open while they are in use. */
+/* Returns NULL after setting the listener's refusal. The streams' descriptors must stay open while they are in use. */
 MUST_CHECK struct guest_process *monitor_launch(struct monitor *monitor, const struct process_config *config,
 						struct process_listener *listener);
 /* Whether the descriptor of a standard stream is still in use. */

@@ -13,19 +13,8 @@ struct start_request {
 	struct request_spawn body;
 	int fds[CONTROL_MAX_FDS];
 	unsigned fd_count;
-	struct denial *denial;
+	struct problem *refusal;
 };
-
-/* Takes errno as the cause. Returns false. */
-__attribute__((format(printf, 2, 3))) static bool deny(struct denial *denial, const char *format, ...)
-{
-	va_list arguments;
-	va_start(arguments, format);
-	denial->error = errno;
-	problem_set_list(&denial->problem, format, arguments);
-	va_end(arguments);
-	return false;
-}
 
 static uint32_t append_strings(struct text *all, const char *const *strings)
 {
@@ -41,14 +30,13 @@ static bool add_strings(const struct process_config *config, struct start_reques
 	text_append(&all, config->workdir, strlen(config->workdir) + 1);
 	request->body.argument_count = append_strings(&all, config->arguments);
 	request->body.variable_count = append_strings(&all, config->environment);
-	if (all.failed || all.size > SPAWN_MAX_STRING_BYTES) {
-		errno = E2BIG;
-		return deny(request->denial, "the arguments and environment are too large; pass big values with --in");
-	}
+	if (all.failed || all.size > SPAWN_MAX_STRING_BYTES)
+		return problem_set_error(request->refusal, E2BIG,
+					 "the arguments and environment are too large; pass big values with --in");
 	request->body.string_bytes = all.size;
 	int fd = request->fds[request->fd_count++] = memfd_create("strings", MFD_CLOEXEC);
 	return (fd >= 0 && write_all(fd, all.bytes, all.size)) ||
-	       deny(request->denial, "cannot pass the command on: %m");
+	       problem_set_error(request->refusal, errno, "cannot pass the command on: %m");
 }
 
 static bool same_file(int a, int b)
@@ -83,7 +71,7 @@ static bool add_streams(struct monitor *monitor, const struct process_config *co
 			spawned->outputs[number - 1] = output_create(monitor->events, config->streams[number],
 								     OUTPUT_GUEST, budget, &sentry_end);
 		if (sentry_end < 0)
-			return deny(request->denial, "cannot relay stream %d: %m", number);
+			return problem_set_error(request->refusal, errno, "cannot relay stream %d: %m", number);
 		request->fds[request->fd_count++] = sentry_end;
 	}
 	return true;
@@ -101,11 +89,11 @@ static bool take_reply(struct spawned *spawned, struct received_reply *reply)
 	struct process_listener *listener = spawned->listener;
 	struct guest_process *process = &spawned->process;
 	if (reply->head.error) {
-		struct denial denial = control_denial(reply);
+		struct problem refusal = control_refusal(reply);
 		if (listener && !spawned->has_started)
-			listener->denial = denial;
+			listener->refusal = refusal;
 		else if (!spawned->monitor->winding_down) /* Otherwise we cancelled it ourselves. */
-			control_refused(spawned->monitor, &denial);
+			control_refused(spawned->monitor, &refusal);
 		return !spawned->has_started;
 	}
 	if (!spawned->has_started) {
@@ -144,8 +132,7 @@ static void sentry_replied(struct event_watch *watch, uint32_t epoll_events)
 		hang_up(spawned);
 	if (error && error != -EPIPE)
 		control_broken(spawned->monitor);
-	/* The commands of a sandbox that is ending hear of that instead. */
-	if (!error && spawned->listener && reply.head.error != ECANCELED)
+	if (!error && spawned->listener)
 		spawned->listener->changed(spawned->listener);
 }
 
@@ -164,14 +151,14 @@ static int send_start(struct spawned *spawned, const struct outgoing *message)
 }
 
 static bool ask_start(struct monitor *monitor, const struct process_config *config, struct spawned *spawned,
-		      struct denial *denial)
+		      struct problem *refusal)
 {
 	struct start_request request = {
 		.body = {.uid = config->user.uid,
 			 .gid = config->user.gid,
 			 .umask = S_IWGRP | S_IWOTH,
 			 .flags = config->flags},
-		.denial = denial,
+		.refusal = refusal,
 	};
 	bool ok = add_strings(config, &request) && add_streams(monitor, config, spawned, &request);
 	struct outgoing message = {.type = REQUEST_SPAWN,
@@ -185,14 +172,14 @@ static bool ask_start(struct monitor *monitor, const struct process_config *conf
 	for (unsigned i = 0; i < request.fd_count; i++)
 		close_fd(&request.fds[i]);
 	errno = -error;
-	return error ? deny(denial, "cannot start the command: %m") : ok;
+	return error ? problem_set_error(refusal, errno, "cannot start the command: %m") : ok;
 }
 
-static struct spawned *add_spawned(struct monitor *monitor, struct denial *denial)
+static struct spawned *add_spawned(struct monitor *monitor, struct problem *refusal)
 {
 	struct spawned *spawned = calloc(1, sizeof *spawned);
 	if (!spawned) {
-		deny(denial, "out of memory");
+		problem_set_error(refusal, errno, "out of memory");
 		return NULL;
 	}
 	spawned->monitor = monitor;
@@ -203,15 +190,15 @@ static struct spawned *add_spawned(struct monitor *monitor, struct denial *denia
 
 struct guest_process *monitor_spawn(struct monitor *monitor, const struct process_config *config)
 {
-	struct denial denial = {0};
-	struct spawned *spawned = add_spawned(monitor, &denial);
-	if (spawned && ask_start(monitor, config, spawned, &denial)) {
+	struct problem refusal = {0};
+	struct spawned *spawned = add_spawned(monitor, &refusal);
+	if (spawned && ask_start(monitor, config, spawned, &refusal)) {
 		while (!spawned->has_started && monitor_turn(monitor))
 			continue;
 		return spawned->has_started ? &spawned->process : NULL;
 	}
-	if (denial.error != ESHUTDOWN) /* Then the outcome has the cause. */
-		monitor_fail(monitor, "%s", denial.problem.line);
+	if (refusal.error != ESHUTDOWN) /* Then the outcome has the cause. */
+		monitor_fail(monitor, "%s", refusal.line);
 	return NULL;
 }
 
@@ -236,14 +223,14 @@ static void own_output_ended(struct output_budget *budget, int error)
 struct guest_process *monitor_launch(struct monitor *monitor, const struct process_config *config,
 				     struct process_listener *listener)
 {
-	struct spawned *spawned = add_spawned(monitor, &listener->denial);
+	struct spawned *spawned = add_spawned(monitor, &listener->refusal);
 	if (!spawned)
 		return NULL;
 	spawned->listener = listener;
 	spawned->budget.limit = listener->max_output_bytes ?: UINT64_MAX;
 	spawned->budget.ended = own_output_ended;
 	spawned->ends_streams = config->flags & SPAWN_ENDS_STREAMS;
-	if (ask_start(monitor, config, spawned, &listener->denial))
+	if (ask_start(monitor, config, spawned, &listener->refusal))
 		return &spawned->process;
 	monitor_forget(&spawned->process);
 	return NULL;

@@ -49,19 +49,6 @@ static void free_command(struct command *command)
 	free(command);
 }
 
-static void refuse_command(struct command *command, const struct denial *denial)
-{
-	events_unwatch(command->keeper->events, &command->client);
-	keeper_deny(command->client.fd, denial);
-	command->client.fd = -1;
-	free_command(command);
-}
-
-static void tell(struct command *command, enum keeper_type type, const void *body, size_t size)
-{
-	(void)!message_send(command->client.fd, &(struct outgoing){type, .body = body, .body_size = size});
-}
-
 static void kill_group(struct command *command)
 {
 	if (!command->was_killed)
@@ -95,7 +82,7 @@ static struct keeper_ended judge(const struct command *command)
 
 static void tell_end(struct command *command, const struct keeper_ended *ended)
 {
-	tell(command, KEEPER_ENDED, ended, sizeof *ended);
+	keeper_reply(command->client.fd, (struct reply){.size = sizeof *ended}, ended);
 	shutdown(command->client.fd, SHUT_WR);
 	command->told_end = true;
 }
@@ -127,8 +114,9 @@ static bool close_idle_streams(struct command *command)
 /* Does whatever the command's state now calls for, which may be to free it. */
 static void advance(struct command *command)
 {
-	if (command->listener.denial.error) {
-		refuse_command(command, &command->listener.denial);
+	if (command->listener.refusal.exit_code) {
+		keeper_refuse(command->client.fd, &command->listener.refusal);
+		free_command(command);
 		return;
 	}
 	bool has_streams = close_idle_streams(command);
@@ -138,7 +126,7 @@ static void advance(struct command *command)
 	if (!command->listener.started)
 		return;
 	if (!command->told_start)
-		tell(command, KEEPER_ANSWER, &command->process->pid, sizeof command->process->pid);
+		keeper_reply(command->client.fd, (struct reply){.size = sizeof(uint32_t)}, &command->process->pid);
 	command->told_start = true;
 	if (!command->process->exited || command->died_with_sandbox)
 		return;
@@ -169,13 +157,11 @@ static void deadline_passed(struct event_alarm *alarm)
 static void client_ready(struct event_watch *watch, uint32_t epoll_events)
 {
 	struct command *command = container_of(watch, struct command, client);
-	struct message message;
 	struct request_signal body;
-	int error = message_receive(watch->fd, &message, 0);
-	if (error == -EAGAIN)
+	ssize_t size = recv(watch->fd, &body, sizeof body, 0);
+	if (size < 0 && errno == EAGAIN)
 		return;
-	if (!error && message.header.type == KEEPER_SIGNAL) {
-		cursor_copy(&message.rest, &body, sizeof body);
+	if (size == sizeof body) {
 		if (body.signal >= 1 && body.signal < NSIG)
 			monitor_signal(command->keeper->config.monitor, command->process, (int)body.signal, body.all);
 		return;
@@ -234,7 +220,7 @@ static bool launch(struct command *command, struct words *strings, struct proces
 
 	struct words environment = {0};
 	char **settings = strings->all + FIRST_ARGUMENT + request->argument_count;
-	if (make_environment(command, settings, config, &environment, &command->listener.denial.problem)) {
+	if (make_environment(command, settings, config, &environment, &command->listener.refusal)) {
 		char *first_setting = *settings;
 		*settings = NULL;
 		config->arguments = (const char *const *)strings->all + FIRST_ARGUMENT;
@@ -246,41 +232,38 @@ static bool launch(struct command *command, struct words *strings, struct proces
 	return command->process;
 }
 
-/* On failure the listener's denial has a line. */
+/* On failure the listener's refusal has a line. */
 static bool take_request(struct command *command, struct message *request, struct words *strings)
 {
-	struct denial *denial = &command->listener.denial;
+	struct problem *refusal = &command->listener.refusal;
 	struct keeper_spawn *body = &command->request;
 	struct process_config config = {0};
 	cursor_copy(&request->rest, body, sizeof *body);
 	AUTO_CLOSE int file = message_take_fd(request);
-	if (!keeper_read_strings(file, strings) && errno == EFBIG) {
-		denial->error = E2BIG;
-		return problem_set(&denial->problem,
-				   "the arguments and environment are too large; pass a file instead");
-	}
+	if (!keeper_read_strings(file, strings) && errno == EFBIG)
+		return problem_set_error(refusal, E2BIG,
+					 "the arguments and environment are too large; pass a file instead");
 	if (request->rest.bad || body->flags & ~KNOWN_FLAGS || !body->argument_count ||
 	    strings->count < FIRST_ARGUMENT + (size_t)body->argument_count || !take_streams(command, request, &config))
-		return problem_set(&denial->problem, MALFORMED);
+		return problem_set(refusal, MALFORMED);
 	if (events_watch(command->keeper->events, &command->client, EPOLLIN) < 0)
-		return problem_set(&denial->problem, "cannot start the command: %m");
+		return problem_set(refusal, "cannot start the command: %m");
 	return launch(command, strings, &config);
 }
 
-void command_start(struct keeper *keeper, struct message *request, int reply)
+void command_start(struct keeper *keeper, struct message *request, int connection)
 {
 	struct command *command = malloc(sizeof *command);
 	if (!command) {
-		keeper_refuse(reply, ENOMEM, "out of memory");
+		keeper_reply(connection, (struct reply){ENOMEM}, NULL);
+		close_fd(&connection);
 		return;
 	}
-	*command = (struct command){keeper, .client = {reply, client_ready}, .streams = {-1, -1, -1}};
+	*command = (struct command){keeper, .client = {connection, client_ready}, .streams = {-1, -1, -1}};
 	list_append(&keeper->commands, &command->link);
 	struct words strings = {0};
 	bool launched = take_request(command, request, &strings);
 	words_free(&strings);
-	if (!launched && !command->listener.denial.error)
-		command->listener.denial.error = EINVAL;
 	if (launched && command->request.timeout_ms) {
 		ktime_t timeout = (ktime_t)MIN(command->request.timeout_ms, INT64_MAX / NS_PER_MS) * NS_PER_MS;
 		command->deadline.ring = deadline_passed;

@@ -17,33 +17,26 @@ struct connection {
 	struct list link;
 };
 
-static void send_last(int socket, enum keeper_type type, const void *body, size_t size)
+/* A connection has room for the few replies that a request gets. */
+void keeper_reply(int connection, struct reply head, const void *bytes)
 {
-	(void)!message_send(socket, &(struct outgoing){type, .body = body, .body_size = size});
-	close_fd(&socket);
+	struct iovec parts[] = {{&head, sizeof head}, {(void *)bytes, head.size}};
+	sendmsg(connection, &(struct msghdr){.msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts)}, MSG_NOSIGNAL);
 }
 
-void keeper_answer(int reply, const void *body, size_t size)
+void keeper_refuse(int connection, const struct problem *refusal)
 {
-	send_last(reply, KEEPER_ANSWER, body, size);
+	struct reply head = {refusal->error ?: EINVAL, .size = strlen(refusal->line)};
+	if (refusal->exit_code == EXIT_NOT_FOUND || refusal->exit_code == EXIT_CANNOT_RUN)
+		head.cause = refusal->exit_code == EXIT_NOT_FOUND ? CAUSE_NOT_FOUND : CAUSE_CANNOT_RUN;
+	keeper_reply(connection, head, refusal->line);
 }
 
-void keeper_deny(int reply, const struct denial *denial)
+void keeper_turn_away(int connection, const struct problem *refusal)
 {
-	struct glovebox_error body = {denial->error, denial->problem.exit_code};
-	snprintf(body.message, sizeof body.message, "%s",
-		 denial->error == ESHUTDOWN ? HAS_ENDED : denial->problem.line);
-	send_last(reply, KEEPER_REFUSAL, &body, sizeof body);
-}
-
-void keeper_refuse(int reply, int error, const char *format, ...)
-{
-	struct denial denial = {error};
-	va_list arguments;
-	va_start(arguments, format);
-	problem_set_list(&denial.problem, format, arguments);
-	va_end(arguments);
-	keeper_deny(reply, &denial);
+	struct glovebox_error body = {EINVAL, refusal->exit_code};
+	snprintf(body.message, sizeof body.message, "%s", refusal->line);
+	(void)!message_send(connection, &(struct outgoing){KEEPER_REFUSAL, .body = &body, .body_size = sizeof body});
 }
 
 bool keeper_read_strings(int fd, struct words *strings)
@@ -93,9 +86,9 @@ static void pass_on(struct keeper *keeper, struct message *request)
 				request->bytes,	     .body_size = request->rest.left,
 				.fds = request->fds, .fd_count = request->fd_count};
 	bool is_allowed = header.type >= (keeper->config.sandbox->is_pod ? FIRST_POD_REQUEST : FIRST_CLIENT_REQUEST);
-	struct reply reply = {is_allowed ? -monitor_pass_on(keeper->config.monitor, &same) : EPERM};
-	if (reply.error)
-		send(request->fds[0], &reply, sizeof reply, MSG_NOSIGNAL);
+	int error = is_allowed ? monitor_pass_on(keeper->config.monitor, &same) : -EPERM;
+	if (error)
+		keeper_reply(request->fds[0], (struct reply){-error}, NULL);
 }
 
 static void close_connection(struct connection *connection)
@@ -122,8 +115,8 @@ static void connection_ready(struct event_watch *watch, uint32_t epoll_events)
 		keeper_wind_down(keeper);
 	else if (request.fd_count && request.header.type >= FIRST_REQUEST)
 		pass_on(keeper, &request);
-	else if (request.fd_count && keeper->serve_own && adopt_socket(request.fds[0], SOCK_SEQPACKET))
-		keeper->serve_own(keeper, &request, message_take_fd(&request));
+	else if (request.fd_count && keeper->serve_own && adopt_socket(request.fds[0], SOCK_STREAM))
+		keeper->serve_own(keeper, &request);
 	message_release(&request);
 }
 

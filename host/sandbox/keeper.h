@@ -39,9 +39,7 @@ void keeper_pass_on(struct keeper *keeper);
 /* Sends each client the message, if there is one. */
 void keeper_destroy(struct keeper *keeper, const struct outgoing *last);
 
-/* These answer a request, and close its socket. */
-void keeper_answer(int reply, const void *body, size_t size);
-__attribute__((format(printf, 3, 4))) void keeper_refuse(int reply, int error, const char *format, ...);
-void keeper_deny(int reply, const struct denial *denial);
+/* Tells the first client, in place of a welcome, why there is no sandbox. */
+void keeper_turn_away(int connection, const struct problem *refusal);
 /* Reads a descriptor of strings. Returns false with errno set. */
 MUST_CHECK bool keeper_read_strings(int fd, struct words *strings);

@@ -5,7 +5,6 @@
 #include "host/sandbox/keeper.h"
 
 #define MALFORMED "the request is malformed; are the library and the glovebox program of one version?"
-#define HAS_ENDED "the sandbox has ended"
 
 struct listener {
 	struct event_watch socket, removals;
@@ -17,8 +16,8 @@ struct listener {
 struct keeper {
 	struct keeper_config config;
 	struct events *events;
-	/* Serves a request of control/keeper.h, and owns reply. NULL in a pod. */
-	void (*serve_own)(struct keeper *keeper, struct message *request, int reply);
+	/* Serves a request of control/keeper.h. NULL in a pod. */
+	void (*serve_own)(struct keeper *keeper, struct message *request);
 	ktime_t start_time;
 	int64_t created_ms;
 	int pidfd;
@@ -34,8 +33,12 @@ void listener_close(struct keeper *keeper);
 MUST_CHECK bool adopt_socket(int fd, int type);
 struct keeper_ended describe_end(const struct verdict *verdict, const struct problem *problem);
 
-/* Serves a SPAWN, and owns reply. */
-void command_start(struct keeper *keeper, struct message *request, int reply);
+void keeper_reply(int connection, struct reply head, const void *bytes);
+/* With EINVAL, if the refusal has no errno. */
+void keeper_refuse(int connection, const struct problem *refusal);
+
+/* Serves KEEPER_SPAWN, and takes its connection over. */
+void command_start(struct keeper *keeper, struct message *request, int connection);
 uint32_t commands_running(const struct keeper *keeper);
 /* The monitor has finished: tells those who still wait, and frees every command. */
 void commands_finish(struct keeper *keeper, const struct keeper_ended *sandbox_end);

@@ -11,7 +11,7 @@
 
 #define MAX_TIMEOUT_MS (100ULL * 365 * 24 * 3600 * 1000)
 
-static void serve_info(struct keeper *keeper, int reply)
+static void serve_info(struct keeper *keeper, int connection)
 {
 	const struct sandbox_config *sandbox = keeper->config.sandbox;
 	ktime_t deadline = monitor_deadline(keeper->config.monitor);
@@ -25,69 +25,60 @@ static void serve_info(struct keeper *keeper, int reply)
 		.keeper = getpid(),
 	};
 	snprintf(info.platform, sizeof info.platform, "%s", sandbox->platform);
-	keeper_answer(reply, &info, sizeof info);
+	keeper_reply(connection, (struct reply){.size = sizeof info}, &info);
 }
 
-static void serve_set_timeout(struct keeper *keeper, struct message *request, int reply)
+static void set_timeout(struct keeper *keeper, uint64_t milliseconds)
 {
-	uint64_t milliseconds = cursor_le64(&request->rest);
-	if (request->rest.bad) {
-		keeper_refuse(reply, EPROTO, MALFORMED);
-		return;
-	}
 	ktime_t timeout = (ktime_t)MIN(milliseconds, MAX_TIMEOUT_MS) * NS_PER_MS;
 	monitor_set_timeout(keeper->config.monitor, timeout);
 	keeper->config.sandbox->timeout =
 		timeout ? timeout + (events_now() - keeper->start_time) / NS_PER_MS * NS_PER_MS : 0;
-	keeper_answer(reply, NULL, 0);
 }
 
-static void serve_set_room(struct keeper *keeper, struct message *request, int reply)
-{
-	uint64_t bytes = cursor_le64(&request->rest);
-	if (request->rest.bad) {
-		keeper_refuse(reply, EPROTO, MALFORMED);
-		return;
-	}
-	workspace_service_set_room(keeper->config.workspaces, bytes);
-	keeper_answer(reply, NULL, 0);
-}
-
-static void serve_narrow(struct keeper *keeper, struct message *request, int reply)
+static void narrow(struct keeper *keeper, struct message *request, struct problem *refusal)
 {
 	AUTO_CLOSE int fd = message_take_fd(request);
 	struct words rules = {0};
-	struct denial denial = {EINVAL};
 	static const char *const none[] = {NULL};
 	if (!keeper->config.network)
-		keeper_refuse(reply, ENOTSUP, "no rules apply to this sandbox's network");
+		problem_set_error(refusal, ENOTSUP, "no rules apply to this sandbox's network");
 	else if (fd >= 0 && !keeper_read_strings(fd, &rules))
-		keeper_refuse(reply, errno, "cannot read the rules: %m");
-	else if (!network_service_narrow(keeper->config.network,
-					 fd < 0 ? NULL : (const char *const *)rules.all ?: none, &denial.problem))
-		keeper_deny(reply, &denial);
+		problem_set_error(refusal, errno, "cannot read the rules: %m");
 	else
-		keeper_answer(reply, NULL, 0);
+		(void)!network_service_narrow(keeper->config.network,
+					      fd < 0 ? NULL : (const char *const *)rules.all ?: none, refusal);
 	words_free(&rules);
 }
 
-static void serve_own(struct keeper *keeper, struct message *request, int reply)
+static void serve_own(struct keeper *keeper, struct message *request)
 {
 	unsigned type = request->header.type;
-	if (monitor_outcome(keeper->config.monitor)->ending != ENDING_NONE)
-		keeper_refuse(reply, ESHUTDOWN, HAS_ENDED);
-	else if (type == KEEPER_INFO)
-		serve_info(keeper, reply);
-	else if (type == KEEPER_SET_TIMEOUT)
-		serve_set_timeout(keeper, request, reply);
-	else if (type == KEEPER_SET_ROOM && keeper->config.workspaces)
-		serve_set_room(keeper, request, reply);
-	else if (type == KEEPER_NARROW)
-		serve_narrow(keeper, request, reply);
-	else if (type == KEEPER_SPAWN)
-		command_start(keeper, request, reply);
-	else
-		keeper_refuse(reply, ENOSYS, "this sandbox's keeper knows no request %u", type);
+	int connection = message_take_fd(request);
+	struct problem refusal = {0};
+	if (monitor_outcome(keeper->config.monitor)->ending != ENDING_NONE) {
+		problem_set_error(&refusal, ESHUTDOWN, "the sandbox has ended");
+	} else if (type == KEEPER_SPAWN) {
+		command_start(keeper, request, connection);
+		return;
+	} else if (type == KEEPER_INFO) {
+		serve_info(keeper, connection);
+	} else if (type == KEEPER_NARROW) {
+		narrow(keeper, request, &refusal);
+	} else if (type != KEEPER_SET_TIMEOUT && (type != KEEPER_SET_ROOM || !keeper->config.workspaces)) {
+		problem_set_error(&refusal, ENOSYS, "this sandbox's keeper knows no request %u", type);
+	} else if (request->rest.left < sizeof(uint64_t)) {
+		problem_set_error(&refusal, EPROTO, MALFORMED);
+	} else if (type == KEEPER_SET_TIMEOUT) {
+		set_timeout(keeper, cursor_le64(&request->rest));
+	} else {
+		workspace_service_set_room(keeper->config.workspaces, cursor_le64(&request->rest));
+	}
+	if (refusal.exit_code)
+		keeper_refuse(connection, &refusal);
+	else if (type != KEEPER_INFO)
+		keeper_reply(connection, (struct reply){0}, NULL);
+	close_fd(&connection);
 }
 
 void keeper_serve(struct keeper *keeper)

@@ -5,7 +5,7 @@
  * client sends its requests there. Each brings, as its first descriptor, a connection of its own on which it is
  * answered, so clients need no lock and no answer waits for another. The keeper passes the requests of
  * control/request.h on to the sentry as they are. It serves those below itself, because they concern what the sentry
- * is not trusted with, and answers them by ANSWER or REFUSAL.
+ * is not trusted with, and replies in the same form.
  *
  * Trust: a client is the sandbox's owner, but may be broken. A malformed request is refused or dropped.
  */
@@ -21,24 +21,21 @@
 
 /* "Strings" is a plain file of strings that each end with a NUL. */
 enum keeper_type {
-	/* From a client, with no socket for an answer. */
-	KEEPER_BEGIN =
-		1, /* keeper_begin, first on the first connection; descriptors: the options as strings, our pidfd */
+	/* From a client, with no connection of their own. */
+	KEEPER_BEGIN = 1, /* keeper_begin, first of all; descriptors: the options as strings, our pidfd */
 	KEEPER_DESTROY,
-	KEEPER_SIGNAL, /* request_signal, on the socket of a SPAWN */
 
-	/* Requests. */
-	KEEPER_INFO,	    /* answer: glovebox_info */
+	/* Requests, written as in control/request.h. */
+	KEEPER_INFO,	    /* -> glovebox_info */
 	KEEPER_SET_TIMEOUT, /* uint64_t milliseconds */
 	KEEPER_NARROW,	    /* descriptor: the rules as strings; none lifts them */
 	KEEPER_SET_ROOM,    /* uint64_t bytes: see workspace_service_set_room */
-	KEEPER_SPAWN,	    /* keeper_spawn; answer: the pid as a uint32_t. Later comes ENDED */
+	KEEPER_SPAWN,	    /* keeper_spawn -> the uint32_t pid, later keeper_ended. Signals go as for REQUEST_SPAWN */
 
-	/* From the keeper. These numbers stay, so that the welcome of any release is known as one. */
-	KEEPER_WELCOME, /* keeper_welcome; tail: the working folder; descriptor: its pidfd */
-	KEEPER_ANSWER,
-	KEEPER_REFUSAL, /* glovebox_error; also in place of WELCOME */
-	KEEPER_ENDED,	/* keeper_ended; on a connection, with a descriptor: the report, if there is one */
+	/* From the keeper. These numbers stay, so that the first word of any release is known for what it is. */
+	KEEPER_WELCOME = 9,  /* keeper_welcome; tail: the working folder; descriptor: its pidfd */
+	KEEPER_REFUSAL = 11, /* glovebox_error, in place of WELCOME */
+	KEEPER_ENDED,	     /* keeper_ended; descriptor: the report, if there is one */
 };
 
 /* Beside the flags of glovebox_create. */
@@ -56,8 +53,8 @@ struct keeper_welcome {
 enum keeper_stream { KEEPER_STREAM_NOTHING, KEEPER_STREAM_PIPE, KEEPER_STREAM_FD, KEEPER_STREAM_TERMINAL };
 
 /*
- * Descriptors, after the socket: strings (the working folder, the home, the arguments, the environment); one for each
- * PIPE or FD stream; a channel of control/console.h, if a stream is the terminal.
+ * Descriptors, after the connection: strings (the working folder, the home, the arguments, the environment); one for
+ * each PIPE or FD stream; a channel of control/console.h, if a stream is the terminal.
  */
 struct keeper_spawn {
 	uint64_t flags, timeout_ms, max_output;

@@ -240,7 +240,7 @@ ssize_t __wrap_write(int fd, const void *bytes, size_t size)
 
 static void note_change(struct process_listener *listener)
 {
-	check_shown(listener->denial.problem.line, strlen(listener->denial.problem.line));
+	check_shown(listener->refusal.line, strlen(listener->refusal.line));
 }
 
 static void run_processes(struct monitor *monitor, uint8_t plan, const int files[2], struct process_listener *listener)

@@ -26,7 +26,7 @@ struct tie {
 };
 
 struct keep {
-	int door; /* the first; -1 once the keeper has it */
+	int connection; /* the first; -1 once the keeper has it */
 	uint64_t flags;
 	char id[2 * ID_BYTES + 1];
 	struct words words;
@@ -52,7 +52,7 @@ static bool take_beginning(struct keep *keep, struct problem *problem)
 {
 	struct message message;
 	struct keeper_begin body;
-	if (message_receive(keep->door, &message, 2) < 0)
+	if (message_receive(keep->connection, &message, 2) < 0)
 		return problem_set(problem, "'" KEEPER_COMMAND "' is for libglovebox; use 'glovebox create'");
 	cursor_copy(&message.rest, &body, sizeof body);
 	AUTO_CLOSE int strings = message_take_fd(&message);
@@ -86,7 +86,7 @@ static bool fasten(struct tie *tie, struct monitor *monitor, uint32_t epoll_even
 	return events_watch(monitor_events(monitor), &tie->watch, epoll_events) == 0;
 }
 
-/* A child that the creator forked holds the door open too, so its process is watched as well. */
+/* A child that the creator forked holds the connection open too, so its process is watched as well. */
 static bool prepare(struct keep *keep, struct problem *problem)
 {
 	static char *no_words[] = {NULL};
@@ -101,7 +101,7 @@ static bool prepare(struct keep *keep, struct problem *problem)
 	if (!lifecycle_prepare(&keep->lifecycle, &keep->options, problem))
 		return false;
 	struct monitor *monitor = keep->lifecycle.monitor;
-	keep->handle.watch.fd = fcntl(keep->door, F_DUPFD_CLOEXEC, 0);
+	keep->handle.watch.fd = fcntl(keep->connection, F_DUPFD_CLOEXEC, 0);
 	return (forwarder_start(&keep->forwarder, monitor) && fasten(&keep->process, monitor, EPOLLIN) &&
 		fasten(&keep->handle, monitor, 0)) ||
 	       problem_set(problem, "cannot start the keeper: %m");
@@ -153,9 +153,9 @@ static bool open_up(struct keep *keep, struct problem *problem)
 		return problem_set(problem, "cannot start the keeper: %m");
 	if ((keep->flags & GLOVEBOX_NAMED && !publish(keep, problem)) || !let_go_of_creator(keep, problem))
 		return false;
-	int door = keep->door;
-	keep->door = -1;
-	if (!keeper_admit(keep->keeper, door))
+	int connection = keep->connection;
+	keep->connection = -1;
+	if (!keeper_admit(keep->keeper, connection))
 		return problem_set(problem, "the sandbox's creator has gone");
 	if (keep->flags & GLOVEBOX_NAMED) {
 		untie(&keep->process);
@@ -198,15 +198,16 @@ static bool leave_parent(struct problem *problem)
 
 int command_keep(char **words, unsigned closed_streams)
 {
-	uint64_t door;
-	if (!words[0] || !parse_count(words[0], &door) || door > INT_MAX || fcntl((int)door, F_SETFD, FD_CLOEXEC) < 0) {
+	uint64_t connection;
+	if (!words[0] || !parse_count(words[0], &connection) || connection > INT_MAX ||
+	    fcntl((int)connection, F_SETFD, FD_CLOEXEC) < 0) {
 		tell_user("'" KEEPER_COMMAND "' is for libglovebox; use 'glovebox create'");
 		return EXIT_GLOVEBOX_FAILED;
 	}
-	struct keep keep = {(int)door, .process.watch.fd = -1, .handle.watch.fd = -1};
-	struct denial denial = {EINVAL};
-	if (leave_parent(&denial.problem) && prepare(&keep, &denial.problem))
-		supervise(&keep, &denial.problem);
+	struct keep keep = {(int)connection, .process.watch.fd = -1, .handle.watch.fd = -1};
+	struct problem refusal = {0};
+	if (leave_parent(&refusal) && prepare(&keep, &refusal))
+		supervise(&keep, &refusal);
 	untie(&keep.process);
 	untie(&keep.handle);
 	if (keep.forwarder.monitor)
@@ -215,8 +216,8 @@ int command_keep(char **words, unsigned closed_streams)
 		lifecycle_free(&keep.lifecycle);
 	options_free(&keep.options);
 	words_free(&keep.words);
-	if (keep.door < 0)
+	if (keep.connection < 0)
 		return EXIT_SUCCESS;
-	keeper_deny(keep.door, &denial);
+	keeper_turn_away(keep.connection, &refusal);
 	return EXIT_GLOVEBOX_FAILED;
 }
