@@ -251,6 +251,11 @@ static void serve_on_fiber(void *argument)
 	control_release();
 }
 
+static void turn_down(int connection)
+{
+	(void)!write(connection, &(struct reply){ENOMEM}, sizeof(struct reply));
+}
+
 void request_accept(struct message *message)
 {
 	static struct request uncharged;
@@ -262,19 +267,21 @@ void request_accept(struct message *message)
 		request->message.rest = cursor_over(request->message.bytes, message->rest.left);
 		list_init(&request->link);
 	}
-	bool is_open = request && host_stream_open(&request->stream, connection) == 0;
-	if (is_open && is_uncharged) {
-		serve(request);
-		return;
-	}
-	if (is_open && fiber_start(serve_on_fiber, request)) {
-		list_append(&cancellable, &request->link);
-		control_hold();
-		return;
-	}
-	if (is_open || !request) { /* Otherwise host_stream_open has closed it. */
-		(void)!write(connection, &(struct reply){ENOMEM}, sizeof(struct reply));
-		is_open ? host_stream_close(&request->stream) : (void)close(connection);
+	if (!request) {
+		turn_down(connection);
+		close(connection);
+	} else if (host_stream_open(&request->stream, connection) == 0) {
+		if (is_uncharged) {
+			serve(request);
+			return;
+		}
+		if (fiber_start(serve_on_fiber, request)) {
+			list_append(&cancellable, &request->link);
+			control_hold();
+			return;
+		}
+		turn_down(connection);
+		host_stream_close(&request->stream);
 	}
 	message_release(message);
 	heap_free(is_uncharged ? NULL : request);

@@ -75,3 +75,6 @@ void request_outlast(struct request *request);
 MUST_CHECK int next_name(struct file *directory, char name[NAME_MAX + 1]);
 /* Makes the directories that lead to a path, as mkdir -p does. Returns 0 or a negative errno. */
 MUST_CHECK int make_parents(char *path);
+
+/* files/write.c. Returns 0 or a negative errno. */
+MUST_CHECK int write_whole(struct file *file, const char *bytes, size_t size, int64_t offset);

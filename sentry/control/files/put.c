@@ -115,16 +115,6 @@ static int begin_file(struct unpacker *self, const struct archive_record *record
 	return error;
 }
 
-static int write_whole(struct file *file, const char *bytes, size_t size, int64_t offset)
-{
-	for (struct iter from = iter_sentry((char *)bytes, size); from.left;) {
-		ssize_t count = file_write(file, &from, &offset, 0);
-		if (count <= 0)
-			return count ? (int)count : -ENOSPC;
-	}
-	return 0;
-}
-
 static int finish_file(struct unpacker *self, int64_t size)
 {
 	const struct path *path = &self->file->path;

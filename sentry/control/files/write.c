@@ -89,9 +89,9 @@ static int begin(struct upload *upload)
 	return error;
 }
 
-static int write_whole(struct file *file, char *bytes, size_t size, int64_t offset)
+int write_whole(struct file *file, const char *bytes, size_t size, int64_t offset)
 {
-	for (struct iter from = iter_sentry(bytes, size); from.left;) {
+	for (struct iter from = iter_sentry((char *)bytes, size); from.left;) {
 		ssize_t count = file_write(file, &from, &offset, 0);
 		if (count <= 0)
 			return count ? (int)count : -ENOSPC;
