@@ -8,9 +8,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "control/console.h"
 #include "host/base/descriptor.h"
 #include "host/client/internal.h"
+#include "host/terminal/console.h"
 
 #define ALL_STREAMS 7
 #define DEFAULT_ROWS 24
@@ -189,28 +189,6 @@ int glovebox_process_stream_fd(const struct glovebox_process *process, int strea
 	return process->terminal >= 0 && stream < 2 ? process->terminal : process->pipes[stream];
 }
 
-/* Returns as read does. Messages that are not output count as EAGAIN. */
-static ssize_t read_terminal(int terminal, void *bytes, size_t size)
-{
-	unsigned char type = 0;
-	ssize_t count = readv(terminal, (struct iovec[]){{&type, 1}, {bytes, size}}, 2);
-	if (count > 1 && type == CONSOLE_BYTES)
-		return count - 1;
-	/* A reset only says that keys went unread: output may still be waiting behind it. */
-	if (count > 0 || (count < 0 && errno == ECONNRESET))
-		errno = EAGAIN;
-	return count ? -1 : 0;
-}
-
-static ssize_t write_terminal(int terminal, enum console_message_type type, const void *body, size_t size)
-{
-	struct console_message message;
-	message.type = type;
-	size = MIN(size, sizeof message.body);
-	memcpy(message.body, body, size);
-	return send(terminal, &message, 1 + size, MSG_NOSIGNAL) < 0 ? -1 : (ssize_t)size;
-}
-
 /* After a failed try: waits until another makes sense. */
 static int await_retry(int fd, short events, ktime_t deadline, struct glovebox_error *error)
 {
@@ -234,7 +212,7 @@ ssize_t glovebox_process_read(struct glovebox_process *process, int stream, void
 				    CONSOLE_MAX_BODY);
 	for (ktime_t deadline = deadline_after_ms(wait_ms); !result;
 	     result = await_retry(fd, POLLIN, deadline, error)) {
-		ssize_t count = fd == process->terminal ? read_terminal(fd, bytes, size) : read(fd, bytes, size);
+		ssize_t count = fd == process->terminal ? console_receive(fd, bytes, NULL) : read(fd, bytes, size);
 		if (count >= 0)
 			return count;
 	}
@@ -249,7 +227,7 @@ ssize_t glovebox_process_write(struct glovebox_process *process, const void *byt
 		return library_fail(error, EBADF, "the input of the process is no pipe");
 	for (ktime_t deadline = deadline_after_ms(wait_ms); size && !result;
 	     result = await_retry(fd, POLLOUT, deadline, error)) {
-		ssize_t count = fd == process->terminal ? write_terminal(fd, CONSOLE_BYTES, bytes, size)
+		ssize_t count = fd == process->terminal ? console_send(fd, CONSOLE_BYTES, bytes, size, 0)
 							: send(fd, bytes, size, MSG_NOSIGNAL);
 		if (count >= 0)
 			return count;
@@ -270,10 +248,9 @@ int glovebox_process_resize(struct glovebox_process *process, uint16_t rows, uin
 {
 	if (process->terminal < 0)
 		return library_fail(error, ENOTTY, "the process has no terminal");
-	struct winsize size = {rows, columns};
 	int result = 0;
 	for (ktime_t deadline = deadline_after_ms(RESIZE_MS);
-	     !result && write_terminal(process->terminal, CONSOLE_SIZE, &size, sizeof size) < 0;)
+	     !result && !console_resize(process->terminal, columns, rows);)
 		result = await_retry(process->terminal, POLLOUT, deadline, error);
 	return result;
 }
