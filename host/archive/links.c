@@ -5,14 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "host/archive/destination.h"
 #include "host/base/descriptor.h"
 
 /* A link may lead through an older one that a later link replaces, so those that fail are tried again. */
-enum { MAX_ROUNDS = 8, MAX_RETRIES = 100 };
+enum { MAX_ROUNDS = 8 };
 /* The host follows up to 40 links to judge one, so longer targets would let a guest keep it busy for hours. */
 enum { MAX_TARGET_PARTS = 100 };
 
@@ -26,13 +25,7 @@ struct pending_link {
 
 int open_beneath(int directory, const char *path, int flags, uint64_t resolve)
 {
-	struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_BENEATH | resolve};
-	int fd, tries = 0;
-	/* Any rename on the host makes a look-up of ".." start again. */
-	while ((fd = (int)syscall(SYS_openat2, directory, path, &how, sizeof how)) < 0 && errno == EAGAIN &&
-	       ++tries < MAX_RETRIES)
-		continue;
-	return fd;
+	return open_resolving(directory, path, flags, RESOLVE_BENEATH | resolve);
 }
 
 bool symlink_publish(int directory, const char *name, const char *target, struct timespec mtime)

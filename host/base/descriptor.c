@@ -1,6 +1,13 @@
 #include "host/base/descriptor.h"
 
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
 #include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "lib/util.h"
@@ -52,4 +59,38 @@ bool read_all(int fd, struct text *contents, size_t most)
 	}
 	errno = ENOMEM;
 	return false;
+}
+
+bool read_file_at(int folder, const char *path, struct text *contents, size_t most)
+{
+	AUTO_CLOSE int fd = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	return fd >= 0 && read_all(fd, contents, most);
+}
+
+bool becomes_readable(int fd, int milliseconds)
+{
+	return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN}, 1, milliseconds)) == 1;
+}
+
+/* A rename or a mount anywhere on the host can make the look-up of ".." ask for another try. */
+int open_resolving(int folder, const char *path, int flags, uint64_t resolve)
+{
+	enum { MAX_TRIES = 100 };
+	struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = resolve};
+	int fd, tries = 0;
+	do
+		fd = (int)syscall(SYS_openat2, (long)folder, path, &how, sizeof how);
+	while (fd < 0 && errno == EAGAIN && ++tries < MAX_TRIES);
+	return fd;
+}
+
+bool make_parents(const char *path, mode_t mode)
+{
+	char parent[PATH_MAX];
+	for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+		snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+		if (mkdir(parent, mode) < 0 && errno != EEXIST)
+			return false;
+	}
+	return true;
 }

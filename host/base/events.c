@@ -1,6 +1,7 @@
 #include "host/base/events.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -105,4 +106,19 @@ void events_run_once(struct events *events)
 		list_remove(&alarm->link);
 		alarm->ring(alarm);
 	}
+}
+
+int events_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument)
+{
+	sigset_t all, ours;
+	pthread_attr_t attributes;
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	if (stack_bytes)
+		pthread_attr_setstacksize(&attributes, stack_bytes);
+	pthread_sigmask(SIG_SETMASK, &all, &ours);
+	int error = pthread_create(thread, &attributes, run, argument);
+	pthread_sigmask(SIG_SETMASK, &ours, NULL);
+	pthread_attr_destroy(&attributes);
+	return error;
 }

@@ -5,6 +5,7 @@
  * user's descriptors) belongs on a thread, which reports back through a descriptor.
  */
 #pragma once
+#include <pthread.h>
 #include <sys/epoll.h>
 
 #include "lib/list.h"
@@ -41,3 +42,5 @@ void events_cancel_alarm(struct event_alarm *alarm);
 
 /* Sleeps until something happens, and runs its callbacks. Not from a callback. */
 void events_run_once(struct events *events);
+/* Starts a thread for slow work, which gets no signals. A stack of 0 is the usual one. Returns 0 or an errno. */
+MUST_CHECK int events_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument);

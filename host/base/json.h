@@ -14,3 +14,8 @@ static inline const char *json_text_at(const json_t *object, const char *key)
 {
 	return json_string_value(json_object_get(object, key));
 }
+
+static inline const char *json_text_or_empty(const json_t *object, const char *key)
+{
+	return json_text_at(object, key) ?: "";
+}

@@ -74,16 +74,6 @@ bool state_anchor(struct problem *problem)
 	return setenv("GLOVEBOX_HOME", path, true) == 0 || problem_set(problem, "out of memory");
 }
 
-static void make_folders(char *path)
-{
-	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-	mkdir(path, 0700);
-}
-
 /* Anybody could have made this one, or a link of its name, ahead of us. */
 static bool claim_shared_runtime(struct problem *problem)
 {
@@ -116,7 +106,8 @@ int state_open(enum state_kind kind, const char *name, struct problem *problem)
 		return -1;
 	int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC, fd = open(path, flags), error = errno;
 	if (fd < 0 && error == ENOENT) {
-		make_folders(path);
+		make_parents(path, 0700);
+		mkdir(path, 0700);
 		error = errno;
 		fd = open(path, flags);
 	}

@@ -1,5 +1,7 @@
 /* words: a growing list of strings that ends with NULL, as exec wants. A zeroed one is empty. It owns its strings. */
 #pragma once
+#include <string.h>
+
 #include "host/base/problem.h"
 
 struct words {
@@ -14,4 +16,9 @@ void words_free(struct words *words);
 static inline const char *words_last(const struct words *words)
 {
 	return words->all[words->count - 1];
+}
+
+static inline bool starts_with(const char *word, const char *prefix)
+{
+	return strncmp(word, prefix, strlen(prefix)) == 0;
 }

@@ -39,8 +39,7 @@ static bool read_own_setting(const char *name, struct text *value)
 {
 	char path[32];
 	snprintf(path, sizeof path, "/proc/self/%s", name);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	return fd >= 0 && read_all(fd, value, MAX_MAP_BYTES) && value->size;
+	return read_file_at(AT_FDCWD, path, value, MAX_MAP_BYTES) && value->size;
 }
 
 /* Takes one line of a uid_map. Returns how many ids it has, which is 0 at the end. */
@@ -121,9 +120,9 @@ pid_t identity_number_in_proc(int pidfd)
 	static const char key[] = "\nPid:";
 	char path[48];
 	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	AUTO_TEXT struct text info = {0};
-	const char *line = fd >= 0 && read_all(fd, &info, MAX_MAP_BYTES) && info.size ? strstr(info.bytes, key) : NULL;
+	const char *line =
+		read_file_at(AT_FDCWD, path, &info, MAX_MAP_BYTES) && info.size ? strstr(info.bytes, key) : NULL;
 	return line ? (pid_t)strtol(line + strlen(key), NULL, 10) : -1;
 }
 

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/json.h"
 #include "host/container/internal.h"
 #include "lib/util.h"
 
@@ -31,8 +32,7 @@ static bool read_setting(const char *folder, const char *name, struct text *valu
 {
 	char path[PATH_MAX];
 	snprintf(path, sizeof path, "%s/%s", folder, name);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	return fd >= 0 && read_all(fd, value, MAX_SETTING_BYTES) && value->size;
+	return read_file_at(AT_FDCWD, path, value, MAX_SETTING_BYTES) && value->size;
 }
 
 static bool write_setting(const char *folder, const char *name, const char *value)
@@ -225,7 +225,7 @@ static bool set_text(json_t *place, const char *name, const char *value, struct 
 {
 	char controller[16];
 	snprintf(controller, sizeof controller, "%.*s", (int)strcspn(name, "."), name);
-	const char *folder = legacy_folder(place, controller) ?: json_string_value(json_object_get(place, ""));
+	const char *folder = legacy_folder(place, controller) ?: json_text_at(place, "");
 	errno = ENOENT;
 	return !value || (folder && write_setting(folder, name, value)) ||
 	       problem_set(problem, "cannot set %s to %s in the container's cgroup: %m", name, value);
@@ -258,8 +258,7 @@ static bool limit_unified_quota(json_t *place, const struct pod_limits *limits, 
 		return true;
 	if (limits->cpu_quota_us && limits->cpu_quota_us != POD_NO_LIMIT)
 		text_printf(&wanted, "%lu", limits->cpu_quota_us);
-	else if (!limits->cpu_quota_us &&
-		 read_setting(json_string_value(json_object_get(place, "")) ?: "", "cpu.max", &present))
+	else if (!limits->cpu_quota_us && read_setting(json_text_or_empty(place, ""), "cpu.max", &present))
 		text_append(&wanted, present.bytes, strcspn(present.bytes, " "));
 	else
 		text_printf(&wanted, "max");
@@ -307,7 +306,7 @@ static pid_t fork_into(const char *folder)
  */
 pid_t cgroups_fork(json_t *place, struct problem *problem)
 {
-	pid_t pid = fork_into(json_string_value(json_object_get(place, "")));
+	pid_t pid = fork_into(json_text_at(place, ""));
 	bool is_born_there = pid >= 0;
 	if (!is_born_there)
 		pid = fork();

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/base/json.h"
 #include "host/container/config.h"
 #include "lib/mount_options.h"
 #include "lib/units.h"
@@ -127,8 +128,7 @@ static void add_guards(struct container_config *config, json_t *paths, enum pod_
 static bool mounts_dev(json_t *mounts)
 {
 	for (size_t i = 0; i < json_array_size(mounts); i++)
-		if (strcmp(json_string_value(json_object_get(json_array_get(mounts, i), "destination")) ?: "",
-			   "/dev") == 0)
+		if (strcmp(json_text_or_empty(json_array_get(mounts, i), "destination"), "/dev") == 0)
 			return true;
 	return false;
 }

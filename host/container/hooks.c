@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/json.h"
 #include "host/container/internal.h"
 #include "lib/util.h"
 
@@ -21,7 +22,7 @@ static json_t *arguments_of(json_t *hook)
 static bool start_on_host(json_t *hook, const struct container_io *io, struct container_process *process,
 			  struct problem *problem)
 {
-	const char *path = json_string_value(json_object_get(hook, "path")) ?: "";
+	const char *path = json_text_or_empty(hook, "path");
 	json_t *words = arguments_of(hook);
 	const char **arguments = json_string_vector(words),
 		   **environment = json_string_vector(json_object_get(hook, "env"));
@@ -64,7 +65,7 @@ static bool start_in_container(const struct container_runtime *runtime, const st
 static bool await_hook(json_t *hook, struct container_process *process, int output, struct problem *problem)
 {
 	int seconds = (int)json_number_value(json_object_get(hook, "timeout")), status = 0;
-	bool is_late = seconds > 0 && !pidfd_await(process->pidfd, seconds * 1000);
+	bool is_late = seconds > 0 && !becomes_readable(process->pidfd, seconds * 1000);
 	if (is_late)
 		kill(process->pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(process->pid, &status, 0));

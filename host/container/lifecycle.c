@@ -46,7 +46,7 @@ bool container_start(const struct container_runtime *runtime, const char *id, st
 	/* Engines cannot remove a container that stays created. */
 	AUTO_CLOSE int proxy = record_open_process(&record, "stand_in");
 	if (pidfd_kill(proxy))
-		pidfd_await(proxy, KILL_MS);
+		becomes_readable(proxy, KILL_MS);
 	return false;
 }
 
@@ -60,7 +60,7 @@ bool container_kill(const struct container_runtime *runtime, const char *id, int
 		return false;
 	AUTO_CLOSE int proxy = signal == SIGKILL ? record_open_process(&record, "stand_in") : -1;
 	if (ask(&record, &(struct outgoing){REQUEST_KILL, .body = &body, .body_size = sizeof body}, problem)) {
-		if (proxy >= 0 && !pidfd_await(proxy, OBEY_MS))
+		if (proxy >= 0 && !becomes_readable(proxy, OBEY_MS))
 			pidfd_kill(proxy);
 		return true;
 	}
@@ -94,10 +94,10 @@ bool container_update(const struct container_runtime *runtime, const char *id, j
 static bool end_process(const struct record *record, const char *role, int grace_ms, struct problem *problem)
 {
 	AUTO_CLOSE int pidfd = record_open_process(record, role);
-	if (pidfd < 0 || pidfd_await(pidfd, grace_ms))
+	if (pidfd < 0 || becomes_readable(pidfd, grace_ms))
 		return true;
 	pidfd_kill(pidfd);
-	return pidfd_await(pidfd, KILL_MS) ||
+	return becomes_readable(pidfd, KILL_MS) ||
 	       problem_set(problem, "process %d does not end; try again later", record_pid(record, role));
 }
 
@@ -117,7 +117,7 @@ static bool has_running_members(const struct container_runtime *runtime, const c
 static bool end_pod(const struct container_runtime *runtime, const struct record *record, struct problem *problem)
 {
 	AUTO_CLOSE int keeper = record_open_process(record, "keeper");
-	return keeper < 0 || pidfd_await(keeper, USUAL_POD_EXIT_MS) ||
+	return keeper < 0 || becomes_readable(keeper, USUAL_POD_EXIT_MS) ||
 	       end_process(record, "keeper", has_running_members(runtime, record->id) ? 0 : POD_EXIT_MS, problem);
 }
 

@@ -7,7 +7,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 #include "host/base/descriptor.h"
@@ -134,13 +133,12 @@ static void warn_of_file_capabilities(const struct container_config *config, int
 			search = variable + 5;
 	}
 	AUTO_CLOSE int root = openat(bundle, config->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
 	for (const char *folder = search, *end; folder; folder = *end ? end + 1 : NULL) {
 		end = strchrnul(folder, ':');
 		char path[PATH_MAX];
 		snprintf(path, sizeof path, "%s/%.*s/%s", *program == '/' || *folder == '/' ? "" : process->workdir,
 			 (int)(end - folder), folder, program);
-		AUTO_CLOSE int file = (int)syscall(SYS_openat2, (long)root, path, &how, sizeof how);
+		AUTO_CLOSE int file = open_resolving(root, path, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
 		if (file < 0)
 			continue;
 		snprintf(path, sizeof path, "/proc/self/fd/%d", file);

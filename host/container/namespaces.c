@@ -22,7 +22,6 @@
 #include "host/container/internal.h"
 
 #define OWN_NAMESPACES (CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
-#define MAX_LOOKUP_TRIES 16
 
 static int copy_tree(int folder, const char *path, unsigned flags)
 {
@@ -53,21 +52,12 @@ static bool may_mount(const struct process_spec *spec)
 	return (spec->spawn.bounding | spec->spawn.permitted) >> CAP_SYS_ADMIN & 1;
 }
 
-/* A rename or a mount anywhere on the host can make the look-up of ".." ask for another try. */
-static int open_in_root(int root, const char *path)
-{
-	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-	int fd, tries = 0;
-	do
-		fd = (int)syscall(SYS_openat2, (long)root, path, &how, sizeof how);
-	while (fd < 0 && errno == EAGAIN && ++tries < MAX_LOOKUP_TRIES);
-	return fd;
-}
-
 /* The sentry has made the mount points. One that is missing here lies under a cover or in a read-only root. */
 static bool repeat_mount(const struct mount_spec *mount, int root, int bundle, pid_t launcher)
 {
-	AUTO_CLOSE int place = open_in_root(root, mount->destination), tree = -1;
+	AUTO_CLOSE int place =
+		open_resolving(root, mount->destination, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+	AUTO_CLOSE int tree = -1;
 	struct statfs filesystem;
 	struct stat status;
 	if (place < 0)

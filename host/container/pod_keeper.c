@@ -99,7 +99,7 @@ bool pod_keeper_start(const char *platform, int folder, struct pod_keeper *keepe
 
 void pod_keeper_explain(const struct pod_keeper *keeper, struct problem *problem)
 {
-	pidfd_await(keeper->pidfd, -1);
+	becomes_readable(keeper->pidfd, -1);
 	*problem = (struct problem){0};
 	problem_set(problem, "%s",
 		    keeper->last_words->exit_code ? keeper->last_words->line : "the pod ended as it started");

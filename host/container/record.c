@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/json.h"
 #include "host/base/keeper_address.h"
 #include "host/container/fields.h"
 #include "host/container/internal.h"
@@ -36,15 +36,9 @@ void record_close(struct record *record)
 
 bool make_folders(const char *path, mode_t mode)
 {
-	char parent[PATH_MAX];
 	if (mkdir(path, mode) == 0 || errno == EEXIST)
 		return true;
-	for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
-		snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-		if (mkdir(parent, mode) < 0 && errno != EEXIST)
-			return false;
-	}
-	return mkdir(path, mode) == 0 || errno == EEXIST;
+	return make_parents(path, mode) && (mkdir(path, mode) == 0 || errno == EEXIST);
 }
 
 bool fail_as(struct problem *problem, enum container_failure failure, const char *line)
@@ -139,7 +133,7 @@ bool record_remove(const struct record *record, struct problem *problem)
 
 const char *record_string(const struct record *record, const char *key)
 {
-	return json_string_value(json_object_get(record->json, key)) ?: "";
+	return json_text_or_empty(record->json, key);
 }
 
 bool record_is_founder(const struct record *record)
@@ -183,11 +177,6 @@ pid_t record_pid(const struct record *record, const char *role)
 	return (pid_t)process_number(record, role, "pid", INT32_MAX);
 }
 
-bool pidfd_await(int pidfd, int milliseconds)
-{
-	return TEMP_FAILURE_RETRY(poll(&(struct pollfd){pidfd, POLLIN}, 1, milliseconds)) == 1;
-}
-
 bool pidfd_kill(int pidfd)
 {
 	return pidfd >= 0 && syscall(SYS_pidfd_send_signal, (long)pidfd, (long)SIGKILL, NULL, 0L) == 0;
@@ -198,7 +187,7 @@ int record_open_process(const struct record *record, const char *role)
 	pid_t pid = record_pid(record, role);
 	int pidfd = pid ? (int)syscall(SYS_pidfd_open, (long)pid, 0L) : -1;
 	if (pidfd >= 0 &&
-	    (start_time(pid) != process_number(record, role, "start", INT64_MAX) || pidfd_await(pidfd, 0)))
+	    (start_time(pid) != process_number(record, role, "start", INT64_MAX) || becomes_readable(pidfd, 0)))
 		close_fd(&pidfd);
 	return pidfd;
 }

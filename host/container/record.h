@@ -44,6 +44,4 @@ pid_t record_pid(const struct record *record, const char *role);
 /* Returns a pidfd, or -1 if the process has ended. */
 MUST_CHECK int record_open_process(const struct record *record, const char *role);
 bool record_is_alive(const struct record *record, const char *role);
-/* Returns whether the process ended in time. -1 waits for ever. */
-bool pidfd_await(int pidfd, int milliseconds);
 bool pidfd_kill(int pidfd); /* accepts -1 */

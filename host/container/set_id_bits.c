@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 #include "host/base/descriptor.h"
@@ -90,9 +89,9 @@ bool root_is_private(const char *root)
 	char path[PATH_MAX], inner[2 * PATH_MAX];
 	struct statx status;
 	AUTO_TEXT struct text table = {0}, copy = {0};
-	AUTO_CLOSE int fd = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
 	if (!realpath(root, path) || !is_below_private_folder(path) ||
-	    statx(AT_FDCWD, path, 0, STATX_MNT_ID, &status) < 0 || !read_all(fd, &table, MAX_MOUNTINFO_BYTES))
+	    statx(AT_FDCWD, path, 0, STATX_MNT_ID, &status) < 0 ||
+	    !read_file_at(AT_FDCWD, "/proc/self/mountinfo", &table, MAX_MOUNTINFO_BYTES))
 		return false;
 	text_append(&copy, table.bytes, table.size);
 	struct host_mount own, other;
@@ -114,9 +113,8 @@ bool root_is_private(const char *root)
 
 static int open_in_root(const char *path, struct stat *status)
 {
-	struct open_how how = {.flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
-			       .resolve = RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS};
-	int fd = (int)syscall(SYS_openat2, (long)AT_FDCWD, path, &how, sizeof how);
+	int fd =
+		open_resolving(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS);
 	if (fd >= 0 && fstat(fd, status) < 0)
 		close_fd(&fd);
 	return fd;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/words.h"
 #include "host/image/import.h"
 #include "lib/util.h"
 
@@ -25,11 +26,6 @@ struct place {
 	const char *name;
 };
 
-static bool has_prefix(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool fail_to_read(const struct reading *reading)
 {
 	struct archive *archive = reading->archive;
@@ -47,7 +43,7 @@ static bool split(struct draft *draft, const char *path, struct place *place)
 	char *end = place->folder;
 	for (const char *at = path; *at; at += strspn(at, "/")) {
 		size_t length = strcspn(at, "/");
-		if (length == 2 && has_prefix(at, ".."))
+		if (length == 2 && starts_with(at, ".."))
 			return draft_fail(draft, "the entry %.400s leaves the root by '..'", path);
 		if (length > 1 || (length && *at != '.'))
 			end = mempcpy(mempcpy(end, "/", 1), at, length);
@@ -110,8 +106,8 @@ static bool add_hard_link(struct draft *draft, struct draft_node *folder, const 
 
 static bool sandbox_keeps(const char *xattr)
 {
-	return has_prefix(xattr, "user.") || has_prefix(xattr, "trusted.") ||
-	       (has_prefix(xattr, "security.") && strcmp(xattr, "security.selinux") != 0);
+	return starts_with(xattr, "user.") || starts_with(xattr, "trusted.") ||
+	       (starts_with(xattr, "security.") && strcmp(xattr, "security.selinux") != 0);
 }
 
 static uint32_t id_in_image(const struct reading *reading, la_int64_t id, uint32_t invoker)
@@ -184,7 +180,7 @@ static bool apply_entry(const struct reading *reading)
 		return false;
 	if (!place.name[0])
 		return is_folder ? describe(reading, folder) : draft_fail(draft, "its root is not a folder");
-	if (reading->is_layer && has_prefix(place.name, WHITEOUT_PREFIX)) {
+	if (reading->is_layer && starts_with(place.name, WHITEOUT_PREFIX)) {
 		apply_whiteout(draft, folder, place.name);
 		return true;
 	}

@@ -4,10 +4,10 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/json.h"
 #include "host/image/import.h"
 
 #define DIGEST_PREFIX "sha256:"
@@ -37,8 +37,7 @@ static int open_file(const struct layout *layout, const char *path)
 			return -1;
 		return openat(layout->draft->folder, image_file_name(node->inode.data).text, O_RDONLY | O_CLOEXEC);
 	}
-	struct open_how how = {.flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, .resolve = RESOLVE_BENEATH};
-	int fd = (int)syscall(SYS_openat2, layout->folder, path, &how, sizeof how);
+	int fd = open_resolving(layout->folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, RESOLVE_BENEATH);
 	struct stat status;
 	if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))) {
 		close_fd(&fd);
@@ -85,11 +84,6 @@ static json_t *load_json(const struct layout *layout, const struct part *part)
 	return document;
 }
 
-static const char *string_at(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key)) ?: "";
-}
-
 static bool starts_with_digits(const char *text)
 {
 	return strspn(text, "0123456789abcdef") == DIGEST_DIGITS;
@@ -98,7 +92,7 @@ static bool starts_with_digits(const char *text)
 /* OCI refers to a part by a descriptor. Docker gives a path, whose last name is mostly the digest. */
 static bool find_part(const struct layout *layout, const json_t *reference, struct part *part)
 {
-	const char *path = json_string_value(reference), *digest = string_at(reference, "digest");
+	const char *path = json_string_value(reference), *digest = json_text_or_empty(reference, "digest");
 	*part = (struct part){0};
 	if (path) {
 		const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
@@ -124,7 +118,8 @@ static json_t *load_part(const struct layout *layout, const json_t *reference)
 
 static bool suits_platform(const json_t *platform)
 {
-	const char *architecture = string_at(platform, "architecture"), *system = string_at(platform, "os");
+	const char *architecture = json_text_or_empty(platform, "architecture"),
+		   *system = json_text_or_empty(platform, "os");
 	return (!*architecture || strcmp(architecture, "amd64") == 0) && (!*system || strcmp(system, "linux") == 0);
 }
 
@@ -142,8 +137,9 @@ static bool has_name(const json_t *candidate, const char *name)
 	for (size_t i = 0; i < json_array_size(tags); i++)
 		if (is_wanted_tag(json_string_value(json_array_get(tags, i)) ?: "", name))
 			return true;
-	return is_wanted_tag(string_at(json_object_get(candidate, "annotations"), "org.opencontainers.image.ref.name"),
-			     name);
+	return is_wanted_tag(
+		json_text_or_empty(json_object_get(candidate, "annotations"), "org.opencontainers.image.ref.name"),
+		name);
 }
 
 /* Several for our platform are variants of one image, with the plainest first. Others are told apart by name. */
@@ -168,9 +164,9 @@ static json_t *choose(const struct layout *layout, const json_t *candidates)
 
 static bool keep_settings(struct draft *draft, const json_t *settings)
 {
-	const char *workdir = string_at(settings, "WorkingDir");
+	const char *workdir = json_text_or_empty(settings, "WorkingDir");
 	const json_t *variables = json_object_get(settings, "Env");
-	text_printf(&draft->settings, "%s%c%s%s%c", string_at(settings, "User"), 0,
+	text_printf(&draft->settings, "%s%c%s%s%c", json_text_or_empty(settings, "User"), 0,
 		    *workdir && *workdir != '/' ? "/" : "", workdir, 0);
 	for (size_t i = 0; i < json_array_size(variables); i++) {
 		const char *variable = json_string_value(json_array_get(variables, i));
@@ -202,7 +198,7 @@ static bool apply_image(const struct layout *layout, const json_t *config_refere
 		return false;
 	if (!suits_platform(config))
 		return draft_fail(layout->draft, "the image is for %.40s/%.40s, and glovebox runs only linux/amd64",
-				  string_at(config, "os"), string_at(config, "architecture"));
+				  json_text_or_empty(config, "os"), json_text_or_empty(config, "architecture"));
 	const json_t *digests = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
 	if (json_array_size(layers) > MAX_LAYERS)
 		return draft_fail(layout->draft, "more than %d layers, which is the limit for an image", MAX_LAYERS);

@@ -32,9 +32,8 @@ static bool read_time_of_reaped(const struct meter *meter, ktime_t *time)
 {
 	char path[32];
 	snprintf(path, sizeof path, "%d/stat", meter->sentry);
-	AUTO_CLOSE int fd = openat(dirfd(meter->processes), path, O_RDONLY | O_CLOEXEC);
 	AUTO_TEXT struct text line = {0};
-	if (fd < 0 || !read_all(fd, &line, MAX_STAT_BYTES))
+	if (!read_file_at(dirfd(meter->processes), path, &line, MAX_STAT_BYTES))
 		return false;
 	char *at = line.size ? strrchr(line.bytes, ')') : NULL;
 	for (int field = 0; at && field < CHILDREN_USER_TIME_FIELD; field++)

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -126,15 +125,7 @@ static int start_thread(struct output *output)
 	output->finished.fd = eventfd(0, EFD_CLOEXEC);
 	if (output->finished.fd < 0 || events_watch(output->events, &output->finished, EPOLLIN) < 0)
 		return errno;
-	sigset_t all, ours;
-	pthread_attr_t attributes;
-	sigfillset(&all);
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-	pthread_sigmask(SIG_SETMASK, &all, &ours);
-	int error = pthread_create(&output->thread, &attributes, copy_all, output);
-	pthread_sigmask(SIG_SETMASK, &ours, NULL);
-	pthread_attr_destroy(&attributes);
+	int error = events_start_thread(&output->thread, THREAD_STACK_BYTES, copy_all, output);
 	output->has_thread = !error;
 	return error;
 }

@@ -49,8 +49,7 @@ static long long number_after(const struct text *contents, const char *key, int 
 
 static bool read_proc(int directory, const char *path, struct text *contents)
 {
-	AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
-	return fd >= 0 && read_all(fd, contents, MAX_PROC_FILE_BYTES);
+	return read_file_at(directory, path, contents, MAX_PROC_FILE_BYTES);
 }
 
 /* Closing an inotify file takes milliseconds and a user has few, so a sandbox gets one only when it needs it. */
@@ -192,13 +191,8 @@ static int start_job(struct watches *watches, int sentrys_fd, const struct job *
 			    ? -errno
 			    : events_watch(watches->monitor->events, &watches->results, EPOLLIN);
 	pthread_t thread;
-	if (!error) {
-		sigset_t all, ours;
-		sigfillset(&all);
-		pthread_sigmask(SIG_SETMASK, &all, &ours);
-		error = pthread_create(&thread, NULL, run_job, job) ? -ENOMEM : 0;
-		pthread_sigmask(SIG_SETMASK, &ours, NULL);
-	}
+	if (!error && events_start_thread(&thread, 0, run_job, job))
+		error = -ENOMEM;
 	if (error) {
 		events_unwatch(watches->monitor->events, &watches->results);
 		close_fd(&watches->results.fd);

@@ -156,8 +156,7 @@ static unsigned line_number(const char *start, const char *at)
 bool environment_load(struct words *environment, const char *path, struct problem *problem)
 {
 	AUTO_TEXT struct text contents = {0};
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-	if (fd < 0 || !read_all(fd, &contents, MAX_FILE_BYTES))
+	if (!read_file_at(AT_FDCWD, path, &contents, MAX_FILE_BYTES))
 		return problem_set(problem, "--env-file %s: %m", path);
 	text_file_clean(&contents);
 	if (contents.failed || (contents.size && strlen(contents.bytes) != contents.size))

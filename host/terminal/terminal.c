@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "host/base/problem.h"
 #include "host/terminal/console.h"
 #include "host/terminal/screen_filter.h"
@@ -145,19 +146,10 @@ static void take_keyboard(void)
 	hold(relay.saved.c_lflag & ECHO ? CONSOLE_ECHOED_KEYS : CONSOLE_BYTES, keys, size + MAX(unfinished, 0));
 }
 
-static void write_all(const char *bytes, size_t size)
+static void write_screen(const char *bytes, size_t size)
 {
-	while (size) {
-		ssize_t written = write(relay.screen, bytes, size);
-		if (written >= 0) {
-			bytes += written;
-			size -= written;
-		} else if (errno == EAGAIN) {
-			poll(&(struct pollfd){.fd = relay.screen, .events = POLLOUT}, 1, -1);
-		} else if (errno != EINTR) {
-			leave();
-		}
-	}
+	if (!write_all(relay.screen, bytes, size))
+		leave();
 }
 
 static bool has_bare_newline(const char *bytes, size_t size)
@@ -178,11 +170,11 @@ static void show(const char *output, size_t size)
 		forget_messages();
 	struct termios2 settings;
 	if (ioctl(relay.screen, TCGETS2, &settings) < 0 || (settings.c_oflag & (OPOST | ONLCR)) != (OPOST | ONLCR)) {
-		write_all(bytes, size);
+		write_screen(bytes, size);
 	} else if (relay.is_raw && has_bare_newline(bytes, size) && is_in_foreground(relay.screen)) {
 		settings.c_oflag &= ~OPOST;
 		ioctl(relay.screen, TCSETS2, &settings);
-		write_all(bytes, size);
+		write_screen(bytes, size);
 		settings.c_oflag |= OPOST;
 		ioctl(relay.screen, TCSETS2, &settings);
 	} else {
@@ -190,7 +182,7 @@ static void show(const char *output, size_t size)
 		for (size_t i = 0; i < size; i++)
 			if (bytes[i] != '\r' || i + 1 == size || bytes[i + 1] != '\n')
 				bytes[kept++] = bytes[i];
-		write_all(bytes, kept);
+		write_screen(bytes, kept);
 	}
 }
 

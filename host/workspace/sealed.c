@@ -120,8 +120,7 @@ static bool unseal(const struct sealed_file *file, struct text *contents, struct
 
 bool sealed_read(const struct sealed_file *file, struct text *contents, struct problem *problem)
 {
-	AUTO_CLOSE int fd = openat(file->folder, file->file_name, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || !read_all(fd, contents, MAX_SEALED_BYTES))
+	if (!read_file_at(file->folder, file->file_name, contents, MAX_SEALED_BYTES))
 		return problem_set(problem, "cannot read %s '%s': %m", file->kind, file->name);
 	return unseal(file, contents, problem);
 }

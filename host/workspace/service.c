@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/events.h"
 #include "host/monitor/monitor.h"
 #include "host/workspace/locks.h"
 #include "host/workspace/nodes.h"
@@ -120,11 +121,7 @@ static int start_serving(struct attachment *attachment)
 {
 	if (fcntl(attachment->channel, F_SETFL, 0) < 0)
 		return -errno;
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int error = pthread_create(&attachment->thread, NULL, serve, attachment);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	int error = events_start_thread(&attachment->thread, 0, serve, attachment);
 	attachment->is_served = !error;
 	return -error;
 }

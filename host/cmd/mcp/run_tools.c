@@ -4,6 +4,7 @@
 #include <sodium.h>
 #include <string.h>
 
+#include "host/base/json.h"
 #include "host/cmd/mcp/excerpt.h"
 #include "host/cmd/mcp/tool.h"
 #include "lib/util.h"
@@ -65,7 +66,7 @@ static void take_result(struct transcript *transcript, const json_t *event)
 static void take_error(struct transcript *transcript, const json_t *event)
 {
 	transcript->call->has_failed = true;
-	transcript->has_lost_state = strcmp(json_string_value(json_object_get(event, "name")), "ContextEnded") == 0;
+	transcript->has_lost_state = strcmp(json_text_at(event, "name"), "ContextEnded") == 0;
 	if (json_string_length(json_object_get(event, "traceback"))) {
 		add_member(&transcript->failure, event, "traceback", "");
 	} else {
@@ -77,7 +78,7 @@ static void take_error(struct transcript *transcript, const json_t *event)
 static bool hear(struct audience *audience, json_t *event)
 {
 	struct transcript *transcript = container_of(audience, struct transcript, audience);
-	const char *type = json_string_value(json_object_get(event, "type"));
+	const char *type = json_text_at(event, "type");
 	if (strcmp(type, "result") == 0)
 		take_result(transcript, event);
 	else if (strcmp(type, "error") == 0)

@@ -129,7 +129,7 @@ json_t *tool_call(const struct tool *tool, struct call *call)
 
 const char *call_text_argument(const struct call *call, const char *name)
 {
-	return json_string_value(json_object_get(call->arguments, name));
+	return json_text_at(call->arguments, name);
 }
 
 double call_timeout(const struct call *call)

@@ -9,6 +9,7 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/events.h"
+#include "host/base/json.h"
 #include "host/cmd/oci/command.h"
 #include "lib/units.h"
 #include "lib/util.h"
@@ -42,15 +43,10 @@ static bool wants_json(struct call *call)
 	return strcmp(format, "json") == 0;
 }
 
-static const char *text_of(json_t *state, const char *key)
-{
-	return json_string_value(json_object_get(state, key)) ?: "";
-}
-
 static int widest(json_t *states, const char *key, int least)
 {
 	for (size_t i = 0; i < json_array_size(states); i++)
-		least = MAX(least, (int)strlen(text_of(json_array_get(states, i), key)));
+		least = MAX(least, (int)strlen(json_text_or_empty(json_array_get(states, i), key)));
 	return least;
 }
 
@@ -62,10 +58,11 @@ static void print_table(json_t *states)
 	for (size_t i = 0; i < json_array_size(states); i++) {
 		json_t *state = json_array_get(states, i);
 		char bundle[PATH_MAX];
-		printable(bundle, sizeof bundle, text_of(state, "bundle"), strlen(text_of(state, "bundle")));
-		printf("%-*s   %-9lld   %-9s   %-*s   %-30s   root\n", id_width, text_of(state, "id"),
-		       json_integer_value(json_object_get(state, "pid")), text_of(state, "status"), bundle_width,
-		       bundle, text_of(state, "created"));
+		printable(bundle, sizeof bundle, json_text_or_empty(state, "bundle"),
+			  strlen(json_text_or_empty(state, "bundle")));
+		printf("%-*s   %-9lld   %-9s   %-*s   %-30s   root\n", id_width, json_text_or_empty(state, "id"),
+		       json_integer_value(json_object_get(state, "pid")), json_text_or_empty(state, "status"),
+		       bundle_width, bundle, json_text_or_empty(state, "created"));
 	}
 }
 

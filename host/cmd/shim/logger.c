@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -88,11 +87,6 @@ static int spawn(pid_t *pid, char **words, char **environment, int pipes[PIPES][
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return error;
-}
-
-static bool becomes_readable(int fd, int milliseconds)
-{
-	return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN}, 1, milliseconds)) == 1;
 }
 
 static int run(char **words, char **environment, int pipes[PIPES][2], struct problem *problem)

@@ -76,8 +76,7 @@ bool shim_options_read(const Pb__Any *given, struct shim_options *options, struc
 	if (!source)
 		return problem_set(problem, "the runtime's options are malformed");
 	if (*source->path) {
-		AUTO_CLOSE int fd = open(source->path, O_RDONLY | O_CLOEXEC);
-		if (fd < 0 || !read_all(fd, &text, MAX_FILE_BYTES))
+		if (!read_file_at(AT_FDCWD, source->path, &text, MAX_FILE_BYTES))
 			return problem_set(problem, "cannot read the runtime's options in %s: %m", source->path);
 	} else if (source->body.len) {
 		text_append(&text, source->body.data, source->body.len);

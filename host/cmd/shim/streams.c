@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/words.h"
 #include "host/cmd/shim/logger.h"
 
 #define FIFO_SCHEME "fifo://"
@@ -23,14 +24,9 @@ void shim_streams_init(struct shim_streams *self, struct events *events, char *i
 	self->names.terminal = terminal;
 }
 
-static bool has_scheme(const char *name, const char *scheme)
-{
-	return strncmp(name, scheme, strlen(scheme)) == 0;
-}
-
 static const char *fifo_path(const char *name)
 {
-	return has_scheme(name, FIFO_SCHEME) ? name + strlen(FIFO_SCHEME) : name;
+	return starts_with(name, FIFO_SCHEME) ? name + strlen(FIFO_SCHEME) : name;
 }
 
 /* A client that opened its end only after a quick process had ended would wait for a writer for ever. */
@@ -54,7 +50,7 @@ static bool open_output(struct shim_streams *self, int stream, const char *name,
 {
 	if (!*name)
 		return true;
-	if (has_scheme(name, FILE_SCHEME))
+	if (starts_with(name, FILE_SCHEME))
 		*fd = log_file_open(name, problem);
 	else if (*fifo_path(name) == '/')
 		*fd = open_output_fifo(fifo_path(name), &self->held[stream], problem);
@@ -80,7 +76,7 @@ bool shim_streams_open(struct shim_streams *self, const char *namespace, const c
 		return problem_set(problem, "cannot make a pipe: %m");
 	fds[STDIN_FILENO] = ends[0];
 	self->input_pipe = ends[1];
-	if (has_scheme(names->output, BINARY_SCHEME))
+	if (starts_with(names->output, BINARY_SCHEME))
 		return (self->logger = logger_start(names->output, namespace, id, fds + STDOUT_FILENO, problem)) >= 0;
 	return open_output(self, STDOUT_FILENO, names->output, is_exec && !names->terminal, &fds[STDOUT_FILENO],
 			   problem) &&

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "host/base/words.h"
 #include "host/client/client.h"
 #include "host/cmd/serve/http/wire.h"
 #include "host/cmd/serve/state/hosted.h"
@@ -91,11 +92,6 @@ static const struct route *find_route(struct request *request, const struct rout
 			if (strcmp(route->method, request->method) == 0 && matches(request, route->pattern))
 				return route;
 	return NULL;
-}
-
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
 }
 
 static void refuse_unknown_route(struct request *request)

@@ -17,6 +17,7 @@
 #include <time.h>
 #include <ucontext.h>
 
+#include "host/base/events.h"
 #include "host/cmd/serve/http/wire.h"
 #include "lib/list.h"
 
@@ -78,9 +79,7 @@ static _Thread_local struct exchange *starting;
 
 int64_t monotonic_ms(void)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	return events_now() / NS_PER_MS;
 }
 
 static struct exchange *exchange_of(struct request *request)

@@ -94,8 +94,7 @@ static const char *add_tenant(const char *name, char *key)
 static bool load_file(const char *file, struct problem *problem)
 {
 	AUTO_TEXT struct text contents = {0};
-	AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || !read_all(fd, &contents, MAX_FILE_BYTES))
+	if (!read_file_at(AT_FDCWD, file, &contents, MAX_FILE_BYTES))
 		return problem_set(problem, "--keys: cannot read %s: %m", file);
 	text_file_clean(&contents);
 	if (contents.failed)
