@@ -5,7 +5,6 @@
 #include "platform/backend.h"
 #include "platform/registers.h"
 #include "platform/xstate.h"
-#include "runtime/clock.h"
 
 /* CF, PF, AF, ZF, SF, TF, DF, OF, RF, AC and ID. */
 #define FLAGS_USER 0x250dd5UL

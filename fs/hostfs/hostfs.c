@@ -12,7 +12,6 @@
 #include "fs/vfs/notify.h"
 #include "fs/vfs/regular.h"
 #include "runtime/charge.h"
-#include "runtime/clock.h"
 
 #define PRIVILEGE_BITS (S_ISUID | S_ISGID)
 

@@ -8,7 +8,6 @@
 #include "fs/hostfs/syscall.h"
 #include "kernel/caller.h"
 #include "runtime/charge.h"
-#include "runtime/clock.h"
 
 #define KILL_CHECK_INTERVAL (20 * NS_PER_MS)
 

@@ -1,7 +1,5 @@
 #include "fs/vfs/walk.h"
 
-#include <string.h>
-
 #include "kernel/caller.h"
 #include "runtime/charge.h"
 

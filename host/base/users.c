@@ -1,9 +1,9 @@
 #include "host/base/users.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "control/protocol.h"
+#include "lib/passwd.h"
 #include "lib/util.h"
 
 #define UNLISTED_NAME "user"
@@ -74,11 +74,9 @@ static bool resolve(const struct accounts *accounts, const char *word, size_t le
 			return true;
 		}
 	}
-	unsigned long long number = strtoull(word, NULL, 10);
-	if (!length || strspn(word, "0123456789") != length || number >= UINT32_MAX)
+	if (!passwd_parse_id(cursor_over(word, length), id))
 		return problem_set(problem, "--user: the sandbox has no %s '%.*s'; give a number, or a name such as %s",
 				   accounts->kind, (int)length, word, accounts->all[accounts->count - 1].name);
-	*id = number;
 	return true;
 }
 

@@ -4,7 +4,6 @@
 #include <net/if.h>
 #include <net/if_arp.h>
 
-#include "lib/util.h"
 #include "net/interface/loopback.h"
 
 #define LOOPBACK_MTU 65536

@@ -7,7 +7,6 @@
 
 #include "net/interface/interface.h"
 #include "net/socket/family.h"
-#include "runtime/clock.h"
 
 #define MIN_SEND_BUFFER 4608
 #define MIN_RECEIVE_BUFFER 2304

@@ -8,7 +8,6 @@
 #include "lib/util.h"
 #include "platform/kvm/memory.h"
 #include "platform/xstate.h"
-#include "runtime/charge.h"
 
 #define OTHER_PLATFORMS "; use --platform trap or ptrace"
 #define ALL_STATE (KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS | KVM_SYNC_X86_EVENTS)

@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/log.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
 #include "runtime/fiber.h"

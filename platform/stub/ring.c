@@ -20,7 +20,6 @@
 
 #include "lib/log.h"
 #include "platform/stub/filter.h"
-#include "runtime/charge.h"
 
 /* Entries kept free for a receipt: the pwrite, and the doorbell. */
 enum { RECEIPT_ENTRIES = 2 };

@@ -16,7 +16,6 @@
 #include "platform/stub/ring.h"
 #include "platform/stub/spawner.h"
 #include "runtime/charge.h"
-#include "runtime/clock.h"
 #include "runtime/loop.h"
 
 /* What the host spends on an empty process: the mapper, its address space, page tables and first mappings. */

@@ -150,14 +150,6 @@ static int bring_in(struct vma *vma, uint64_t start, uint64_t end, int unused)
 	return populate_mapped(vma->mm, start, end, true) == -ENOMEM ? -EAGAIN : 0;
 }
 
-static uint64_t bytes_locked(struct mm *mm, uint64_t start, uint64_t end)
-{
-	uint64_t bytes = 0;
-	for_each_vma (vma, mm, start, end)
-		bytes += vma->flags & VMA_LOCKED ? MIN(end, vma->end) - MAX(start, vma->start) : 0;
-	return bytes;
-}
-
 static bool may_lock_at_all(struct mm *mm)
 {
 	return caller_rlimit(RLIMIT_MEMLOCK) || may_lock(mm, 1);
@@ -171,7 +163,7 @@ int mm_lock(struct mm *mm, uint64_t address, uint64_t size, bool lock, bool on_f
 		return -EPERM;
 	if (end < start)
 		return -EINVAL;
-	if (lock && !may_lock(mm, end - start - bytes_locked(mm, start, end)))
+	if (lock && !may_lock(mm, end - start - range_bytes_with(mm, start, end, VMA_LOCKED)))
 		return -ENOMEM;
 	uint64_t mapped = range_mapped_until(mm, start, end);
 	int error = visit(mm, start, mapped, set_locked, lock);

@@ -123,6 +123,8 @@ void vma_set_rights(struct vma *vma, int prot, unsigned flags);
 MUST_CHECK int vmas_split(struct mm *mm, uint64_t start, uint64_t end);
 /* Joins the neighbours in and next to the range that differ in nothing. */
 void vmas_merge(struct mm *mm, uint64_t start, uint64_t end);
+/* How much of the range lies in mappings that have all of these flags. */
+uint64_t range_bytes_with(struct mm *mm, uint64_t start, uint64_t end, unsigned flags);
 bool range_is_sealed(struct mm *mm, uint64_t start, uint64_t end); /* in any part */
 bool range_is_free(struct mm *mm, uint64_t start, uint64_t end);
 /* The end of the unbroken run of mappings from start, up to end. */
@@ -174,8 +176,6 @@ void fetch_pages(struct vma *vma, uint64_t start, uint64_t end);
 
 /* map.c */
 
-/* Maps the model's range, over whatever is there. Returns it, not yet mirrored, or NULL. May sleep. */
-struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead);
 /* Where a step of long work on [start, end) ends: after a few leaves or mappings, or at end. */
 uint64_t mm_step(struct mm *mm, uint64_t start, uint64_t end);
 /* Takes all but the last step of a range away, with yields. */

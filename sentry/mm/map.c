@@ -95,7 +95,8 @@ int mm_unmap(struct mm *mm, uint64_t address, uint64_t size)
 	return error;
 }
 
-struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead)
+/* Maps the model's range, over whatever is there. Returns it, not yet mirrored, or NULL. May sleep. */
+static struct vma *map_fixed(struct mm *mm, const struct vma *model, struct list *dead)
 {
 	struct vma *vma = vma_create(model);
 	if (vma && unmap_range(mm, model->start, model->end, dead) < 0) {
@@ -162,14 +163,6 @@ static long place(struct mm *mm, const struct map_request *request, uint64_t siz
 	return range_is_sealed(mm, request->address, request->address + size) ? -EPERM : (long)request->address;
 }
 
-static uint64_t bytes_mapped(struct mm *mm, uint64_t start, uint64_t end)
-{
-	uint64_t bytes = 0;
-	for_each_vma (vma, mm, start, end)
-		bytes += MIN(end, vma->end) - MAX(start, vma->start);
-	return bytes;
-}
-
 /*
  * Linux refuses at once what no amount of swapping could hold, and programs count on hearing so. The bound is
  * loose because runtimes reserve writable memory, sized for a whole machine, that they never touch.
@@ -191,7 +184,7 @@ static long map_model(struct mm *mm, const struct map_request *request, struct v
 	model->end = address + size;
 	if (model->flags & VMA_LOCKED && !may_lock(mm, size))
 		return caller_rlimit(RLIMIT_MEMLOCK) ? -EAGAIN : -EPERM;
-	if (!may_grow(mm, size - bytes_mapped(mm, model->start, model->end), model->prot, model->flags))
+	if (!may_grow(mm, size - range_bytes_with(mm, model->start, model->end, 0), model->prot, model->flags))
 		return -ENOMEM;
 	struct vma *vma = map_fixed(mm, model, dead);
 	if (!vma)

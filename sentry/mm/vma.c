@@ -270,6 +270,14 @@ void vmas_merge(struct mm *mm, uint64_t start, uint64_t end)
 	}
 }
 
+uint64_t range_bytes_with(struct mm *mm, uint64_t start, uint64_t end, unsigned flags)
+{
+	uint64_t bytes = 0;
+	for_each_vma (vma, mm, start, end)
+		bytes += (vma->flags & flags) == flags ? MIN(end, vma->end) - MAX(start, vma->start) : 0;
+	return bytes;
+}
+
 bool range_is_sealed(struct mm *mm, uint64_t start, uint64_t end)
 {
 	for_each_vma (vma, mm, start, end)

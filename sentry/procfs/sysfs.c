@@ -11,15 +11,10 @@
 
 enum { CPU_PERIOD_US = 100000 };
 
-/* In a pod, each container sees its own figures. */
-static struct cgroup *own_cgroup(void)
-{
-	return current_task() ? current_task()->cgroup : NULL;
-}
-
+/* In a pod, each container sees its own figures in these files. */
 static void show_cpu_max(const struct view *view, struct text *out)
 {
-	const struct cgroup *cgroup = own_cgroup();
+	const struct cgroup *cgroup = caller_cgroup();
 	if (cgroup && cgroup->cpu_quota_us)
 		text_printf(out, "%ld %ld\n", cgroup->cpu_quota_us, cgroup->cpu_period_us);
 	else
@@ -28,24 +23,25 @@ static void show_cpu_max(const struct view *view, struct text *out)
 
 static void show_cpu_stat(const struct view *view, struct text *out)
 {
-	struct usage usage = own_cgroup() ? cgroup_usage(own_cgroup()) : usage_totals();
+	struct usage usage = caller_cgroup() ? cgroup_usage(caller_cgroup()) : usage_totals();
 	long user = usage.user_time / NS_PER_US, system = usage.system_time / NS_PER_US;
 	text_printf(out, "usage_usec %ld\nuser_usec %ld\nsystem_usec %ld\n", user + system, user, system);
 }
 
 static void show_memory_max(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", MIN(charge_usage()->limit, own_cgroup() ? own_cgroup()->memory->limit : SIZE_MAX));
+	text_printf(out, "%zu\n",
+		    MIN(charge_usage()->limit, caller_cgroup() ? caller_cgroup()->memory->limit : SIZE_MAX));
 }
 
 static void show_memory_current(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", own_cgroup() ? own_cgroup()->memory->used : charge_usage()->used);
+	text_printf(out, "%zu\n", caller_cgroup() ? caller_cgroup()->memory->used : charge_usage()->used);
 }
 
 static void show_memory_peak(const struct view *view, struct text *out)
 {
-	text_printf(out, "%zu\n", own_cgroup() ? own_cgroup()->memory->peak : charge_usage()->peak);
+	text_printf(out, "%zu\n", caller_cgroup() ? caller_cgroup()->memory->peak : charge_usage()->peak);
 }
 
 static void show_memory_stat(const struct view *view, struct text *out)
@@ -57,18 +53,19 @@ static void show_memory_stat(const struct view *view, struct text *out)
 
 static void show_memory_events(const struct view *view, struct text *out)
 {
-	uint64_t kills = own_cgroup() ? own_cgroup()->memory_kills : task_totals()->memory_kills;
+	uint64_t kills = caller_cgroup() ? caller_cgroup()->memory_kills : task_totals()->memory_kills;
 	text_printf(out, "low 0\nhigh 0\nmax %lu\noom %lu\noom_kill %lu\n", charge_usage()->refusals, kills, kills);
 }
 
 static void show_pids_max(const struct view *view, struct text *out)
 {
-	text_printf(out, "%lu\n", MIN(task_totals()->task_limit, own_cgroup() ? own_cgroup()->task_limit : UINT64_MAX));
+	text_printf(out, "%lu\n",
+		    MIN(task_totals()->task_limit, caller_cgroup() ? caller_cgroup()->task_limit : UINT64_MAX));
 }
 
 static void show_pids_current(const struct view *view, struct text *out)
 {
-	text_printf(out, "%lu\n", own_cgroup() ? own_cgroup()->task_count : task_totals()->tasks);
+	text_printf(out, "%lu\n", caller_cgroup() ? caller_cgroup()->task_count : task_totals()->tasks);
 }
 
 static bool show_next_member(const struct view *view, uint64_t *cursor, struct text *out)

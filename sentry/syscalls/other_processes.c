@@ -2,7 +2,6 @@
 #include <linux/kcmp.h>
 
 #include "runtime/hash.h"
-#include "sentry/mm/mm.h"
 #include "sentry/syscalls/syscall.h"
 #include "sentry/task/descriptors.h"
 #include "sentry/task/pidfd.h"

@@ -9,7 +9,6 @@
 #include "sentry/syscalls/paths.h"
 #include "sentry/syscalls/structures.h"
 #include "sentry/syscalls/syscall.h"
-#include "sentry/task/descriptors.h"
 #include "sentry/task/task.h"
 
 /* The file that a call is about. With AT_EMPTY_PATH and no name, it is the open file fd. */

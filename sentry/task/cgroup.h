@@ -55,6 +55,11 @@ static inline void task_set_on_fiber(struct task *t, struct fiber *fiber)
 	fiber_set_payer(fiber, t && t->cgroup ? t->cgroup->memory : NULL);
 }
 
+static inline struct cgroup *caller_cgroup(void)
+{
+	return current_task() ? current_task()->cgroup : NULL;
+}
+
 static inline bool cgroup_is_full(const struct cgroup *cgroup)
 {
 	return cgroup && cgroup->task_count >= cgroup->task_limit;

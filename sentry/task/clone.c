@@ -6,7 +6,6 @@
 #include "fs/vfs/fdtable.h"
 #include "fs/vfs/vfs.h"
 #include "kernel/caller.h"
-#include "runtime/charge.h"
 #include "sentry/debug/ptrace.h"
 #include "sentry/ipc/ipc.h"
 #include "sentry/mm/mm.h"

@@ -23,11 +23,6 @@ static struct tty *find_pty(uint64_t number)
 	return tree_entry(tree_find(&ptys, number), struct tty, listed);
 }
 
-static struct cgroup *caller_cgroup(void)
-{
-	return current_task() ? current_task()->cgroup : NULL;
-}
-
 static bool is_foreign(const struct tty *tty)
 {
 	return caller_cgroup() && caller_cgroup() != tty->cgroup;
