@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -64,6 +65,9 @@ static void keep(const char *platform, struct problem *problem)
 
 static bool leave_the_launcher(int folder, int connection, struct problem *problem)
 {
+	struct rlimit limit; /* The keeper holds a connection for each proxy process. */
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 	sigset_t none;
 	sigemptyset(&none);
 	prctl(PR_SET_NAME, "glovebox-pod", 0L, 0L, 0L);

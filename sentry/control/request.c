@@ -203,31 +203,32 @@ static int serve_as_user(struct request *request, request_handler *handler)
 	return error;
 }
 
-static struct request_kind kind_of(const struct message *message)
+/* The first row is empty. */
+static const struct request_kind *kind_of(const struct message *message)
 {
-	return message->header.type < ARRAY_SIZE(kinds) ? kinds[message->header.type] : (struct request_kind){0};
+	return &kinds[message->header.type < ARRAY_SIZE(kinds) ? message->header.type : 0];
 }
 
 static int dispatch(struct request *request)
 {
 	struct control_header header = request->message.header;
-	struct request_kind kind = kind_of(&request->message);
-	if (!kind.handler)
+	const struct request_kind *kind = kind_of(&request->message);
+	if (!kind->handler)
 		return refuse(request, -ENOSYS, "the sentry knows no request %u; are all programs from one build?",
 			      header.type);
 	if (request->stream.abandoned)
 		return -ECANCELED;
 	if (header.type == REQUEST_CREATE)
-		return kind.handler(request);
+		return kind->handler(request);
 	struct container *container = container_find(header.id);
-	if (!container || (header.id && !container->first && !(kind.traits & BUILDS))) {
+	if (!container || (header.id && !container->first && !(kind->traits & BUILDS))) {
 		request->cause = CAUSE_NOT_RUNNING;
 		return refuse(request, -ESRCH, "container not running");
 	}
-	if (kind.traits & NEEDS_CGROUP && !container->cgroup)
+	if (kind->traits & NEEDS_CGROUP && !container->cgroup)
 		return refuse(request, -EOPNOTSUPP, "only the containers of a pod can do this");
 	request->container = container_get(container);
-	return kind.traits & AS_USER ? serve_as_user(request, kind.handler) : kind.handler(request);
+	return kind->traits & AS_USER ? serve_as_user(request, kind->handler) : kind->handler(request);
 }
 
 /* Descriptors are closed before the last reply, so whoever hears it finds them gone. */
@@ -259,7 +260,7 @@ static void turn_down(int connection)
 void request_accept(struct message *message)
 {
 	static struct request uncharged;
-	bool is_uncharged = kind_of(message).traits & UNCHARGED;
+	bool is_uncharged = kind_of(message)->traits & UNCHARGED;
 	int connection = message_take_fd(message);
 	struct request *request = is_uncharged ? &uncharged : heap_alloc_raw(sizeof *request);
 	if (request) {
