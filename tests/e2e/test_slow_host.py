@@ -88,6 +88,28 @@ def test_a_timeout_in_a_call_that_the_host_does_not_answer_keeps_out(make_box, w
         assert (out / "result").read_text() == "work\n"
 
 
+def test_a_start_that_the_host_does_not_answer_holds_up_neither_others_nor_the_end(make_box):
+    with namespace(make_box, "trap") as inside:
+        folder, server = mount_slow_folder(inside, "lookup")
+        out = inside.box.mkdir("out")
+        cli = ["env", f"GLOVEBOX_HOME={inside.box.folder / 'state'}", inside.box.program]
+        sandbox = next_line(start(inside, *cli, "create", "--timeout", "2m", "--mount", f"{folder}:/m", "--out", out))
+        sandbox = sandbox.strip()
+        stuck = start(inside, *cli, "exec", sandbox, "--", "/m/file")
+        try:
+            assert next_line(server) == "waiting\n"
+            assert start(inside, *cli, "exec", sandbox, "--", "sh", "-c", "echo work >/out/result").wait(60) == 0
+            removal = start(inside, *cli, "rm", sandbox)
+            deadline = time.monotonic() + 60
+            while not (out / "result").exists():
+                assert time.monotonic() < deadline, "/out was not copied"
+                time.sleep(0.05)
+        finally:
+            server.stdin.write(b"\n")
+        assert removal.wait(60) == 0 and stuck.wait(60) != 0
+        assert (out / "result").read_text() == "work\n"
+
+
 MAP_DIRECT_FILE = """
 import errno, mmap, os
 fd = os.open("/m/file", os.O_RDWR)
