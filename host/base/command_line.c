@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "host/base/words.h"
+#include "lib/util.h"
 
 bool is_option(const char *word)
 {
@@ -34,6 +35,17 @@ const struct option_spec *option_find(const struct option_table *table, const ch
 	return NULL;
 }
 
+/* Returns "true" or "false" for each way that Go spells them, or NULL. */
+static const char *go_truth(const char *value)
+{
+	static const char *const spellings[] = {"true", "false", "1",	 "0",	  "t",	  "f",
+						"T",	"F",	 "True", "False", "TRUE", "FALSE"};
+	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
+		if (strcmp(value, spellings[i]) == 0)
+			return spellings[i % 2];
+	return NULL;
+}
+
 bool option_take(const struct option_table *table, char ***words, struct option_use *use)
 {
 	const char *word = use->word = *(*words)++;
@@ -49,7 +61,7 @@ bool option_take(const struct option_table *table, char ***words, struct option_
 			return table->refuse(use);
 	} else if (value && table->syntax != SYNTAX_GO) {
 		return problem_set(use->problem, "--%s takes no value", spec->name);
-	} else if (value && strcmp(value, "true") != 0 && strcmp(value, "false") != 0) {
+	} else if (value && !(value = go_truth(value))) {
 		return problem_set(use->problem, "--%s: expected true or false", spec->name);
 	}
 	use->value = value ?: "true";

@@ -178,6 +178,7 @@ def test_version_info_and_mistakes(rig):
     info = rig.run(SHIM, "-info", input=options, text=False).stdout
     assert (field(info, 1), field(info, 3)) == (b"io.containerd.glovebox.v2", options)
     assert rig.output(SHIM, "-v") == f"{SHIM} {field(info, 2, 1).decode()}\n"
+    assert rig.output(SHIM, "-debug=1", "-help=F", "-v=True") == rig.output(SHIM, "-v")
     for words, complaint in (["-colour"], "-colour is not a flag"), (["start"], "needs -namespace"), ([], "-help"):
         result = rig.run(SHIM, *words)
         assert result.returncode == 1 and complaint in result.stderr
