@@ -59,6 +59,13 @@ ktime_t events_now(void)
 	return now.tv_sec * NS_PER_SEC + now.tv_nsec;
 }
 
+int64_t realtime_ms(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
+}
+
 void events_cancel_alarm(struct event_alarm *alarm)
 {
 	if (alarm->link.next)

@@ -36,6 +36,8 @@ void events_unwatch(struct events *events, struct event_watch *watch);
 
 /* The host's monotonic clock. */
 ktime_t events_now(void);
+/* The host's wall clock, since 1970. */
+int64_t realtime_ms(void);
 /* Moves the alarm if it is set. */
 void events_set_alarm(struct events *events, struct event_alarm *alarm, ktime_t when);
 void events_cancel_alarm(struct event_alarm *alarm);

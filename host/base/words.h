@@ -22,3 +22,9 @@ static inline bool starts_with(const char *word, const char *prefix)
 {
 	return strncmp(word, prefix, strlen(prefix)) == 0;
 }
+
+/* Returns the word itself if it does not start so. */
+static inline const char *skip_prefix(const char *word, const char *prefix)
+{
+	return starts_with(word, prefix) ? word + strlen(prefix) : word;
+}

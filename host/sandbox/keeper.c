@@ -69,13 +69,6 @@ void keeper_wind_down(struct keeper *keeper)
 		monitor_interrupt(keeper->config.monitor);
 }
 
-int64_t milliseconds_since_1970(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
-}
-
 /* The commands of a sandbox have deadlines and output budgets, so its clients start them by KEEPER_SPAWN instead. */
 static void pass_on(struct keeper *keeper, struct message *request)
 {
@@ -157,7 +150,7 @@ struct keeper *keeper_create(const struct keeper_config *config)
 		.config = *config,
 		.events = monitor_events(config->monitor),
 		.start_time = events_now(),
-		.created_ms = milliseconds_since_1970(),
+		.created_ms = realtime_ms(),
 		.pidfd = (int)syscall(SYS_pidfd_open, (long)getpid(), 0L),
 		.listener = {.socket.fd = -1, .removals.fd = -1, .folder = -1},
 	};

@@ -27,7 +27,6 @@ struct keeper {
 
 /* Ends the sandbox in good order, unless it is ending. */
 void keeper_wind_down(struct keeper *keeper);
-int64_t milliseconds_since_1970(void);
 void listener_close(struct keeper *keeper);
 /* Whether fd is a socket of this type, and could be made non-blocking. */
 MUST_CHECK bool adopt_socket(int fd, int type);

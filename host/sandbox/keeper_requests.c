@@ -18,7 +18,7 @@ static void serve_info(struct keeper *keeper, int connection)
 	struct glovebox_info info = {
 		.size = sizeof info,
 		.created_ms = keeper->created_ms,
-		.deadline_ms = deadline ? milliseconds_since_1970() + (deadline - events_now()) / NS_PER_MS : 0,
+		.deadline_ms = deadline ? realtime_ms() + (deadline - events_now()) / NS_PER_MS : 0,
 		.memory_limit = sandbox->memory_bytes,
 		.disk_limit = sandbox->disk_bytes,
 		.commands = commands_running(keeper),

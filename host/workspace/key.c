@@ -13,6 +13,7 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
+#include "host/base/words.h"
 #include "host/workspace/locks.h"
 #include "host/workspace/sealed.h"
 #include "host/workspace/secrets.h"
@@ -89,15 +90,10 @@ static bool create_key(const char *path, struct problem *problem)
 	return !error || problem_set(problem, "cannot make the key %s: %s", path, strerror(-error));
 }
 
-static const char *skip(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
-}
-
 static bool derive(struct user_key *key, const char *text, struct problem *problem)
 {
-	text = skip(skip(text, BYTE_ORDER_MARK), KEY_PREFIX);
-	if (skip(text, KEY_FAMILY) != text)
+	text = skip_prefix(skip_prefix(text, BYTE_ORDER_MARK), KEY_PREFIX);
+	if (starts_with(text, KEY_FAMILY))
 		return problem_set(problem, "the key %s has a newer format; upgrade glovebox", key->path);
 	uint8_t master[KEY_BYTES];
 	size_t size;

@@ -8,6 +8,7 @@
 
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
+#include "host/base/words.h"
 #include "host/workspace/locks.h"
 #include "host/workspace/nodes.h"
 #include "host/workspace/sealed.h"
@@ -32,7 +33,7 @@ static bool fail(int error)
 /* Its folder's name, under which its root is sealed too. So a rename makes a volume of a workspace. */
 static const char *base_name(const char *name)
 {
-	return strncmp(name, VOLUME_PREFIX, strlen(VOLUME_PREFIX)) == 0 ? name + strlen(VOLUME_PREFIX) : name;
+	return skip_prefix(name, VOLUME_PREFIX);
 }
 
 static int open_parent(const char *name, struct problem *problem)

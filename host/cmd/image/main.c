@@ -10,6 +10,7 @@
 #include "host/base/command_line.h"
 #include "host/base/descriptor.h"
 #include "host/base/state.h"
+#include "host/base/words.h"
 #include "host/image/image.h"
 #include "host/image/import.h"
 #include "lib/log.h"
@@ -60,8 +61,7 @@ static bool command_import(char **words, struct problem *problem)
 
 static bool command_pull(char **words, struct problem *problem)
 {
-	const char *reference =
-		words[0] + (strncmp(words[0], PULL_SCHEME, strlen(PULL_SCHEME)) == 0 ? strlen(PULL_SCHEME) : 0);
+	const char *reference = skip_prefix(words[0], PULL_SCHEME);
 	struct image_version download;
 	if (!store_check_name(reference, problem) || !store_begin(&download, problem))
 		return false;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "host/base/descriptor.h"
+#include "host/base/words.h"
 
 #define PARENT_FOLDER "/run/containerd"
 #define FOLDER PARENT_FOLDER "/s"
@@ -32,8 +33,7 @@ struct sockaddr_un shim_address(const char *daemon, const char *namespace, const
 int shim_dial(const char *path)
 {
 	struct sockaddr_un address = {AF_UNIX};
-	if (strncmp(path, SHIM_ADDRESS_PREFIX, strlen(SHIM_ADDRESS_PREFIX)) == 0)
-		path += strlen(SHIM_ADDRESS_PREFIX);
+	path = skip_prefix(path, SHIM_ADDRESS_PREFIX);
 	errno = ENAMETOOLONG;
 	if (snprintf(address.sun_path, sizeof address.sun_path, "%s", path) >= sizeof address.sun_path)
 		return -1;

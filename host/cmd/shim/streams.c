@@ -24,11 +24,6 @@ void shim_streams_init(struct shim_streams *self, struct events *events, char *i
 	self->names.terminal = terminal;
 }
 
-static const char *fifo_path(const char *name)
-{
-	return starts_with(name, FIFO_SCHEME) ? name + strlen(FIFO_SCHEME) : name;
-}
-
 /* A client that opened its end only after a quick process had ended would wait for a writer for ever. */
 static int open_output_fifo(const char *path, int *held, struct problem *problem)
 {
@@ -52,8 +47,8 @@ static bool open_output(struct shim_streams *self, int stream, const char *name,
 		return true;
 	if (starts_with(name, FILE_SCHEME))
 		*fd = log_file_open(name, problem);
-	else if (*fifo_path(name) == '/')
-		*fd = open_output_fifo(fifo_path(name), &self->held[stream], problem);
+	else if (*skip_prefix(name, FIFO_SCHEME) == '/')
+		*fd = open_output_fifo(skip_prefix(name, FIFO_SCHEME), &self->held[stream], problem);
 	else
 		problem_set(problem, "cannot send output to %s: use a FIFO's path, file:// or binary://", name);
 	if (*fd < 0 || !is_pumped)
@@ -88,7 +83,7 @@ bool shim_streams_connect_input(struct shim_streams *self, struct problem *probl
 {
 	if (self->input_pipe < 0)
 		return true;
-	const char *path = fifo_path(self->names.input);
+	const char *path = skip_prefix(self->names.input, FIFO_SCHEME);
 	int from = open(path, O_RDONLY | FIFO_FLAGS), to = self->input_pipe;
 	self->input_pipe = -1;
 	if (from < 0) {

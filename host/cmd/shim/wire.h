@@ -11,7 +11,7 @@
 
 #define WIRE_MAX_PAYLOAD (4 << 20)
 
-enum wire_type { WIRE_REQUEST = 1, WIRE_RESPONSE, WIRE_DATA };
+enum wire_type { WIRE_REQUEST = 1, WIRE_RESPONSE };
 
 /* A zeroed one is empty. */
 struct wire {

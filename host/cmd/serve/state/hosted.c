@@ -20,13 +20,6 @@ static struct hosted_totals *totals;	 /* by tenant; only created and failed are 
 static uint64_t last_serial, unsaved_count;
 static bool is_shutting_down;
 
-int64_t realtime_ms(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 bool start_thread(void *(*run)(void *argument), void *argument)
 {
 	pthread_t thread;

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 
 #include "glovebox/glovebox.h"
+#include "host/base/events.h"
 #include "host/base/words.h"
 #include "host/cmd/serve/state/shares.h"
 #include "lib/list.h"
@@ -79,7 +80,6 @@ struct hosted {
 	uint64_t memory_bytes, processes;
 };
 
-int64_t realtime_ms(void);
 /* Starts a detached thread. */
 MUST_CHECK bool start_thread(void *(*run)(void *argument), void *argument);
 
