@@ -123,8 +123,8 @@ bool record_save(const struct record *record, struct problem *problem)
 
 bool record_remove(const struct record *record, struct problem *problem)
 {
-	static const char *const names[] = {POD_SOCKET,	   DRAFT_PREFIX POD_SOCKET, POD_LOG,
-					    POD_INTERFACE, NEW_STATE_FILE,	    STATE_FILE};
+	static const char *const names[] = {
+		POD_SOCKET, (DRAFT_PREFIX POD_SOCKET), POD_LOG, POD_INTERFACE, NEW_STATE_FILE, STATE_FILE};
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		unlinkat(record->folder, names[i], 0);
 	return unlinkat(record->root, record->id, AT_REMOVEDIR) == 0 || errno == ENOENT ||
