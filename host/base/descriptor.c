@@ -84,7 +84,7 @@ int open_resolving(int folder, const char *path, int flags, uint64_t resolve)
 	return fd;
 }
 
-bool make_parents(const char *path, mode_t mode)
+bool make_parent_folders(const char *path, mode_t mode)
 {
 	char parent[PATH_MAX];
 	for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {

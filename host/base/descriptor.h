@@ -18,4 +18,4 @@ bool becomes_readable(int fd, int milliseconds);
 /* openat2, close-on-exec, with RESOLVE_* flags. Returns -1 with errno set on failure. */
 MUST_CHECK int open_resolving(int folder, const char *path, int flags, uint64_t resolve);
 /* Makes the missing folders that lead to the path's last part. Returns false with errno set. */
-bool make_parents(const char *path, mode_t mode);
+bool make_parent_folders(const char *path, mode_t mode);

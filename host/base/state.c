@@ -106,7 +106,7 @@ int state_open(enum state_kind kind, const char *name, struct problem *problem)
 		return -1;
 	int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC, fd = open(path, flags), error = errno;
 	if (fd < 0 && error == ENOENT) {
-		make_parents(path, 0700);
+		make_parent_folders(path, 0700);
 		mkdir(path, 0700);
 		error = errno;
 		fd = open(path, flags);

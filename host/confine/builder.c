@@ -21,21 +21,22 @@ static bool make_leaf(const char *path, bool is_folder)
 
 static bool make_empty(const char *path, bool is_folder)
 {
-	return make_leaf(path, is_folder) || (make_parents(path, 0755) && make_leaf(path, is_folder));
+	return make_leaf(path, is_folder) || (make_parent_folders(path, 0755) && make_leaf(path, is_folder));
 }
 
 static bool write_file(const struct builder *builder, const char *path, const char *contents)
 {
 	int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
 	AUTO_CLOSE int fd = open(path + 1, flags, 0644);
-	if (fd < 0 && make_parents(path + 1, 0755))
+	if (fd < 0 && make_parent_folders(path + 1, 0755))
 		fd = open(path + 1, flags, 0644);
 	return fd >= 0 && write_all(fd, contents, strlen(contents));
 }
 
 static bool make_link(const struct builder *builder, const char *path, const char *target)
 {
-	return symlink(target, path + 1) == 0 || (make_parents(path + 1, 0755) && symlink(target, path + 1) == 0);
+	return symlink(target, path + 1) == 0 ||
+	       (make_parent_folders(path + 1, 0755) && symlink(target, path + 1) == 0);
 }
 
 static bool bind_mount(const struct builder *builder, const char *path, bool is_folder)

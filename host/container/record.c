@@ -38,7 +38,7 @@ bool make_folders(const char *path, mode_t mode)
 {
 	if (mkdir(path, mode) == 0 || errno == EEXIST)
 		return true;
-	return make_parents(path, mode) && (mkdir(path, mode) == 0 || errno == EEXIST);
+	return make_parent_folders(path, mode) && (mkdir(path, mode) == 0 || errno == EEXIST);
 }
 
 bool fail_as(struct problem *problem, enum container_failure failure, const char *line)
