@@ -239,21 +239,35 @@ class Context:
         self.pid = os.getpid()
         self.loop: Any = None
         self.is_running = False
+        self.is_starting_loop = self.was_interrupted = False
 
     def interrupt(self, number: int, frame: object) -> None:
-        if self.is_running:
+        if self.is_starting_loop:
+            self.was_interrupted = True
+        elif self.is_running:
+            raise KeyboardInterrupt
+
+    def loop_started(self) -> None:
+        self.is_starting_loop = False
+        if self.was_interrupted:
             raise KeyboardInterrupt
 
     def wait_for(self, coroutine: Any) -> object:
-        import asyncio
-        if not self.loop or self.loop.is_closed():
-            self.loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(self.loop)
-        task = self.loop.create_task(coroutine)
+        """An interruption waits until the loop runs, since a half-made loop would complain in a later cell."""
+        task = None
+        self.was_interrupted, self.is_starting_loop = False, True
         try:
+            import asyncio
+            if not self.loop or self.loop.is_closed():
+                self.loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self.loop)
+            self.loop.call_soon(self.loop_started)
+            task = self.loop.create_task(coroutine)
             return self.loop.run_until_complete(task)
         finally:
-            task.cancel()
+            self.is_starting_loop = False
+            if task:
+                task.cancel()
 
     def evaluate(self, tree: ast.Module | ast.Expression, name: str) -> object:
         mode = "exec" if isinstance(tree, ast.Module) else "eval"
