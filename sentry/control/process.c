@@ -118,7 +118,7 @@ static int prepare_user(struct launch *launch)
 		accounts_load(&accounts);
 	if (needs_home) {
 		struct passwd_row user;
-		bool is_listed = passwd_find_id(&accounts.users, body->uid, &user);
+		bool is_listed = passwd_find_id(&accounts.users, body->uid, &user) && user.columns[PASSWD_HOME].left;
 		struct cursor home = is_listed ? user.columns[PASSWD_HOME] : cursor_over("/", 1);
 		text_printf(&launch->home, "HOME=");
 		text_append(&launch->home, home.at, home.left);
