@@ -10,6 +10,8 @@ import pytest
 from sandbox import BUILD, ROOT, output
 
 EXAMPLE_OUTPUT = "adding\nexited with status 0\ntotal: 12\n"
+SUBJECTS = sorted({subject for source in ROOT.glob("tests/library/*.c")
+                   for subject in re.findall(r"^TEST\(([^_]+_)", source.read_text(), re.MULTILINE)})
 
 
 def run_c_tests(box, *prefixes):
@@ -19,7 +21,7 @@ def run_c_tests(box, *prefixes):
     assert sum(line.startswith("ok ") for line in lines) >= len(prefixes)
 
 
-@pytest.mark.parametrize("subject", ["sandbox_", "process_", "files_", "copies_", "replies_"])
+@pytest.mark.parametrize("subject", SUBJECTS)
 def test_the_library(one_box, subject):
     run_c_tests(one_box, subject)
 

@@ -169,6 +169,15 @@ static bool is_chosen(const char *name, int argc, char **argv)
 	return argc == 1;
 }
 
+static bool names_a_case(const char *prefix)
+{
+	for (int i = 0; i < case_count; i++)
+		if (cases[i].run && strncmp(cases[i].name, prefix, strlen(prefix)) == 0)
+			return true;
+	dprintf(STDERR_FILENO, "no test's name starts with '%s'; --list shows them\n", prefix);
+	return false;
+}
+
 static int run_helper(int argc, char **argv)
 {
 	for (int i = 0; i < case_count; i++) {
@@ -190,6 +199,9 @@ int main(int argc, char **argv)
 	if (outcome == MAP_FAILED)
 		return 2;
 	bool list = argc == 2 && strcmp(argv[1], "--list") == 0, passed = true;
+	for (int i = 1; i < argc && !list; i++)
+		if (!names_a_case(argv[i]))
+			return 2;
 	for (int i = 0; i < case_count; i++) {
 		if (cases[i].run && list)
 			dprintf(STDOUT_FILENO, "%s\n", cases[i].name);
