@@ -44,7 +44,7 @@ static int take_failure(struct request *request, const struct reply *reply, stru
 	int code = (int)reply->error;
 	if (reply->error > REPLY_MAX_ERRNO || reply->size >= sizeof line)
 		return request_garbled(error);
-	if (code == ESHUTDOWN || code == ECANCELED || read_exactly(request, line, reply->size, error) < 0)
+	if (code == ESHUTDOWN || read_exactly(request, line, reply->size, error) < 0)
 		return library_ended(error);
 	if (reply->size) {
 		library_fail(error, code, "%.*s", (int)reply->size, line);

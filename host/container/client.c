@@ -50,7 +50,7 @@ static bool take_failure(const struct received_reply *reply, struct problem *pro
 		return fail_as(problem,
 			       reply->head.cause == CAUSE_NOT_RUNNING ? CONTAINER_NOT_RUNNING : CONTAINER_WRONG_STATE,
 			       reply->bytes);
-	if (!reply->head.size && (reply->head.error == ESHUTDOWN || reply->head.error == ECANCELED))
+	if (!reply->head.size && reply->head.error == ESHUTDOWN)
 		return report_error(ESHUTDOWN, problem);
 	return problem_set(problem, "%s", reply->head.size ? reply->bytes : strerror(reply->head.error));
 }

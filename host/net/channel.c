@@ -10,7 +10,7 @@
 #define REQUESTS_PER_TURN 64
 #define MAX_LEFTOVER_REQUESTS 4096
 
-struct letter {
+struct queued_answer {
 	struct list link;
 	struct network_message message;
 	int fd;
@@ -42,18 +42,18 @@ static int transmit(struct network *network, const struct network_message *messa
 	return sendmsg(network->channel.fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
 }
 
-static void discard(struct network *network, struct letter *letter)
+static void discard(struct network *network, struct queued_answer *queued)
 {
-	close_fd(&letter->fd);
-	list_remove(&letter->link);
+	close_fd(&queued->fd);
+	list_remove(&queued->link);
 	network->outbox_count--;
-	free(letter);
+	free(queued);
 }
 
 void channel_close(struct network *network)
 {
-	list_for_each (letter, &network->outbox, struct letter, link)
-		discard(network, letter);
+	list_for_each (queued, &network->outbox, struct queued_answer, link)
+		discard(network, queued);
 	if (network->channel.fd >= 0)
 		events_unwatch(network->events, &network->channel);
 	close_fd(&network->channel.fd);
@@ -90,14 +90,14 @@ void channel_send(struct network *network, const struct network_message *message
 		close_fd(&fd);
 		return;
 	}
-	struct letter *letter = network->outbox_count < MAX_OUTBOX ? malloc(sizeof *letter) : NULL;
-	if (!letter) {
+	struct queued_answer *queued = network->outbox_count < MAX_OUTBOX ? malloc(sizeof *queued) : NULL;
+	if (!queued) {
 		close_fd(&fd);
 		give_up(network, "the sentry does not read its answers");
 		return;
 	}
-	*letter = (struct letter){.message = *message, .fd = fd};
-	list_append(&network->outbox, &letter->link);
+	*queued = (struct queued_answer){.message = *message, .fd = fd};
+	list_append(&network->outbox, &queued->link);
 	if (++network->outbox_count == 1)
 		watch_channel(network);
 }
@@ -110,10 +110,10 @@ void channel_offer(struct network *network, const struct network_message *messag
 
 static void flush_outbox(struct network *network)
 {
-	list_for_each (letter, &network->outbox, struct letter, link) {
-		if (!deliver(network, &letter->message, letter->fd))
+	list_for_each (queued, &network->outbox, struct queued_answer, link) {
+		if (!deliver(network, &queued->message, queued->fd))
 			return;
-		discard(network, letter);
+		discard(network, queued);
 	}
 	watch_channel(network);
 }

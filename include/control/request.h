@@ -8,7 +8,8 @@
  *
  * The sentry writes one or more replies to the connection and then closes it. A reply is a struct reply and `size`
  * bytes. One with an error is the last, and its bytes are a line for the user, or none. A reply of up to
- * CONTROL_MAX_BYTES is written whole, so a SOCK_SEQPACKET connection will do unless bulk data follows.
+ * CONTROL_MAX_BYTES is written whole, so a SOCK_SEQPACKET connection will do unless bulk data follows. A request that
+ * is cancelled because its container or the sandbox ends gets no further reply.
  *
  * Trust: neither side believes the other. The sentry sends no descriptor. Deadlines, output budgets and policy are not
  *        in this protocol, because they are the monitor's to enforce.
