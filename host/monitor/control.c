@@ -124,14 +124,16 @@ void control_broken(struct monitor *monitor)
 	monitor_abort(monitor, "the sentry broke the control protocol; are both programs from one build?");
 }
 
-/* The sentry cancels requests only when it is told to stop. */
 struct problem control_refusal(const struct received_reply *reply)
 {
-	struct problem refusal = {.error = reply->head.error == ECANCELED ? ESHUTDOWN : reply->head.error};
+	struct problem refusal = {.error = reply->head.error};
 	if (reply->head.size)
 		problem_set(&refusal, "%s", reply->bytes);
 	else if (refusal.error == ENOMEM)
 		problem_set(&refusal, "no memory is left to start the command in; raise --memory");
+	else if (refusal.error == EMFILE)
+		problem_set(&refusal,
+			    "too many commands and files are open in the sandbox; end some, or raise ulimit -Hn");
 	else
 		problem_set(&refusal, "the sentry refused a request: %s", strerror(refusal.error));
 	refusal.exit_code = reply_exit_code(&reply->head);

@@ -31,7 +31,7 @@ struct network {
 
 	struct dial *dials[NETWORK_MAX_DIALS];
 	struct host_stream *streams[NETWORK_MAX_STREAMS + 1]; /* by id */
-	size_t stream_count;
+	size_t stream_count, max_streams;
 	size_t lost_earlier, lost_at_end; /* bytes that the guest sent */
 	bool is_over;			  /* the sentry is gone */
 	struct list held;		  /* requests that wait for a renewal */

@@ -63,7 +63,7 @@ static void accept_ready(struct event_watch *watch, uint32_t events)
 	struct published *port = container_of(watch, struct published, watch);
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
 		struct host_address peer = {.size = sizeof peer.v6};
-		bool full = port->network->outbox_count || port->network->stream_count == NETWORK_MAX_STREAMS;
+		bool full = port->network->outbox_count || port->network->stream_count == port->network->max_streams;
 		int fd = full ? -1 : accept4(watch->fd, &peer.any, &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 		if (fd < 0) {
 			if (full || errno != EAGAIN)

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "host/base/descriptor.h"
+#include "host/confine/launch.h"
 #include "host/net/network.h"
 
 static struct network *network_of(struct service *service)
@@ -42,6 +43,7 @@ static bool start(struct service *service, struct monitor *monitor, struct probl
 	if (network->link_name || network->settings.link.address_count || network->settings.link.route_count)
 		return start_link(network, problem);
 	network->settings.mode = is_relayed(network) ? NETWORK_RELAYED : NETWORK_ISOLATED;
+	network->max_streams = MIN(descriptor_share(launch_descriptor_limit()), NETWORK_MAX_STREAMS);
 	struct rlimit descriptors; /* The monitor holds one for each connection. */
 	if (is_relayed(network) && !getrlimit(RLIMIT_NOFILE, &descriptors))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});

@@ -158,7 +158,7 @@ static void begin_closing(struct host_stream *stream)
 
 bool stream_hand_over(struct network *network, struct network_message message, int fd, const struct grant *grant)
 {
-	struct host_stream *stream = network->stream_count < NETWORK_MAX_STREAMS ? malloc(sizeof *stream) : NULL;
+	struct host_stream *stream = network->stream_count < network->max_streams ? malloc(sizeof *stream) : NULL;
 	int copy = stream ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
 	if (copy < 0) {
 		free(stream);

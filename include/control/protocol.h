@@ -56,6 +56,15 @@ struct control_configure {
 	uint32_t flags;
 };
 
+/*
+ * How many of max_descriptors the requests may hold, and how many the network may. Files take up to half, and some
+ * must be left for the requests that end the sandbox.
+ */
+static inline uint32_t descriptor_share(uint32_t max_descriptors)
+{
+	return max_descriptors / 16 * 7;
+}
+
 struct control_root {
 	uint32_t is_image; /* the folder holds a stored image, rather than the files themselves */
 };

@@ -25,6 +25,11 @@ void control_release(void)
 		waitq_wake(&all_released, WAKE_ANY);
 }
 
+bool control_is_full(void)
+{
+	return holds >= descriptor_share(sandbox_world.settings.max_descriptors);
+}
+
 /* A pod that is out of descriptors loses the request, whose client says so, and keeps its containers. */
 bool control_receive(struct message *message)
 {

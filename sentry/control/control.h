@@ -31,6 +31,8 @@ MUST_CHECK bool control_receive(struct message *message);
 /* The sentry does not exit between these, so that output still on its way is not lost. */
 void control_hold(void);
 void control_release(void);
+/* Each hold stands for a host descriptor. Returns whether a further request would take too many. */
+bool control_is_full(void);
 
 /* Serves the set-up messages up to SEAL, and installs the filter. */
 const struct world *boot_world(void);

@@ -252,9 +252,9 @@ static void serve_on_fiber(void *argument)
 	control_release();
 }
 
-static void turn_down(int connection)
+static void turn_down(int connection, int error)
 {
-	(void)!write(connection, &(struct reply){ENOMEM}, sizeof(struct reply));
+	(void)!write(connection, &(struct reply){error}, sizeof(struct reply));
 }
 
 void request_accept(struct message *message)
@@ -262,14 +262,15 @@ void request_accept(struct message *message)
 	static struct request uncharged;
 	bool is_uncharged = kind_of(message)->traits & UNCHARGED;
 	int connection = message_take_fd(message);
-	struct request *request = is_uncharged ? &uncharged : heap_alloc_raw(sizeof *request);
+	bool is_full = control_is_full();
+	struct request *request = is_uncharged ? &uncharged : is_full ? NULL : heap_alloc_raw(sizeof *request);
 	if (request) {
 		*request = (struct request){*message};
 		request->message.rest = cursor_over(request->message.bytes, message->rest.left);
 		list_init(&request->link);
 	}
 	if (!request) {
-		turn_down(connection);
+		turn_down(connection, is_full ? EMFILE : ENOMEM);
 		close(connection);
 	} else if (host_stream_open(&request->stream, connection) == 0) {
 		if (is_uncharged) {
@@ -281,7 +282,7 @@ void request_accept(struct message *message)
 			control_hold();
 			return;
 		}
-		turn_down(connection);
+		turn_down(connection, ENOMEM);
 		host_stream_close(&request->stream);
 	}
 	message_release(message);

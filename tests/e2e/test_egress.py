@@ -98,6 +98,23 @@ def test_one_port_opens_and_a_second_stays_closed(box, echo_port, untouched_port
     assert denials(report) == {targets[1]: f"--allow-net {targets[1]}"}
 
 
+def test_connections_leave_the_descriptors_that_ending_the_sandbox_needs(one_box):
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        port = listener.getsockname()[1]
+        code = f"""
+import socket, time
+held = []
+try:
+    while len(held) < 512:
+        held.append(socket.create_connection(("{HOST}", {port})))
+except OSError:
+    time.sleep(60)
+"""
+        command = one_box.command("--allow-net", f"{HOST}:{port}", "--timeout", "2s", "--", "python3", "-c", code)
+        result = one_box.host("prlimit", "--nofile=512", *command)
+    assert result.returncode == 124 and "the sentry" not in result.stderr
+
+
 def test_streams_are_intact_and_half_close_and_errors_pass(platform_box, echo_port):
     closed = free_port()
     code = f"""

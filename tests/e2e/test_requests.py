@@ -1,9 +1,10 @@
 """The protocol of include/control/request.h, spoken to the keepers of a sandbox and of a pod."""
 import errno
 import re
+import resource
 import socket
 import struct
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,17 @@ def test_a_request_that_waits_holds_up_neither_others_nor_the_end(make_box, crea
         assert output(sandbox.sh("ls /work; echo alive")) == "alive\n"
         assert output(sandbox.cli("rm", sandbox.id)) == ""
         assert waiting.read() == b""
+
+
+def test_too_many_requests_are_refused_and_the_work_is_kept(make_box, create, monkeypatch):  # noqa: F811
+    box, limit = make_box(PLATFORMS[0], "root"), 256
+    sandbox = create(box, "--out", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)))
+    output(sandbox.sh("echo kept >/out/file"))
+    with keeper_at(sandbox.socket, monkeypatch) as keeper, ExitStack() as writes:
+        errors = [reply(writes.enter_context(ask(keeper, "WRITE", about("/work/new"))))[0] for _ in range(limit)]
+        assert set(errors) == {0, errno.EMFILE}
+        assert output(sandbox.cli("rm", sandbox.id)) == ""
+    assert (box.folder / "out/file").read_text() == "kept\n"
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="containers need root")

@@ -22,11 +22,11 @@ from test_terminal import terminal  # noqa: F401
 class Lasting:
     """One sandbox. Its state folder's path is too long for a socket address."""
 
-    def __init__(self, box, *options):
+    def __init__(self, box, *options, **given):
         self.box = box
         self.home = box.folder / ("state é " + "x" * 120)
         self.env = {"GLOVEBOX_HOME": str(self.home)}
-        self.id = output(self.cli("create", "--platform", box.platform, "--timeout", "2m", *options)).strip()
+        self.id = output(self.cli("create", "--platform", box.platform, "--timeout", "2m", *options, **given)).strip()
         self.socket = self.home / "sandboxes" / self.id
 
     def cli(self, *arguments, env=None, **given):
@@ -52,8 +52,8 @@ class Lasting:
 def create():
     made = []
 
-    def make(box, *options):
-        made.append(Lasting(box, *options))
+    def make(box, *options, **given):
+        made.append(Lasting(box, *options, **given))
         return made[-1]
 
     yield make
