@@ -139,7 +139,7 @@ static int put(struct glovebox *sandbox, struct transfer *transfer, struct glove
 static ssize_t receive(struct archive_decoder *decoder, void *bytes, size_t size)
 {
 	struct transfer *transfer = container_of(decoder, struct transfer, decoder);
-	ssize_t count = request_read(&transfer->request, bytes, size, &transfer->failure);
+	ssize_t count = request_receive(&transfer->request, bytes, size, &transfer->failure);
 	count_bytes(transfer, MAX(count, 0));
 	return MAX(count, 0);
 }

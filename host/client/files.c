@@ -160,7 +160,7 @@ ssize_t glovebox_file_read(struct glovebox_file *file, void *bytes, size_t size,
 	}
 	if (file->is_over || !size)
 		return repeat_failure(&file->failure, error);
-	ssize_t count = request_read(&file->request, bytes, MIN(size, file->unread), error);
+	ssize_t count = request_receive(&file->request, bytes, MIN(size, file->unread), error);
 	file->unread -= MAX(count, 0);
 	return count;
 }

@@ -52,6 +52,7 @@ struct request_order {
 	enum request_type kind;
 	const char *verb, *user, *path, *second_path;
 	uint32_t number;
+	const char *subject; /* for messages, in place of the path of a request that is not about a file */
 };
 
 /* These two send it: the first as it is, and the second with a request_file. Close it afterwards, also on failure. */
@@ -66,7 +67,7 @@ MUST_CHECK ssize_t request_take(struct request *request, void *bytes, size_t cap
 /* Reads a reply that has exactly this size. */
 MUST_CHECK int request_expect(struct request *request, void *bytes, size_t size, struct glovebox_error *error);
 /* Reads at least one bare byte, and returns the count. */
-MUST_CHECK ssize_t request_read(struct request *request, void *bytes, size_t size, struct glovebox_error *error);
+MUST_CHECK ssize_t request_receive(struct request *request, void *bytes, size_t size, struct glovebox_error *error);
 /* Writes bare bytes. If the sentry has stopped reading, its reply tells why. */
 MUST_CHECK int request_write(struct request *request, const void *bytes, size_t size, struct glovebox_error *error);
 int request_garbled(struct glovebox_error *error);
@@ -77,7 +78,7 @@ void request_close(struct request *request);
 void take_string(struct cursor *reply, char *text, size_t capacity);
 
 /* files.c */
-/* Reads an reply_entry, or returns 1 for the empty reply. An entry without a name gets that of the request's path. */
+/* Reads a reply_entry, or returns 1 for the empty reply. An entry without a name gets that of the request's path. */
 MUST_CHECK int request_take_entry(struct request *request, struct glovebox_entry *entry, struct glovebox_error *error);
 /* The last component, without final slashes; "." for "/" and "..", which name no entry. */
 void last_name(const char *path, char name[NAME_MAX + 1]);

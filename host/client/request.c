@@ -18,7 +18,7 @@ void request_close(struct request *request)
 	close_fd(&request->stream);
 }
 
-ssize_t request_read(struct request *request, void *bytes, size_t size, struct glovebox_error *error)
+ssize_t request_receive(struct request *request, void *bytes, size_t size, struct glovebox_error *error)
 {
 	int result = request->wait ? request->wait(request->stream, POLLIN, error) : 0;
 	if (result < 0)
@@ -30,7 +30,7 @@ ssize_t request_read(struct request *request, void *bytes, size_t size, struct g
 static int read_exactly(struct request *request, void *bytes, size_t size, struct glovebox_error *error)
 {
 	for (size_t done = 0; done < size;) {
-		ssize_t count = request_read(request, (char *)bytes + done, size - done, error);
+		ssize_t count = request_receive(request, (char *)bytes + done, size - done, error);
 		if (count < 0)
 			return (int)count;
 		done += count;
@@ -136,18 +136,14 @@ int request_begin(struct request *request, struct glovebox *sandbox, const struc
 	const char *user = order->user ?: "";
 	request->stream = -1;
 	request->verb = order->verb;
-	request->path[0] = '\0';
+	snprintf(request->path, sizeof request->path, "%s", order->subject ?: "");
 	if (strlen(user) >= REQUEST_MAX_USER_BYTES)
 		return library_fail(error, ESRCH, "the sandbox has no user '%s'", user);
-	bool is_about_files =
-		order->kind != REQUEST_USAGE && order->kind != REQUEST_FIND_USER && order->kind != REQUEST_CONNECT;
-	int result = is_about_files ? resolve_path(sandbox, order->path, request->path, error) : 0;
+	int result = order->subject ? 0 : resolve_path(sandbox, order->path, request->path, error);
 	if (!result && order->kind == REQUEST_RENAME)
 		result = resolve_path(sandbox, order->second_path, second_path, error);
 	if (result < 0)
 		return result;
-	if (!is_about_files)
-		snprintf(request->path, sizeof request->path, "%s", order->path);
 	char strings[REQUEST_MAX_USER_BYTES + 2 * PATH_MAX];
 	char *end = stpcpy(stpcpy(stpcpy(strings, user) + 1, request->path) + 1, second_path) + 1;
 	struct request_file body = {order->number};
@@ -166,10 +162,9 @@ void take_string(struct cursor *reply, char *text, size_t capacity)
 
 int glovebox_usage(struct glovebox *sandbox, struct glovebox_usage *usage, struct glovebox_error *error)
 {
-	AUTO_REQUEST struct request request = {.stream = -1};
+	AUTO_REQUEST struct request request = {-1, "read", "the usage"};
 	struct reply_usage body = {0};
-	int result = request_begin(&request, sandbox, &(struct request_order){REQUEST_USAGE, "read", NULL, "the usage"},
-				   error)
+	int result = request_send(&request, sandbox, &(struct outgoing){REQUEST_USAGE}, error)
 			     ?: request_expect(&request, &body, sizeof body, error);
 	struct glovebox_usage ours = {
 		sizeof ours,	 body.cpu_ns,	 body.syscalls, body.memory_bytes, body.peak_memory_bytes,
@@ -183,9 +178,9 @@ int glovebox_find_user(struct glovebox *sandbox, const char *user, struct gloveb
 	AUTO_REQUEST struct request request = {.stream = -1};
 	struct glovebox_user ours = {sizeof ours};
 	char bytes[sizeof ours];
-	ssize_t size = request_begin(&request, sandbox,
-				     &(struct request_order){REQUEST_FIND_USER, "find", user, "the user"}, error)
-			       ?: request_take(&request, bytes, sizeof bytes, error);
+	struct request_order order = {REQUEST_FIND_USER, "find", user, .subject = "the user"};
+	ssize_t size =
+		request_begin(&request, sandbox, &order, error) ?: request_take(&request, bytes, sizeof bytes, error);
 	if (size < 0)
 		return (int)size;
 	struct cursor reply = cursor_over(bytes, size);
@@ -203,7 +198,7 @@ int glovebox_connect(struct glovebox *sandbox, uint16_t port, struct glovebox_er
 	char subject[16];
 	snprintf(subject, sizeof subject, "port %u", port);
 	struct request request;
-	struct request_order order = {REQUEST_CONNECT, "connect to", .path = subject, .number = port};
+	struct request_order order = {REQUEST_CONNECT, "connect to", .number = port, .subject = subject};
 	int result = request_begin(&request, sandbox, &order, error) ?: request_expect(&request, NULL, 0, error);
 	if (result < 0)
 		request_close(&request);

@@ -47,9 +47,9 @@ enum request_type {
 	REQUEST_STATS,	      /* -> pod_stats */
 	REQUEST_PROCESSES,    /* a uint32_t pid -> some pod_process above it, in order, or none at the end */
 	REQUEST_MEMORY_KILLS, /* -> empty, then empty again after each kill for memory, until the container ends */
+	REQUEST_USAGE,	      /* -> reply_usage, of the whole sandbox */
 
 	/* These have a request_file, and act as its user. Any word before the arrow says what its number is. */
-	REQUEST_USAGE,		/* -> reply_usage */
 	REQUEST_FIND_USER,	/* -> reply_user */
 	REQUEST_STAT,		/* -> reply_entry */
 	REQUEST_LIST,		/* -> reply_entry for each, then empty */

@@ -268,7 +268,8 @@ def test_malformed_requests_leave_the_keeper_whole(make_box, one_box, create, mo
     before = len(os.listdir(descriptors))
     destroy, set_timeout = 2, 5
     dice = random.Random(2)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection, open(os.memfd_create("x"), "w+b", 0) as file:
+    with (socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection,
+          open(os.memfd_create("x"), "w+b", 0) as file):
         connection.connect(sandbox.id)
         file.write(b"/\0/\0true\0")
         for _ in range(400):
