@@ -57,18 +57,24 @@ static void work(const char *kind, const char *path, char *buffer)
 	close(fd);
 }
 
+__attribute__((noreturn)) static void keep_sleeping(volatile double *longest)
+{
+	for (;;) {
+		double began = now();
+		usleep(10000);
+		if (now() - began > *longest)
+			*longest = now() - began;
+	}
+}
+
 int main(int argc, char **argv)
 {
 	if (argc != 3)
 		errx(2, "usage: stalls write|stream|read|map|remove FILE");
 	volatile double *longest = (double *)map(PAGE, MAP_SHARED, -1);
 	pid_t sleeper = fork();
-	while (!sleeper) {
-		double began = now();
-		usleep(10000);
-		if (now() - began > *longest)
-			*longest = now() - began;
-	}
+	if (!sleeper)
+		keep_sleeping(longest);
 	char *buffer = map(BYTES, MAP_PRIVATE, -1);
 	if (strcmp(argv[1], "write") == 0 || strcmp(argv[1], "stream") == 0)
 		memset(buffer, 'x', argv[1][0] == 'w' ? BYTES : STREAM_BYTES);

@@ -72,20 +72,21 @@ static void filesystem_put(struct superblock *sb)
 	destroy_filesystem(sb);
 }
 
+/* Each is held while it sleeps, and until the next one is held, so that it keeps its place in the list. */
 void filesystems_sync(void)
 {
-	struct superblock *sb = list_first(&filesystems, struct superblock, link);
-	if (sb)
+	struct superblock *held = NULL;
+	for (struct list *at = filesystems.next; at != &filesystems; at = at->next) {
+		struct superblock *sb = container_of(at, struct superblock, link);
 		refcount_get_from_zero(&sb->mounts);
-	while (sb) {
+		if (held)
+			filesystem_put(held);
+		held = sb;
 		if (sb->sync)
 			sb->sync(sb);
-		struct superblock *next = list_next(&filesystems, sb, struct superblock, link);
-		if (next)
-			refcount_get_from_zero(&next->mounts);
-		filesystem_put(sb);
-		sb = next;
 	}
+	if (held)
+		filesystem_put(held);
 }
 
 void mount_put(struct mount *mount)

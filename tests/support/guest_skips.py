@@ -28,7 +28,7 @@ def complaints(log, platform, machine=None):
     found = {}
     for verdict, case, why in VERDICT.findall(log):
         if verdict == "skip" and case not in reasons:
-            found[case] = f"it skipped inside the sandbox ({why}), which tests/support/guest_skips.py does not allow here"
+            found[case] = f"it skipped inside the sandbox ({why}), which guest_skips.py does not allow here"
         elif verdict == "ok" and case in reasons:
             found[case] = f"it ran, though tests/support/guest_skips.py says that it skips because {reasons[case]}"
     return found
