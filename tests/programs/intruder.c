@@ -217,7 +217,6 @@ static void *scribble(void *seed)
 				     (uint64_t)rand_r(&state) << (rand_r(&state) % 40),
 				     UINT64_MAX};
 		uint64_t *page = (uint64_t *)writable[rand_r(&state) % writable_count];
-		*has_begun = true;
 		page[rand_r(&state) % (i % 4 ? 36 : 512)] = values[rand_r(&state) % ARRAY_SIZE(values)];
 		if (i % 8 == 0)
 			getppid();
@@ -234,6 +233,9 @@ static void scribble_from_two_threads(long seed)
 		return;
 	}
 	close(STDOUT_FILENO);
+	/* With its registers scribbled on, this process may store anything anywhere, so it lets go of the flag. */
+	*has_begun = true;
+	munmap((void *)has_begun, PAGE_BYTES);
 	pthread_t other;
 	if (seed % 2)
 		pthread_create(&other, NULL, scribble, (void *)~seed);
