@@ -3,9 +3,10 @@
  * The monitor must end, leak no descriptor, dial only what is allowed, write only plain files below its folder,
  * and show the user no control character.
  *
- * Covers: host/monitor/control.c host/monitor/get.c host/archive lib/archive.c host/monitor/input.c
- * host/monitor/output.c Covers: host/monitor/spawn.c host/net/channel.c host/net/dial.c host/net/dns.c host/net/gate.c
- * host/net/relay.c Covers: host/net/streams.c Options: -max_len=512 -len_control=0
+ * Covers: host/monitor/control.c host/monitor/get.c host/monitor/input.c host/monitor/output.c host/monitor/spawn.c
+ * Covers: host/archive lib/archive.c host/net/channel.c host/net/dial.c host/net/dns.c host/net/gate.c
+ * Covers: host/net/relay.c host/net/streams.c
+ * Options: -max_len=512 -len_control=0
  */
 #include <fcntl.h>
 #include <ftw.h>

@@ -2,7 +2,8 @@
  * Sends the monitor a sentry's workspace requests, then checks that the tree is whole and that none of it has leaked.
  *
  * Covers: host/workspace/requests.c host/workspace/names.c host/workspace/contents.c host/workspace/index.c
- * host/workspace/records.c Options: -max_len=2048
+ * Covers: host/workspace/records.c
+ * Options: -max_len=2048
  */
 #include <dirent.h>
 #include <stdlib.h>
@@ -79,6 +80,7 @@ static void check_tree(struct workspace *workspace)
 	}
 	for (struct entry entry = {0}; node_next_entry(workspace, WORKSPACE_ROOT, &entry) == 0;)
 		FUZZ_CHECK(workspace_remove(workspace, entry.name, WORKSPACE_RECURSIVE) == 0);
+	FUZZ_CHECK(node_write_xattrs(workspace, WORKSPACE_ROOT, NULL, 0) == 0);
 	FUZZ_CHECK(index_flush(&workspace->index) == 0 && workspace->objects.stored_bytes == 2 * PAGE_BYTES);
 	FUZZ_CHECK(!workspace->index.changed_pages);
 }
