@@ -56,4 +56,13 @@ fuzz:
 	$(MAKE) $(FUZZERS:%=fuzz-%)
 
 $(ALL_FUZZERS:%=fuzz-%): fuzz-%: $(BUILD)/fuzz/%
-	scripts/fuzz $< $(FUZZ_SECONDS) $(FUZZ_OPTIONS)
+	scripts/fuzz $< $(FUZZ_SECONDS)
+
+# A short run of each fuzzer that tries the same inputs every time: its random and saved ones, and mutations of both.
+.PHONY: fuzz-short $(ALL_FUZZERS:%=fuzz-short-%)
+fuzz-short: $(FUZZERS:%=fuzz-short-%)
+
+$(ALL_FUZZERS:%=fuzz-short-%): fuzz-short-%: $(BUILD)/tests/replay/%
+	FUZZ_MUTATIONS=15 $< >$<.log 2>&1 && FUZZ_MUTATIONS=100 $< $(wildcard tests/fuzz/corpus/$*) >>$<.log 2>&1 || \
+		{ tail -n 80 $<.log; exit 1; }
+	@echo "$*: clean;" $$(grep '^replayed' $<.log)

@@ -1,24 +1,49 @@
 /*
  * Runs a fuzzer without libFuzzer. Each argument is an input or a folder of them. With none, it runs a fixed
- * series of random inputs.
+ * series of random inputs. FUZZ_MUTATIONS=N also runs N changed copies of each input. Unlike a search, which follows
+ * coverage and so varies, that tries the same inputs every time.
  */
 #include <err.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "lib/util.h"
 #include "tests/fuzz/cage.h"
 #include "tests/fuzz/fuzz.h"
 
 #pragma weak LLVMFuzzerInitialize
 
-enum { RANDOM_INPUTS = 64, RANDOM_SIZE_STEP = 16 };
+enum { RANDOM_INPUTS = 64, RANDOM_SIZE_STEP = 16, MAX_CHANGES = 6 };
 
 static unsigned replayed;
+
+static void run_mutation(const uint8_t *data, size_t size, unsigned number)
+{
+	unsigned seed = number * 2654435761U + size;
+	size_t kept = rand_r(&seed) % 8 ? size : rand_r(&seed) % size + 1;
+	uint8_t *copy = malloc(kept);
+	FUZZ_CHECK(copy);
+	memcpy(copy, data, kept);
+	for (int changes = rand_r(&seed) % MAX_CHANGES + 1; changes; changes--) {
+		size_t at = rand_r(&seed) % kept, from = rand_r(&seed) % kept, length = rand_r(&seed) % 16;
+		if (length % 4 == 0)
+			memmove(copy + at, copy + from, MIN(length, kept - MAX(at, from)));
+		else
+			copy[at] = length % 4 == 1 ? copy[at] ^ 1 << from % 8 : rand_r(&seed);
+	}
+	LLVMFuzzerTestOneInput(copy, kept);
+	free(copy);
+	replayed++;
+}
 
 static void run_and_free(uint8_t *data, size_t size)
 {
 	LLVMFuzzerTestOneInput(data, size);
+	unsigned mutations = size ? strtoul(getenv("FUZZ_MUTATIONS") ?: "0", NULL, 10) : 0;
+	for (unsigned number = 0; number < mutations; number++)
+		run_mutation(data, size, number);
 	free(data);
 	replayed++;
 }
