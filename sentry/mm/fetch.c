@@ -22,7 +22,11 @@ void fetch_pages(struct vma *vma, uint64_t start, uint64_t end)
 	struct mappable *contents = vma->contents;
 	if (!contents || (!contents->host && !contents->load))
 		return;
-	uint64_t offset = vma_offset_at(vma, MAX(start, vma->start));
+	/* A buffer in a program's own data begins in a mapping of its file, but in pages that are private by now. */
+	start = MAX(start, vma->start);
+	while (start < MIN(end, vma->end) && page_table_get(&vma->mm->table, align_down(start, PAGE_BYTES)))
+		start = align_down(start, PAGE_BYTES) + PAGE_BYTES;
+	uint64_t offset = vma_offset_at(vma, start);
 	uint64_t end_offset = MIN(vma_offset_at(vma, MIN(end, vma->end)), contents->size);
 	if (offset >= end_offset)
 		return;
