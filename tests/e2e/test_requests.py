@@ -53,6 +53,16 @@ def test_a_client_cannot_go_round_the_monitor(make_box, create, monkeypatch):  #
     assert output(sandbox.sh("echo alive")) == "alive\n"
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="containers need root")
+def test_a_client_of_a_pod_cannot_go_round_the_monitor(oci, monkeypatch):  # noqa: F811
+    pod = start_pod(oci)
+    with keeper_at(oci.root / pod / "pod.sock", monkeypatch) as keeper:
+        for name in ("PING", "STOP", "REPORT", "COPY_IN", "COPY_OUT", "SAVE"):
+            with ask(keeper, name, bytes(512)) as connection:
+                assert reply(connection) == (errno.EPERM, b"")
+    assert oci.state(pod)["status"] == "running"
+
+
 def test_a_request_that_waits_holds_up_neither_others_nor_the_end(make_box, create, monkeypatch):  # noqa: F811
     sandbox = create(make_box(PLATFORMS[0], "root"))
     with keeper_at(sandbox.socket, monkeypatch) as keeper, ask(keeper, "WRITE", about("/work/new", 0o644)) as waiting:

@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "lib/util.h"
+#include "platform/kvm/flush.h"
 #include "platform/kvm/kvm.h"
+#include "platform/kvm/memory.h"
 #include "platform/platform.h"
 #include "runtime/charge.h"
 #include "runtime/clock.h"
@@ -212,6 +214,22 @@ MACHINE_TEST(uses_a_table_again_only_once_no_vcpu_can_reach_it)
 	space_map_pool(space, 3 * DATA, PAGE_BYTES, PROT_READ, code_page);
 	space_sync(space);
 	EXPECT_EQ(table_for(3 * DATA), table);
+}
+
+/* The file is writable, since the views of such a file are closed at the first chance. */
+MACHINE_TEST(closes_a_view_only_once_no_vcpu_can_reach_it)
+{
+	struct host_file *file = host_file_adopt(open("file", O_RDWR | O_CREAT, 0600), true);
+	for (int all = 0; all <= 1; all++) {
+		flush_run();
+		uint64_t address = view_open(file, 0), epoch = flush_epoch();
+		ASSERT(address);
+		view_count(address, 1);
+		view_count(address, -1);
+		EXPECT(!views_trim(epoch - 1, all));
+		EXPECT(views_trim(epoch, all));
+	}
+	host_file_put(file);
 }
 
 /* A sibling writes the page of a thread that is in a syscall, and its fault takes the vCPU out of the machine. */

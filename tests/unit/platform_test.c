@@ -1,11 +1,14 @@
 /* Runs bare machine code on each platform, with no kernel above it. */
 #include <asm/processor-flags.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/base/descriptor.h"
 #include "lib/util.h"
 #include "platform/platform.h"
 #include "platform/stub/ring.h"
@@ -247,6 +250,79 @@ TRAP_TEST(believes_no_thread_id_from_outside_the_stub)
 	EXPECT_EQ(carrier_host_thread(carrier), 0);
 	carrier_interrupt(carrier);
 	EXPECT(sigpending(&signals) == 0 && !sigismember(&signals, INTERRUPT_SIGNAL));
+}
+
+static void run_until_stop(void *finished)
+{
+	RUN("\x0f\x05");
+	*(bool *)finished = true;
+}
+
+/* Overwrites the new thread's id after the host has written it and before the sentry reads it. */
+static void report_thread_id(pid_t forged)
+{
+	struct stub *stub = stub_of(space);
+	bool finished = false;
+	space_sync(space);
+	ASSERT(kill(stub->pid, SIGSTOP) == 0 && waitpid(stub->pid, NULL, WUNTRACED) == stub->pid);
+	uint32_t ticket = stub->last_ticket;
+	ASSERT(!stub->progress->child && fiber_start(run_until_stop, &finished));
+	while (stub->last_ticket == ticket)
+		fiber_pause(NS_PER_MS);
+	stubs_submit();
+	kill(stub->pid, SIGCONT);
+	while (!__atomic_load_n(&stub->progress->child, __ATOMIC_ACQUIRE))
+		usleep(100);
+	stub->progress->child = forged;
+	while (!finished)
+		fiber_pause(NS_PER_MS);
+	EXPECT_EQ(stop.kind, STOP_LOST);
+}
+
+static void report_a_stranger(void)
+{
+	pid_t canary = fork();
+	ASSERT(canary >= 0);
+	if (!canary) {
+		sleep(60);
+		_exit(0);
+	}
+	report_thread_id(canary);
+	EXPECT_EQ(waitpid(canary, NULL, WNOHANG), 0);
+	kill(canary, SIGKILL);
+}
+
+TEST(ptrace_believes_no_thread_id_from_outside_the_stub)
+{
+	run_on("ptrace", report_a_stranger);
+}
+
+/* A traced mapper's first stop would be taken for its death, and the stub would live on after its pages are freed. */
+static void report_the_mapper(void)
+{
+	struct stub *stub = stub_of(space);
+	space_sync(space);
+	report_thread_id(stub->pid);
+	while (!stub->reaped)
+		fiber_pause(NS_PER_MS);
+	EXPECT_ERRNO(kill(stub->pid, 0), ESRCH);
+}
+
+TEST(ptrace_never_traces_the_mapper)
+{
+	run_on("ptrace", report_the_mapper);
+}
+
+/* A sentry has it already, so only here does the stub's own setting show. */
+PLATFORM_TEST(sets_no_new_privs_in_the_stub)
+{
+	if (prctl(PR_GET_NO_NEW_PRIVS, 0L, 0L, 0L, 0L))
+		test_skip("this process has no_new_privs already");
+	RUN("\x0f\x05");
+	AUTO_TEXT struct text path = {0}, status = {0};
+	text_printf(&path, "/proc/%d/status", stub_of(space)->pid);
+	ASSERT(read_file_at(AT_FDCWD, path.bytes, &status, 1 << 20));
+	EXPECT(strstr(status.bytes, "NoNewPrivs:\t1\n"));
 }
 
 TRAP_TEST(frees_no_page_on_the_word_of_the_progress_page)

@@ -10,6 +10,17 @@
 #include "host/container/internal.h"
 #include "tests/support/harness.h"
 
+static void (*after_open)(void);
+
+/* Stands in for libc's, so that a test can act between the opening of a file and the count of its links. */
+int fstat(int fd, struct stat *status)
+{
+	if (after_open)
+		after_open();
+	after_open = NULL;
+	return fstatat(fd, "", status, AT_EMPTY_PATH);
+}
+
 static bool map_to_root(const char *map, unsigned id)
 {
 	AUTO_CLOSE int fd = open(map, O_WRONLY);
@@ -36,13 +47,14 @@ static void enter_container(void)
 static mode_t ask(const char *path, uint64_t bits, bool names_its_inode)
 {
 	struct stat status;
-	ASSERT(stat(path, &status) == 0);
+	AUTO_CLOSE int fd = open(path, O_PATH);
+	ASSERT(fstatat(fd, "", &status, AT_EMPTY_PATH) == 0);
 	static struct received_reply request;
 	struct pod_set_id_bits body = {status.st_ino + !names_its_inode, bits};
 	char *end = stpcpy(mempcpy(request.bytes, &body, sizeof body), path);
 	request.rest = cursor_over(request.bytes, end - request.bytes);
 	set_id_bits(&request);
-	ASSERT(stat(path, &status) == 0);
+	ASSERT(fstatat(fd, "", &status, AT_EMPTY_PATH) == 0);
 	return status.st_mode & ALLPERMS;
 }
 
@@ -56,4 +68,27 @@ TEST(set_id_bits_reach_only_the_named_file_on_the_root_filesystem)
 	EXPECT_EQ(ask("/fifo", S_ISUID, true), 0600);
 	EXPECT_EQ(ask("/bin/file", S_ISUID, false), 0600);
 	EXPECT_EQ(ask("/bin/file", ALLPERMS, true), S_ISUID | S_ISGID | 0600);
+}
+
+static void remove_name(void)
+{
+	ASSERT(unlink("/file") == 0);
+}
+
+static void replace_name(void)
+{
+	ASSERT(unlink("/file") == 0 && mknod("/file", S_IFREG | 0600, 0) == 0);
+}
+
+TEST(set_id_bits_spare_a_file_whose_last_name_is_another)
+{
+	enter_container();
+	ASSERT(mknod("/other", S_IFREG | 0600, 0) == 0 && link("/other", "/file") == 0);
+	EXPECT_EQ(ask("/file", S_ISUID, true), 0600);
+	after_open = remove_name;
+	EXPECT_EQ(ask("/file", S_ISUID, true), 0600);
+	ASSERT(link("/other", "/file") == 0);
+	after_open = replace_name;
+	EXPECT_EQ(ask("/file", S_ISUID, true), 0600);
+	EXPECT(!after_open);
 }

@@ -5,6 +5,8 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "host/archive/links.h"
@@ -16,6 +18,7 @@
 static struct text archive;
 static struct cursor unread;
 static struct problem problem;
+static const char *source = "/out";
 
 /* These stand in for libc's, so the tests see each flush and wait for none. */
 static int fsync_count, syncfs_count, flush_error;
@@ -30,6 +33,27 @@ int syncfs(int fd)
 {
 	syncfs_count++;
 	return (errno = flush_error) ? -1 : 0;
+}
+
+static bool has_hard_links = true;
+
+/* Stands in for libc's too. A file that has no name yet can always get its first. */
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+{
+	struct stat status;
+	if (!has_hard_links && fstatat(from_folder, from, &status, flags & AT_EMPTY_PATH) == 0 && status.st_nlink) {
+		errno = EMLINK;
+		return -1;
+	}
+	return (int)syscall(SYS_linkat, (long)from_folder, from, (long)to_folder, to, (long)flags);
+}
+
+static int sendfile_count;
+
+ssize_t sendfile(int to, int from, off_t *offset, size_t size)
+{
+	sendfile_count++;
+	return syscall(SYS_sendfile, (long)to, (long)from, offset, size);
 }
 
 static void add_record(struct archive_record record, const char *name, const char *bytes)
@@ -70,7 +94,7 @@ static bool unpack_within(uint64_t max_bytes)
 {
 	AUTO_CLOSE int folder = open("out", O_PATH | O_DIRECTORY);
 	struct copy_log log = {keep_quiet};
-	struct unpack_options options = {folder, "out", &log, .source = "/out", .max_bytes = max_bytes};
+	struct unpack_options options = {folder, "out", &log, .source = source, .max_bytes = max_bytes};
 	unread = cursor_over(archive.bytes, archive.size);
 	bool complete = unpack_stream(&options, &(struct archive_decoder){read_archive});
 	text_free(&archive);
@@ -208,6 +232,46 @@ TEST(unpack_leaves_no_hidden_name_when_a_link_is_there_already)
 	add_end();
 	struct stat status;
 	EXPECT(unpack_within(4096) && stat("out/f", &status) == 0 && status.st_nlink == 1);
+}
+
+TEST(unpack_makes_no_hard_link_to_a_file_that_failed)
+{
+	lay_out_canaries();
+	add_record((struct archive_record){ARCHIVE_FILE, .number = 1}, "hard", "");
+	add_record((struct archive_record){ARCHIVE_ERROR, .number = EIO}, "", "");
+	add_record((struct archive_record){ARCHIVE_HARD_LINK, .number = 1}, "second", "");
+	add(ARCHIVE_FILE, "next", 0644, "spared");
+	add_end();
+	EXPECT(!unpack_within(4096) && holds("out/next", "spared"));
+	EXPECT_ERRNO(access("out/second", F_OK), ENOENT);
+}
+
+TEST(unpack_makes_no_hard_link_through_a_symlink)
+{
+	lay_out_canaries();
+	source = NULL; /* so symlinks are made at once */
+	add_record((struct archive_record){ARCHIVE_FILE, .number = 1}, "first", "");
+	add_end();
+	add(ARCHIVE_SYMLINK, "first", 0, "hard");
+	add_record((struct archive_record){ARCHIVE_HARD_LINK, .number = 1}, "second", "");
+	add_end();
+	EXPECT(!unpack_within(4096) && holds("out/first", "alive"));
+	EXPECT_ERRNO(access("out/second", F_OK), ENOENT);
+}
+
+TEST(unpack_charges_for_a_hard_link_that_becomes_a_copy)
+{
+	lay_out_canaries();
+	has_hard_links = false;
+	for (int fits = 0; fits <= 1; fits++) {
+		add_record((struct archive_record){ARCHIVE_FILE, .number = 1}, "first", "");
+		add_record((struct archive_record){ARCHIVE_END, .number = 1 << 20}, "", "");
+		add_record((struct archive_record){ARCHIVE_HARD_LINK, .number = 1}, "second", "");
+		add_end();
+		EXPECT_EQ(unpack_within(fits ? 4 << 20 : 1 << 19), fits);
+		EXPECT_EQ(access("out/second", F_OK) == 0, fits);
+		EXPECT_EQ(sendfile_count > 0, fits); /* the charge comes before the copy */
+	}
 }
 
 TEST(unpack_keeps_the_old_file_unless_the_new_one_is_whole)
